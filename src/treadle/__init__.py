@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from treadle import events
     from treadle.app.agent import Agent
     from treadle.core.errors import ToolError, TreadleError
-    from treadle.core.events import Result
+    from treadle.core.events import Always, Result
     from treadle.core.extension import Extension
     from treadle.core.function_tool import tool
     from treadle.core.messages import ToolCall, Usage
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "Agent",
+    "Always",
     "Context",
     "Extension",
     "Result",
@@ -38,6 +39,7 @@ __all__ = [
 
 _HOMES = {
     "Agent": "app.agent",
+    "Always": "core.events",
     "Context": "core.protocols",
     "Extension": "core.extension",
     "Result": "core.events",

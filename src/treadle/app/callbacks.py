@@ -6,11 +6,11 @@ from collections.abc import Awaitable, Callable
 
 from treadle.core import threads
 from treadle.core.errors import describe
-from treadle.core.events import ApprovalRequested, LoggedEvent, QuestionAsked, Result
+from treadle.core.events import Always, ApprovalRequested, LoggedEvent, QuestionAsked, Result
 from treadle.core.extension import Extension
 from treadle.engine.context import Answer, Prompt
 
-Approve = Callable[[ApprovalRequested], bool | str | Awaitable[bool | str]]
+Approve = Callable[[ApprovalRequested], Answer | Awaitable[Answer]]
 Ask = Callable[[QuestionAsked], str | Awaitable[str]]
 
 
@@ -37,4 +37,4 @@ class Callbacks(Extension):
         except Exception as error:
             logging.getLogger("treadle").warning("A callback failed, so its answer is no: %s", describe(error))
             answer = False
-        self.answer(prompt.id, answer if isinstance(answer, bool | str) else False)
+        self.answer(prompt.id, answer if isinstance(answer, bool | str | Always) else False)

@@ -9,12 +9,12 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct, field
 
-from treadle.app.trust import is_trusted
+from treadle.app.trust import is_trusted, trusted_content
 from treadle.core.effects import MODES, Mode
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
 from treadle.core.text import suggestion
-from treadle.policy.rules import Action, Anchors, Rule, parse_rule
+from treadle.policy.rules import Action, Anchors, Rule, escaped, parse_rule
 from treadle.store.home import project_key, treadle_home
 from treadle.store.jsonfile import parse_object, read_object
 
@@ -32,10 +32,37 @@ class Permissions(Struct, rename="camel"):
     deny: list[Any] = field(default_factory=list)
     default_mode: Literal[Mode, "manual"] = "default"
     additional_directories: list[str] = field(default_factory=list)
+    ask_always: bool = False
 
     @property
     def mode(self) -> Mode:
         return "default" if self.default_mode == "manual" else self.default_mode
+
+
+class Filesystem(Struct, rename="camel"):
+    allow_write: list[str] = field(default_factory=list)
+    deny_read: list[str] = field(default_factory=list)
+    deny_write: list[str] = field(default_factory=list)
+
+
+class Network(Struct, rename="camel"):
+    allowed_domains: list[str] = field(default_factory=list)
+    denied_domains: list[str] = field(default_factory=list)
+    allow_registries: bool = True
+    local_ports: list[Annotated[int, Meta(ge=1024, le=65535)]] = field(default_factory=list)
+
+
+class Sandbox(Struct, rename="camel"):
+    enabled: bool = True
+    excluded_commands: list[str] = field(default_factory=list)
+    allow_variables: list[str] = field(default_factory=list)
+    filesystem: Filesystem = field(default_factory=Filesystem)
+    network: Network = field(default_factory=Network)
+
+
+class Checkpoints(Struct, rename="camel"):
+    enabled: bool = True
+    max_megabytes: _Count = 4_000
 
 
 class Settings(Struct, rename="camel"):
@@ -43,6 +70,8 @@ class Settings(Struct, rename="camel"):
     fallback_model: str | list[str] = field(default_factory=list)
     env: dict[str, str | int | float | bool] = field(default_factory=dict)
     permissions: Permissions = field(default_factory=Permissions)
+    sandbox: Sandbox = field(default_factory=Sandbox)
+    checkpoints: Checkpoints = field(default_factory=Checkpoints)
     max_turns: _Count | None = None
     max_total_tokens: _Count | None = None
     max_seconds: _Amount | None = None
@@ -50,6 +79,34 @@ class Settings(Struct, rename="camel"):
     max_retries: Annotated[int, Meta(ge=0)] | None = None
     stream_idle_timeout_seconds: _Amount = 120
     context_window: _Count | None = None
+
+
+_SECTIONS: dict[str, type[Struct]] = {
+    "": Settings,
+    "permissions": Permissions,
+    "sandbox": Sandbox,
+    "sandbox.filesystem": Filesystem,
+    "sandbox.network": Network,
+    "checkpoints": Checkpoints,
+}
+# Lists that are rules by another name: their place, action and form.
+_RULE_LISTS: tuple[tuple[str, Action, str], ...] = (
+    ("sandbox.filesystem.denyRead", "deny", "Read({path})"),
+    ("sandbox.filesystem.denyWrite", "deny", "Edit({path})"),
+    ("sandbox.network.deniedDomains", "deny", "WebFetch(domain:{text})"),
+    ("sandbox.network.allowedDomains", "allow", "WebFetch(domain:{text})"),
+)
+# What an untrusted project may still say, because it only restricts: any list, or this one value.
+_RESTRICTIONS = {
+    "permissions.deny": None,
+    "permissions.ask": None,
+    "permissions.askAlways": True,
+    "sandbox.enabled": True,
+    "sandbox.filesystem.denyRead": None,
+    "sandbox.filesystem.denyWrite": None,
+    "sandbox.network.deniedDomains": None,
+    "sandbox.network.allowRegistries": False,
+}
 
 
 class Layer(Struct, frozen=True):
@@ -65,17 +122,19 @@ class Loaded(Struct, frozen=True):
     rules: tuple[Rule, ...]
     warnings: tuple[str, ...]
     model_borrowed_from: str = ""  # a file of Claude Code's, which can reach models that we cannot
+    files: tuple[str, ...] = ()  # that the settings came from
 
 
 def load(root: Path, given: SettingsSource | None, arguments: Json, *, trust: bool) -> Loaded:
     """Merge every layer, lowest first. `arguments` are flags or Agent arguments, in the shape of settings."""
     layers = [*stored_layers(root), *_given(given, root), Layer("the arguments", arguments, root)]
     warnings = [warning for layer in layers for warning in _check(layer)]
-    silenced = [layer for layer in project_layers(layers) if _has_a_say(layer)]
-    if silenced and not trust and not is_trusted(root, [layer.values for layer in project_layers(layers)]):
+    silenced = [layer.source for layer in project_layers(layers) if _has_a_say(layer)]
+    own = [layer.values for layer in project_layers(layers)]
+    if silenced and not trust and not is_trusted(root, trusted_content(root, own)):
         layers = [_restrictions_only(layer) if layer.from_project else layer for layer in layers]
         warnings.append(
-            f"Only the deny and ask rules in {' and '.join(layer.source for layer in silenced)} apply, "
+            f"Only the deny and ask rules in {' and '.join(silenced)} apply, "
             "as this project is not trusted. Run `treadle trust`, or pass --trust for one run."
         )
     merged: Json = {}
@@ -83,7 +142,9 @@ def load(root: Path, given: SettingsSource | None, arguments: Json, *, trust: bo
         merged = _merged(merged, layer.values)
     rules = _rules(layers, root, warnings)
     chooser = next((layer for layer in reversed(layers) if "model" in layer.values), layers[-1])
-    return Loaded(msgspec.convert(merged, Settings), rules, tuple(warnings), "" if chooser.ours else chooser.source)
+    files = tuple(os.path.realpath(layer.source) for layer in layers if os.path.isabs(layer.source))
+    borrowed_from = "" if chooser.ours else chooser.source
+    return Loaded(msgspec.convert(merged, Settings), rules, tuple(warnings), borrowed_from, files)
 
 
 def stored_layers(root: Path) -> list[Layer]:
@@ -132,7 +193,8 @@ def _check(layer: Layer) -> Iterator[str]:
         fault, _, place = str(error).removesuffix("`").partition(" - at `$.")
         choices = f" Choose from {', '.join(MODES)}." if "defaultMode" in place else ""
         raise TreadleError(f"In {layer.source}, `{place}` is wrong: {fault}.{choices}") from None
-    for values, kind in ((layer.values, Settings), (layer.values.get("permissions", {}), Permissions)):
+    for place, kind in _SECTIONS.items():
+        values = _section(layer.values, place)
         known = kind.__struct_encode_fields__
         for key in values:
             if layer.ours and key not in known and (hint := suggestion(key, known)):
@@ -141,14 +203,25 @@ def _check(layer: Layer) -> Iterator[str]:
         yield f"Treadle does not run hooks, so those in {layer.source} have no effect."
 
 
+def _section(values: Json, place: str) -> Any:
+    for key in filter(None, place.split(".")):
+        values = values.get(key, {})
+    return values
+
+
 def _restrictions_only(layer: Layer) -> Layer:
-    permissions = layer.values.get("permissions", {})
-    kept = {action: permissions[action] for action in ("deny", "ask") if action in permissions}
-    return msgspec.structs.replace(layer, values={"permissions": kept})
+    kept: Json = {}
+    for place, wanted in _RESTRICTIONS.items():
+        if isinstance(value := _section(layer.values, place), list) or value is wanted:
+            for key in reversed(place.split(".")):
+                value = {key: value}
+            kept = _merged(kept, value)
+    return msgspec.structs.replace(layer, values=kept)
 
 
 def _has_a_say(layer: Layer) -> bool:
-    return msgspec.convert(layer.values, Settings) != msgspec.convert(_restrictions_only(layer).values, Settings)
+    restricted = msgspec.convert(_restrictions_only(layer).values, Settings)
+    return bool(layer.values.get("hooks")) or msgspec.convert(layer.values, Settings) != restricted
 
 
 def _merged(lower: Any, upper: Any) -> Any:
@@ -162,20 +235,26 @@ def _merged(lower: Any, upper: Any) -> Any:
 def _behind_links(rule: Rule) -> Iterator[Rule]:
     """Calls are judged by their real paths, so a rule about a link must cover its target."""
     if rule.restricts and rule.pattern and rule.tool in ("Read", "Edit", "Write"):
-        glob = rule.anchored()
-        fixed = re.sub(r"/[^/]*[*?\[].*", "", glob)
+        fixed = rule.fixed_start()
         if fixed and (real := os.path.realpath(fixed)) != fixed:
-            yield msgspec.structs.replace(rule, pattern=f"/{real}{glob[len(fixed) :]}")
+            yield msgspec.structs.replace(rule, pattern=f"/{escaped(real)}{rule.anchored()[len(escaped(fixed)) :]}")
+
+
+def _rule_texts(layer: Layer) -> Iterator[tuple[Action, Any]]:
+    for action in _ACTIONS:
+        yield from ((action, text) for text in _section(layer.values, f"permissions.{action}"))
+    for place, action, form in _RULE_LISTS:
+        for text in _section(layer.values, place):  # in these lists, /x starts at the root
+            yield action, form.format(text=text, path=re.sub("^/+", "//", text))
 
 
 def _rules(layers: Sequence[Layer], root: Path, warnings: list[str]) -> tuple[Rule, ...]:
     rules = []
     for layer in layers:
         anchors = Anchors(str(root), str(Path.home().resolve()), str(layer.base.resolve()))
-        for action in _ACTIONS:
-            for text in layer.values.get("permissions", {}).get(action, ()):
-                if isinstance(text, str) and (rule := parse_rule(text, action, layer.source, anchors)):
-                    rules += [rule, *_behind_links(rule)]
-                else:
-                    warnings.append(f"In {layer.source}, {text!r} is not a rule like Tool(pattern), and is ignored.")
+        for action, text in _rule_texts(layer):
+            if isinstance(text, str) and (rule := parse_rule(text, action, layer.source, anchors)):
+                rules += [rule, *_behind_links(rule)]
+            else:
+                warnings.append(f"In {layer.source}, {text!r} is not a rule like Tool(pattern), and is ignored.")
     return tuple(rules)

@@ -3,6 +3,7 @@
 import hashlib
 import json
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 from treadle.core.messages import Json
@@ -10,6 +11,20 @@ from treadle.store.home import treadle_home
 from treadle.store.jsonfile import read_object, update_object
 
 FORMAT_VERSION = 1
+
+
+def runnable_files(root: Path) -> list[Path]:
+    """What the project would have run, beside its settings: its servers, and its hooks' scripts."""
+    scripts = (path for folder in (".claude", ".treadle") for path in sorted((root / folder / "hooks").rglob("*")))
+    return [path for path in (root / ".mcp.json", *scripts) if path.is_file() and "__pycache__" not in path.parts]
+
+
+def trusted_content(root: Path, settings: Sequence[Json]) -> list[Json]:
+    hashes = {}
+    for path in runnable_files(root):
+        with suppress(OSError), open(path, "rb") as file:
+            hashes[str(path.relative_to(root))] = hashlib.file_digest(file, "sha256").hexdigest()
+    return [*settings, *([hashes] if hashes else [])]
 
 
 def is_trusted(root: Path, config: Sequence[Json]) -> bool:

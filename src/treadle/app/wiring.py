@@ -1,18 +1,20 @@
 """Builds a session from an Agent's options."""
 
-import os
 from collections.abc import Iterable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from msgspec import Struct
+from msgspec import Struct, field
+from msgspec.structs import replace
 
 from treadle.app.briefing import LateInstructions, brief, shortened
 from treadle.app.callbacks import Callbacks
+from treadle.app.safety import redactor_for, safety, variables
 from treadle.app.settings import Loaded, Settings
+from treadle.app.stored_rules import change_rules, settings_file
 from treadle.core.errors import TreadleError
-from treadle.core.events import LoggedEvent, QuestionAsked, RunStarted
+from treadle.core.events import Always, LoggedEvent, QuestionAsked, RunStarted
 from treadle.core.extension import Extension
 from treadle.core.protocols import Model
 from treadle.core.text import suggestion
@@ -30,11 +32,10 @@ from treadle.features.stuck import StuckWatch
 from treadle.features.todos import Todos
 from treadle.features.tool_search import DeferredTools
 from treadle.host.machine import Machine
-from treadle.policy.decide import Policy, hides_tool
-from treadle.policy.rules import Anchors, Rule
+from treadle.policy.decide import hides_tool
+from treadle.policy.rules import Anchors, Rule, parse_rule
 from treadle.providers.choose import default_name, open_model
-from treadle.providers.profiles import KEY_VARIABLES, Profile
-from treadle.store.home import treadle_home
+from treadle.providers.profiles import Profile
 from treadle.store.sessions import Opened
 
 
@@ -46,6 +47,7 @@ class Options(Struct, frozen=True, kw_only=True):
     builtin_tools: Sequence[str] | None
     system_prompt: str | None
     append_system_prompt: str | None
+    stored_since: list[Rule] = field(default_factory=list)  # by "always allow", after the settings were read
 
 
 def features(*, attended: bool) -> list[Extension]:
@@ -63,15 +65,16 @@ def features(*, attended: bool) -> list[Extension]:
 
 def wire(options: Options, opened: Opened, callbacks: Callbacks) -> Session:
     settings, warnings = options.loaded.settings, _warnings(options, opened)
-    env = {**os.environ, **{name: str(value) for name, value in settings.env.items()}}
+    env = variables(options.loaded)
     models, profile = _models(options, env, opened.past, warnings)
-    journal = Journal(opened.log, opened.past, [env.get(name, "").strip() for name in KEY_VARIABLES])
+    journal = Journal(opened.log, opened.past, redactor_for(env))
 
     builtins = features(attended=callbacks.can_answer(QuestionAsked))
     handed = _tools_of(options.extensions)
-    policy = _policy(options, handed, opened.blob_folders)
+    loaded = replace(options.loaded, rules=(*options.loaded.rules, *options.stored_since))
+    safe = safety(options.root, loaded, opened.log.session_id, opened.blob_folders, journal.redactor, handed)
     offered = _chosen(_tools_of(builtins), options.builtin_tools, profile) | handed
-    tools = {name: tool for name, tool in offered.items() if not hides_tool(policy, name)}
+    tools = {name: tool for name, tool in offered.items() if not hides_tool(safe.policy, name)}
     in_use = [feature for feature in builtins if not feature.tools or _tools_of([feature]).keys() & tools.keys()]
     extensions = [*in_use, *options.extensions, callbacks]
 
@@ -87,16 +90,20 @@ def wire(options: Options, opened: Opened, callbacks: Callbacks) -> Session:
 
     parts = Parts(
         journal=journal,
-        host=Machine(options.root, {name: value for name, value in env.items() if name not in KEY_VARIABLES}),
+        host=Machine(options.root, safe.sandbox.plan.env, safe.sandbox),
+        sandbox=safe.sandbox,
+        checkpoints=safe.checkpoints,
+        disk=safe.disk,
         models=models,
         tools=tools,
         extensions=extensions,
-        policy=policy,
+        policy=safe.policy,
         limits=_limits(settings),
         briefing=briefing,
         output_limit=profile.output_limit,
         max_retries=settings.max_retries,
         can_answer=callbacks.can_answer,
+        store_rules=partial(_store_rules, options),
     )
     return Session(parts, settings.permissions.mode, warnings)
 
@@ -148,19 +155,11 @@ def _chosen(builtins: dict[str, Tool[Any]], names: Sequence[str] | None, profile
     return {name: builtins[name] for name in wanted}
 
 
-def _policy(options: Options, handed: Iterable[str], blobs: Iterable[Path]) -> Policy:
-    root = options.root
-    added = [
-        (root / os.path.expanduser(name)).resolve()
-        for name in options.loaded.settings.permissions.additional_directories
-    ]
-    vouched = [Rule("allow", name, "", "the program that gave the tool", Anchors("", "", "")) for name in handed]
-    return Policy(
-        rules=(*options.loaded.rules, *vouched),
-        folders=tuple(map(str, (root, *added))),
-        readable=tuple(map(str, blobs)),
-        protected=(str(treadle_home()),),
-    )
+def _store_rules(options: Options, texts: Sequence[str], scope: Always) -> None:
+    path = settings_file(options.root, scope)
+    change_rules(path, "allow", add=texts)
+    anchors = Anchors(str(options.root), str(Path.home().resolve()), "")
+    options.stored_since.extend(filter(None, (parse_rule(text, "allow", str(path), anchors) for text in texts)))
 
 
 def _limits(settings: Settings) -> Limits:
@@ -174,6 +173,9 @@ def _warnings(options: Options, opened: Opened) -> list[str]:
     if opened.damage:
         where = "; ".join(map(str, opened.damage[:3]))
         warnings.append(f"This session's log is damaged ({where}). Every record that could be read was loaded.")
-    if options.loaded.settings.permissions.mode == "auto":
-        warnings.append("There is no sandbox, so in auto mode every command runs with all of your rights.")
+    settings = options.loaded.settings
+    if settings.permissions.mode == "bypassPermissions":
+        warnings.append("In bypassPermissions mode there is no sandbox: commands run with all of your rights.")
+    elif not settings.sandbox.enabled:
+        warnings.append("The setting sandbox.enabled is false, so commands run with all of your rights.")
     return warnings

@@ -5,7 +5,14 @@ import sys
 
 from treadle.core.version import __version__
 
-SUBCOMMANDS = {"sessions": "list, show, export or delete sessions", "trust": "accept this project's own settings"}
+SUBCOMMANDS = {
+    "undo": "take back the agent's changes",
+    "audit": "list each call and decision, or verify the logs",
+    "permissions": "list, check or change rules",
+    "doctor": "show what is in force, and try the sandbox",
+    "sessions": "list, show, export or delete sessions",
+    "trust": "accept this project's own settings",
+}
 
 
 def main() -> int:

@@ -5,8 +5,9 @@ import json
 from pathlib import Path
 
 from treadle.app.settings import project_layers, stored_layers
-from treadle.app.trust import set_trust
+from treadle.app.trust import runnable_files, set_trust, trusted_content
 from treadle.core.text import harmless
+from treadle.host.sandbox.credentials import small_text
 
 
 def main(arguments: list[str]) -> int:
@@ -21,6 +22,12 @@ def main(arguments: list[str]) -> int:
     layers = project_layers(stored_layers(root))
     for layer in layers:
         print(harmless(f"{layer.source}:\n{json.dumps(layer.values, indent=2, ensure_ascii=False)}"))
-    set_trust(root, [layer.values for layer in layers])
-    print("Trusted, until these settings change." if layers else "This project has no settings of its own to trust.")
+    for path in (files := runnable_files(root)):
+        print(harmless(f"{path}:\n{small_text(str(path))[:5_000].rstrip()}"))
+    set_trust(root, trusted_content(root, [layer.values for layer in layers]))
+    print(
+        "Trusted, until any of this changes."
+        if layers or files
+        else "This project has no settings of its own to trust."
+    )
     return 0

@@ -7,6 +7,7 @@ from treadle.core.messages import Tagged
 
 Mode = Literal["default", "acceptEdits", "auto", "plan", "dontAsk", "bypassPermissions"]
 MODES: tuple[Mode, ...] = get_args(Mode)
+Risk = Literal["low", "medium", "high"]
 
 
 class ReadPath(Tagged, frozen=True):
@@ -25,13 +26,23 @@ class WritePath(Tagged, frozen=True):
 
 class RunCommand(Tagged, frozen=True):
     command: str
+    folder: str = ""  # where it starts, if not in the project folder
+    leaves_sandbox: bool = False
+    variables: tuple[str, ...] = ()  # those that earlier commands have changed
+
+
+class Connect(Tagged, frozen=True):
+    """Reaches a host over the network."""
+
+    host: str
+    port: int = 0
 
 
 class Unknown(Tagged, frozen=True):
     """Could do anything."""
 
 
-Effect = ReadPath | WritePath | RunCommand | Unknown
+Effect = ReadPath | WritePath | RunCommand | Connect | Unknown
 
 
 def is_within(path: str, folder: str) -> bool:

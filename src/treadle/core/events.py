@@ -1,9 +1,12 @@
 """All that happens in a session. Every event is logged before it is published, except the live ones."""
 
+from enum import Enum
 from typing import Literal
 
+from msgspec import Struct
+
 from treadle.core.display import Display
-from treadle.core.effects import Effect, Mode
+from treadle.core.effects import Effect, Mode, Risk
 from treadle.core.messages import Json, Reply, Tagged, ToolCall, ToolSpec, Usage
 
 Status = Literal[
@@ -66,14 +69,29 @@ class Replied(Tagged, frozen=True):
     duration_ms: int
 
 
+class Always(Enum):
+    """An answer that approves a call, and keeps the request's `rules` so that the like of it asks no more."""
+
+    SESSION = "session"
+    PROJECT = "project"
+    EVERYWHERE = "everywhere"
+
+
 class ApprovalRequested(Tagged, frozen=True):
-    """A call waits for `Session.answer(id, True)`. Any other answer refuses it."""
+    """A call waits for `Session.answer(id, True)`, or for an `Always`. Any other answer refuses it."""
 
     id: str
     call: ToolCall
     reason: str
     effects: tuple[Effect, ...]
     preview: Display | None = None
+    risk: Risk = "medium"
+    rules: tuple[str, ...] = ()  # what `Always` would store; with none, it must not be offered
+
+
+class RuleAdded(Tagged, frozen=True):
+    rule: str
+    scope: Always
 
 
 class QuestionAsked(Tagged, frozen=True):
@@ -90,10 +108,24 @@ class ToolDecided(Tagged, frozen=True):
 
     call: ToolCall
     allowed: bool
-    decided_by: str  # validation, hook, rule, mode or user
+    decided_by: str  # validation, hook, rule, mode, taint or user
     reason: str
     effects: tuple[Effect, ...] = ()
     subject: str = ""  # what the call is about, in a few words
+    risk: Risk = "low"
+    sandboxed: bool = False
+
+
+class HostDecided(Tagged, frozen=True):
+    """The verdict on a connection from the sandbox. `call_id` is that of the latest command."""
+
+    call_id: str
+    host: str
+    port: int
+    allowed: bool
+    decided_by: str
+    reason: str
+    foreign: bool = False  # whether what comes back counts as outside text
 
 
 class ToolFinished(Tagged, frozen=True):
@@ -104,6 +136,67 @@ class ToolFinished(Tagged, frozen=True):
     duration_ms: int = 0
     display: Display | None = None
     state: Json | None = None
+    foreign: bool = False
+
+
+UNSAVED = "unsaved"
+CACHE = f"{UNSAVED}:cache"
+
+
+class FileChange(Struct, frozen=True, omit_defaults=True):
+    """A version is empty for no file, or `file:MODE:HASH`, `link:HASH`, `folder:MODE` or `unsaved:WHAT`."""
+
+    path: str
+    before: str
+    after: str
+    raw: bytes = b""  # the path, if it is not UTF-8
+
+    @classmethod
+    def of(cls, name: bytes, before: str, after: str) -> "FileChange":
+        path = name.decode(errors="replace")
+        return cls(path, before, after, b"" if path.encode() == name else name)
+
+    @property
+    def name(self) -> bytes:
+        return self.raw or self.path.encode()
+
+    @property
+    def is_of_folder(self) -> bool:
+        return all(version.startswith("folder") or not version for version in (self.before, self.after))
+
+    @property
+    def is_of_cache(self) -> bool:
+        return {self.before, self.after} <= {CACHE, ""}
+
+    @property
+    def loses_something(self) -> bool:
+        return self.before.startswith(UNSAVED) and self.before != CACHE
+
+
+class FilesChanged(Tagged, frozen=True):
+    """What a call did to the files. If it is `unsure`, some of this may have been the user's doing."""
+
+    call_id: str
+    changes: tuple[FileChange, ...]
+    unsure: bool = False
+
+
+class Rewound(Tagged, frozen=True):
+    """The session went back to just before prompt number `to`, or with `is_redo`, took such a rewind back."""
+
+    to: int
+    files: bool
+    conversation: bool
+    is_redo: bool = False
+    changes: tuple[FileChange, ...] = ()
+    conflicts: tuple[str, ...] = ()  # changed by somebody else, and left for the user to decide
+    kept: tuple[str, ...] = ()  # changed by somebody else, and the user chose to keep that
+    lost: tuple[str, ...] = ()  # could not be put back
+
+    @property
+    def paths(self) -> list[str]:
+        """The files that were put back."""
+        return [change.path for change in self.changes if not change.is_of_folder and not change.is_of_cache]
 
 
 class ModeChanged(Tagged, frozen=True):
@@ -159,8 +252,12 @@ LoggedEvent = (
     | Replied
     | ApprovalRequested
     | QuestionAsked
+    | RuleAdded
     | ToolDecided
+    | HostDecided
+    | FilesChanged
     | ToolFinished
+    | Rewound
     | ModeChanged
     | Warned
     | Result

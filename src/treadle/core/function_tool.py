@@ -22,7 +22,9 @@ R = TypeVar("R")
 class FunctionTool(Tool[msgspec.Struct], Generic[P, R]):
     """Still callable as the function that it wraps."""
 
-    def __init__(self, function: Callable[P, R], *, read_only: bool = False, deferred: bool = False) -> None:
+    def __init__(
+        self, function: Callable[P, R], *, read_only: bool = False, deferred: bool = False, foreign: bool = False
+    ) -> None:
         if not callable(function) or not hasattr(function, "__name__"):
             raise TreadleError(f"Cannot make a tool of {function!r}: give a function. For names, see builtin_tools.")
         update_wrapper(self, function, updated=())
@@ -30,7 +32,7 @@ class FunctionTool(Tool[msgspec.Struct], Generic[P, R]):
         if not re.fullmatch(r"[A-Za-z0-9_-]{1,64}", self.name):
             raise TreadleError(f"Cannot name a tool {self.name!r}: use up to 64 ASCII letters, digits, _ and -.")
         self.description = inspect.getdoc(function) or self.name
-        self.deferred = deferred
+        self.deferred, self.foreign = deferred, foreign
         self._function = function
         self._read_only = read_only
         try:
@@ -55,7 +57,8 @@ class FunctionTool(Tool[msgspec.Struct], Generic[P, R]):
         """On a method, each instance gets a tool of its own."""
         if instance is None:
             return self
-        return FunctionTool(MethodType(self._function, instance), read_only=self._read_only, deferred=self.deferred)
+        method = MethodType(self._function, instance)
+        return FunctionTool(method, read_only=self._read_only, deferred=self.deferred, foreign=self.foreign)
 
     def __call__(self, *args: P.args, **keywords: P.kwargs) -> R:
         return self._function(*args, **keywords)
@@ -80,15 +83,25 @@ def _plain(value: Any) -> Any:
 @overload
 def tool(function: Callable[P, R], /) -> FunctionTool[P, R]: ...
 @overload
-def tool(*, read_only: bool = False, deferred: bool = False) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
-def tool(function: Callable[..., Any] | None = None, /, *, read_only: bool = False, deferred: bool = False) -> Any:
+def tool(
+    *, read_only: bool = False, deferred: bool = False, foreign: bool = False
+) -> Callable[[Callable[P, R]], FunctionTool[P, R]]: ...
+def tool(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    read_only: bool = False,
+    deferred: bool = False,
+    foreign: bool = False,
+) -> Any:
     """Make a tool of a function, sync or async. The model reads its docstring and type hints.
 
     A `read_only` tool runs in plan mode and beside other calls. A `deferred` one stays out of
-    the request until the model searches for it.
+    the request until the model searches for it. A `foreign` one returns somebody else's text,
+    such as a web page, which is screened for hidden orders.
     """
 
     def wrap(function: Callable[P, R]) -> FunctionTool[P, R]:
-        return FunctionTool(function, read_only=read_only, deferred=deferred)
+        return FunctionTool(function, read_only=read_only, deferred=deferred, foreign=foreign)
 
     return wrap if function is None else wrap(function)

@@ -3,10 +3,10 @@
 from collections.abc import Callable, Mapping, Sequence
 from os import stat_result
 from pathlib import Path
-from typing import Any, BinaryIO, Protocol
+from typing import Any, BinaryIO, NamedTuple, Protocol
 
-from treadle.core.effects import Mode
-from treadle.core.events import LiveEvent, LoggedEvent, Status
+from treadle.core.effects import Effect, Mode
+from treadle.core.events import FileChange, LiveEvent, LoggedEvent, Status
 from treadle.core.messages import Reply, Request, ToolSpec
 
 Sink = Callable[[bytes], None]
@@ -52,6 +52,14 @@ class Host(Protocol):
     root: Path
     env: Mapping[str, str]
 
+    @property
+    def sandbox_env(self) -> Mapping[str, str]:
+        """The variables for a sandboxed process."""
+
+    @property
+    def is_busy(self) -> bool:
+        """Whether any process that it started is still alive."""
+
     def resolve(self, path: str | Path) -> Path:
         """The real, absolute path. A relative one starts at the root."""
 
@@ -61,7 +69,7 @@ class Host(Protocol):
         """Sorted names, with a slash after each folder."""
 
     def open(self, path: Path) -> BinaryIO:
-        """Open a regular file for reading."""
+        """Open a regular file for reading. The path must be real: a link in it is refused."""
 
     def write(self, path: Path, content: bytes, *, expected: bytes | None) -> None:
         """Replace a file atomically, provided it still holds `expected` (None: does not exist)."""
@@ -69,12 +77,87 @@ class Host(Protocol):
     def which(self, program: str) -> str | None: ...
 
     async def spawn(
-        self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], outputs: Mapping[int, Sink], stdin: bytes = b""
+        self,
+        argv: Sequence[str],
+        *,
+        cwd: Path,
+        env: Mapping[str, str],
+        outputs: Mapping[int, Sink],
+        stdin: bytes = b"",
+        sandboxed: bool = False,
     ) -> Process:
         """Start a process with no terminal. `outputs` maps its file descriptors to their readers."""
 
     async def close(self) -> None:
         """End every process that was started, and all of their descendants."""
+
+
+class Permit(NamedTuple):
+    allowed: bool
+    reason: str
+    by_name: bool  # whether the user named this very host, as one on this machine needs
+
+
+class Doorkeeper(Protocol):
+    """The session, as the sandbox sees it."""
+
+    async def permit(self, host: str, port: int) -> Permit: ...
+
+    def warn(self, text: str) -> None: ...
+
+
+class Sandbox(Protocol):
+    async def prepare(self, doorkeeper: Doorkeeper) -> bool:
+        """Get ready for a command. False if no sandbox can start."""
+
+    def check(self) -> None:
+        """Put right what commands have done that the walls could not stop."""
+
+    def remarks(self, command: str, output: str) -> list[str]:
+        """What the model should know about what has been blocked."""
+
+
+class Checkpoints(Protocol):
+    """Versions of the user's files. All of it blocks."""
+
+    @property
+    def has_started(self) -> bool: ...
+
+    def scan(self) -> None:
+        """Save each file that is new or has changed since the last scan."""
+
+    def take_changes(self) -> list[FileChange]:
+        """Those that the scans have found since this was last called."""
+
+    def take_remarks(self) -> list[str]: ...
+
+    def versions_along(self, paths: Sequence[str]) -> dict[bytes, str]:
+        """Save these files, which are about to be written, and note which of their folders are missing."""
+
+    def changes_since(self, versions: Mapping[bytes, str]) -> list[FileChange]: ...
+
+    def settle(self) -> None:
+        """Note that all that the session has done is in its log."""
+
+    def strays(self) -> list[FileChange]:
+        """What has changed since the session last scanned, if it never settled."""
+
+    def version(self, path: bytes) -> str:
+        """Save one file."""
+
+    def can_make(self, change: FileChange) -> bool: ...
+
+    def make(self, changes: Sequence[FileChange]) -> tuple[list[FileChange], list[FileChange]]:
+        """Those that were made, and those that failed."""
+
+    def close(self) -> None: ...
+
+
+class Grant(NamedTuple):
+    """What the gate has judged the current call to do, and where it must do it."""
+
+    effects: Sequence[Effect] = ()
+    sandboxed: bool = True
 
 
 class Context(Protocol):
@@ -96,6 +179,12 @@ class Context(Protocol):
     @property
     def output_limit(self) -> int:
         """How many characters of one result the model is shown."""
+
+    @property
+    def grant(self) -> Grant: ...
+
+    def redact(self, text: str) -> str:
+        """Without any known secret."""
 
     def unlisted_tools(self) -> list[ToolSpec]:
         """The tools that can be called but are not in the request."""

@@ -41,6 +41,8 @@ class Tool(ABC, Generic[Input]):
     input_type: type[Input]
     deferred = False
     """Whether the tool stays out of the request until the model looks for it."""
+    foreign = False
+    """Whether its output is somebody else's text, such as a web page."""
 
     @cached_property
     def spec(self) -> ToolSpec:

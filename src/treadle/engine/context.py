@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, BinaryIO, get_args
 
@@ -10,17 +11,20 @@ from msgspec import Struct
 
 from treadle.core.effects import Mode
 from treadle.core.errors import TreadleError
-from treadle.core.events import ApprovalRequested, Briefed, Noted, QuestionAsked, Status
+from treadle.core.events import Always, ApprovalRequested, Briefed, Noted, QuestionAsked, Status
 from treadle.core.extension import Extension
 from treadle.core.messages import ToolSpec
-from treadle.core.protocols import Host, Model
+from treadle.core.protocols import Checkpoints, Grant, Host, Model, Sandbox
 from treadle.core.tool import Tool
 from treadle.engine.journal import Journal
 from treadle.engine.limits import Ending, Limits
 from treadle.policy.decide import Policy, hides_file
+from treadle.policy.places import Disk
 
 Prompt = ApprovalRequested | QuestionAsked
-Answer = bool | str
+Answer = bool | str | Always
+
+current_grant: ContextVar[Grant] = ContextVar("grant")
 
 
 class Parts(Struct, frozen=True, kw_only=True):
@@ -28,6 +32,9 @@ class Parts(Struct, frozen=True, kw_only=True):
 
     journal: Journal
     host: Host
+    sandbox: Sandbox
+    checkpoints: Checkpoints
+    disk: Callable[[], Disk]
     models: Sequence[Model]  # the model, then its fallbacks
     tools: Mapping[str, Tool[Any]]
     extensions: Sequence[Extension]
@@ -37,6 +44,7 @@ class Parts(Struct, frozen=True, kw_only=True):
     output_limit: int
     max_retries: int | None
     can_answer: Callable[[type[Prompt]], bool]  # whether somebody would call Session.answer
+    store_rules: Callable[[Sequence[str], Always], None]
 
 
 class SessionContext:
@@ -45,6 +53,9 @@ class SessionContext:
     def __init__(self, parts: Parts, mode: Mode) -> None:
         self.parts = parts
         self.mode = mode
+        self.policy = parts.policy
+        self.is_running = False
+        self.redact = parts.journal.redactor.redact
         self.host = parts.host
         self.session_id = parts.journal.log.session_id
         self.output_limit = parts.output_limit
@@ -58,8 +69,19 @@ class SessionContext:
         self._loop_thread = 0
 
     def begin_run(self) -> None:
-        self.ending = None
+        self.ending, self.is_running = None, True
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
+
+    def end_run(self) -> None:
+        """A command's connection may still be waiting for an answer, which nobody will give now."""
+        self.is_running = False
+        for waiting in self.waiting.values():
+            if not waiting.done():
+                waiting.set_result(False)
+
+    @property
+    def grant(self) -> Grant:
+        return current_grant.get(Grant())
 
     @property
     def state(self) -> Mapping[str, Any]:
@@ -75,7 +97,7 @@ class SessionContext:
         return [tool.spec for name, tool in self.parts.tools.items() if name not in listed]
 
     def may_read(self, path: str | Path) -> bool:
-        return not hides_file(self.parts.policy, str(path))
+        return not hides_file(self.policy, str(path))
 
     def new_blob(self) -> tuple[Path, BinaryIO]:
         return self.parts.journal.log.new_blob()

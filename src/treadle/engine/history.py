@@ -3,7 +3,22 @@
 from collections.abc import Iterable
 from typing import Any
 
-from treadle.core.events import Briefed, LoggedEvent, Noted, Replied, RequestSent, ToolDecided, ToolFinished, UserSaid
+from treadle.core.effects import Connect
+from treadle.core.events import (
+    Always,
+    Briefed,
+    HostDecided,
+    LoggedEvent,
+    Noted,
+    Replied,
+    RequestSent,
+    Rewound,
+    RuleAdded,
+    RunStarted,
+    ToolDecided,
+    ToolFinished,
+    UserSaid,
+)
 from treadle.core.messages import Message, ToolCall, ToolResult, Turn
 
 _OUTCOME_UNKNOWN = (
@@ -22,19 +37,36 @@ class History:
     """
 
     def __init__(self, events: Iterable[LoggedEvent] = ()) -> None:
-        self.messages: list[Message] = []
+        # What a rewind leaves as it is.
         self.briefings: dict[str, Briefed] = {}
+        self.call_ids: set[str] = set()
+        self.session_rules: list[str] = []
+        self.known_hosts: set[str] = set()
+        self.has_read_foreign_text = False
+        self._runs_ever = 0
+        self._abandoned: list[list[tuple[int, LoggedEvent]]] = []
+        self._start_over([])
+        for event in events:
+            self.apply(event)
+
+    def _start_over(self, line: list[tuple[int, LoggedEvent]]) -> None:
+        self.messages: list[Message] = []
         self.topics: dict[str, str] = {}
         self.state: dict[str, Any] = {}
-        self.call_ids: set[str] = set()
         self._calls: list[ToolCall] = []
         self._started: set[str] = set()
         self._results: dict[str, ToolResult] = {}
         self._notes: list[str] = []
         self._said: list[str] = []
         self._awaiting_reply = False
-        for event in events:
-            self.apply(event)
+        self._line = line  # the events that the conversation now rests on, each with the number of its run
+        for _, event in line:
+            self._converse(event)
+
+    @property
+    def runs(self) -> list[int]:
+        """The numbers of the prompts that are part of the conversation."""
+        return [number for number, event in self._line if isinstance(event, RunStarted)]
 
     @property
     def has_news(self) -> bool:
@@ -45,6 +77,28 @@ class History:
         match event:
             case Briefed():
                 self.briefings[event.style] = event
+            case RunStarted():
+                self._runs_ever += 1
+                self._abandoned.clear()
+            case RuleAdded(rule, Always.SESSION):
+                self.session_rules.append(rule)
+            case ToolDecided(allowed=True):
+                self.known_hosts.update(effect.host for effect in event.effects if isinstance(effect, Connect))
+            case HostDecided(allowed=True):
+                self.known_hosts.add(event.host)
+                self.has_read_foreign_text |= event.foreign
+            case ToolFinished(foreign=True):
+                self.has_read_foreign_text = True
+            case Rewound(conversation=True, is_redo=False):
+                self._abandoned.append(self._line)
+                self._start_over([entry for entry in self._line if entry[0] < event.to])
+            case Rewound(conversation=True, conflicts=()) if self._abandoned:
+                self._start_over(self._abandoned.pop())
+        self._line.append((self._runs_ever, event))
+        self._converse(event)
+
+    def _converse(self, event: LoggedEvent) -> None:
+        match event:
             case UserSaid(text):
                 self._said.append(text)
             case Noted(text, topic):
@@ -77,7 +131,7 @@ class History:
     def _seal(self) -> None:
         self._started.update(call.id for call in self._calls)  # only a damaged log lacks a result here
         for result in self.unfinished():
-            self.apply(result)
+            self._converse(result)
         turn = Turn(tuple(self._results[call.id] for call in self._calls), tuple(self._notes), tuple(self._said))
         if turn.results or turn.texts:
             self.messages.append(turn)

@@ -1,35 +1,50 @@
 """The one place where events enter a session: clean, append, then publish."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
 from typing import Any, TypeVar
 
 import msgspec
 
-from treadle.core.events import ApprovalRequested, Event, LiveEvent, LoggedEvent, Replied, ToolDecided
+from treadle.core.events import (
+    ApprovalRequested,
+    Event,
+    FilesChanged,
+    LiveEvent,
+    LoggedEvent,
+    Replied,
+    Rewound,
+    ToolDecided,
+)
 from treadle.core.protocols import Log
+from treadle.core.secrets import Redactor
 from treadle.core.text import well_formed
 from treadle.engine.history import History
+from treadle.engine.timeline import Timeline
 
 E = TypeVar("E", bound=LoggedEvent)
 
-_SHORTEST_SECRET = 12
+# What the model itself wrote is not redacted: that would change its edits, and break its signatures. Nor are the
+# names of files to put back.
+_KEPT_EXACT = (Replied, ToolDecided, ApprovalRequested, FilesChanged, Rewound)
 
 
 class Journal:
-    def __init__(self, log: Log, past: Iterable[LoggedEvent], secrets: Iterable[str]) -> None:
+    def __init__(self, log: Log, past: Iterable[LoggedEvent], redactor: Redactor) -> None:
         self.log = log
-        self.history = History(past)
+        self.redactor = redactor
+        self.history = History()
+        self.timeline = Timeline()
         self.listeners: list[Callable[[Event], None]] = []
-        self._secrets = list(filter(_is_secret, secrets))
+        for event in past:
+            self._fold(event)
 
     def record(self, event: E) -> E:
         """Returns the event as it was logged, which is the form to act on."""
-        # What the model itself wrote is not redacted: that would change its edits, and break its signatures.
-        secrets = () if isinstance(event, Replied | ToolDecided | ApprovalRequested) else self._secrets
-        if not _is_clean(event, secrets):
-            event = msgspec.convert(_cleaned(msgspec.to_builtins(event), secrets), type(event))
+        clean: Callable[[str], str] = well_formed if isinstance(event, _KEPT_EXACT) else self.clean
+        if not _is_clean(event, clean):
+            event = msgspec.convert(_cleaned(msgspec.to_builtins(event), clean), type(event))
         self.log.append(event)
-        self.history.apply(event)
+        self._fold(event)
         self._tell(event)
         return event
 
@@ -38,33 +53,33 @@ class Journal:
 
     def clean(self, text: str) -> str:
         """Text that is safe to store and to send: valid Unicode, with no known secret."""
-        return str(_cleaned(text, self._secrets))
+        return well_formed(self.redactor.redact(text))
+
+    def _fold(self, event: LoggedEvent) -> None:
+        self.history.apply(event)
+        self.timeline.apply(event)
 
     def _tell(self, event: Event) -> None:
         for listener in tuple(self.listeners):
             listener(event)
 
 
-def _is_secret(key: str) -> bool:
-    """Local servers take placeholders, such as "ollama" or "sk-no-key-required", which code may well hold."""
-    return len(key) >= _SHORTEST_SECRET and any(map(str.isdigit, key))
-
-
-def _is_clean(event: LoggedEvent, secrets: Sequence[str]) -> bool:
+def _is_clean(event: LoggedEvent, clean: Callable[[str], str]) -> bool:
     try:
         encoded = msgspec.json.encode(event)
     except UnicodeEncodeError:
         return False
-    return not any(secret.encode(errors="replace") in encoded for secret in secrets)
+    if clean is well_formed:
+        return True
+    text = encoded.decode().replace("\\n", "\n").replace("\\t", "\t")
+    return clean(text) == text
 
 
-def _cleaned(value: Any, secrets: Sequence[str]) -> Any:
+def _cleaned(value: Any, clean: Callable[[str], str]) -> Any:
     if isinstance(value, str):
-        for secret in secrets:
-            value = value.replace(secret, "[redacted]")
-        return well_formed(value)
+        return clean(value)
     if isinstance(value, dict):
-        return {_cleaned(key, secrets): _cleaned(item, secrets) for key, item in value.items()}
+        return {_cleaned(key, clean): _cleaned(item, clean) for key, item in value.items()}
     if isinstance(value, list | tuple):
-        return [_cleaned(item, secrets) for item in value]
+        return [_cleaned(item, clean) for item in value]
     return value

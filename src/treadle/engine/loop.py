@@ -3,7 +3,7 @@
 from treadle.core.messages import Reply, Usage
 from treadle.engine.asking import ask_model
 from treadle.engine.context import SessionContext
-from treadle.engine.gate import pass_calls
+from treadle.engine.gate import Gate
 from treadle.engine.limits import Ending
 
 _MOST_NUDGES = 3
@@ -14,17 +14,18 @@ _EMPTY = "Your reply had no text and no call. Think less, and go on with the tas
 class Loop:
     """The work on one prompt. Its totals can be read however it ends."""
 
-    def __init__(self, context: SessionContext) -> None:
+    def __init__(self, context: SessionContext, gate: Gate) -> None:
         self.turns = 0
         self.usage = Usage()
         self.text = ""
-        self._context = context
+        self._context, self._gate = context, gate
         self._models = list(context.parts.models)
         self._nudges = 0
         self._answer_goes_on = False
 
     async def work(self) -> Ending:
         context, extensions = self._context, self._context.parts.extensions
+        await self._gate.begin_run()
         while True:
             if ending := context.parts.limits.reached(self.turns, self.usage):
                 return ending
@@ -37,7 +38,7 @@ class Loop:
             self._count(reply)
 
             if reply.calls:
-                await pass_calls(reply.calls, context)
+                await self._gate.pass_calls(reply.calls)
             elif reply.stop == "length" or not reply.text.strip():
                 self._nudges += 1
                 if self._nudges > _MOST_NUDGES:

@@ -7,17 +7,21 @@ from collections.abc import AsyncIterator, Sequence
 from treadle.core.errors import describe
 from treadle.core.events import Event, Result, RunStarted, UserSaid, Warned
 from treadle.engine.context import SessionContext
+from treadle.engine.gate import Gate
 from treadle.engine.limits import Ending
 from treadle.engine.loop import Loop
+from treadle.engine.rewinding import Rewinder
 
 
 class Run:
     """Works in a task of its own. However the work ends, every call gets a result and the run gets its Result."""
 
-    def __init__(self, context: SessionContext, prompt: str, warnings: Sequence[str], previous: "Run | None") -> None:
+    def __init__(
+        self, context: SessionContext, gate: Gate, prompt: str, warnings: Sequence[str], previous: "Run | None"
+    ) -> None:
         self.events: asyncio.Queue[Event] = asyncio.Queue()
-        self._context = context
-        self._loop = Loop(context)
+        self._context, self._gate = context, gate
+        self._loop = Loop(context, gate)
         self._work: asyncio.Task[Ending] | None = None
         self._interrupted = False
         self._task = asyncio.create_task(self._run(prompt, warnings, previous))
@@ -48,6 +52,8 @@ class Run:
         try:
             self._open(prompt, warnings)
             ending = await self._outcome()
+            context.end_run()
+            await self._gate.end_run()
             self._settle_calls()
             if ending.status == "interrupted":
                 context.note("The user interrupted you here.")
@@ -61,6 +67,7 @@ class Run:
         context, parts = self._context, self._context.parts
         context.begin_run()
         self._settle_calls()  # those of a process that was killed
+        Rewinder(parts.journal, parts.checkpoints).recover()
         if parts.briefing.style not in context.history.briefings:
             context.record(parts.briefing)
         context.record(RunStarted(parts.models[0].name, str(parts.host.root), context.mode, tuple(parts.tools)))

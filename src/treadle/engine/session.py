@@ -7,9 +7,12 @@ from typing import Self
 
 from treadle.core.effects import MODES, Mode
 from treadle.core.errors import TreadleError, describe
-from treadle.core.events import Event, LiveEvent, ModeChanged, Result, UserSaid, Warned
+from treadle.core.events import Event, LiveEvent, ModeChanged, Result, Rewound, UserSaid, Warned
 from treadle.engine.context import Answer, Parts, SessionContext
+from treadle.engine.gate import Gate
+from treadle.engine.rewinding import Overwrite, Rewinder
 from treadle.engine.running import Run, Stream
+from treadle.engine.timeline import RewindPoint
 
 LONGEST_PROMPT = 10_000_000
 
@@ -27,6 +30,7 @@ class Session:
 
     def __init__(self, parts: Parts, mode: Mode, warnings: Sequence[str] = ()) -> None:
         self._context = SessionContext(parts, mode)
+        self._gate = Gate(self._context)
         self._warnings = warnings
         self._run: Run | None = None
         self._closed = False
@@ -52,7 +56,7 @@ class Session:
         self._check(prompt)
         if self._run and self._run.is_working:
             raise TreadleError("This session is still working. Use steer() to add to the run, or interrupt() it.")
-        self._run, self._warnings = Run(self._context, prompt, self._warnings, previous=self._run), ()
+        self._run, self._warnings = Run(self._context, self._gate, prompt, self._warnings, previous=self._run), ()
         return Stream(self._run)
 
     def steer(self, text: str) -> bool:
@@ -78,6 +82,31 @@ class Session:
             raise TreadleError(f"There is no permission mode {mode!r}. Choose from {', '.join(MODES)}.")
         self._context.mode = self._context.record(ModeChanged(mode)).mode
 
+    def rewind_points(self) -> list[RewindPoint]:
+        """Every prompt so far, oldest first."""
+        return self._context.parts.journal.timeline.points()
+
+    async def rewind(
+        self,
+        to: int | None = None,
+        *,
+        files: bool = True,
+        conversation: bool = True,
+        overwrite: Overwrite = None,
+        dry_run: bool = False,
+    ) -> Rewound:
+        """Go back to just before prompt number `to`, by default the latest. A run under way is interrupted.
+
+        A file that somebody else has changed since is left, and listed in `conflicts`, unless `overwrite` decides:
+        True, False, or a function of the path.
+        """
+        rewinder = await self._rewinder()
+        return rewinder.rewind(to, files=files, conversation=conversation, overwrite=overwrite, dry_run=dry_run)
+
+    async def redo(self, *, overwrite: Overwrite = None) -> Rewound:
+        """Take back the latest rewind."""
+        return (await self._rewinder()).redo(overwrite=overwrite, dry_run=False)
+
     async def close(self) -> None:
         """Interrupt any run, end every process that the session started, and release its log."""
         if self._closed:
@@ -86,6 +115,7 @@ class Session:
         parts = self._context.parts
         async with AsyncExitStack() as closing:  # each is closed even if another fails
             closing.callback(parts.journal.log.close)
+            closing.callback(parts.checkpoints.close)
             for part in (parts.host, *parts.models, *parts.extensions):
                 closing.push_async_callback(part.close)  # type: ignore[attr-defined]
             if self._run:
@@ -98,9 +128,19 @@ class Session:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
-    def _check(self, text: str) -> None:
+    async def _rewinder(self) -> Rewinder:
+        self._check_open()
+        if self._run:
+            self._run.interrupt()
+            await self._run.ended()
+        return Rewinder(self._context.parts.journal, self._context.parts.checkpoints)
+
+    def _check_open(self) -> None:
         if self._closed:
             raise TreadleError(f"This session is closed. Open it again with resume={self.id!r}.")
+
+    def _check(self, text: str) -> None:
+        self._check_open()
         if not text.strip():
             raise TreadleError("The prompt is empty.")
         if len(text) > LONGEST_PROMPT:

@@ -3,8 +3,11 @@
 Its standard input is a socket to Treadle. When that closes, even because Treadle was killed, the
 keeper ends all of its descendants. On Linux it also adopts orphans, so a daemon cannot slip away.
 
-In:  one JSON object a line, {"id", "argv", "cwd", "env", "fds"} with its descriptors, or {"stop": id}.
-Out: one JSON object a line, {"id", "exit"} or {"id", "error"}.
+In a sandbox, it is the one process that Treadle starts there.
+
+In, one JSON object a line, each with as many descriptors as it has "fds":
+    {"id", "argv", "cwd", "env"}, {"stop": id}, {"id", "listen": port} or {"id", "confine": seccomp filter}
+Out: {"id", "exit", "busy"}, {"id", "error"}, {"id"} with a descriptor, or {"busy": false} when the last orphan ends.
 """
 
 import fcntl
@@ -19,10 +22,11 @@ from contextlib import suppress
 
 TYPE_CHECKING = False  # importing typing would slow the first command
 if TYPE_CHECKING:
+    from collections.abc import Callable
     from typing import Any
 
 GRACE_SECONDS = 0.5  # between TERM and KILL
-_PR_SET_CHILD_SUBREAPER = 36
+_PR_SET_DUMPABLE, _PR_SET_CHILD_SUBREAPER = 4, 36
 _ABOVE_ANY_TARGET = 100
 _RESTORED_SIGNALS = (signal.SIGPIPE, signal.SIGXFSZ, signal.SIGINT, signal.SIGHUP, signal.SIGQUIT, signal.SIGTERM)
 
@@ -97,6 +101,7 @@ class Keeper:
         self.running: dict[int, int] = {}  # pid -> id
         self.leaders: dict[int, int] = {}  # id -> pid, for as long as its group has members
         self.pipes: dict[int, set[str]] = {}  # id -> its outputs, as /proc names them
+        self.start: Callable[[list[str], dict[str, str], dict[int, int]], int] = start
         self.doomed: list[tuple[float, set[int]]] = []  # when to KILL whom
 
     def serve(self) -> None:
@@ -121,10 +126,7 @@ class Keeper:
                 descriptors += map(self.moved_up, received)
                 *lines, pending = (pending + data).split(b"\n")
                 for request in map(json.loads, lines):
-                    if "stop" in request:
-                        self.stop(request["stop"])
-                    else:
-                        self.spawn(request, [descriptors.pop(0) for _ in request["fds"]])
+                    self.handle(request, [descriptors.pop(0) for _ in request.get("fds", ())])
 
     @staticmethod
     def moved_up(descriptor: int) -> int:
@@ -133,17 +135,35 @@ class Keeper:
         os.close(descriptor)
         return moved
 
-    def spawn(self, request: "dict[str, Any]", descriptors: list[int]) -> None:
+    def handle(self, request: "dict[str, Any]", descriptors: list[int]) -> None:
         try:
-            os.chdir(request["cwd"])
-            pid = start(request["argv"], request["env"], dict(zip(request["fds"], descriptors, strict=True)))
-            self.running[pid], self.leaders[request["id"]] = request["id"], pid
-            self.pipes[request["id"]] = {f"pipe:[{os.fstat(descriptor).st_ino}]" for descriptor in descriptors[1:]}
-        except (OSError, ValueError) as error:
+            if "stop" in request:
+                self.stop(request["stop"])
+            elif "listen" in request:
+                with socket.create_server(("127.0.0.1", request["listen"]), backlog=256) as listener:
+                    self.hand_over(request["id"], listener.fileno())
+            elif "confine" in request:
+                sys.path.append(os.path.dirname(__file__))
+                confined = __import__("confined").Confined(descriptors[0], bytes.fromhex(request["confine"]), start)
+                self.start = confined.call
+                descriptors.append(confined.listener)
+                self.hand_over(request["id"], confined.listener)
+            else:
+                self.spawn(request, descriptors)
+        except (OSError, ValueError, ImportError) as error:
             self.report(id=request["id"], error=str(error))
         finally:
             for descriptor in descriptors:
                 os.close(descriptor)
+
+    def hand_over(self, request_id: int, descriptor: int) -> None:
+        socket.send_fds(self.channel, [b'{"id": %d}\n' % request_id], [descriptor])
+
+    def spawn(self, request: "dict[str, Any]", descriptors: list[int]) -> None:
+        os.chdir(request["cwd"])
+        pid = self.start(request["argv"], request["env"], dict(zip(request["fds"], descriptors, strict=True)))
+        self.running[pid], self.leaders[request["id"]] = request["id"], pid
+        self.pipes[request["id"]] = {f"pipe:[{os.fstat(descriptor).st_ino}]" for descriptor in descriptors[1:]}
 
     def stop(self, job: int) -> None:
         # One that left the job's session is still known by the pipes that it writes to.
@@ -155,11 +175,16 @@ class Keeper:
         self.doomed.append((time.monotonic() + GRACE_SECONDS, members | roots))
 
     def reap(self) -> None:
+        exits, busy = [], False
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] in self.running:
-                    code = os.waitstatus_to_exitcode(ended[1])
-                    self.report(id=self.running.pop(ended[0]), exit=code if code >= 0 else 128 - code)
+                    exits.append((self.running.pop(ended[0]), os.waitstatus_to_exitcode(ended[1])))
+            busy = True
+        for job, code in exits:
+            self.report(id=job, exit=code if code >= 0 else 128 - code, busy=busy)
+        if not exits and not busy:
+            self.report(busy=False)
         for job, leader in list(self.leaders.items()):
             if leader in self.running:  # it may not have made its group yet
                 continue
@@ -193,7 +218,9 @@ def main() -> None:
         with suppress(ImportError):
             import ctypes
 
-            ctypes.CDLL(None).prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+            libc = ctypes.CDLL(None)
+            libc.prctl(_PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0)
+            libc.prctl(_PR_SET_DUMPABLE, 0, 0, 0, 0)  # or a command could take it over
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     keeper = Keeper(socket.socket(fileno=0))
     try:

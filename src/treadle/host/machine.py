@@ -1,7 +1,6 @@
 """This machine, as a Host."""
 
 import os
-import shutil
 import stat
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -9,23 +8,38 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from treadle.core.errors import ToolError
 from treadle.core.protocols import Process, Sink
+from treadle.host.folders import real_folder
+from treadle.host.sandbox import LazySandbox
 
 if TYPE_CHECKING:
     from treadle.host.processes import Processes
+    from treadle.host.sandbox.running import Running
 
 
 class Machine:
     """Implements `core.protocols.Host`."""
 
-    def __init__(self, root: Path, env: Mapping[str, str]) -> None:
+    def __init__(self, root: Path, env: Mapping[str, str], sandbox: LazySandbox | None = None) -> None:
         self.root = root
         self.env = env
+        self._sandbox = sandbox
         self._processes: Processes | None = None
+
+    @property
+    def sandbox_env(self) -> Mapping[str, str]:
+        return self._running_sandbox().env
+
+    @property
+    def is_busy(self) -> bool:
+        return any(part and part.is_busy for part in (self._processes, self._sandbox and self._sandbox.running))
 
     def resolve(self, path: str | Path) -> Path:
         if "\0" in str(path):
             raise ToolError("A path cannot hold a NUL character.")
-        return Path(os.path.realpath(self.root / os.path.expanduser(path)))
+        real = os.path.realpath(self.root / os.path.expanduser(path))
+        # What a command wrote to its private /tmp is found under the name that it used.
+        private = self._sandbox.real_name(real) if self._sandbox else real
+        return Path(os.path.realpath(private) if private != real and os.path.exists(private) else real)
 
     def stat(self, path: Path) -> os.stat_result | None:
         try:
@@ -38,7 +52,11 @@ class Machine:
             return sorted(entry.name + "/" * os.path.isdir(entry) for entry in entries)
 
     def open(self, path: Path) -> BinaryIO:
-        descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)  # opening a named pipe must not wait
+        try:
+            with real_folder(os.fsencode(path.parent)) as folder:  # opening a named pipe must not wait
+                descriptor = os.open(path.name or ".", os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=folder)
+        except OSError as error:
+            raise OSError(error.errno, error.strerror, str(path)) from None
         mode = os.fstat(descriptor).st_mode
         if not stat.S_ISREG(mode):
             os.close(descriptor)
@@ -52,21 +70,25 @@ class Machine:
         replace_file(path, content, expected)
 
     def which(self, program: str) -> str | None:
-        """On PATH, or else among the programs that Treadle's own dependencies brought."""
-        import sysconfig
+        from treadle.host.programs import trusted_program
 
-        folders = [folder for folder in self.env.get("PATH", os.defpath).split(os.pathsep) if os.path.isabs(folder)]
-        folders += [
-            sysconfig.get_path("scripts"),
-            sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user")),
-        ]
-        return shutil.which(program, path=os.pathsep.join([*folders, os.defpath]))
+        return trusted_program(program, self.env, self._sandbox.plan.folders if self._sandbox else ())
 
     async def spawn(
-        self, argv: Sequence[str], *, cwd: Path, env: Mapping[str, str], outputs: Mapping[int, Sink], stdin: bytes = b""
+        self,
+        argv: Sequence[str],
+        *,
+        cwd: Path,
+        env: Mapping[str, str],
+        outputs: Mapping[int, Sink],
+        stdin: bytes = b"",
+        sandboxed: bool = False,
     ) -> Process:
         from treadle.host.processes import Processes
 
+        if sandboxed:
+            self._running_sandbox().note_command()
+            return await self._running_sandbox().processes.spawn(argv, cwd, env, outputs, stdin)
         if self._processes is None or self._processes.broken:
             self._processes = Processes()
         return await self._processes.spawn(argv, cwd, env, outputs, stdin)
@@ -74,3 +96,10 @@ class Machine:
     async def close(self) -> None:
         if self._processes:
             await self._processes.close()
+        if self._sandbox and self._sandbox.running:
+            await self._sandbox.running.close()
+
+    def _running_sandbox(self) -> "Running":
+        if not (self._sandbox and self._sandbox.running):
+            raise ToolError("The sandbox is not running, so the command did not run.")
+        return self._sandbox.running

@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import json
 import os
+import signal
 import socket
 import subprocess
 import sys
@@ -16,6 +17,9 @@ from typing import BinaryIO
 
 from treadle.core.errors import ToolError
 from treadle.core.protocols import Sink
+from treadle.core.text import one_line
+
+PYTHON = (os.path.realpath(sys.executable), "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}")
 
 _CHUNK = 1 << 16
 _MOST_CHUNKS_IN_A_PIPE = 17  # a pipe holds at most 1 MiB
@@ -82,31 +86,48 @@ class Child:
 class Processes:
     """Treadle's side of the socket to one keeper."""
 
-    def __init__(self) -> None:
+    def __init__(self, launcher: Sequence[str] = ()) -> None:
+        """The `launcher` is a command that runs the keeper in a sandbox."""
         self.broken = False
+        self._has_orphans = False
         self._channel, theirs = socket.socketpair()
+        self._complaints = _nameless_file()
         with theirs:
             self._keeper = subprocess.Popen(
-                [
-                    sys.executable,
-                    "-I",
-                    "-S",
-                    "-X",
-                    f"utf8={sys.flags.utf8_mode}",
-                    Path(__file__).with_name("keeper.py"),
-                ],
+                [*launcher, *PYTHON, os.path.realpath(Path(__file__).with_name("keeper.py"))],
                 stdin=theirs.fileno(),
                 stdout=subprocess.DEVNULL,
-                stderr=subprocess.DEVNULL,
+                stderr=self._complaints,
                 env={name: value for name, value in os.environ.items() if name.startswith(("LANG", "LC_", "LD_"))},
                 start_new_session=True,
             )
+        self.pid = self._keeper.pid
+        self._asked: dict[int, asyncio.Future[int]] = {}
         self._ids = itertools.count()
         self._running: dict[int, Child] = {}
         self._lingering: list[Child] = []
         self._pending = b""
         self._gone = asyncio.Event()
         asyncio.get_running_loop().add_reader(self._channel, self._receive)
+
+    @property
+    def is_busy(self) -> bool:
+        return not self.broken and (self._has_orphans or bool(self._running))
+
+    async def ask(self, request: Mapping[str, object], *descriptors: int) -> int:
+        """Have the keeper make a descriptor, and hand it over."""
+        number = next(self._ids)
+        self._asked[number] = asyncio.get_running_loop().create_future()
+        if self.broken:
+            raise ToolError("the keeper has ended")
+        self._send({"id": number, "fds": descriptors, **request}, descriptors)
+        return await self._asked[number]
+
+    def kill(self) -> None:
+        """For a keeper that does not answer."""
+        with suppress(OSError):
+            if not self.broken:
+                os.killpg(self.pid, signal.SIGKILL)
 
     async def spawn(
         self, argv: Sequence[str], cwd: Path, env: Mapping[str, str], outputs: Mapping[int, Sink], stdin: bytes
@@ -138,14 +159,21 @@ class Processes:
                 self._channel.sendall(line[sent:])
 
     def _receive(self) -> None:
-        data = b""
+        data, descriptors = b"", list[int]()
         with suppress(ConnectionError):
-            data = self._channel.recv(_CHUNK)
+            data, descriptors, _, _ = socket.recv_fds(self._channel, _CHUNK, 1)
         *lines, self._pending = (self._pending + data).split(b"\n")
         for report in map(json.loads, lines):
-            child = self._running.pop(report["id"])
-            child.end(report["exit"] if "exit" in report else f"The command could not start: {report['error']}")
-            self._lingering = [other for other in (*self._lingering, child) if other.has_writers]
+            self._has_orphans = report.get("busy", self._has_orphans)
+            if child := self._running.pop(report.get("id"), None):
+                child.end(report["exit"] if "exit" in report else f"The command could not start: {report['error']}")
+                self._lingering = [other for other in (*self._lingering, child) if other.has_writers]
+            elif (answer := self._asked.pop(report.get("id"), None)) and not answer.done():
+                if "error" in report:
+                    answer.set_exception(ToolError(report["error"]))
+                else:
+                    os.set_inheritable(descriptors[0], False)
+                    answer.set_result(descriptors.pop())
         if not data:
             self._keeper_ended()
 
@@ -153,7 +181,12 @@ class Processes:
         self.broken = True
         asyncio.get_running_loop().remove_reader(self._channel)
         self._channel.close()
-        self._keeper.wait()
+        code = self._keeper.wait()
+        with self._complaints:
+            self._complaints.seek(0)
+            complaint = one_line(self._complaints.read(2_000).decode(errors="replace"), 300)
+        for answer in (answer for answer in self._asked.values() if not answer.done()):
+            answer.set_exception(ToolError(complaint or f"it ended with exit code {code}"))
         for child in self._running.values():
             child.end("The process that keeps the commands was killed, so the outcome is unknown. Try again.")
         for child in (*self._running.values(), *self._lingering):

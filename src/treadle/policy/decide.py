@@ -1,27 +1,17 @@
-"""From a call's effects, the mode and the rules to a verdict."""
+"""From a call's effects to findings, and from those, the mode and the rules to a verdict."""
 
-from collections.abc import Sequence
-from enum import Enum
+from collections.abc import Collection, Sequence
+from typing import Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from treadle.core.effects import Effect, Mode, ReadPath, RunCommand, WritePath, is_within
+from treadle.core.effects import Connect, Effect, Mode, ReadPath, Risk, RunCommand, WritePath
+from treadle.policy.findings import Finding, Kind
+from treadle.policy.places import Disk, Places
 from treadle.policy.rules import Action, Rule
 
-_PROTECTED_NAMES = frozenset({".git", ".treadle", ".claude", ".mcp.json"})
-
-
-class Kind(Enum):
-    """The rows of the modes table. Each value finishes the sentence "It ..."."""
-
-    READ = "only reads in the project"
-    EDIT = "changes a file in the project"
-    COMMAND = "runs a command"
-    READ_OUTSIDE = "reads outside the project"
-    WRITE_OUTSIDE = "writes outside the project"
-    UNKNOWN = "has effects that Treadle cannot see"
-    PROTECTED = "changes git internals or agent config"
-
+SandboxState = Literal["on", "off", "missing"]
 
 _RUNS: dict[Mode, set[Kind]] = {
     "default": {Kind.READ},
@@ -31,75 +21,151 @@ _RUNS: dict[Mode, set[Kind]] = {
     "auto": {Kind.READ, Kind.EDIT, Kind.COMMAND},
     "bypassPermissions": set(Kind),
 }
+_ONLY_READ = (Kind.READ, Kind.READ_OUTSIDE, Kind.CREDENTIALS)
+_NO_SANDBOX = "No sandbox can start here, so it would run with all of the user's rights. `treadle doctor` says why."
 
 
 class Policy(Struct, frozen=True):
     rules: tuple[Rule, ...]
-    folders: tuple[str, ...]  # the project and any added folders
-    readable: tuple[str, ...] = ()  # may be read as if they were in the project
-    protected: tuple[str, ...] = ()  # agent config kept under any other name
+    places: Places
+    sandbox: SandboxState = "on"
+    excluded: tuple[Rule, ...] = ()  # commands that the user runs outside the sandbox
+    ask_always: bool = False
+
+
+class Standing(Struct, frozen=True):
+    """What has happened in the session that bears on a verdict."""
+
+    mode: Mode
+    has_read_foreign_text: bool = False
+    known_hosts: Collection[str] = ()
 
 
 class Verdict(Struct, frozen=True):
     action: Action
     decided_by: str
     reason: str
+    risk: Risk = "low"
 
 
-def decide(policy: Policy, mode: Mode, tool: str, effects: Sequence[Effect]) -> Verdict:
-    """The strictest verdict on any of the effects: deny beats ask beats allow."""
-    verdicts = [_judge(policy, mode, tool, effect) for effect in effects] or [_judge(policy, mode, tool, None)]
-    verdict = max(verdicts, key=lambda verdict: ("allow", "ask", "deny").index(verdict.action))
-    if verdict.action == "ask" and mode == "dontAsk":
-        return Verdict("deny", "mode", f"{verdict.reason} The dontAsk mode refuses whatever needs approval.")
+class Examined(Struct, frozen=True):
+    """All that one call would do."""
+
+    tool: str
+    findings: Sequence[Finding]
+    effects: tuple[Effect, ...] = ()
+    line: str = ""  # the command, if it is one
+    sandboxed: bool = False
+
+    @property
+    def may_write(self) -> bool:
+        """Whether it is a command that could change any file."""
+        return bool(self.line) and any(item.kind not in _ONLY_READ or item.may_write for item in self.findings)
+
+    @property
+    def destroys(self) -> bool:
+        return any(finding.kind is Kind.DESTROYS for finding in self.findings)
+
+    @property
+    def reaches_out(self) -> bool:
+        return any(finding.kind is Kind.NETWORK for finding in self.findings)
+
+
+def examine(policy: Policy, mode: Mode, tool: str, effects: Sequence[Effect], disk: Disk) -> Examined:
+    if command := next((effect for effect in effects if isinstance(effect, RunCommand)), None):
+        examined = _examine_command(policy, mode, tool, command, disk)
+    else:
+        examined = Examined(tool, [Finding(Kind.READ)] * (not effects))
+    others = [_finding(effect, policy.places) for effect in effects if effect is not command]
+    return replace(examined, findings=[*examined.findings, *others], effects=tuple(effects))
+
+
+def decide(policy: Policy, standing: Standing, call: Examined) -> Verdict:
+    """The strictest verdict on any of the findings: deny beats ask beats allow."""
+    judged = [(judge(policy, standing, call, finding), finding.kind) for finding in call.findings]
+    verdict, _ = max(judged, key=lambda pair: (("allow", "ask", "deny").index(pair[0].action), pair[1].rank))
+    verdict = replace(verdict, risk=max((kind for _, kind in judged), key=lambda kind: kind.rank).risk)
+    if verdict.action == "allow" and policy.ask_always and standing.mode != "bypassPermissions":
+        verdict = Verdict("ask", "rule", "The setting permissions.askAlways asks about every call.", verdict.risk)
+    if verdict.action == "ask" and standing.mode == "dontAsk":
+        return Verdict("deny", "mode", f"{verdict.reason} The dontAsk mode refuses what needs approval.", verdict.risk)
     return verdict
+
+
+def judge(policy: Policy, standing: Standing, call: Examined, finding: Finding) -> Verdict:
+    kind, mode = finding.kind, standing.mode
+    why = finding.why or f"It {kind.value}."
+    caught = [(rule, hold) for rule in policy.rules if rule.restricts and (hold := rule.catches(call.tool, finding))]
+    for rule, hold in caught:
+        if rule.action == "deny" and (hold == "surely" or mode == "bypassPermissions"):  # which cannot ask
+            return Verdict("deny", "rule", f"The rule {rule} in {rule.source} denies it.")
+    if mode == "plan" and kind not in _ONLY_READ:
+        return Verdict("deny", "mode", f"{why} Plan mode only reads.")
+    if caught and mode != "bypassPermissions":
+        rule, hold = caught[0]
+        does = "asks first" if hold == "surely" else "may apply, which shows only when the command runs"
+        return Verdict("ask", "rule", f"The rule {rule} in {rule.source} {does}.")
+    if kind in _RUNS[mode]:
+        does = "runs a command" if kind is Kind.BARE_COMMAND else kind.value
+        return Verdict("allow", "mode", f"It {does}, which {mode} mode allows.")
+    allowing = [rule for rule in policy.rules if not rule.restricts and rule.vouches(call.tool, call.line, finding)]
+    if allowing and _is_new_host(standing, finding) and not any(rule.names_a_host for rule in allowing):
+        return Verdict("ask", "taint", f"{why} The session has read outside text, which may be steering it.")
+    if allowing:
+        return Verdict("allow", "rule", f"The rule {allowing[0]} in {allowing[0].source} allows it.")
+    return Verdict("ask", "mode", why)
 
 
 def hides_tool(policy: Policy, tool: str) -> bool:
     """Whether every call of the tool is denied, so that the model need not hear of it."""
-    return any(rule.action == "deny" and not rule.pattern and rule.matches(tool, None) for rule in policy.rules)
+    return any(rule.action == "deny" and not rule.pattern and rule.names_tool(tool) for rule in policy.rules)
 
 
 def hides_file(policy: Policy, path: str) -> bool:
     """Whether a search of some folder must leave this file out."""
-    return any(rule.action != "allow" and rule.pattern and rule.matches("", ReadPath(path)) for rule in policy.rules)
+    effect = ReadPath(path)
+    return policy.places.kind_of(effect) is Kind.CREDENTIALS or any(
+        rule.guards_reading and rule.catches("", Finding(Kind.READ, effect=effect)) for rule in policy.rules
+    )
 
 
-def _judge(policy: Policy, mode: Mode, tool: str, effect: Effect | None) -> Verdict:
-    kind = _classify(policy, effect)
-    matching = [rule for rule in policy.rules if rule.matches(tool, effect)]
-
-    def first(action: Action) -> Rule | None:
-        return next((rule for rule in matching if rule.action == action), None)
-
-    if rule := first("deny"):
-        return Verdict("deny", "rule", f"The rule {rule} in {rule.source} denies it.")
-    if mode == "plan" and kind not in (Kind.READ, Kind.READ_OUTSIDE):
-        return Verdict("deny", "mode", f"It {kind.value}, and plan mode only reads.")
-    if (rule := first("ask")) and mode != "bypassPermissions":
-        return Verdict("ask", "rule", f"The rule {rule} in {rule.source} asks first.")
-    if kind in _RUNS[mode]:
-        return Verdict("allow", "mode", f"It {kind.value}, which {mode} mode allows.")
-    if kind is Kind.PROTECTED:  # only a rule that names the very place will do
-        matching = [rule for rule in matching if _PROTECTED_NAMES.intersection(rule.pattern.split("/"))]
-    if rule := first("allow"):
-        return Verdict("allow", "rule", f"The rule {rule} in {rule.source} allows it.")
-    return Verdict("ask", "mode", f"It {kind.value}.")
+def _is_new_host(standing: Standing, finding: Finding) -> bool:
+    host = finding.effect.host if isinstance(finding.effect, Connect) else ""
+    return standing.has_read_foreign_text and finding.kind is Kind.NETWORK and host not in standing.known_hosts
 
 
-def _classify(policy: Policy, effect: Effect | None) -> Kind:
+def _finding(effect: Effect, places: Places) -> Finding:
     match effect:
-        case None:
-            return Kind.READ
-        case ReadPath(path):
-            inside = any(is_within(path, folder) for folder in policy.folders + policy.readable)
-            return Kind.READ if inside else Kind.READ_OUTSIDE
-        case WritePath(path):
-            folder = max((folder for folder in policy.folders if is_within(path, folder)), key=len, default="")
-            names = path.removeprefix(folder).casefold().split("/")
-            if _PROTECTED_NAMES.intersection(names) or any(is_within(path, place) for place in policy.protected):
-                return Kind.PROTECTED
-            return Kind.EDIT if folder else Kind.WRITE_OUTSIDE
-        case RunCommand():
-            return Kind.COMMAND
-    return Kind.UNKNOWN
+        case ReadPath() | WritePath():
+            return Finding(places.kind_of(effect), effect=effect)
+        case Connect(host):
+            return Finding(Kind.NETWORK, f"It reaches {host}.", effect=effect)
+    return Finding(Kind.UNKNOWN)
+
+
+def _examine_command(policy: Policy, mode: Mode, tool: str, command: RunCommand, disk: Disk) -> Examined:
+    from treadle.policy.shell.findings import findings_of
+
+    findings = findings_of(command, policy.places, disk)
+    call = Examined(tool, findings, line=command.command)
+    doing = [finding for finding in findings if finding.kind not in _ONLY_READ]
+    excluded = bool(doing) and all(
+        item.command and any(rule.covers(item.command) for rule in policy.excluded) for item in doing
+    )
+    unwanted = mode == "bypassPermissions" or policy.sandbox == "off" or excluded
+    if not unwanted and policy.sandbox == "on" and not command.leaves_sandbox:
+        return replace(call, sandboxed=True)
+    # Only the sandbox can keep a search of a folder out of the banned files in it.
+    bans = any(rule.guards_reading for rule in policy.rules)
+    findings = [_unsandboxed(finding, bans=bans) for finding in findings]
+    if not unwanted and policy.sandbox == "on":
+        findings.append(Finding(Kind.LEAVES_SANDBOX))
+    elif not unwanted and any(finding.kind not in _ONLY_READ for finding in findings):
+        findings.append(Finding(Kind.LEAVES_SANDBOX, _NO_SANDBOX))
+    return replace(call, findings=findings)
+
+
+def _unsandboxed(finding: Finding, *, bans: bool) -> Finding:
+    if finding.searches and bans and finding.kind is Kind.READ:
+        return replace(finding, kind=Kind.BARE_COMMAND, why="It searches a folder, and no sandbox hides banned files.")
+    return replace(finding, kind=Kind.BARE_COMMAND) if finding.kind is Kind.COMMAND else finding

@@ -5,15 +5,29 @@ from collections.abc import Iterable
 from fnmatch import translate
 from functools import cache
 from posixpath import normpath
-from typing import Literal
+from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
-from treadle.core.effects import Effect, ReadPath, RunCommand, WritePath
+from treadle.core.effects import Connect, ReadPath, WritePath
+from treadle.policy.findings import Command, Finding, Kind
+
+if TYPE_CHECKING:
+    from treadle.policy.shell.patterns import Pattern
 
 Action = Literal["allow", "ask", "deny"]
+Certainty = Literal["surely", "maybe", ""]
 
-_SHELL_SYNTAX = r"[;&|<>()`$\\\n]"
+_FROM_A_WILDCARD = re.compile(r"/(?:\[[*?\[]\]|[^/*?\[])*+[*?\[].*", re.DOTALL)
+
+REGISTRIES = frozenset(
+    """pypi.org files.pythonhosted.org registry.npmjs.org registry.yarnpkg.com index.crates.io static.crates.io
+    proxy.golang.org sum.golang.org repo.maven.apache.org repo1.maven.org plugins.gradle.org rubygems.org
+    index.rubygems.org conda.anaconda.org repo.packagist.org api.nuget.org pypi.tuna.tsinghua.edu.cn
+    mirrors.tuna.tsinghua.edu.cn mirrors.aliyun.com maven.aliyun.com mirrors.ustc.edu.cn mirrors.cloud.tencent.com
+    registry.npmmirror.com cdn.npmmirror.com goproxy.cn rsproxy.cn""".split()  # noqa: SIM905
+)
+"""Package registries and their mainland mirrors, which commands may reach unless the settings say otherwise."""
 
 
 class Anchors(Struct, frozen=True):
@@ -38,21 +52,60 @@ class Rule(Struct, frozen=True):
     def restricts(self) -> bool:
         return self.action != "allow"
 
-    def matches(self, tool: str, effect: Effect | None) -> bool:
-        """A rule that restricts is read broadly, and one that allows narrowly."""
-        names_tool = re.fullmatch(_wildcards(self.tool), tool, re.IGNORECASE if self.restricts else 0) is not None
-        if names_tool and not self.pattern:
-            return True
-        if isinstance(effect, RunCommand):
-            return names_tool and self._matches_command(effect.command)
-        if not isinstance(effect, ReadPath | WritePath):
-            return names_tool and self.restricts  # a pattern that cannot be checked is taken to match
-        family = "Read" if isinstance(effect, ReadPath) else "Edit"
+    @property
+    def guards_reading(self) -> bool:
+        return self.restricts and self.tool == "Read" and bool(self.pattern)
+
+    @property
+    def domain(self) -> str:
+        return self.pattern.removeprefix("domain:").strip().lower().rstrip(".") * self.pattern.startswith("domain:")
+
+    @property
+    def names_a_host(self) -> bool:
+        return bool(self.domain) and "*" not in self.domain
+
+    def names_tool(self, tool: str) -> bool:
+        name, tool = (self.tool.lower(), tool.lower()) if self.restricts else (self.tool, tool)
+        return wildcard_match(name, tool) or (name.startswith("mcp__") and tool.startswith(f"{name}__"))
+
+    def catches(self, tool: str, finding: Finding) -> Certainty:
+        """For a deny or ask rule, which is read broadly."""
+        named, effect = self.names_tool(tool), finding.effect
+        if named and not self.pattern:
+            return "surely"
+        if isinstance(effect, Connect) and self.domain:
+            return "surely" if self._matches_host(effect) else ""
+        if isinstance(effect, ReadPath | WritePath):
+            family = "Read" if isinstance(effect, ReadPath) else "Edit"
+            if not self.pattern:
+                return "surely" if self.tool == family else ""
+            if self.tool in (family, "Read") or (named and self.tool != "Bash"):
+                return "surely" if self.matches_path(effect.path) or self.matches_path(effect.alias) else ""
+        if named and finding.command:
+            return self._catches_command(finding.command, unreadable=finding.kind is Kind.UNREADABLE)
+        return "surely" if named and self.tool != "Bash" and not effect else ""  # what cannot be checked matches
+
+    def vouches(self, tool: str, line: str, finding: Finding) -> bool:
+        """For an allow rule, which is read narrowly. `line` is the whole command, if the call is one."""
+        named, effect, kind = self.names_tool(tool), finding.effect, finding.kind
         if not self.pattern:
-            return self.restricts and self.tool == family
-        if not (names_tool or self.tool == family or (self.restricts and self.tool == "Read")):
+            return (named and not kind.is_grave) or (bool(line) and self.tool == "Edit" and kind is Kind.EDIT)
+        if named and line:
+            if line.strip() == self.pattern:
+                return kind is not Kind.LEAVES_SANDBOX and not (kind.is_grave and line.strip().endswith("*"))
+            named_enough = not kind.is_grave or (bool(finding.operation) and self._command().names(finding.operation))
+            return finding.command is not None and named_enough and self.covers(finding.command)
+        if isinstance(effect, Connect):
+            return self.tool == "WebFetch" and self._matches_host(effect)
+        if effect is None or not (named or self.tool == ("Read" if isinstance(effect, ReadPath) else "Edit")):
             return False
-        return self._matches_path(effect.path) or (self.restricts and self._matches_path(effect.alias))
+        return self.matches_path(effect.path) and (not kind.is_grave or self._names_place(effect.path, kind))
+
+    def covers(self, command: Command) -> bool:
+        pattern = self._command()
+        if pattern.sets_variables:
+            return pattern.covers([*command.assignments, *command.words])
+        return not command.steered and (pattern.covers(command.words) or pattern.covers(command.plain_words))
 
     def anchored(self) -> str:
         """A path pattern as an absolute glob."""
@@ -60,25 +113,49 @@ class Rule(Struct, frozen=True):
         starts = (("//", ""), ("~/", anchors.home), ("./", anchors.project), ("../", f"{anchors.project}/.."))
         for prefix, base in (*starts, ("/", anchors.source)):
             if f"{pattern}/".startswith(prefix):
-                return normpath(f"{_escaped(base).rstrip('/')}/{pattern[len(prefix) :]}")
+                return normpath(f"{escaped(base).rstrip('/')}/{pattern[len(prefix) :]}")
         if self.restricts:
             return f"/**/{pattern}"
-        return f"{_escaped(anchors.project).rstrip('/')}/{'' if '/' in self.pattern else '**/'}{pattern}"
+        return f"{escaped(anchors.project).rstrip('/')}/{'' if '/' in self.pattern else '**/'}{pattern}"
 
-    def _matches_command(self, command: str) -> bool:
-        pattern = " ".join(re.sub(r":\*$", " *", self.pattern).split())
-        if self.restricts:
-            words = _wildcards(_bare(pattern.removesuffix(" *")))
-            return re.search(rf"(?<![\w-]){words}(?![\w-])", _bare(command)) is not None
-        if command.strip() == self.pattern:
-            return True
-        # Commands are not parsed, so a pattern can vouch only for a single plain one.
-        words = _wildcards(pattern.removesuffix(" *")) + ("( .*)?" if pattern.endswith(" *") else "")
-        return not re.search(_SHELL_SYNTAX, command.strip()) and bool(re.fullmatch(words, command.strip()))
+    @property
+    def has_wildcards(self) -> bool:
+        return _FROM_A_WILDCARD.search(self.anchored()) is not None
 
-    def _matches_path(self, path: str) -> bool:
-        flags = re.DOTALL | (re.IGNORECASE if self.restricts else 0)  # the file system may fold case
-        return re.fullmatch(_glob(self.anchored()), path, flags) is not None
+    def fixed_start(self) -> str:
+        """The path that a path pattern names before its first wildcard."""
+        return re.sub(r"\[([*?\[])\]", r"\1", _FROM_A_WILDCARD.sub("", self.anchored()))
+
+    def path_regex(self) -> re.Pattern[str]:
+        return _glob(self.anchored(), ignoring_case=self.restricts)
+
+    def matches_path(self, path: str) -> bool:
+        return self.path_regex().fullmatch(path) is not None
+
+    def _command(self) -> "Pattern":
+        from treadle.policy.shell.patterns import Pattern
+
+        return Pattern.of(self.pattern)
+
+    def _catches_command(self, command: Command, *, unreadable: bool) -> Certainty:
+        pattern = self._command()
+        if command.line:  # its parts are matched one by one, if it and the pattern both have parts
+            by_text = unreadable or not pattern.words
+            found = command.line.strip() == self.pattern or (by_text and pattern.occurs_in(command.line))
+            return "surely" if found else "maybe" if unreadable else ""
+        words = [*command.assignments, *command.words] if pattern.sets_variables else command.words
+        in_code = any(pattern.occurs_in(code, as_command=True) for code in command.code)
+        return pattern.restricts(words) or ("maybe" if in_code else "")
+
+    def _matches_host(self, effect: Connect) -> bool:
+        host = effect.host.lower().rstrip(".")
+        return any(wildcard_match(self.domain, name) for name in (host, f"{host}:{effect.port}")) and bool(self.domain)
+
+    def _names_place(self, path: str, kind: Kind) -> bool:
+        """`Edit(.git/hooks/*)` does, and `Edit(**)` does not."""
+        spelt = set(self.pattern.split("/"))
+        hidden = {name for name in path.removeprefix(self.anchors.project).split("/") if name.startswith(".")}
+        return self.anchored() == escaped(path) or (kind is not Kind.DESTROYS and bool(spelt & hidden))
 
 
 def parse_rule(text: str, action: Action, source: str, anchors: Anchors) -> Rule | None:
@@ -104,22 +181,26 @@ def split_rules(words: Iterable[str]) -> list[str]:
     return [rule for rule in rules if rule]
 
 
-def _wildcards(pattern: str) -> str:
-    return ".*".join(map(re.escape, pattern.split("*")))
+def wildcard_match(pattern: str, text: str) -> bool:
+    """Only `*` is special. It takes linear time, as a regular expression would not."""
+    first, *others = pattern.split("*")
+    if not others:
+        return text == first
+    at = len(first)
+    for piece in others[:-1]:
+        if (found := text.find(piece, at)) < 0:
+            return False
+        at = found + len(piece)
+    return text.startswith(first) and text.endswith(others[-1]) and len(text) - len(others[-1]) >= at
 
 
-def _bare(command: str) -> str:
-    """Without the quoting and spacing that do not change what runs."""
-    return " ".join(re.sub(r"([;&|])", r" \1 ", re.sub(r"[\"'\\]", "", command)).split())
-
-
-def _escaped(folder: str) -> str:
+def escaped(folder: str) -> str:
     return re.sub(r"([*?\[])", r"[\1]", folder)
 
 
 @cache
-def _glob(pattern: str) -> str:
-    """A regular expression for the paths that the glob names, and for everything under them."""
+def _glob(pattern: str, *, ignoring_case: bool) -> re.Pattern[str]:
+    """The paths that the glob names, and everything under them. A file system may ignore case."""
     meanings = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
     parts = []
     for token in re.findall(r"\*\*/?|\[[^\]/]+\]|.", pattern.rstrip("/"), re.DOTALL):
@@ -127,4 +208,4 @@ def _glob(pattern: str) -> str:
             parts.append(f"(?:{translate(token)[:-2]}|{re.escape(token)})")
         else:
             parts.append(meanings.get(token) or re.escape(token))
-    return "".join(parts) + "(/.*)?"
+    return re.compile("".join(parts) + "(/.*)?", re.DOTALL | re.IGNORECASE * ignoring_case)

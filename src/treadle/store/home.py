@@ -20,6 +20,10 @@ def project_folder(root: Path) -> Path:
     return treadle_home() / "projects" / project_key(root)
 
 
+def checkpoint_store() -> Path:
+    return treadle_home() / "checkpoints.db"
+
+
 def make_private_folder(folder: Path) -> Path:
     """Create `folder`, and any missing parent, for the owner only."""
     if not folder.is_dir():

@@ -2,12 +2,13 @@
 
 import fcntl
 import os
+from contextlib import suppress
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import BinaryIO
 
 from treadle.core.errors import TreadleError
-from treadle.core.events import LoggedEvent, Result, SessionStarted
+from treadle.core.events import LoggedEvent, Result, RunStarted, SessionStarted
 from treadle.store import records
 from treadle.store.home import make_private_folder, private_opener
 from treadle.store.records import Damage, Record
@@ -16,16 +17,19 @@ from treadle.store.records import Damage, Record
 class FileLog:
     """Implements `core.protocols.Log`. A session in which nothing happens leaves no file."""
 
-    def __init__(self, path: Path, marker: Path, start: SessionStarted) -> None:
-        """`marker` is an empty file that ties the session to a project, and whose time orders `--continue`."""
+    def __init__(self, path: Path, marker: Path, anchor: Path, start: SessionStarted) -> None:
+        """`marker` is an empty file that ties the session to a project, and whose time orders `--continue`.
+
+        `anchor` holds the hash of the last record of each run, or a log that lost its end would look whole.
+        """
         self.session_id = start.session_id
         self.blobs = path.with_suffix("")
         self.inherited: list[Record] = []  # a fork starts with these
-        self._path, self._marker, self._start = path, marker, start
+        self._path, self._marker, self._anchor, self._start = path, marker, anchor, start
         self._file: BinaryIO | None = None
         self._prev = ""
         self._on_fresh_line = True
-        self._marked = False
+        self._has_unanchored = False
 
     def load(self) -> list[Record | Damage]:
         """Take the lock, then read what is there, so that no other writer can come between."""
@@ -44,10 +48,9 @@ class FileLog:
     def append(self, event: LoggedEvent) -> None:
         try:
             file = self._file or self.lock()
-            if not self._marked or isinstance(event, Result):
+            if not self._prev or isinstance(event, RunStarted | Result):
                 make_private_folder(self._marker.parent)
                 self._marker.touch(0o600)
-                self._marked = True
             if not self._prev:
                 self._write(file, self._start)
                 for record in self.inherited:
@@ -55,6 +58,7 @@ class FileLog:
             self._write(file, event)
             if isinstance(event, Result):
                 os.fsync(file.fileno())  # once a run: a kill loses nothing without it, only a power cut would
+                self._drop_anchor()
         except OSError as error:
             raise TreadleError(f"Cannot write the session log {self._path}: {error.strerror}.") from None
 
@@ -64,6 +68,8 @@ class FileLog:
 
     def close(self) -> None:
         if self._file:
+            with suppress(OSError):
+                self._drop_anchor()
             self._file.close()
             self._file = None
 
@@ -80,10 +86,18 @@ class FileLog:
         self._file = file
         return file
 
+    def _drop_anchor(self) -> None:
+        """Appended, so that going on with a shortened log does not cover that up."""
+        if self._has_unanchored:
+            make_private_folder(self._anchor.parent)
+            with open(self._anchor, "a", opener=private_opener) as anchor:
+                anchor.write(f"{self._prev}\n")
+            self._has_unanchored = False
+
     def _write(self, file: BinaryIO, event: LoggedEvent, time: str = "") -> None:
         line, digest = records.encode(event, time or datetime.now(UTC).isoformat(timespec="milliseconds"), self._prev)
         rest = memoryview(line if self._on_fresh_line else b"\n" + line)
         self._on_fresh_line = False  # stays so if the disk fills halfway
         while rest:
             rest = rest[file.write(rest) :]
-        self._on_fresh_line, self._prev = True, digest
+        self._on_fresh_line, self._prev, self._has_unanchored = True, digest, True

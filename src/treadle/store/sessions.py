@@ -48,18 +48,19 @@ class Sessions:
         self._root = root
         self._logs = treadle_home() / "sessions"
         self._markers = project_folder(root) / "sessions"
+        self._anchors = treadle_home() / "anchors"
 
     def path(self, session_id: str) -> Path:
         return self._logs / f"{session_id}.jsonl"
 
-    def find(self, name: str) -> str:
+    def find(self, name: str, *, even_if_lost: bool = False) -> str:
         """The id for `name`: an id, the start of one, or "latest" for this project's newest."""
         if name == LATEST:
             if ids := self.ids():
                 return ids[0]
             raise TreadleError(f"There is no earlier session in {self._root}.")
         if re.fullmatch(r"[\w-]{1,64}", name):
-            if self.path(name).exists():
+            if self.path(name).exists() or (even_if_lost and (self._anchors / name).exists()):
                 return name
             matches = [path.stem for path in self._logs.glob(f"{name}*.jsonl")]
             if len(matches) == 1:
@@ -73,6 +74,27 @@ class Sessions:
         paths = self._logs.glob("*.jsonl") if everywhere else self._markers.glob("*")
         stored = [path for path in paths if self.path(path.stem).exists()]
         return [path.stem for path in sorted(stored, key=lambda path: -path.stat().st_mtime_ns)]
+
+    def ids_ever(self, *, everywhere: bool) -> list[str]:
+        """With those whose logs were removed by other means than `delete`."""
+        anchored = {path.name for path in self._anchors.glob("*")}
+        known = anchored if everywhere else anchored.intersection(path.name for path in self._markers.glob("*"))
+        return [*self.ids(everywhere=everywhere), *(name for name in sorted(known) if not self.path(name).exists())]
+
+    def verify(self, session_id: str) -> tuple[int, list[str]]:
+        """The number of records, and what is wrong."""
+        if not self.path(session_id).exists():
+            return 0, ["the log was removed"]
+        anchor = self._anchors / session_id
+        expected = set(anchor.read_text(errors="replace").split()) if anchor.exists() else set()
+        number, faults = 0, []
+        for entry in self.read(session_id):
+            if isinstance(entry, Record):
+                number += 1
+                expected.discard(entry.hash)
+            else:
+                faults.append(str(entry))
+        return number, faults + ["records were cut from the end, or the chain was rewritten"] * bool(expected)
 
     def read(self, session_id: str) -> Iterator[Record | Damage]:
         with open(self.path(session_id), "rb") as file:
@@ -107,12 +129,13 @@ class Sessions:
             log.lock()  # fails while a run has it open
             shutil.rmtree(log.blobs, ignore_errors=True)
             self.path(session_id).unlink()
+            (self._anchors / session_id).unlink(missing_ok=True)
         for marker in treadle_home().glob(f"projects/*/sessions/{session_id}"):
             marker.unlink()
 
     def _log(self, session_id: str, forked_from: str = "") -> FileLog:
         start = SessionStarted(session_id, well_formed(str(self._root)), __version__, forked_from)
-        return FileLog(self.path(session_id), self._markers / session_id, start)
+        return FileLog(self.path(session_id), self._markers / session_id, self._anchors / session_id, start)
 
 
 def _opened(log: FileLog, entries: list[Record | Damage]) -> Opened:

@@ -8,6 +8,7 @@ from treadle.core.encoding import Encoding, decode, detect
 from treadle.core.errors import ToolError
 from treadle.core.paths import missing, shown
 from treadle.core.protocols import Context
+from treadle.core.secrets import REDACTED
 from treadle.core.text import count
 from treadle.core.tool import ToolOutput
 from treadle.features.files.diffs import unified
@@ -40,6 +41,7 @@ def plan_write(path: Path, content: str, seen: Seen, context: Context) -> Change
     if not before:
         return _change(path, name, before, content, Encoding(), f"Created {name} ({size}).")
     encoding, text = _text(name, before)
+    _refuse_to_lose_secrets(name, text, content, context)
     content = with_endings_of(text, content.removeprefix("\ufeff") if encoding.bom else content)
     if content == text:
         endings = ". Its CRLF line endings are kept; only a command can convert them" if "\r\n" in text else ""
@@ -63,6 +65,7 @@ def plan_edit(path: Path, old: str, new: str, everywhere: bool, context: Context
     if before is None:
         raise missing(context.host, path)
     encoding, text = _text(name, before)
+    _refuse_to_lose_secrets(name, text, old + new, context)
     try:
         edited = replace_text(text, old, new, everywhere=everywhere)
     except ToolError as error:
@@ -73,6 +76,11 @@ def plan_edit(path: Path, old: str, new: str, everywhere: bool, context: Context
         return change
     result = change.diff.patch[:_LONGEST_PATCH_SHOWN]
     return change._replace(report=f"{change.report} old_string matched except for {edited.tolerated}:\n{result}")
+
+
+def _refuse_to_lose_secrets(name: str, text: str, written: str, context: Context) -> None:
+    if REDACTED in written and context.redact(text) != text:
+        raise ToolError(f"In {name}, {REDACTED} stands for a secret, so nothing was written. Edit around those lines.")
 
 
 def _load(path: Path, context: Context) -> bytes | None:

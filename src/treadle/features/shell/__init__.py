@@ -4,8 +4,9 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 
+from treadle.core.display import Display
 from treadle.core.effects import Effect, RunCommand
 from treadle.core.extension import Extension
 from treadle.core.prompts import sections
@@ -49,6 +50,7 @@ class BashInput(Struct):
     command: Annotated[str, Meta(min_length=1)]
     timeout: Annotated[float, about("Milliseconds; default 120000", ge=0)] = 0
     run_in_background: bool = False
+    leave_sandbox: bool = field(default=False, name="dangerouslyDisableSandbox")
 
 
 class Bash(_ShellTool[BashInput]):
@@ -56,7 +58,11 @@ class Bash(_ShellTool[BashInput]):
     input_type = BashInput
 
     def effects(self, args: BashInput, context: Context) -> Sequence[Effect]:
-        return [RunCommand(args.command)]
+        folder, variables = self.shell.jobs.whereabouts(context)
+        return [RunCommand(args.command, folder, args.leave_sandbox, variables)]
+
+    async def preview(self, args: BashInput, context: Context) -> Display | None:
+        return await self.shell.jobs.work_at_stake(args.command, context)
 
     async def run(self, args: BashInput, context: Context) -> ToolOutput:
         if args.run_in_background:

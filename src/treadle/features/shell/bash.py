@@ -46,44 +46,59 @@ _NEVER_WAIT = {
 
 
 class Bash:
+    """The two sides of the sandbox share the folder, but not the variables: PATH alone could carry code out."""
+
     def __init__(self, host: Host) -> None:
         self.folder = host.root
+        self.changed_variables: tuple[str, ...] = ()
         self._host = host
-        self._variables: bytes | None = None
+        self._variables: dict[bool, bytes] = {}  # by whether they are the sandbox's
         program = host.which("bash")
         if program is None:
             raise ToolError("bash is not installed, so no command can run. Tell the user.")
         self._program = program
 
+    @property
+    def has_lost_folder(self) -> bool:
+        return not self._host.stat(self._host.resolve(self.folder))
+
     def leave_lost_folder(self) -> Path | None:
         """Go back to the project if the current folder is gone, and return the folder that was."""
-        if self._host.stat(self.folder):
+        if not self.has_lost_folder:
             return None
         lost, self.folder = self.folder, self._host.root
         return lost
 
-    async def start(self, command: str, stdout: Sink, stderr: Sink, report: Sink) -> Process:
+    async def start(self, command: str, stdout: Sink, stderr: Sink, report: Sink, *, sandboxed: bool) -> Process:
         if "\0" in command:
             raise ToolError(r"A command cannot hold a NUL character. Use printf '\0'.")
-        env: Mapping[str, str] = {**self._host.env, **_NEVER_WAIT}
-        if self._variables is not None:  # bash carries over only the names that it can spell
+        env = self._first_variables(sandboxed)
+        if sandboxed in self._variables:  # bash carries over only the names that it can spell
             env = {name: value for name, value in env.items() if not name.isidentifier()}
         return await self._host.spawn(
             [self._program, "--norc", "-c", _WRAPPER, "bash"],
-            cwd=self.folder,
+            cwd=self.folder if sandboxed else self._host.resolve(self.folder),
             env={**env, "PWD": str(self.folder)},
             outputs={1: stdout, 2: stderr, _REPORT_FD: report},
-            stdin=b"%s\0%s\0" % (self._variables or b"", command.encode()),
+            stdin=b"%s\0%s\0" % (self._variables.get(sandboxed, b""), command.encode()),
+            sandboxed=sandboxed,
         )
 
-    def carry_over(self, report: bytes) -> bool:
+    def carry_over(self, report: bytes, *, sandboxed: bool) -> bool:
         """Take up what a finished command left. After a kill or an `exec` there is no report, and nothing changes."""
         if len(parts := report.split(b"\0")) < 3:
             return False
         if parts[0].startswith(b"/"):
             self.folder = Path(os.fsdecode(parts[0]))
         found = _DECLARATION.finditer(parts[1])
-        self._variables = b"".join(
-            match[0] for match in found if b"r" not in match[1] and not _BASH_OWN.fullmatch(match[2])
-        )
+        kept = [match for match in found if b"r" not in match[1] and not _BASH_OWN.fullmatch(match[2])]
+        if (variables := b"".join(match[0] for match in kept)) != self._variables.get(sandboxed):
+            self._variables[sandboxed] = variables
+            first = self._first_variables(sandboxed)
+            names = ((match[2].decode(), os.fsdecode(match[0])) for match in kept)
+            changed = (name for name, line in names if not line.endswith(f' {name}="{first.get(name)}"\n'))
+            self.changed_variables = tuple(sorted({*self.changed_variables, *changed} - {"OLDPWD", "SHELL"}))
         return True
+
+    def _first_variables(self, sandboxed: bool) -> Mapping[str, str]:
+        return {**(self._host.sandbox_env if sandboxed else self._host.env), **_NEVER_WAIT}

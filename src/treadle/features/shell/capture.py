@@ -2,15 +2,17 @@
 
 import codecs
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
 from treadle.core.encoding import decode
+from treadle.core.protocols import Context
 
 LARGEST_SPILL = 50_000_000
 
+_LONGEST_SECRET = 1_000
 _NEAR = 300  # a cut moves this far to fall between lines
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
 _ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")
@@ -26,14 +28,15 @@ def locale_encoding(env: Mapping[str, str]) -> str:
 
 
 class Capture:
-    def __init__(self, limit: int, encoding: str, new_blob: Callable[[], tuple[Path, BinaryIO]]) -> None:
+    def __init__(self, limit: int, encoding: str, context: Context) -> None:
         self._half = limit // 2
-        self._encoding, self._new_blob = encoding, new_blob
+        self._encoding, self._context = encoding, context
         self._kept = bytearray()  # once anything is dropped: the head, then the tail
         self._dropped = 0
         self._spill_path: Path | None = None
         self._spill: BinaryIO | None = None
         self._spilled = 0
+        self._unsaved = b""  # the start of a line, which may be the start of a secret
 
     def add(self, chunk: bytes) -> None:
         self._kept += chunk
@@ -42,7 +45,7 @@ class Capture:
             if self._spill_path:
                 self._save(chunk)
             elif excess > 0:
-                self._spill_path, self._spill = self._new_blob()
+                self._spill_path, self._spill = self._context.new_blob()
                 self._save(bytes(self._kept))
         if excess > 0:
             del self._kept[self._half : self._half + excess]
@@ -68,13 +71,16 @@ class Capture:
 
     def close(self) -> None:
         if self._spill:
-            with suppress(OSError):
-                self._spill.close()
+            with suppress(OSError), self._spill:
+                self._save(b"", is_last=True)
             self._spill = None
 
-    def _save(self, chunk: bytes) -> None:
+    def _save(self, chunk: bytes, *, is_last: bool = False) -> None:
         if self._spill and self._spilled < LARGEST_SPILL:
-            self._spilled += self._spill.write(chunk[: LARGEST_SPILL - self._spilled])
+            data = self._unsaved + chunk
+            end = len(data) if is_last else max(data.rfind(b"\n") + 1, len(data) - _LONGEST_SECRET)
+            text, self._unsaved = self._context.redact(data[:end].decode("latin-1")), data[end:]
+            self._spilled += self._spill.write(text.encode("latin-1")[: LARGEST_SPILL - self._spilled])
             self._spill.flush()
 
     def _text(self, data: bytes) -> str:

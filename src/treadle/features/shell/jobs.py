@@ -1,12 +1,14 @@
 """Runs commands in the foreground and the background, and words their results."""
 
 import asyncio
+import re
 import time
 from contextlib import suppress
 
+from treadle.core.display import Summary
 from treadle.core.errors import ToolError
 from treadle.core.protocols import Context, Process
-from treadle.core.text import one_line
+from treadle.core.text import one_line, some
 from treadle.core.tool import ToolOutput
 from treadle.features.shell.bash import Bash
 from treadle.features.shell.capture import Capture, locale_encoding
@@ -16,6 +18,7 @@ MOST_RUNNING = 32
 
 _LARGEST_REPORT = 4_000_000
 _DRAIN_SECONDS = 0.1
+_DISCARDING = r"\bgit\b.*\b(reset|checkout|restore|clean|switch|rm)\b"
 
 
 class Job:
@@ -25,8 +28,8 @@ class Job:
         room = min(MOST_OUTPUT, context.output_limit - 1_000)
         encoding = locale_encoding(context.host.env)
         self.command = command
-        self.stdout = Capture(room * 2 // 3, encoding, context.new_blob)
-        self.stderr = Capture(room // 3, encoding, context.new_blob)
+        self.stdout = Capture(room * 2 // 3, encoding, context)
+        self.stderr = Capture(room // 3, encoding, context)
         self.report = bytearray()
         self.began = time.monotonic()
         self.code: int | None = None
@@ -58,6 +61,28 @@ class Jobs:
         self._bash: Bash | None = None
         self._background: dict[str, Job] = {}
 
+    def whereabouts(self, context: Context) -> tuple[str, tuple[str, ...]]:
+        """The folder that the next command starts in, unless it is the project's, and the variables changed so far."""
+        if not self._bash:
+            return "", ()
+        at_root = self._bash.folder == context.host.root or self._bash.has_lost_folder
+        return "" if at_root else str(self._bash.folder), self._bash.changed_variables
+
+    async def work_at_stake(self, command: str, context: Context) -> Summary | None:
+        """The uncommitted files, for a git command that could discard them."""
+        if not (context.grant.sandboxed and re.search(_DISCARDING, command)):
+            return None
+        bash = self._bash = self._bash or Bash(context.host)
+        listing = bytearray()
+        status = "git --no-optional-locks -c core.quotepath=false status --short | head -1000"
+        process = await bash.start(status, listing.extend, _ignore, _ignore, sandboxed=True)
+        try:
+            await asyncio.wait_for(process.wait(), 10)
+        except TimeoutError:
+            process.stop()
+        names = [line[3:] for line in listing.decode(errors="replace").splitlines()]
+        return Summary(f"Not committed: {some(names, 10)}.") if names else None
+
     async def run(self, command: str, seconds: float, context: Context) -> ToolOutput:
         bash, job, moved = await self._start(command, context)
         folder = bash.folder
@@ -70,7 +95,7 @@ class Jobs:
             await _stop(job)
             advice = "Raise timeout, or set run_in_background."
             return job.result(moved, f"Timed out after {seconds:g} s, and was stopped. {advice}", failed=True)
-        carried = bash.carry_over(bytes(job.report))
+        carried = bash.carry_over(bytes(job.report), sandboxed=context.grant.sandboxed)
         await job.drain(_DRAIN_SECONDS)
         return job.result(
             moved,
@@ -113,7 +138,8 @@ class Jobs:
         bash = self._bash = self._bash or Bash(context.host)
         lost = bash.leave_lost_folder()
         job = Job(command, context)
-        job.process = await bash.start(command, job.stdout.add, job.stderr.add, job.add_to_report)
+        sinks = (job.stdout.add, job.stderr.add, job.add_to_report)
+        job.process = await bash.start(command, *sinks, sandboxed=context.grant.sandboxed)
         return bash, job, f"{lost} no longer exists, so this ran in {bash.folder}" if lost else ""
 
     def _keep(self, job: Job) -> str:
@@ -126,6 +152,10 @@ class Jobs:
             known = "; ".join(f"{name}: {one_line(job.command, 40)}" for name, job in self._background.items())
             raise ToolError(f"There is no task {task_id}. Tasks do not survive a resume. Known: {known or 'none'}.")
         return self._background[task_id]
+
+
+def _ignore(chunk: bytes) -> None:
+    pass
 
 
 async def _stop(job: Job) -> None:

@@ -10,6 +10,10 @@ from treadle.core.text import count, harmless, one_line
 
 _MARKS = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
 _COLOURS = {"+": "32", "-": "31"}
+_ADVICE = {
+    False: " Allow it with --allowedTools or --permission-mode.",
+    True: " See `treadle permissions check`.",
+}
 _DIM = "2"
 _MOST_DIFF_LINES = 20
 _BAR_WIDTH = 20
@@ -34,8 +38,11 @@ class Reporter:
             case events.Progress():
                 self._progress(event)
             case events.ToolDecided(call, allowed=False) if event.decided_by != "validation":
-                advice = " Allow it with --allowedTools or --permission-mode." if event.decided_by == "mode" else ""
+                advice = _ADVICE[event.risk == "high"] if event.decided_by == "mode" else ""
                 self._line(f"treadle: Denied {call.name} {event.subject}. {event.reason}{advice}")
+            case events.HostDecided(_, host, allowed=False):
+                advice = f" Allow it with --allowedTools 'WebFetch(domain:{host})'." * (event.decided_by != "rule")
+                self._line(f"treadle: Blocked a connection to {host}. {event.reason}{advice}")
             case events.Result():
                 self._result(event)
             case _ if self._detailed:

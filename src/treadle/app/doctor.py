@@ -1,0 +1,93 @@
+"""What is in force in a folder. The sandbox is started and tried, not just looked for."""
+
+import os
+import socket
+import sys
+import tempfile
+from collections.abc import AsyncIterator
+from pathlib import Path
+
+from msgspec import Struct
+
+from treadle.app.inspection import trial
+from treadle.app.safety import Safety, variables
+from treadle.app.settings import Loaded
+from treadle.core.text import count, some
+from treadle.core.version import __version__
+from treadle.host.machine import Machine
+from treadle.policy.rules import REGISTRIES
+from treadle.providers.choose import default_name
+from treadle.store.home import checkpoint_store, make_private_folder, treadle_home
+
+
+class Item(Struct, frozen=True):
+    topic: str
+    text: str
+    is_fault: bool = False
+
+
+async def examination(root: Path, loaded: Loaded) -> AsyncIterator[Item]:
+    settings = loaded.settings
+    yield Item("Treadle", f"{__version__}, on Python {sys.version.split()[0]}, with its state in {treadle_home()}")
+    yield Item("Model", settings.model or default_name(variables(loaded)))
+    yield Item("Settings", ", ".join(loaded.files) or "none")
+    for warning in loaded.warnings:
+        yield Item("", warning)
+    counts = (f"{sum(rule.action == action for rule in loaded.rules)} {action}" for action in ("deny", "ask", "allow"))
+    asks = "; every call asks" * settings.permissions.ask_always
+    yield Item("Permissions", f"{settings.permissions.mode} mode{asks}; rules: {', '.join(counts)}")
+    is_bypassed = settings.permissions.mode == "bypassPermissions"
+    async with trial(root, loaded, start_sandbox=not is_bypassed) as (safe, machine):
+        for program in ("bash", "rg"):
+            yield Item(program, machine.which(program) or "not installed", not machine.which(program))
+        async for item in _sandbox(safe, machine):
+            yield item
+    if settings.checkpoints.enabled:
+        used = checkpoint_store().stat().st_size / 10**6 if checkpoint_store().exists() else 0
+        yield Item("Checkpoints", f"{used:,.1f} of {settings.checkpoints.max_megabytes:,} MB, in {checkpoint_store()}")
+    else:
+        yield Item("Checkpoints", "off, so nothing can be undone")
+
+
+async def _sandbox(safe: Safety, machine: Machine) -> AsyncIterator[Item]:
+    if not (running := safe.sandbox.running):
+        yield Item("Sandbox", "off, by the settings: commands run with all of your rights")
+        return
+    mechanism = running.mechanism
+    yield Item("Sandbox", mechanism.name if mechanism else "none can start; try installing bubblewrap", not mechanism)
+    for text in (*running.failures, *(mechanism.weaknesses() if mechanism else ())):
+        yield Item("", text)
+    if not mechanism:
+        return
+    walls, plan = running.walls, safe.sandbox.plan
+    yield Item("Writable", ", ".join(path for path in walls.having("writable") if path != plan.temp) + ", $TMPDIR")
+    yield Item(
+        "Read-only", some([path for path in walls.having("read-only") if path not in plan.outputs], 12) or "all else"
+    )
+    yield Item("Hidden", some(walls.having("hidden"), 20))
+    domains = [rule.domain for rule in safe.policy.rules if not rule.restricts and rule.domain]
+    named = [domain for domain in domains if domain not in REGISTRIES] + [
+        f"local port {port}" for port in plan.local_ports
+    ]
+    registries = [count(len(REGISTRIES), "package registry", "package registries")] * (set(domains) >= REGISTRIES)
+    yield Item("Network", ", ".join([*named, *registries]) or "no host is allowed")
+    if safe.policy.excluded:
+        yield Item("Run outside", ", ".join(rule.pattern for rule in safe.policy.excluded))
+
+    with (
+        socket.create_server(("127.0.0.1", 0)) as listener,
+        tempfile.NamedTemporaryFile(dir=make_private_folder(treadle_home()), buffering=0) as outside,
+    ):
+        outside.write(b"private")
+        trials = (
+            ("writing in $TMPDIR", 'echo > "$TMPDIR/trial"', True),
+            ("writing outside", 'echo >> "$1"', False),
+            ("reading Treadle's state", 'grep -q private "$1"', False),
+            ("reaching a port outside", f"echo > /dev/tcp/127.0.0.1/{listener.getsockname()[1]}", False),
+        )
+        for what, command, should_work in trials:
+            argv = [machine.which("bash") or "/bin/bash", "-c", command, "bash", outside.name]
+            quiet = dict.fromkeys((1, 2), lambda _: None)
+            process = await machine.spawn(argv, cwd=Path(os.sep), env=running.env, outputs=quiet, sandboxed=True)
+            worked = await process.wait() == 0
+            yield Item("Tried", f"{what}: {'works' if worked else 'blocked'}", worked != should_work)

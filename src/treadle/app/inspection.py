@@ -1,0 +1,93 @@
+"""Says what the policy and the sandbox would do, without running the model."""
+
+import os
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, closing
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from msgspec.structs import replace
+
+from treadle.app.safety import Safety, redactor_for, safety, variables
+from treadle.app.settings import Loaded
+from treadle.core.effects import Connect, Effect, RunCommand, Unknown
+from treadle.core.errors import TreadleError
+from treadle.core.paths import reading, writing
+from treadle.core.protocols import Host, Permit
+from treadle.host.machine import Machine
+from treadle.policy.decide import Standing, decide, examine, judge
+from treadle.policy.offers import offers
+from treadle.policy.rules import Anchors, parse_rule
+from treadle.store.home import treadle_home
+
+
+class Bystander:
+    """Implements `core.protocols.Doorkeeper`, for a sandbox that no session uses."""
+
+    async def permit(self, host: str, port: int) -> Permit:
+        return Permit(False, "This is only a check.", False)
+
+    def warn(self, text: str) -> None:
+        """What it would say is in the sandbox's `failures`."""
+
+
+@asynccontextmanager
+async def trial(root: Path, loaded: Loaded, *, start_sandbox: bool) -> AsyncIterator[tuple[Safety, Machine]]:
+    outputs = treadle_home() / "sessions" / f"trial-{os.urandom(4).hex()}"
+    safe = safety(root, loaded, "", [outputs], redactor_for(variables(loaded)))
+    machine = Machine(root, safe.sandbox.plan.env, safe.sandbox)
+    wanted = start_sandbox and safe.policy.sandbox == "on"
+    with closing(safe.checkpoints):
+        try:
+            if wanted and not await safe.sandbox.prepare(Bystander()):
+                safe = replace(safe, policy=replace(safe.policy, sandbox="missing"))
+            yield safe, machine
+        finally:
+            await machine.close()
+
+
+async def explain(root: Path, loaded: Loaded, call: str) -> list[str]:
+    """The verdict and its reasons. `call` is written like a rule: `Bash(git push)`."""
+    if not (parsed := parse_rule(call, "allow", "", Anchors("", "", ""))):
+        raise TreadleError(f"Write the call like a rule, as in 'Bash(git push)' or 'Edit(src/a.py)', not {call!r}.")
+    mode = loaded.settings.permissions.mode
+    async with trial(root, loaded, start_sandbox=parsed.tool == "Bash" and mode != "bypassPermissions") as (safe, host):
+        policy, standing = safe.policy, Standing(mode)
+        examined = examine(policy, mode, parsed.tool, _effects(parsed.tool, parsed.pattern, host), safe.disk())
+    verdict = decide(policy, standing, examined)
+    where = f", {'in' if examined.sandboxed else 'outside'} the sandbox" * bool(examined.line)
+    lines = [f"{verdict.action}: {verdict.reason}", f"Risk: {verdict.risk}. Mode: {mode}{where}."]
+
+    def parts() -> Iterator[str]:
+        for finding in examined.findings:
+            words = finding.command.words if finding.command else ()
+            one = judge(policy, standing, examined, finding)
+            if words or one.action != "allow" or finding.why:
+                yield f"  {one.action:<6}{' '.join(word.source for word in words)}{': ' * bool(words)}{one.reason}"
+
+    if len(listed := list(dict.fromkeys(parts()))) > 1:
+        lines += listed
+    if verdict.action == "ask":
+        rules = offers(policy, standing, examined, safe.sandbox.plan.redactor)
+        lines.append(
+            f"“Always allow” would store {' and '.join(rules)}." if rules else "“Always allow” is not offered."
+        )
+    return lines
+
+
+def _effects(tool: str, subject: str, host: Host) -> Sequence[Effect]:
+    if tool in ("Bash", "Edit", "Write", "WebFetch") and not subject:
+        raise TreadleError(f"Say what {tool} is used on, in brackets.")
+    match tool:
+        case "Bash":
+            return [RunCommand(subject)]
+        case "Read" | "Grep" | "Glob":
+            return [reading(host, subject or ".")]
+        case "Edit" | "Write":
+            return [writing(host, subject)]
+        case "WebFetch":
+            address = subject.removeprefix("domain:")
+            return [Connect(urlsplit(address if "//" in address else f"//{address}").hostname or "")]
+        case "TodoWrite" | "AskUserQuestion" | "ToolSearch" | "TaskOutput" | "TaskStop":
+            return []
+    return [Unknown()]

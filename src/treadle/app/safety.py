@@ -1,0 +1,98 @@
+"""Builds the policy, the sandbox and the checkpoints from the settings."""
+
+import os
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+
+from msgspec import Struct
+
+from treadle.app.settings import Loaded
+from treadle.core.secrets import Redactor, secrets_in
+from treadle.host.checkpoints import FileCheckpoints
+from treadle.host.disk import CommandsDisk
+from treadle.host.sandbox import LazySandbox, Plan
+from treadle.host.sandbox.credentials import credential_paths
+from treadle.policy.decide import Policy
+from treadle.policy.places import Places
+from treadle.policy.rules import REGISTRIES, Anchors, Rule
+from treadle.providers.profiles import KEY_VARIABLES
+from treadle.store.home import checkpoint_store, project_key, treadle_home
+
+_NOWHERE = Anchors("", "", "")
+
+
+class Safety(Struct, frozen=True):
+    policy: Policy
+    sandbox: LazySandbox
+    checkpoints: FileCheckpoints
+
+    def disk(self) -> CommandsDisk:
+        return CommandsDisk(self.sandbox, self.checkpoints)
+
+
+def variables(loaded: Loaded) -> dict[str, str]:
+    return {**os.environ, **{name: str(value) for name, value in loaded.settings.env.items()}}
+
+
+def redactor_for(env: Mapping[str, str]) -> Redactor:
+    return Redactor([*(env.get(name, "").strip() for name in KEY_VARIABLES), *secrets_in(env)])
+
+
+def safety(
+    root: Path, loaded: Loaded, session_id: str, outputs: Sequence[Path], redactor: Redactor, handed: Iterable[str] = ()
+) -> Safety:
+    """`outputs` are the folders of the session's saved outputs, its own first. `handed` are the program's tools."""
+    settings, state, home = loaded.settings, treadle_home(), str(Path.home().resolve())
+
+    def real(names: Iterable[str]) -> list[str]:
+        return [os.path.realpath(root / os.path.expanduser(name)) for name in names]
+
+    folders = (str(root), *real(settings.permissions.additional_directories))
+    plan = Plan(
+        folders=[
+            folder for folder in (*folders, *real(settings.sandbox.filesystem.allow_write)) if os.path.isdir(folder)
+        ],
+        home=home,
+        state=str(state),
+        temp=os.path.realpath(f"{os.environ.get('TMPDIR') or '/tmp'}/treadle-{os.urandom(6).hex()}"),
+        cache=str(state / "caches" / project_key(root)),
+        outputs=list(map(str, outputs)),
+        credentials=credential_paths(home),
+        config=loaded.files,
+        bans=[
+            rule for rule in loaded.rules if rule.action == "deny" and rule.pattern and rule.tool in ("Read", "Edit")
+        ],
+        local_ports=settings.sandbox.network.local_ports,
+        env={name: value for name, value in variables(loaded).items() if name not in KEY_VARIABLES},
+        kept_variables=[*settings.env, *settings.sandbox.allow_variables],
+        redactor=redactor,
+    )
+    places = Places(
+        folders=folders,
+        home=home,
+        temp=plan.temp,
+        readable=(*plan.outputs, plan.cache),
+        protected=(plan.state, *loaded.files),
+        credentials=(plan.state, *plan.credentials),
+    )
+    rules = [*loaded.rules, *(Rule("allow", name, "", "the program that gave the tool", _NOWHERE) for name in handed)]
+    if settings.sandbox.network.allow_registries:
+        rules += (
+            Rule("allow", "WebFetch", f"domain:{host}", "the list of registries", _NOWHERE) for host in REGISTRIES
+        )
+    excluded = (
+        Rule("allow", "Bash", text if "*" in text else f"{text} *", "sandbox.excludedCommands", _NOWHERE)
+        for text in settings.sandbox.excluded_commands
+    )
+    policy = Policy(
+        tuple(rules),
+        places,
+        "on" if settings.sandbox.enabled else "off",
+        tuple(excluded),
+        settings.permissions.ask_always,
+    )
+    cap = settings.checkpoints.max_megabytes * 10**6 * settings.checkpoints.enabled
+    checkpoints = FileCheckpoints(
+        checkpoint_store(), session_id, folders, [plan.state, plan.temp, *plan.credentials], cap
+    )
+    return Safety(policy, LazySandbox(plan), checkpoints)

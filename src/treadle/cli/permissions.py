@@ -1,0 +1,83 @@
+"""`treadle permissions`"""
+
+import argparse
+import asyncio
+import sys
+from pathlib import Path
+
+from treadle.app import settings
+from treadle.app.inspection import explain
+from treadle.app.stored_rules import change_rules, settings_file
+from treadle.core.effects import MODES
+from treadle.core.errors import TreadleError
+from treadle.core.events import Always
+from treadle.core.text import harmless
+from treadle.policy.rules import Action, Anchors, parse_rule, split_rules
+from treadle.store.jsonfile import read_object
+
+_ACTIONS: tuple[Action, ...] = ("deny", "ask", "allow")
+
+
+def main(arguments: list[str]) -> int:
+    parser = argparse.ArgumentParser(prog="treadle permissions")
+    commands = parser.add_subparsers(dest="command", required=True)
+    commands.add_parser("list", help="the rules in force here, with their files (the default)")
+    add = commands.add_parser("check", help="what would happen to a call, and why").add_argument
+    add("call", metavar="CALL", help="such as 'Bash(git push origin main)' or 'Edit(src/app.py)'")
+    add("--permission-mode", choices=MODES, metavar="MODE")
+    add("--settings", metavar="FILE|JSON")
+    add("--trust", action="store_true")
+    for flag in ("allowed", "disallowed"):
+        add(f"--{flag}Tools", nargs="+", action="extend", default=[], metavar="RULE")
+    for action in _ACTIONS:
+        add = commands.add_parser(action, help=f"store a rule to {action}, for this project").add_argument
+        add("rule", metavar="RULE")
+        add("--everywhere", action="store_true", help="for every project")
+    commands.add_parser("remove", help="remove a stored rule").add_argument("rule", metavar="RULE")
+    args = parser.parse_args(arguments or ["list"])
+
+    root = Path.cwd().resolve()
+    if args.command == "list":
+        rules = _loaded(root, None, {}, trust=False).rules
+        for rule in sorted(rules, key=lambda rule: _ACTIONS.index(rule.action)):
+            print(harmless(f"{rule.action:<6}{rule}  ({rule.source})"))
+        if not rules:
+            print("There are no rules.", file=sys.stderr)
+    elif args.command == "check":
+        given = {"allow": split_rules(args.allowedTools), "deny": split_rules(args.disallowedTools)}
+        flags = given | ({"defaultMode": args.permission_mode} if args.permission_mode else {})
+        loaded = _loaded(root, args.settings, flags, trust=args.trust)
+        print(harmless("\n".join(asyncio.run(explain(root, loaded, args.call)))))
+    elif args.command == "remove":
+        _remove(root, args.rule)
+    elif parse_rule(args.rule, args.command, "", Anchors("", "", "")):
+        path = settings_file(root, Always.EVERYWHERE if args.everywhere else Always.PROJECT)
+        change_rules(path, args.command, add=[args.rule])
+        print(harmless(f"Stored in {path}"))
+    else:
+        parser.error(harmless(f"{args.rule!r} is not a rule like Tool or Tool(pattern)"))
+    return 0
+
+
+def _loaded(root: Path, given: str | None, permissions: dict[str, object], *, trust: bool) -> settings.Loaded:
+    loaded = settings.load(root, given, {"permissions": permissions}, trust=trust)
+    for warning in loaded.warnings:
+        print(harmless(f"treadle: {warning}"), file=sys.stderr)
+    return loaded
+
+
+def _remove(root: Path, rule: str) -> None:
+    paths = [settings_file(root, scope) for scope in (Always.PROJECT, Always.EVERYWHERE)]
+    found = [
+        (path, one)
+        for path in paths
+        for one in _ACTIONS
+        if rule in read_object(path).get("permissions", {}).get(one, ())
+    ]
+    if not found:
+        raise TreadleError(
+            f"{rule} is not in {paths[0]} or {paths[1]}. `treadle permissions` shows where each rule is."
+        )
+    for path, action in found:
+        change_rules(path, action, remove=[rule])
+        print(harmless(f"Removed from {path}"))

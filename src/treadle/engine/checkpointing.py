@@ -1,0 +1,71 @@
+"""Looks at the files before and after each call, and logs what the call changed."""
+
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
+
+from treadle.core import threads
+from treadle.core.effects import WritePath
+from treadle.core.errors import ToolError, describe
+from treadle.core.events import FileChange, FilesChanged, Warned
+from treadle.core.text import some
+from treadle.engine.context import SessionContext
+from treadle.policy.decide import Examined
+
+
+class Checkpointing:
+    """A change counts as the agent's if it happens during a run, while one of the agent's processes is alive."""
+
+    def __init__(self, context: SessionContext) -> None:
+        self._context = context
+        self._checkpoints = context.parts.checkpoints
+        self._open_call = ""  # one whose processes may still be changing files
+
+    async def begin_run(self) -> None:
+        if self._context.host.is_busy and self._checkpoints.has_started:
+            await threads.call(self._checkpoints.scan)
+            self._checkpoints.take_changes()  # between runs, they are the user's
+            self._open_call = "background"
+
+    async def end_run(self) -> None:
+        if self._open_call:
+            await self._collect()
+        self._open_call = ""
+        self._checkpoints.settle()
+
+    @asynccontextmanager
+    async def around(self, call_id: str, call: Examined) -> AsyncIterator[None]:
+        paths = [effect.path for effect in call.effects if isinstance(effect, WritePath)]
+        try:
+            if call.may_write:
+                await threads.call(self._checkpoints.scan)
+            before = await threads.call(self._checkpoints.versions_along, paths) if paths else {}
+        except Exception as error:
+            raise ToolError(f"Not run, because no checkpoint could be taken. {describe(error)}") from None
+        if call.may_write:
+            self._log(self._open_call, self._checkpoints.take_changes())
+            self._open_call = call_id
+        try:
+            yield
+        finally:
+            if before:  # not in a thread, so that an interrupt cannot lose it
+                self._log(call_id, self._checkpoints.changes_since(before))
+        if call.may_write:
+            self._context.parts.sandbox.check()
+            busy = self._context.host.is_busy
+            await self._collect()
+            self._open_call = call_id if busy else ""
+
+    async def _collect(self) -> None:
+        try:
+            await threads.call(self._checkpoints.scan)
+        except Exception as error:
+            self._context.record(Warned(f"The last command's changes cannot be undone. {describe(error)}"))
+        self._log(self._open_call, self._checkpoints.take_changes())
+
+    def _log(self, call_id: str, changes: Sequence[FileChange]) -> None:
+        for remark in self._checkpoints.take_remarks():
+            self._context.record(Warned(remark))
+        if call_id and changes:
+            self._context.record(FilesChanged(call_id, tuple(changes)))
+            if lost := [change.path for change in changes if change.loses_something]:
+                self._context.record(Warned(f"No checkpoint holds {some(lost)}, so that change cannot be undone."))

@@ -1,0 +1,121 @@
+"""The gate's verdicts: on each call, and on each host that a sandboxed command then tries to reach."""
+
+import asyncio
+from collections.abc import Iterable, Sequence
+
+from msgspec.structs import replace
+
+from treadle.core import threads
+from treadle.core.display import Display
+from treadle.core.effects import Connect, Effect, RunCommand
+from treadle.core.errors import TreadleError
+from treadle.core.events import Always, ApprovalRequested, HostDecided, RuleAdded, Warned
+from treadle.core.messages import ToolCall
+from treadle.core.protocols import Permit
+from treadle.engine.context import SessionContext
+from treadle.policy.decide import Examined, Standing, Verdict, decide, examine
+from treadle.policy.rules import REGISTRIES, Anchors, parse_rule
+
+
+class Permission:
+    """Implements `core.protocols.Doorkeeper`."""
+
+    def __init__(self, context: SessionContext) -> None:
+        self.foreign_connections = 0
+        self._context = context
+        self._command = ToolCall("", "", {})  # the latest, which a connection is put down to
+        self._answered: dict[str, Verdict] = {}  # by host
+        self._logged: set[tuple[str, int, bool]] = set()
+        self._one_host_at_a_time = asyncio.Lock()
+        self._adopt(context.history.session_rules, Always.SESSION)
+
+    def begin_run(self) -> None:
+        self._answered = {host: verdict for host, verdict in self._answered.items() if verdict.action == "allow"}
+
+    async def examine(self, call: ToolCall, effects: Sequence[Effect]) -> Examined:
+        context, parts = self._context, self._context.parts
+        if not any(isinstance(effect, RunCommand) for effect in effects):
+            return examine(context.policy, context.mode, call.name, effects, parts.disk())
+        self._command = call
+        wanted = context.policy.sandbox == "on" and context.mode != "bypassPermissions"
+        if wanted and not await parts.sandbox.prepare(self):
+            context.policy = replace(context.policy, sandbox="missing")
+        # In a thread, because it may look through a large folder.
+        examined: Examined = await threads.call(examine, context.policy, context.mode, call.name, effects, parts.disk())
+        return examined
+
+    def verdict(self, examined: Examined) -> Verdict:
+        return decide(self._context.policy, self._standing(), examined)
+
+    async def ask(
+        self, request_id: str, call: ToolCall, examined: Examined, asking: Verdict, preview: Display | None
+    ) -> Verdict:
+        context = self._context
+        if not (context.is_running and context.parts.can_answer(ApprovalRequested)):
+            return replace(asking, action="deny", reason=f"{asking.reason} That needs approval, and nobody is here.")
+        from treadle.policy.offers import offers
+
+        rules = offers(context.policy, self._standing(), examined, context.parts.journal.redactor)
+        request = ApprovalRequested(request_id, call, asking.reason, examined.effects, preview, asking.risk, rules)
+        answer = await context.put_to_user(request)
+        if answer is not True and not isinstance(answer, Always):
+            said = f" and said: {answer}" if answer else "."
+            return Verdict("deny", "user", f"The user refused it{said}", asking.risk)
+        if isinstance(answer, Always):
+            self._remember(rules, answer)
+        approved = Verdict("allow", "user", "The user approved it.", asking.risk)
+        self._answered |= {item.effect.host: approved for item in examined.findings if isinstance(item.effect, Connect)}
+        return approved
+
+    async def permit(self, host: str, port: int) -> Permit:
+        context = self._context
+        examined = examine(context.policy, context.mode, "", [Connect(host, port)], context.parts.disk())
+        verdict = decide(replace(context.policy, ask_always=False), self._standing(), examined)
+        if verdict.action == "ask":
+            async with self._one_host_at_a_time:
+                if host not in self._answered:
+                    verdict = await self.ask(f"{self._command.id} {host}", self._command, examined, verdict, None)
+                    if verdict.decided_by == "user":
+                        self._answered[host] = verdict
+                verdict = self._answered.get(host, verdict)
+        allowed = verdict.action == "allow"
+        foreign = allowed and host not in REGISTRIES
+        self.foreign_connections += foreign
+        self._log(HostDecided(self._command.id, host, port, allowed, verdict.decided_by, verdict.reason, foreign))
+        by_name = verdict.decided_by == "user" or any(
+            rule.names_a_host and rule.vouches("", "", examined.findings[0]) for rule in context.policy.rules
+        )
+        return Permit(allowed, verdict.reason, by_name)
+
+    def warn(self, text: str) -> None:
+        self._context.record(Warned(text))
+
+    def _log(self, event: HostDecided) -> None:
+        """A host that is allowed is logged once a session, and one that is refused once a call."""
+        key = (event.host if event.allowed else f"{event.call_id} {event.host}", event.port, event.allowed)
+        if key not in self._logged:
+            self._logged.add(key)
+            self._context.record(event)
+
+    def _standing(self) -> Standing:
+        history = self._context.history
+        return Standing(self._context.mode, history.has_read_foreign_text, history.known_hosts)
+
+    def _remember(self, rules: Sequence[str], scope: Always) -> None:
+        if not rules:
+            return self.warn("No rule can be stored for this call, so it is approved only this once.")
+        try:
+            if scope is not Always.SESSION:
+                self._context.parts.store_rules(rules, scope)
+        except (TreadleError, OSError) as error:
+            self.warn(f"The rule holds only for this session, as it could not be stored: {error}")
+            scope = Always.SESSION
+        for rule in rules:
+            self._context.record(RuleAdded(rule, scope))
+        return self._adopt(rules, scope)
+
+    def _adopt(self, texts: Iterable[str], scope: Always) -> None:
+        policy = self._context.policy
+        anchors = Anchors(policy.places.folders[0], policy.places.home, "")
+        rules = (parse_rule(text, "allow", f"an earlier answer ({scope.value})", anchors) for text in texts)
+        self._context.policy = replace(policy, rules=(*policy.rules, *filter(None, rules)))

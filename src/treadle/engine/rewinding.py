@@ -1,0 +1,86 @@
+"""Takes back files, the conversation or both, and takes back such a rewind."""
+
+from collections.abc import Callable, Sequence
+
+from msgspec.structs import replace
+
+from treadle.core.errors import TreadleError
+from treadle.core.events import FileChange, FilesChanged, Noted, Rewound
+from treadle.core.protocols import Checkpoints
+from treadle.core.text import some
+from treadle.engine.journal import Journal
+from treadle.engine.timeline import Wanted
+
+Overwrite = bool | Callable[[str], bool] | None
+"""What to do about a file that somebody else has changed. None leaves the question open."""
+
+
+class Rewinder:
+    """Its methods block, so that nothing can come between looking at a file and changing it."""
+
+    def __init__(self, journal: Journal, checkpoints: Checkpoints) -> None:
+        self._journal, self._checkpoints = journal, checkpoints
+        self.timeline = journal.timeline
+
+    def recover(self) -> None:
+        """After a kill, log what the last command seems to have changed. It may be the user's doing, so undo asks."""
+        if self.timeline.was_cut_short and (changes := self._checkpoints.strays()):
+            self._journal.record(FilesChanged("", tuple(changes), unsure=True))
+
+    def rewind(
+        self, to: int | None, *, files: bool, conversation: bool, overwrite: Overwrite, dry_run: bool
+    ) -> Rewound:
+        self.recover()
+        if to is None:
+            standing = self._journal.history.runs if conversation else [self.timeline.latest_change()]
+            if not (to := standing[-1] if standing else None):
+                raise TreadleError("There is nothing to undo in this session.")
+        if not 1 <= to <= (last := len(self.timeline.points())):
+            raise TreadleError(f"There is no prompt {to}. This session has {last}.")
+        wanted = self.timeline.way_back(to) if files else []
+        return self._carry_out(Rewound(to, files, conversation), wanted, overwrite, dry_run)
+
+    def redo(self, *, overwrite: Overwrite, dry_run: bool) -> Rewound:
+        if not (latest := self.timeline.latest_rewind()):
+            raise TreadleError("There is no undo to take back in this session.")
+        rewound, has_gone_on = latest
+        wanted = [Wanted(FileChange.of(change.name, change.after, change.before)) for change in rewound.changes]
+        event = Rewound(rewound.to, rewound.files, rewound.conversation and not has_gone_on, is_redo=True)
+        return self._carry_out(event, wanted, overwrite, dry_run)
+
+    def _carry_out(self, event: Rewound, wanted: Sequence[Wanted], overwrite: Overwrite, dry_run: bool) -> Rewound:
+        planned: list[FileChange] = []
+        left: dict[str, list[str]] = {"conflicts": [], "kept": [], "lost": []}
+        for item in wanted:
+            change, now = item.change, self._checkpoints.version(item.change.name)
+            actual = FileChange.of(change.name, now, change.after)
+            if now == change.after:
+                continue
+            if change.loses_something or not self._checkpoints.can_make(actual):
+                left["lost"].append(change.path)
+            elif (now == change.before and not item.contested) or actual.is_of_folder or overwrite is True:
+                planned.append(actual)
+            elif overwrite is None:
+                left["conflicts"].append(change.path)
+            elif overwrite and overwrite(change.path):
+                planned.append(actual)
+            else:
+                left["kept"].append(change.path)
+        made, failed = (planned, []) if dry_run else self._checkpoints.make(planned)
+        left["lost"] += (change.path for change in failed)
+        event = replace(event, changes=tuple(made), **{name: tuple(paths) for name, paths in left.items()})
+        if not dry_run:
+            self._journal.record(event)
+            if note := _note(event):
+                self._journal.record(Noted(note))
+        return event
+
+
+def _note(event: Rewound) -> str:
+    """What the model must know so that its picture of the files is true."""
+    if event.conversation and not event.files and not event.is_redo:
+        return "The user went back to this point in the conversation. Files may hold later changes."
+    if event.conversation or not event.paths:
+        return ""
+    did = "brought back your changes to" if event.is_redo else "undid your changes to"
+    return f"The user {did} {some(event.paths, 20)}. Read a file again before you rely on it."

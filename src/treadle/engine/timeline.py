@@ -1,0 +1,88 @@
+"""The prompts of a session and the changes to files that followed them, as a view of the log."""
+
+from msgspec import Struct
+
+from treadle.core.events import FileChange, FilesChanged, LoggedEvent, Result, Rewound, RunStarted, UserSaid
+
+
+class RewindPoint(Struct, frozen=True):
+    """A prompt that a session can go back to. `files` are those that the work on it changed."""
+
+    number: int
+    prompt: str
+    files: tuple[str, ...]
+    undone: bool
+
+
+class Wanted(Struct, frozen=True):
+    """A change to make. It is `contested` if somebody else has had a hand in the file."""
+
+    change: FileChange
+    contested: bool = False
+
+
+class Timeline:
+    def __init__(self) -> None:
+        self.was_cut_short = False  # whether the latest run has no Result
+        self._prompts: list[str] = []
+        self._changed: list[dict[str, None]] = []  # by each run
+        self._starts: list[int] = []  # where in _changes each run began
+        self._changes: list[tuple[FileChange, bool]] = []  # each with whether it may be the user's
+        self._undone: frozenset[int] = frozenset()
+        self._rewinds: list[tuple[Rewound, frozenset[int], int]] = []  # with what was undone, and the runs, before it
+
+    def apply(self, event: LoggedEvent) -> None:
+        match event:
+            case RunStarted():
+                self.was_cut_short = True
+                self._prompts.append("")
+                self._changed.append({})
+                self._starts.append(len(self._changes))
+            case UserSaid(text) if self._prompts and not self._prompts[-1]:
+                self._prompts[-1] = text
+            case Result():
+                self.was_cut_short = False
+            case FilesChanged(_, changes, unsure) if self._changed:
+                self._changes += ((change, unsure) for change in changes)
+                self._changed[-1].update((change.path, None) for change in changes if not change.is_of_cache)
+                self._undone -= {len(self._prompts)}
+            case Rewound():
+                self._rewound(event)
+
+    def points(self) -> list[RewindPoint]:
+        return [
+            RewindPoint(number, prompt, tuple(files), number in self._undone)
+            for number, (prompt, files) in enumerate(zip(self._prompts, self._changed, strict=True), 1)
+        ]
+
+    def latest_change(self) -> int | None:
+        """The number of the last prompt whose changes still stand."""
+        return max((point.number for point in self.points() if point.files and not point.undone), default=None)
+
+    def latest_rewind(self) -> tuple[Rewound, bool] | None:
+        """The last that has not been taken back, and whether a prompt has come since."""
+        if not self._rewinds:
+            return None
+        rewound, _, runs = self._rewinds[-1]
+        return rewound, runs != len(self._prompts)
+
+    def way_back(self, number: int) -> list[Wanted]:
+        """What would put each file as it was before that prompt."""
+        net: dict[bytes, Wanted] = {}
+        for change, unsure in self._changes[self._starts[number - 1] :]:
+            earlier = net.pop(change.name, None)
+            first = earlier.change.after if earlier else change.before
+            contested = unsure or bool(earlier and (earlier.contested or earlier.change.before != change.before))
+            if first != change.after:
+                net[change.name] = Wanted(FileChange.of(change.name, change.after, first), contested)
+        return list(net.values())
+
+    def _rewound(self, event: Rewound) -> None:
+        self._changes += ((change, False) for change in event.changes)
+        if not event.is_redo:
+            if event.changes or event.conversation or not event.conflicts:
+                self._rewinds.append((event, self._undone, len(self._prompts)))
+            if event.files and not event.conflicts:  # with one unanswered, the next undo tries the same again
+                self._undone |= set(range(event.to, len(self._prompts) + 1))
+        elif self._rewinds and not event.conflicts:
+            self._undone = self._rewinds.pop()[1]

@@ -1,0 +1,89 @@
+"""A session's calls and connections, as a view of its log."""
+
+import json
+import unicodedata
+from collections.abc import Iterable, Iterator
+from datetime import datetime
+
+from msgspec import Struct
+
+from treadle.core.effects import Risk
+from treadle.core.events import HostDecided, SessionStarted, ToolDecided, ToolFinished
+from treadle.core.messages import Json
+from treadle.core.text import harmless, one_line
+from treadle.store.records import Record
+
+CONNECTION = "(network)"
+"""Stands in the place of a tool, for a connection from the sandbox."""
+
+_WIDTHS = {"TIME": 19, "SESSION": 8, "TOOL": 10, "DECISION": 8, "BY": 10, "RISK": 6, "OK": 3, "MS": 6, "ARGUMENTS": 44}
+
+
+class Row(Struct):
+    time: str
+    session_id: str
+    tool: str
+    input: Json
+    decision: str
+    decided_by: str
+    reason: str
+    risk: Risk
+    sandboxed: bool
+    result: str = "(the run ended during this call)"
+    ok: bool = False
+    duration_ms: int = 0
+
+
+def rows_of(session_id: str, records: Iterable[Record], *, inherited: bool) -> list[Row]:
+    """A fork's log starts with its parent's records, which are listed only if `inherited`."""
+    rows: list[Row] = []
+    waiting: dict[str, Row] = {}
+    began = ""
+    for record in records:
+        match record.event:
+            case SessionStarted() if not began:
+                began = record.time
+            case _ if record.time < began and not inherited:
+                continue
+            case ToolDecided(call, allowed, decided_by, reason) as event:
+                verdict = ("allow" if allowed else "deny", decided_by, reason, event.risk, event.sandboxed and allowed)
+                waiting[call.id] = Row(record.time, session_id, call.name, call.input, *verdict)
+                rows.append(waiting[call.id])
+            case HostDecided(_, host, port, allowed, decided_by, reason):
+                verdict = ("allow" if allowed else "deny", decided_by, reason, "medium", True)
+                rows.append(
+                    Row(record.time, session_id, CONNECTION, {"host": host, "port": port}, *verdict, reason, allowed)
+                )
+            case ToolFinished() as event if row := waiting.pop(event.call_id, None):
+                row.result, row.ok, row.duration_ms = event.text, not event.is_error, event.duration_ms
+    return rows
+
+
+def table(rows: Iterable[Row]) -> Iterator[str]:
+    for position, row in enumerate(rows):
+        if not position:
+            yield _line([*_WIDTHS, "RESULT"])
+        when = datetime.fromisoformat(row.time).astimezone().strftime("%Y-%m-%d %H:%M:%S")
+        values = (
+            value if isinstance(value, str) else json.dumps(value, ensure_ascii=False) for value in row.input.values()
+        )
+        verdict = (row.decision, row.decided_by, row.risk, "yes" if row.ok else "no", str(row.duration_ms))
+        result = row.result if row.decision == "allow" else row.reason
+        yield _line([when, row.session_id[:8], row.tool, *verdict, " ".join(values), result])
+
+
+def _line(cells: list[str]) -> str:
+    fitted = (_fitted(cell, width) for cell, width in zip(cells, [*_WIDTHS.values(), 60], strict=True))
+    return "  ".join(fitted).rstrip()
+
+
+def _fitted(text: str, width: int) -> str:
+    """To so many cells of a terminal, of which a Chinese character takes two."""
+
+    def cells(text: str) -> int:
+        return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text)
+
+    text = harmless(one_line(text, width))
+    while cells(text) > width:
+        text = text[:-2] + "…"
+    return text + " " * (width - cells(text))

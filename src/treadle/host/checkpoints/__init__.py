@@ -1,0 +1,172 @@
+"""Checkpoints of the user's files. Nothing here loads or opens until a call is about to change one."""
+
+import os
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+
+from treadle.core.effects import is_within
+from treadle.core.errors import TreadleError
+from treadle.core.events import FileChange
+from treadle.core.text import some
+
+if TYPE_CHECKING:
+    from treadle.host.checkpoints.scanning import Tree
+    from treadle.store.versions import Versions
+
+
+class FileCheckpoints:
+    """Implements `core.protocols.Checkpoints`. With a `cap` of 0, it saves nothing new."""
+
+    def __init__(self, store: Path, session_id: str, folders: Sequence[str], skipped: Sequence[str], cap: int) -> None:
+        self._path, self._session_id, self._skipped, self._cap = store, session_id, skipped, cap
+        outermost = (one for one in folders if not any(one != other and is_within(one, other) for other in folders))
+        self._roots = [os.fsencode(folder) for folder in dict.fromkeys(outermost)]
+        self._lock = threading.RLock()  # a scan goes on in its thread after an interrupt
+        self._versions: Versions | None = None
+        self._trees: list[Tree] = []
+        self._times_trimmed = 0
+        self._settled = True
+        self._changes: list[FileChange] = []
+        self._remarks: list[str] = []
+        self._written: dict[bytes, str] = {}  # since the last scan, and logged already
+
+    @property
+    def has_started(self) -> bool:
+        return bool(self._trees)
+
+    def scan(self) -> None:
+        if not self._cap:
+            return
+        with self._store() as versions:
+            # Another session's trimming may have dropped contents that the listings in memory count on.
+            if not self._trees or versions.times_trimmed != self._times_trimmed:
+                self._load(versions)
+            else:
+                self._changes += self._unlogged([change for tree in self._trees for change in tree.scan()])
+            self._written.clear()
+            if self._settled:
+                self._settled = False
+                for root in self._roots:
+                    versions.mark(root, self._session_id)
+            self._keep_under_cap(versions)
+
+    def take_changes(self) -> list[FileChange]:
+        taken, self._changes = self._changes, []
+        return taken
+
+    def take_remarks(self) -> list[str]:
+        taken, self._remarks = self._remarks, []
+        return taken
+
+    def versions_along(self, paths: Sequence[str]) -> dict[bytes, str]:
+        if not self._cap:
+            return {}
+        missing = [folder for path in paths for folder in reversed(Path(path).parents) if not folder.exists()]
+        return {name: self.version(name) for name in map(os.fsencode, [*map(str, missing), *paths])}
+
+    def changes_since(self, versions: Mapping[bytes, str]) -> list[FileChange]:
+        now = {name: self.version(name) for name in versions}
+        self._written |= now
+        return [FileChange.of(name, before, now[name]) for name, before in versions.items() if before != now[name]]
+
+    def settle(self) -> None:
+        if not self._settled:
+            with suppress(TreadleError), self._store() as versions:
+                for root in self._roots:
+                    versions.mark(root, "")
+                versions.take_strays(self._session_id)
+                self._settled = True
+
+    def strays(self) -> list[FileChange]:
+        if not self._path.exists():
+            return []
+        with self._store() as versions:
+            if not self._trees and any(versions.unsettled_session(root) == self._session_id for root in self._roots):
+                self.scan()
+            found = [
+                msgspec.msgpack.decode(data, type=list[FileChange]) for data in versions.take_strays(self._session_id)
+            ]
+            self.settle()
+        return [change for changes in found for change in changes]
+
+    def version(self, path: bytes) -> str:
+        from treadle.host.checkpoints.files import version_at
+
+        with self._store() as versions:
+            version = version_at(path, versions)
+            versions.flush([version.rpartition(":")[2]])
+            self._keep_under_cap(versions)
+            return version
+
+    def can_make(self, change: FileChange) -> bool:
+        from treadle.host.checkpoints.restoring import can_make
+
+        with self._store() as versions:
+            return can_make(change, versions)
+
+    def make(self, changes: Sequence[FileChange]) -> tuple[list[FileChange], list[FileChange]]:
+        from treadle.host.checkpoints.restoring import make
+
+        with self._store() as versions:
+            return make(changes, versions)
+
+    def unsaved(self, path: str) -> list[str]:
+        """What is at or under the path that the last scan left out."""
+        if not self._cap:
+            return [path]
+        with self._lock:
+            return [os.fsdecode(name) for tree in self._trees for name in tree.unsaved(os.fsencode(path))]
+
+    def close(self) -> None:
+        for tree in self._trees:
+            tree.abandon()
+        with self._lock:
+            if self._versions:
+                self._versions.close()
+            self._versions, self._trees = None, []
+
+    @contextmanager
+    def _store(self) -> Iterator["Versions"]:
+        from treadle.store.versions import Versions
+
+        with self._lock:
+            self._versions = self._versions or Versions(self._path)
+            with self._versions.explained():
+                yield self._versions
+
+    def _load(self, versions: "Versions") -> None:
+        from treadle.host.checkpoints.scanning import Tree
+
+        earlier, self._times_trimmed = self._trees, versions.times_trimmed
+        self._changes += self._unlogged([change for tree in earlier for change in tree.scan()])
+        room = self._cap // 4 // len(self._roots)
+        self._trees = [Tree(root, versions, room, list(map(os.fsencode, self._skipped))) for root in self._roots]
+        try:
+            for root, tree in zip(self._roots, self._trees, strict=True):
+                session, changes = versions.unsettled_session(root), tree.scan()
+                if session and changes and not earlier:
+                    versions.add_strays(session, msgspec.msgpack.encode(changes))
+        except BaseException:
+            self._trees = []
+            raise
+        if not earlier and (large := [os.fsdecode(name) for tree in self._trees for name in tree.too_large()]):
+            self._remarks.append(f"Checkpoints leave out what is too large, so undo cannot bring back {some(large)}.")
+
+    def _unlogged(self, changes: list[FileChange]) -> list[FileChange]:
+        rebased = (msgspec.structs.replace(item, before=self._written.get(item.name, item.before)) for item in changes)
+        return [change for change in rebased if change.before != change.after]
+
+    def _keep_under_cap(self, versions: "Versions") -> None:
+        if self._cap and versions.size > self._cap:
+            from treadle.host.checkpoints.scanning import hashes_in
+
+            versions.trim(self._cap * 2 // 3, self._roots if self._trees else (), hashes_in)
+            self._times_trimmed += 1
+            self._remarks.append(
+                f"Checkpoints reached their cap of {self._cap // 10**6:,} MB. The oldest were dropped."
+            )

@@ -1,0 +1,42 @@
+"""The disk as a command would find it, for the policy."""
+
+import os
+from itertools import islice
+
+from treadle.core.effects import is_within
+from treadle.host.checkpoints import FileCheckpoints
+from treadle.host.sandbox import LazySandbox
+
+
+class CommandsDisk:
+    """Implements `policy.places.Disk`, for judging one call."""
+
+    def __init__(self, sandbox: LazySandbox, checkpoints: FileCheckpoints) -> None:
+        self._sandbox, self._checkpoints = sandbox, checkpoints
+        self._has_scanned = False
+
+    def resolve(self, path: str) -> str:
+        return self._sandbox.real_name(os.path.realpath(self._sandbox.real_name(path)))
+
+    def exists(self, path: str) -> bool:
+        return os.path.lexists(path)
+
+    def is_folder(self, path: str) -> bool:
+        return os.path.isdir(path)
+
+    def glob(self, pattern: str, folder: str, most: int) -> list[str]:
+        from glob import iglob
+
+        return sorted(islice(iglob(pattern, root_dir=self._sandbox.real_name(folder)), most))
+
+    def is_shadowed(self, program: str) -> bool:
+        plan = self._sandbox.plan
+        folders = (os.path.join(plan.folders[0], name) for name in plan.env.get("PATH", "").split(os.pathsep))
+        inside = (folder for folder in folders if any(is_within(folder, place) for place in plan.folders))
+        return bool(program) and any(os.path.isfile(os.path.join(folder, program)) for folder in inside)
+
+    def unsaved(self, path: str) -> list[str]:
+        if not self._has_scanned:
+            self._checkpoints.scan()
+            self._has_scanned = True
+        return self._checkpoints.unsaved(path)

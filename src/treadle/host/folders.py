@@ -1,0 +1,23 @@
+"""Opens a folder so that no link can be slipped into its path between a check and a use."""
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+_FLAGS = getattr(os, "O_PATH", os.O_RDONLY) | os.O_DIRECTORY | os.O_NOFOLLOW
+
+
+@contextmanager
+def real_folder(path: bytes, *, create: bool = False) -> Iterator[int]:
+    """A descriptor to pass as `dir_fd`. Raises OSError if any part of the absolute path is a link."""
+    folder = os.open("/", _FLAGS)
+    try:
+        for name in filter(None, path.split(b"/")):
+            if create and not os.access(name, os.F_OK, dir_fd=folder):
+                with suppress(FileExistsError):
+                    os.mkdir(name, dir_fd=folder)
+            parent, folder = folder, os.open(name, _FLAGS, dir_fd=folder)
+            os.close(parent)
+        yield folder
+    finally:
+        os.close(folder)

@@ -1,0 +1,23 @@
+"""Finds the programs that Treadle itself runs."""
+
+import os
+import shutil
+import sysconfig
+from collections.abc import Mapping, Sequence
+
+from treadle.core.effects import is_within
+
+
+def search_path(env: Mapping[str, str]) -> list[str]:
+    return env.get("PATH", os.defpath).split(os.pathsep)
+
+
+def trusted_program(name: str, env: Mapping[str, str], writable: Sequence[str]) -> str | None:
+    """On PATH, or else among the programs that Treadle's own dependencies brought.
+
+    Never one from a folder on PATH that commands can write to, such as the project's .venv/bin.
+    """
+    folders = [folder for folder in search_path(env) if os.path.isabs(folder)]
+    folders = [one for one in folders if not any(is_within(os.path.realpath(one), place) for place in writable)]
+    folders += [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", sysconfig.get_preferred_scheme("user"))]
+    return shutil.which(name, path=os.pathsep.join([*folders, os.defpath]))

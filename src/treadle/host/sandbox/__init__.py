@@ -1,0 +1,56 @@
+"""The sandbox: one for a session, started by its first command."""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from treadle.core.protocols import Doorkeeper
+from treadle.core.secrets import Redactor
+from treadle.policy.rules import Rule
+
+if TYPE_CHECKING:
+    from treadle.host.sandbox.running import Running
+
+
+class Plan(Struct, frozen=True, kw_only=True):
+    """What the settings ask of a sandbox. All paths are absolute."""
+
+    folders: Sequence[str]  # the project, then the others that commands may write to
+    home: str
+    state: str  # Treadle's own folder
+    temp: str
+    cache: str
+    outputs: Sequence[str]  # the session's saved outputs
+    credentials: Sequence[str]
+    config: Sequence[str]  # settings files, wherever they are
+    bans: Sequence[Rule]  # deny rules about paths
+    local_ports: Sequence[int]  # of this machine's, that commands may reach
+    env: Mapping[str, str]
+    kept_variables: Sequence[str]  # though they look secret
+    redactor: Redactor
+
+
+class LazySandbox:
+    """Implements `core.protocols.Sandbox`."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.plan = plan
+        self.running: Running | None = None
+
+    async def prepare(self, doorkeeper: Doorkeeper) -> bool:
+        from treadle.host.sandbox.running import Running
+
+        self.running = self.running or Running(self.plan, doorkeeper)
+        return await self.running.prepare()
+
+    def check(self) -> None:
+        if self.running:
+            self.running.check()
+
+    def remarks(self, command: str, output: str) -> list[str]:
+        return self.running.remarks(command, output) if self.running else []
+
+    def real_name(self, path: str) -> str:
+        """Where a path that a command names lies outside the sandbox. It differs only for a private /tmp."""
+        return self.running.real_name(path) if self.running else path

@@ -1,0 +1,128 @@
+"""bubblewrap: the sandbox has its own mounts, processes and network."""
+
+import json
+import os
+import re
+import stat
+import subprocess
+import sys
+from contextlib import suppress
+from functools import cached_property
+from pathlib import Path
+
+from treadle.core import threads
+from treadle.core.effects import is_within
+from treadle.host.keeper import process_table
+from treadle.host.processes import PYTHON, Processes
+from treadle.host.programs import trusted_program
+from treadle.host.sandbox.mechanism import Mechanism, NotInstalledError
+from treadle.host.sandbox.walls import Walls
+
+_REPLACED = ("/tmp", "/run")  # /run holds the sockets of Docker, systemd and the desktop, each a way out
+_ROOT_KEEPS = ("CAP_CHOWN", "CAP_DAC_OVERRIDE", "CAP_FOWNER")  # root's project may belong to another user
+_NIX = ("/run/current-system", "/run/opengl-driver")
+
+
+class Bubblewrap(Mechanism):
+    name = "bubblewrap"
+    has_own_network = True
+
+    def launcher(self, walls: Walls) -> list[str]:
+        program = trusted_program("bwrap", self.plan.env, self.plan.folders)
+        if not program:
+            raise NotInstalledError("bwrap is not installed")
+        words = [program, "--ro-bind", "/", "/", "--dev", "/dev", "--proc", "/proc", "--chdir", "/"]
+        words += ["--unshare-pid", "--unshare-net", "--unshare-ipc", "--unshare-uts", "--as-pid-1", "--new-session"]
+        if os.geteuid() == 0:
+            words += ["--cap-drop", "ALL", *(word for name in _ROOT_KEEPS for word in ("--cap-add", name))]
+        words += ["--bind", self.plan.temp, "/tmp", "--tmpfs", "/run"]
+        for path in self._kept:
+            words += ["--ro-bind", path, path]
+        sealed = ["/run"]
+        for path, access in self._mounts(walls):
+            if access != "hidden":
+                words += ["--bind" if access == "writable" else "--ro-bind", path, path]
+            elif os.path.isdir(path):
+                words += ["--tmpfs", path]
+                sealed.append(path)
+            else:
+                words += ["--ro-bind", "/dev/null", path]
+        for path in _sockets():
+            if self._shows(path, walls) and walls.access(path) != "hidden":
+                words += ["--ro-bind", "/dev/null", path]
+        return [*words, *(word for path in sealed for word in ("--remount-ro", path)), "--"]
+
+    async def confine(self, processes: Processes, walls: Walls, proxy_port: int) -> None:
+        self._processes = processes
+        self.__dict__.pop("_keeper", None)
+
+    async def update(self, walls: Walls, *, is_busy: bool) -> bool:
+        """When a file is replaced from outside, as editors and git do, its mount inside falls away."""
+        if not (missing := self._missing(walls)):
+            return True
+        if not is_busy:
+            return False
+        mender = [*PYTHON, str(Path(__file__).with_name("mender.py")), str(self._keeper), json.dumps(missing)]
+        await threads.call(subprocess.run, mender, stdin=subprocess.DEVNULL, capture_output=True)
+        return not self._missing(walls)
+
+    def real_name(self, path: str, walls: Walls) -> str:
+        private = is_within(path, "/tmp") and not self._shows(path, walls)
+        return self.plan.temp + path.removeprefix("/tmp") if private else path
+
+    @cached_property
+    def _keeper(self) -> int:
+        return next((pid for pid, parent, _ in process_table() if parent == self._processes.pid), 0)
+
+    @cached_property
+    def _kept(self) -> list[str]:
+        """What must stay visible, though it lies in a folder that is replaced."""
+        programs = self.plan.env.get("PATH", "").split(os.pathsep)
+        prefixes = (os.path.dirname(folder) for folder in programs if folder.endswith("/bin"))
+        wanted = {self.plan.home, sys.base_prefix, sys.prefix, str(Path(__file__).parents[2]), *programs, *prefixes}
+        inside = (path for path in (*wanted, *_NIX) if path.startswith(("/tmp/", "/run/")) and os.path.isdir(path))
+        kept: list[str] = []
+        for path in sorted(map(os.path.normpath, inside)):
+            kept += [path] * (path not in _REPLACED and not any(is_within(path, outer) for outer in kept))
+        return kept
+
+    def _shows(self, path: str, walls: Walls) -> bool:
+        if not any(is_within(path, folder) for folder in _REPLACED):
+            return True
+        opened = (*self._kept, *walls.having("writable"), *self.plan.outputs)
+        return any(is_within(path, folder) for folder in opened)
+
+    def _mounts(self, walls: Walls) -> list[tuple[str, str]]:
+        """Parents first. A folder that is a mount cannot be renamed."""
+        places = {path: str(access) for path, access in walls.places.items() if path not in walls.absent}
+        places |= dict.fromkeys(walls.pinned, "writable")
+        return sorted((path, access) for path, access in places.items() if self._shows(path, walls))
+
+    def _missing(self, walls: Walls) -> list[tuple[str, str]]:
+        try:
+            with open(f"/proc/{self._keeper}/mountinfo", "rb") as file:
+                lines = [line.split() for line in file]
+        except OSError:
+            lines = []
+        points = {
+            os.fsdecode(re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), line[4])): line for line in lines
+        }
+
+        def is_covered(path: str, access: str) -> bool:
+            line = points.get(path)
+            return line is not None and (
+                access != "hidden" or line[3] == b"/null" or (line[3] == b"/" and b"tmpfs" in line)
+            )
+
+        return [(path, access) for path, access in self._mounts(walls) if not is_covered(path, access)]
+
+
+def _sockets() -> set[str]:
+    """A read-only mount does not stop a connection to a socket."""
+    found = set()
+    with suppress(OSError), open("/proc/net/unix", "rb") as table:
+        for path in {os.fsdecode(line.partition(b" /")[2].rstrip(b"\n")) for line in table} - {""}:
+            with suppress(OSError):
+                if stat.S_ISSOCK(os.stat(f"/{path}").st_mode) and not path.startswith("dev/"):
+                    found.add(os.path.realpath(f"/{path}"))
+    return found

@@ -1,0 +1,91 @@
+"""Takes away what a command made that would run outside the sandbox later.
+
+A mount can cover only what exists, so it cannot stop a new `.mcp.json`, or a new repository with hooks of its own.
+"""
+
+import os
+import shutil
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from pathlib import Path
+
+from treadle.core.effects import is_within
+from treadle.host.sandbox import Plan
+from treadle.host.sandbox.credentials import small_text
+from treadle.host.sandbox.repositories import git_folder, harmless_config
+from treadle.host.sandbox.survey import Survey
+from treadle.host.sandbox.walls import Walls
+from treadle.store.home import make_private_folder
+
+
+class Guard:
+    def __init__(self, plan: Plan, survey: Survey, tell: Callable[[str], None]) -> None:
+        self._plan, self._survey, self._tell = plan, survey, tell
+        self._walls = Walls()
+        self._links: dict[str, str] = {}  # what each watched path is a link to; nothing if it is absent
+        self._theirs: set[int] = set()  # the user's repositories, by inode, so that a move does not hide one
+
+    def watch(self, walls: Walls) -> None:
+        """Take things as they are now for the user's."""
+        self._walls = walls
+        inside = (path for path in walls.absent if walls.access(os.path.dirname(path)) == "writable")
+        self._links = {path: _link(path) for path in inside if walls.places[path] == "read-only"}
+        self._theirs = {_inode(path) for path in self._survey.last_repositories() if path not in self._made}
+
+    def check(self) -> None:
+        for path, link in self._links.items():
+            if _link(path) != link or (not link and os.path.lexists(path)):
+                self._set_aside(path)
+                if link:
+                    with suppress(OSError):
+                        os.symlink(link, path)
+        for path in self._survey.repositories():
+            if path in self._made or _inode(path) not in self._theirs:
+                self._made.add(path)
+                self._disarm(git_folder(path))
+
+    @property
+    def _made(self) -> set[str]:
+        return self._survey.made_by_commands
+
+    def _disarm(self, folder: str) -> None:
+        is_theirs = self._walls.access(f"{folder}/config") != "writable" or _inode(folder) in self._theirs
+        if is_theirs or not any(is_within(folder, place) for place in self._walls.having("writable")):
+            return
+        hooks, config = f"{folder}/hooks", f"{folder}/config"
+        doubtful = [f"{folder}/config.worktree", *([hooks] if _link(hooks) else [])]
+        with suppress(OSError):
+            doubtful += [
+                f"{hooks}/{name}" for name in os.listdir(hooks) if not (_link(hooks) or name.endswith(".sample"))
+            ]
+        if not (small_text(f"{folder}/commondir").strip() == "../.." and "/.git/worktrees/" in folder):
+            doubtful.append(f"{folder}/commondir")
+        for path in filter(os.path.lexists, doubtful):
+            self._set_aside(path)
+        if (kept := harmless_config(text := small_text(config))) != text or _link(config):
+            self._set_aside(config, "put settings that could run a program in")
+            with suppress(OSError), open(config, "x", encoding="utf-8") as file:
+                file.write(kept)
+
+    def _set_aside(self, path: str, did: str = "made or changed") -> None:
+        """Nothing is deleted, as the user may have made it while the command ran."""
+        if not os.path.lexists(path):
+            return
+        try:
+            name = f"{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}-{os.path.basename(path)}"
+            target = shutil.move(path, make_private_folder(Path(self._plan.state, "set-aside")) / name)
+            self._tell(f"A command {did} {path}, which the sandbox does not allow. It was moved to {target}.")
+        except OSError as error:
+            self._tell(f"A command {did} {path}, which could not be moved away ({error.strerror}). Look at it.")
+
+
+def _link(path: str) -> str:
+    return os.readlink(path) if os.path.islink(path) else ""
+
+
+def _inode(path: str) -> int:
+    try:
+        return os.lstat(path).st_ino
+    except OSError:
+        return 0

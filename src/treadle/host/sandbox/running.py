@@ -1,0 +1,164 @@
+"""A session's sandbox, from its start to its end."""
+
+import asyncio
+import re
+import sys
+from collections.abc import Iterator, Mapping
+
+from treadle.core import threads
+from treadle.core.errors import ToolError, describe
+from treadle.core.protocols import Doorkeeper
+from treadle.host.processes import Processes
+from treadle.host.sandbox import Plan, environment
+from treadle.host.sandbox.guard import Guard
+from treadle.host.sandbox.mechanism import Mechanism, NotInstalledError
+from treadle.host.sandbox.proxy import Proxy
+from treadle.host.sandbox.survey import Survey
+from treadle.host.sandbox.walls import Walls
+
+START_SECONDS = 15
+
+_WAY_OUT = "If it must run outside, call Bash again with dangerouslyDisableSandbox, and the user will be asked."
+_FILE_LIMITS = (
+    "Commands can write only in the project and $TMPDIR, and not to git's hooks and config or to agent config. "
+    "Credentials and banned files are hidden."
+)
+_NETWORK_LIMITS = "Commands reach only their own servers, and allowed domains by HTTP(S) through $HTTPS_PROXY."
+_FILE_TROUBLE = r"(?i)read-only file system|permission denied|operation not permitted|resource busy|EROFS|EACCES|EPERM"
+_NETWORK_TROUBLE = (
+    r"(?i)network is unreachable|could not resolve|name resolution|connection refused|ECONNREFUSED|EAI_AGAIN"
+    r"|(couldn't|failed to|cannot) connect"
+)
+
+
+class Running:
+    def __init__(self, plan: Plan, doorkeeper: Doorkeeper) -> None:
+        self.env: Mapping[str, str] = {}
+        self.mechanism: Mechanism | None = None
+        self.failures: list[str] = []  # why each better mechanism is not in use
+        self.walls = Walls()
+        self._plan, self._doorkeeper = plan, doorkeeper
+        self._processes: Processes | None = None
+        self._remarks: dict[str, None] = {}
+        self._survey = Survey(plan)
+        self._guard = Guard(plan, self._survey, self._tell_both)
+        self._proxy = Proxy(doorkeeper, plan.env, self._remark)
+        self._has_probed = False
+        self._may_have_written = False
+
+    @property
+    def processes(self) -> Processes:
+        if not self._processes or self._processes.broken:
+            raise ToolError("The sandbox is not running, so the command did not run. Try again.")
+        return self._processes
+
+    @property
+    def is_busy(self) -> bool:
+        return self._processes is not None and self._processes.is_busy
+
+    async def prepare(self) -> bool:
+        if not self._has_probed:
+            await self._probe()
+        elif self.mechanism:
+            self.check()
+            self.walls = self._survey.walls()
+            alive = self._processes and not self._processes.broken
+            if not (alive and await self.mechanism.update(self.walls, is_busy=self.is_busy)):
+                await self._restart(self.mechanism)
+        self._guard.watch(self.walls)
+        return self.mechanism is not None
+
+    def note_command(self) -> None:
+        self._may_have_written = True
+
+    def check(self) -> None:
+        if self._may_have_written:
+            self._may_have_written = self.is_busy
+            self._guard.check()
+
+    def remarks(self, command: str, output: str) -> list[str]:
+        remarks, self._remarks = list(self._remarks), {}
+        end = output[-4_000:]
+        if remarks:
+            return [*remarks[:10], _WAY_OUT]
+        for trouble, limits in ((_FILE_TROUBLE, _FILE_LIMITS), (_NETWORK_TROUBLE, _NETWORK_LIMITS)):
+            if re.search(trouble, end):
+                return [f"The sandbox may be the cause. {limits} {_WAY_OUT}"]
+        if "/tmp/" in command and "No such file" in end and self.real_name("/tmp") != "/tmp":
+            return ["The sandbox has a /tmp of its own. Use Read for a file in the real one."]
+        return []
+
+    def real_name(self, path: str) -> str:
+        return self.mechanism.real_name(path, self.walls) if self.mechanism else path
+
+    async def close(self) -> None:
+        await self._stop()
+        self.check()
+        await threads.call(environment.clean_up, self._plan)
+
+    async def _probe(self) -> None:
+        environment.set_up(self._plan)
+        self.walls = await threads.call(self._survey.walls)
+        loud = False
+        for kind in _mechanisms():
+            try:
+                await self._start(mechanism := kind(self._plan, self._remark))
+            except (OSError, ToolError, NotInstalledError) as error:
+                self.failures.append(f"{kind.name} cannot start: {describe(error).rstrip('.')}.")
+                loud |= not isinstance(error, NotInstalledError)
+                await self._stop()
+            else:
+                self.mechanism = mechanism
+                break
+        self._has_probed = True
+        if not self.mechanism:
+            choice = "Each command that does more than read needs approval, unless you set sandbox.enabled to false."
+            self._doorkeeper.warn(f"There is no sandbox. {' '.join(self.failures)} {choice}")
+        elif loud:
+            self._doorkeeper.warn(f"{' '.join(self.failures)} The sandbox uses {self.mechanism.name} instead.")
+
+    async def _start(self, mechanism: Mechanism) -> None:
+        await self._stop()
+        processes = self._processes = Processes(mechanism.launcher(self.walls))
+        try:
+            async with asyncio.timeout(START_SECONDS):
+                await self._proxy.start(processes, self._plan.local_ports if mechanism.has_own_network else ())
+                await mechanism.confine(processes, self.walls, self._proxy.port)
+        except BaseException as error:
+            processes.kill()
+            if isinstance(error, TimeoutError):
+                raise ToolError(f"it gave no answer in {START_SECONDS} s") from None
+            raise
+        self.env = environment.variables(self._plan, self._proxy.port)
+
+    async def _restart(self, mechanism: Mechanism) -> None:
+        if self.is_busy:
+            self._remark("The sandbox had to restart, which ended all background commands. Start them again.")
+        await self._start(mechanism)
+
+    async def _stop(self) -> None:
+        await self._proxy.close()
+        if self._processes:
+            await self._processes.close()
+
+    def _remark(self, text: str) -> None:
+        if len(self._remarks) < 100:
+            self._remarks[text] = None
+
+    def _tell_both(self, text: str) -> None:
+        self._remark(text)
+        self._doorkeeper.warn(text)
+
+
+def _mechanisms() -> Iterator[type[Mechanism]]:
+    if sys.platform == "darwin":
+        from treadle.host.sandbox.seatbelt import Seatbelt
+
+        yield Seatbelt
+    else:
+        from treadle.host.sandbox.bubblewrap import Bubblewrap
+
+        yield Bubblewrap
+        from treadle.host.sandbox.landlock import Landlock
+
+        yield Landlock

@@ -1,0 +1,141 @@
+"""Finds what the walls must cover: repositories, agent config, credentials and banned files."""
+
+import os
+import re
+import time
+from collections.abc import Iterator
+from contextlib import suppress
+from typing import NamedTuple
+
+from treadle.core.effects import is_within
+from treadle.core.errors import ToolError
+from treadle.host.sandbox import Plan
+from treadle.host.sandbox.credentials import SUSPECTS, holds_a_secret
+from treadle.host.sandbox.repositories import guarded_parts, outer_git_folder
+from treadle.host.sandbox.walls import Access, Walls, upwards
+from treadle.policy.places import PROTECTED_NAMES
+
+MOST_FOLDERS = 50_000
+MOST_WALLS = 2_000
+
+_NOT_ENTERED = frozenset({"node_modules", "__pycache__", ".tox", ".hg", ".svn"})
+_MARKERS = frozenset({"pyvenv.cfg", "CACHEDIR.TAG"})
+_SETTLED_NS = 20_000_000
+
+
+class _Folder(NamedTuple):
+    stamp: tuple[int, int]
+    subfolders: list[str]
+    finds: list[tuple[str, Access]]
+
+
+class Survey:
+    """Each look after the first costs one stat a folder."""
+
+    def __init__(self, plan: Plan) -> None:
+        self.made_by_commands: set[str] = set()  # repositories whose config a command may go on changing
+        self._plan = plan
+        self._bans = [(rule.path_regex(), rule.guards_reading) for rule in plan.bans]
+        self._folders: dict[str, _Folder] = {}
+        self._suspects: dict[str, tuple[int, bool]] = {}
+        self._git_folders = list(filter(None, (outer_git_folder(folder, plan.home) for folder in plan.folders)))
+
+    def repositories(self) -> list[str]:
+        """The path of each `.git`."""
+        return [path for path, _ in self._finds() if path.endswith("/.git")]
+
+    def last_repositories(self) -> list[str]:
+        """Those that the last look found."""
+        return [path for folder in self._folders.values() for path, _ in folder.finds if path.endswith("/.git")]
+
+    def walls(self) -> Walls:
+        plan = self._plan
+        places: dict[str, Access] = dict.fromkeys(
+            (*plan.folders, *self._git_folders, plan.temp, plan.cache), "writable"
+        )
+        places |= dict.fromkeys(plan.outputs, "read-only")
+        open_walls, absent, pinned = Walls(dict(places)), set(), set()
+        for path, access in sorted(self._wanted()):
+            exists = os.path.lexists(path)
+            for name in {path, os.path.realpath(path)} if exists else {path}:
+                now = Walls(places).access(name)
+                if name in open_walls.places or now == "hidden" or now == access:
+                    continue
+                places[name] = access
+                if not exists or os.path.islink(name) or not os.path.exists(name):
+                    absent.add(name)
+                elif now == "writable" and self._depends_on_its_folder(name):
+                    pinned |= {folder for folder in upwards(name) if open_walls.access(folder) == "writable"}
+        if len(places) > MOST_WALLS:
+            raise ToolError(f"The deny rules name over {MOST_WALLS:,} files, the sandbox's limit. Name their folders.")
+        walls = Walls(places, frozenset(absent))
+        return Walls(places, walls.absent, frozenset(p for p in pinned - set(places) if walls.access(p) == "writable"))
+
+    def _wanted(self) -> Iterator[tuple[str, Access]]:
+        plan = self._plan
+        yield from ((path, "hidden") for path in (plan.state, *plan.credentials))
+        for path in (*(f"{plan.home}/{name}" for name in SUSPECTS), *plan.config):
+            if self._is_secret(path):
+                yield path, "hidden"
+        yield from ((path, "read-only") for path in plan.config)
+        for folder in plan.folders:
+            yield from ((f"{folder}/{name}", "read-only") for name in PROTECTED_NAMES - {".git"})
+        for rule in plan.bans:
+            if not rule.has_wildcards:
+                yield rule.fixed_start(), "hidden" if rule.guards_reading else "read-only"
+        repositories = list(self._git_folders)
+        for path, access in self._finds():
+            if not path.endswith("/.git") or access == "hidden":
+                yield path, access
+            elif path not in self.made_by_commands:
+                repositories.append(path)
+        yield from ((part, "read-only") for path in repositories for part in guarded_parts(path))
+
+    def _depends_on_its_folder(self, path: str) -> bool:
+        """`Read(.env)` would follow the file to any folder, but `Read(./config/key)` would not."""
+        elsewhere = f"/elsewhere/{os.path.basename(path)}"
+        by_a_rule = any(regex.fullmatch(path) and not regex.fullmatch(elsewhere) for regex, _ in self._bans)
+        return (
+            by_a_rule
+            or "/.git/" in path
+            or any(is_within(path, place) for place in (*self._plan.credentials, self._plan.state))
+        )
+
+    def _is_secret(self, path: str) -> bool:
+        try:
+            changed = os.stat(path).st_ctime_ns
+        except OSError:
+            return False
+        if self._suspects.get(path, (0, False))[0] != changed:
+            self._suspects[path] = changed, holds_a_secret(path, self._plan.redactor)
+        return self._suspects[path][1]
+
+    def _finds(self) -> Iterator[tuple[str, Access]]:
+        starts = (rule.fixed_start() for rule in self._plan.bans if rule.has_wildcards)
+        waiting = list(dict.fromkeys((*self._plan.folders, *filter(None, starts))))
+        known, self._folders = self._folders, {}
+        for path in waiting:  # it grows, so the nearest folders come first
+            if len(self._folders) < MOST_FOLDERS and path not in self._folders:
+                with suppress(OSError):
+                    info = os.stat(path)
+                    folder = known.get(path)
+                    if not folder or folder.stamp != (info.st_ino, info.st_ctime_ns):
+                        folder = self._list(path, info)
+                    self._folders[path] = folder
+                    waiting += folder.subfolders
+                    yield from folder.finds
+
+    def _list(self, path: str, info: os.stat_result) -> _Folder:
+        settled = time.time_ns() - info.st_ctime_ns > (_SETTLED_NS if info.st_ctime_ns % 10**9 else 2 * 10**9)
+        folder = _Folder((info.st_ino, info.st_ctime_ns * settled), [], [])
+        with os.scandir(path) as scan:
+            entries = list(scan)
+        is_generated = path not in self._plan.folders and any(entry.name in _MARKERS for entry in entries)
+        for entry in entries:
+            bans = [hides for regex, hides in self._bans if regex.fullmatch(entry.path)]
+            if bans or entry.name in PROTECTED_NAMES:
+                folder.finds.append((entry.path, "hidden" if any(bans) else "read-only"))
+            skipped = any(bans) or entry.name in _NOT_ENTERED or entry.name in (".git", ".treadle") or is_generated
+            if not skipped and entry.is_dir(follow_symlinks=False) and not re.match("/(proc|sys|dev)$", entry.path):
+                folder.subfolders.append(entry.path)
+        return folder

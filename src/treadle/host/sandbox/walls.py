@@ -1,0 +1,34 @@
+"""What commands may do with each path."""
+
+from collections.abc import Iterator
+from posixpath import dirname
+from typing import Literal
+
+from msgspec import Struct, field
+
+Access = Literal["writable", "read-only", "hidden"]
+
+
+class Walls(Struct, frozen=True):
+    """All paths are real. A path that is not listed is like its nearest listed parent, or else read-only."""
+
+    places: dict[str, Access] = field(default_factory=dict)
+    absent: frozenset[str] = frozenset()  # listed, but not there
+    pinned: frozenset[str] = frozenset()  # writable folders that must not be moved, as that would move a wall
+
+    def access(self, path: str) -> Access:
+        return self.places.get(self.nearest(path), "read-only")
+
+    def nearest(self, path: str) -> str:
+        """The listed path that decides about this one, or nothing."""
+        return next((place for place in upwards(path) if place in self.places), "")
+
+    def having(self, access: Access) -> list[str]:
+        """Those that exist, parents first."""
+        return sorted(path for path, given in self.places.items() if given == access and path not in self.absent)
+
+
+def upwards(path: str) -> Iterator[str]:
+    yield path
+    while (parent := dirname(path)) != path:
+        yield (path := parent)

@@ -1,0 +1,71 @@
+"""One thing that a call would do, ready to be judged."""
+
+from collections.abc import Sequence
+from enum import Enum
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from treadle.core.effects import Connect, ReadPath, Risk, WritePath
+
+if TYPE_CHECKING:
+    from treadle.policy.shell.words import Word
+
+
+class Kind(Enum):
+    """The rows of the modes table, from mild to grave. Each value finishes the sentence "It ..."."""
+
+    READ = "only reads in the project"
+    EDIT = "changes a file in the project"
+    COMMAND = "runs a command in the sandbox"
+    BARE_COMMAND = "runs a command with no sandbox"
+    READ_OUTSIDE = "reads outside the project"
+    NETWORK = "reaches the network"
+    UNKNOWN = "has effects that Treadle cannot see"
+    WRITE_OUTSIDE = "writes outside the project"
+    UNREADABLE = "cannot be checked"
+    CREDENTIALS = "reads credentials"
+    PROTECTED = "changes git internals or agent config"
+    DATABASE = "writes to a database"
+    DESTROYS = "can destroy work that is stored nowhere else"
+    PUBLISHES = "publishes, which cannot be taken back"
+    LEAVES_SANDBOX = "runs outside the sandbox, with all of the user's rights"
+
+    @property
+    def rank(self) -> int:
+        return _ORDER.index(self)
+
+    @property
+    def is_grave(self) -> bool:
+        """Whether only a rule that names the very operation can waive the question."""
+        return self.rank >= Kind.UNREADABLE.rank
+
+    @property
+    def risk(self) -> Risk:
+        return "high" if self.rank >= Kind.WRITE_OUTSIDE.rank else "medium" if self.rank >= Kind.COMMAND.rank else "low"
+
+
+_ORDER = list(Kind)
+
+
+class Command(Struct, frozen=True):
+    """What a command pattern is matched against: a whole `line`, or the words of one part of it."""
+
+    line: str = ""
+    words: "Sequence[Word]" = ()
+    plain_words: "Sequence[Word]" = ()  # without what makes no difference, such as /usr/bin/ or git's -C
+    assignments: "Sequence[Word]" = ()
+    steered: bool = False  # whether one of the assignments changes what runs
+    code: Sequence[str] = ()  # in some other language, which may start commands
+
+
+class Finding(Struct, frozen=True):
+    """A finding of the kind READ needs no permission, but a deny or ask rule can still catch it."""
+
+    kind: Kind
+    why: str = ""
+    command: Command | None = None
+    effect: ReadPath | WritePath | Connect | None = None
+    operation: str = ""  # the words that a rule must hold to allow something grave
+    searches: bool = False  # whether it reads the files in a whole folder
+    may_write: bool = False  # whether it needs a checkpoint, though it looks like a read

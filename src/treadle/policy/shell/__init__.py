@@ -1,0 +1,1 @@
+"""Works out what a shell command would do. `findings.py` is the way in."""

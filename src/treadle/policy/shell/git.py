@@ -1,0 +1,116 @@
+"""What git's subcommands do."""
+
+import re
+from collections.abc import Callable, Sequence
+
+from treadle.policy.findings import Kind
+from treadle.policy.shell.arguments import Arguments
+from treadle.policy.shell.reads import HERE, Reading
+from treadle.policy.shell.words import UnreadableError, Word
+
+_VALUED = "-C -c --git-dir --work-tree --namespace --config-env"
+_HARMLESS = "-C -c -P --no-pager --no-optional-locks --literal-pathspecs --version"
+_HARMLESS_CONFIG = re.compile(r"(user\.(name|email)|color\.\w+|core\.quotepath|commit\.gpgsign|advice\.\w+)=", re.I)
+_SHOWS_CONTENTS = frozenset(
+    {"log", "diff", "show", "blame", "annotate", "grep", "cat-file", "whatchanged", "diff-tree", "diff-index"}
+)
+_SHOWS_NAMES = frozenset(
+    """status rev-parse rev-list ls-files ls-tree shortlog describe merge-base show-ref for-each-ref name-rev
+    check-ignore count-objects cherry version""".split()  # noqa: SIM905
+)
+_DOES_MORE = "--output --ext-diff -O --open-files-in-pager --contents -f --file"
+_LISTING_VERBS = {
+    "stash": ("list", "show"),
+    "worktree": ("list",),
+    "submodule": ("status", ""),
+    "remote": ("get-url", ""),
+    "reflog": ("show", ""),
+}
+_FILTERS = "--contains --merged --no-merged --points-at --sort --format"
+_LISTING_OPTIONS = f"-a -r -v -l -n --all --remotes --list --verbose --show-current --no-color {_FILTERS}"
+_DESTRUCTIVE_OPTIONS = {
+    "checkout": "-f --force --ours --theirs --pathspec-from-file",
+    "switch": "-f --force --discard-changes",
+    "branch": "-D -M -C -f --force",
+    "rm": "-f --force",
+    "gc": "--prune",
+    "update-ref": "-d",
+    "checkout-index": "-f --force",
+    "read-tree": "-u",
+}
+_DESTRUCTIVE_VERBS = {"stash": ("drop", "clear"), "reflog": ("expire", "delete"), "worktree": ("remove",)}
+_FORCED_PUSH = "-f -d --force --force-with-lease --delete --mirror --prune"
+
+
+class Git:
+    def __init__(self, rest: Sequence[Word]) -> None:
+        """Raises UnreadableError."""
+        common = Arguments(rest, _VALUED, options_first=True)
+        settings = common.values("-c --config-env")
+        if common.uncertain or not all(word.is_literal for word in common.operands[:1]):
+            raise UnreadableError("a git subcommand that is known only when it runs")
+        if any(word.text.lower().startswith("alias.") or "=" not in word.text for word in settings):
+            raise UnreadableError("a git alias that is defined on the spot")
+        self.words = common.operands
+        self.subcommand = self.words[0].text if self.words else "version"
+        self.folders = common.values("-C")
+        self.is_plain = common.has_only(_HARMLESS) and all(_HARMLESS_CONFIG.match(word.text) for word in settings)
+        valued = "-s" if self.subcommand == "restore" else f"-m -b -B -e -S -G -L {_FILTERS}"
+        self._arguments = Arguments(self.words[1:], valued)
+        self._verb = self._arguments.operands[0].text if self._arguments.operands else ""
+
+    def reading(self) -> Reading | None:
+        name, arguments = self.subcommand, self._arguments
+        pure = self.is_plain and not arguments.may_have(_DOES_MORE)
+        if name in _SHOWS_CONTENTS:
+            operands = arguments.operands[name == "grep" and not arguments.has("-e") :]
+            in_commits = [Word.of(word.text.partition(":")[2]) for word in operands if ":" in word.text]
+            return Reading([HERE, *operands, *in_commits], pure=pure)
+        return Reading([HERE], contents=False, pure=pure) if name in _SHOWS_NAMES or self._only_lists() else None
+
+    def danger(self, exists: Callable[[Word], bool]) -> tuple[Kind, str] | None:
+        """What it risks, and the words that a rule must hold to name that."""
+        name, arguments = self.subcommand, self._arguments
+        if name == "push":
+            forced = [option for option, _ in arguments.options if option in _FORCED_PUSH.split()]
+            forced += [word.text for word in arguments.operands if word.text.startswith(("+", ":"))]
+            return Kind.PUBLISHES, " ".join(["git push", *forced[:1]])
+        if name in ("config", "remote") and not self._only_lists() and self._verb not in ("show", "update"):
+            return Kind.PROTECTED, f"git {name}"
+        words = self._destructive_words(exists)
+        return None if words is None else (Kind.DESTROYS, f"git {name} {words}".strip())
+
+    def _only_lists(self) -> bool:
+        name, arguments = self.subcommand, self._arguments
+        if name in ("branch", "tag"):
+            return arguments.has_only(_LISTING_OPTIONS) and (not self._verb or arguments.has("-l --list"))
+        if name == "config":
+            plain = arguments.has_only("-l --list --get --get-all --get-regexp --global --local --show-origin")
+            gets = len(arguments.operands) < 2 and self._verb != "edit"
+            return plain and (gets or self._verb == "get" or arguments.has("--get --get-all --get-regexp"))
+        return self._verb in _LISTING_VERBS.get(name, ())
+
+    def _destructive_words(self, exists: Callable[[Word], bool]) -> str | None:
+        name, arguments = self.subcommand, self._arguments
+        options = _DESTRUCTIVE_OPTIONS.get(name, "")
+        if arguments.may_have(options):
+            return next((option for option, _ in arguments.options if option in options.split()), options.split()[0])
+        if self._verb in _DESTRUCTIVE_VERBS.get(name, ()) and (name != "worktree" or arguments.may_have("-f --force")):
+            return self._verb
+        match name:
+            case "checkout":
+                if "--" in (word.text for word in self.words):
+                    return "--"
+                paths = (
+                    word for at, word in enumerate(arguments.operands) if at or word.text[:1] in ":*" or exists(word)
+                )
+                return next((word.text for word in paths), None)
+            case "reset":
+                destroys = arguments.may_have("--hard --merge")
+            case "restore":
+                destroys = arguments.may_have("-W --worktree") or not arguments.has("-S --staged")
+            case "clean":
+                destroys = not arguments.has("-n --dry-run")
+            case _:
+                destroys = name in ("prune", "filter-branch", "filter-repo")
+        return "" if destroys else None

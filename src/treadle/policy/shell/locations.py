@@ -1,0 +1,51 @@
+"""The paths that a word names."""
+
+import re
+from posixpath import join, normpath
+
+from msgspec import Struct
+
+from treadle.policy.places import Disk, Places
+from treadle.policy.shell.words import UNKNOWN, Word, quoted
+
+Folders = frozenset[str]
+"""Where the shell may be. The empty name is a folder that cannot be known."""
+
+MOST_MATCHES = 5_000
+
+_LEADING_VARIABLE = re.compile(r'"?\$(?:(HOME|PWD|TMPDIR)\b|\{(HOME|PWD|TMPDIR)\}|\((pwd)\))')
+
+
+class Locator(Struct, frozen=True):
+    places: Places
+    disk: Disk
+
+    def names(self, word: Word, folders: Folders) -> list[str] | None:
+        """Absolute, with globs expanded and links not yet resolved. None if that cannot be known."""
+        word = self._with_start(word)
+        if not word.is_known or word.form.startswith("~"):
+            return None
+        starts = ["/"] if word.text.startswith("/") else sorted(folders)
+        if "" in starts:
+            return None
+        names = []
+        for start in starts:
+            matches = self.disk.glob(word.glob, start, MOST_MATCHES + 1) if word.is_glob else []
+            names += [join(start, name) for name in matches or [word.text]]
+        return names if len(names) <= MOST_MATCHES else None
+
+    def real_and_alias(self, name: str, *, follow: bool = True) -> tuple[str, str]:
+        """Without `follow`, a link stands for itself, as it does for rm."""
+        folder, _, last = name.rpartition("/")
+        itself = not follow and last not in ("", ".", "..")
+        real = join(self.disk.resolve(folder or "/"), last) if itself else self.disk.resolve(name)
+        return real, "" if normpath(name) == real else normpath(name)
+
+    def _with_start(self, word: Word) -> Word:
+        if word.form == "~" or word.form.startswith("~/"):
+            start = self.places.home
+        elif word.form.startswith(UNKNOWN) and (found := _LEADING_VARIABLE.match(word.source)):
+            start = {"HOME": self.places.home, "TMPDIR": self.places.temp}.get(found[1] or found[2], ".")
+        else:
+            return word
+        return Word(word.source, quoted(start) + word.form[1:]) if start else word

@@ -1,0 +1,135 @@
+"""Flattens a command line into the single commands that it could run, each with the folders that it could run in."""
+
+import re
+from collections.abc import Sequence
+from contextlib import suppress
+from posixpath import dirname, normpath
+from typing import Literal
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from treadle.policy.shell.arguments import Arguments
+from treadle.policy.shell.locations import Folders, Locator
+from treadle.policy.shell.parser import parse
+from treadle.policy.shell.tree import Chain, Group, Node, Redirect, Simple
+from treadle.policy.shell.words import UNKNOWN, UnreadableError, Word
+from treadle.policy.shell.wrappers import Wrapped, unwrap
+
+MOST_STEPS = 5_000
+
+_SYSTEM_FOLDERS = frozenset({"", "/bin", "/usr/bin", "/usr/local/bin", "/sbin", "/usr/sbin", "/opt/homebrew/bin"})
+_ANYWHERE: Folders = frozenset({""})
+_MOST_FOLDERS = 8
+_END = "END-OF-THE-VALUE"
+
+
+class Step(Struct, frozen=True):
+    words: Sequence[Word]
+    folders: Folders
+    assignments: Sequence[Word] = ()
+    redirects: Sequence[Redirect] = ()
+    stdin: Word | None = None
+    evaluates: bool = False
+    role: Literal["command", "wrapper", "suspect"] = "command"
+
+    @property
+    def program(self) -> str:
+        return self.words[0].text.rpartition("/")[2] if self.words else ""
+
+    @property
+    def is_standard(self) -> bool:
+        """Whether the program is the one that its name suggests, and not one of the project's."""
+        return bool(self.words) and self.words[0].is_literal and dirname(self.words[0].text) in _SYSTEM_FOLDERS
+
+
+def steps_of(command: str, folder: str, locator: Locator) -> list[Step]:
+    """Raises UnreadableError."""
+    walk = _Walk(locator)
+    try:
+        walk.node(parse(command), Step((), frozenset({folder})))
+    except RecursionError:
+        raise UnreadableError("too many levels of nesting") from None
+    return walk.steps
+
+
+class _Walk:
+    """Each method takes the step that surrounds it, and returns the shell's folders after success and failure."""
+
+    def __init__(self, locator: Locator) -> None:
+        self.steps: list[Step] = []
+        self._locator = locator
+
+    def node(self, node: Node, outer: Step) -> tuple[Folders, Folders]:
+        match node:
+            case Simple():
+                return self._simple(node, outer)
+            case Chain(links):
+                good, bad = outer.folders, frozenset[str]()
+                for operator, link in links:
+                    start = {"&&": good, "||": bad or good}.get(operator, good | bad)
+                    then_good, then_bad = self.node(link, _moved(outer, start))
+                    good = then_good | good if operator == "||" else then_good
+                    bad = then_bad | bad if operator == "&&" else then_bad
+                return good, bad
+            case Group(kind, parts):
+                folders = outer.folders
+                for part in parts:
+                    good, bad = self.node(part, _moved(outer, folders))
+                    folders = folders if kind == "apart" else folders | good | bad
+                if kind == "repeated" and folders != outer.folders and "" not in outer.folders:
+                    return self.node(node, _moved(outer, _ANYWHERE))
+                return folders, folders
+
+    def _simple(self, command: Simple, outer: Step) -> tuple[Folders, Folders]:
+        for substitution in command.substitutions:
+            self.node(substitution, outer)
+        for text in command.latent:
+            self._guess_script(f"true <<{_END}\n{text}\n{_END}", outer)
+        from_file = any(redirect.operator.startswith("<") for redirect in command.redirects)
+        stdin = None if from_file else command.stdin
+        assignments = [*outer.assignments, *command.assignments]
+        step = Step(command.words, outer.folders, assignments, command.redirects, stdin, command.evaluates, outer.role)
+        return self._step(step)
+
+    def _step(self, step: Step, *, guessing: bool = False) -> tuple[Folders, Folders]:
+        if len(self.steps) > MOST_STEPS:
+            raise UnreadableError(f"over {MOST_STEPS:,} parts")
+        if step.words and step.role != "suspect" and (UNKNOWN in step.program or step.words[0].is_glob):
+            raise UnreadableError(f"{step.words[0].source}, a program whose name is known only when it runs")
+        wrapped = unwrap(step.program, step.words[1:], step.stdin) if step.words else None
+        transparent = wrapped and wrapped.transparent and step.is_standard and step.role == "command"
+        self.steps.append(replace(step, role="wrapper") if transparent else step)
+        if wrapped:
+            return self._inside(replace(wrapped, suspects=()) if guessing else wrapped, step)
+        return self._change_of_folder(step) if step.program in ("cd", "pushd", "popd") else (step.folders,) * 2
+
+    def _inside(self, wrapped: Wrapped, step: Step) -> tuple[Folders, Folders]:
+        inner = replace(step, assignments=[*step.assignments, *wrapped.assignments], redirects=(), evaluates=False)
+        ends = [self._step(replace(inner, words=words)) for words in wrapped.commands]
+        ends += [self.node(parse(script), inner) for script in wrapped.scripts]
+        for words in wrapped.suspects:
+            self._step(replace(inner, words=words, role="suspect"), guessing=True)
+            if words and re.search(r"[\s;&|]", words[0].text):
+                self._guess_script(re.sub(r"^--[\w-]+=", "", words[0].text), inner)
+        return ends[0] if ends and wrapped.same_shell else (step.folders,) * 2
+
+    def _guess_script(self, text: str, outer: Step) -> None:
+        """Text that may be code, or may be anything."""
+        with suppress(UnreadableError):
+            self.node(parse(text.replace(UNKNOWN, "${x}")), Step((), outer.folders, role="suspect"))
+
+    def _change_of_folder(self, step: Step) -> tuple[Folders, Folders]:
+        arguments = Arguments(step.words[1:])
+        operands = arguments.operands or [Word("~", "~" if step.program == "cd" else UNKNOWN)]
+        names = self._locator.names(operands[0], step.folders)
+        if names is None or arguments.options or re.fullmatch(r"-|\+\d+", operands[0].text):
+            return _ANYWHERE, step.folders
+        targets, disk = frozenset(map(normpath, names)), self._locator.disk
+        return targets, frozenset() if all(disk.is_folder(disk.resolve(name)) for name in targets) else step.folders
+
+
+def _moved(step: Step, folders: Folders) -> Step:
+    if folders == step.folders:
+        return step
+    return replace(step, folders=_ANYWHERE if "" in folders or len(folders) > _MOST_FOLDERS else folders)
