@@ -156,9 +156,12 @@ def test_start_up_stays_lean(server):
         [sys.executable, "-X", "importtime", "-m", "treadle", "-p", "Go."], input="", capture_output=True, text=True
     ).stderr
     imported = {line.rpartition("|")[2].strip() for line in errors.splitlines()}
-    heavy = {"difflib", "numpy", "rattler", "pydantic", "httpx2"}
+    heavy = {"difflib", "numpy", "rattler", "pydantic", "httpx2", "sqlite3", "ctypes"}
     unused = {
         "treadle.host.processes",
+        "treadle.host.sandbox.running",
+        "treadle.policy.shell",
+        "treadle.engine.screening",
         "treadle.providers.chat",
         "treadle.providers.local",
         "treadle.features.shell.jobs",

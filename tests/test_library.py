@@ -316,7 +316,7 @@ def test_notes_from_threads_keep_the_log_whole(play, caplog):
         for more in range(50):
             context.note(f"{n}.{more}")
 
-    play([call("chatty", n=n) for n in range(8)], tools=[chatty])
+    play([call("chatty", n=n) for n in range(8)], tools=[chatty], permission_mode="default")
     model = ScriptedModel(["ok"])
     Agent(model).run_sync("Again.", resume="latest")
     assert len(model.requests[0].messages[2].notes) == 400

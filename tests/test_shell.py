@@ -1,14 +1,16 @@
 import json
+import os
 import re
 import signal
 import sys
 import tracemalloc
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.processes import eventually, is_alive, start_treadle
+from support.processes import eventually, is_alive, is_running, start_treadle
 from support.server import bash as served_bash
 
 from treadle.features.shell import capture
@@ -86,14 +88,15 @@ def test_a_child_left_behind_is_reported_and_ends_with_the_run(play, launch):
 
 @linux_only
 @pytest.mark.parametrize("how", [signal.SIGINT, signal.SIGTERM, signal.SIGHUP, signal.SIGKILL])
-def test_no_process_outlives_treadle(server, project, how):
-    server.play(served_bash("trap '' TERM; (setsid sleep 60 & echo $! > daemon); echo $$ > shell; sleep 60"))
+def test_no_process_outlives_treadle(server, how):
+    mark = f"60.{os.getpid()}"
+    server.play(served_bash(f"trap '' TERM; (setsid sleep {mark}1 &); sleep {mark}2"))
     process = start_treadle("-p", "Go.", "--allowedTools", "Bash")
-    assert eventually(lambda: (project / "shell").exists() and (project / "shell").read_text())
+    assert eventually(lambda: is_running(f"{mark}1") and is_running(f"{mark}2"))
     process.send_signal(how)
     process.communicate()
     assert process.returncode == (-how if how == signal.SIGKILL else 128 + how)
-    assert eventually(lambda: not any(is_alive((project / name).read_text()) for name in ("daemon", "shell")), 5)
+    assert eventually(lambda: not is_running(mark), 5)
 
 
 def test_a_command_that_kills_its_parent_does_not_end_the_shell(play):
@@ -172,7 +175,8 @@ def test_a_character_split_between_two_reads_of_a_job(text, cut):
 
 @given(st.text("a中🙂\n", min_size=40, max_size=80), st.integers(10, 30))
 def test_a_cut_never_halves_a_character(tmp_path, text, limit):
-    output = Capture(limit, "", lambda: (Path("spill"), open(tmp_path / "spill", "wb")))  # noqa: SIM115
+    context = SimpleNamespace(redact=str, new_blob=lambda: (Path("spill"), open(tmp_path / "spill", "wb")))  # noqa: SIM115
+    output = Capture(limit, "", context)
     output.add(text.encode())
     head, tail = re.split(r"\n\[Cut: .*\]\n", output.take(final=True))
     assert text.startswith(head), json.dumps(head)

@@ -33,3 +33,13 @@ def is_alive(pid):
         if os.path.exists("/proc/self"):
             return False
     return subprocess.run(["ps", "-p", str(int(pid))], capture_output=True).returncode == 0
+
+
+def is_running(text):
+    """By its command line, since a pid from inside the sandbox means nothing outside."""
+    return text in subprocess.run(["ps", "-axww", "-o", "args="], capture_output=True, text=True).stdout
+
+
+def git(*arguments):
+    who = ["-c", "user.name=T", "-c", "user.email=t@example.invalid"] * (arguments[0] != "config")
+    return subprocess.run(["git", *who, *arguments], capture_output=True, text=True, check=True).stdout

@@ -26,8 +26,8 @@ class Safety(Struct, frozen=True):
     sandbox: LazySandbox
     checkpoints: FileCheckpoints
 
-    def disk(self) -> CommandsDisk:
-        return CommandsDisk(self.sandbox, self.checkpoints)
+    def disk(self, may_block: bool = True) -> CommandsDisk:
+        return CommandsDisk(self.sandbox, self.checkpoints, may_block)
 
 
 def variables(loaded: Loaded) -> dict[str, str]:

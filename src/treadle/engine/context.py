@@ -34,7 +34,7 @@ class Parts(Struct, frozen=True, kw_only=True):
     host: Host
     sandbox: Sandbox
     checkpoints: Checkpoints
-    disk: Callable[[], Disk]
+    disk: Callable[[bool], Disk]  # takes whether it may block
     models: Sequence[Model]  # the model, then its fallbacks
     tools: Mapping[str, Tool[Any]]
     extensions: Sequence[Extension]

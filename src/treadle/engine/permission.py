@@ -2,6 +2,8 @@
 
 import asyncio
 from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from functools import partial
 
 from msgspec.structs import replace
 
@@ -14,6 +16,7 @@ from treadle.core.messages import ToolCall
 from treadle.core.protocols import Permit
 from treadle.engine.context import SessionContext
 from treadle.policy.decide import Examined, Standing, Verdict, decide, examine
+from treadle.policy.places import WouldBlockError
 from treadle.policy.rules import REGISTRIES, Anchors, parse_rule
 
 
@@ -34,14 +37,15 @@ class Permission:
 
     async def examine(self, call: ToolCall, effects: Sequence[Effect]) -> Examined:
         context, parts = self._context, self._context.parts
-        if not any(isinstance(effect, RunCommand) for effect in effects):
-            return examine(context.policy, context.mode, call.name, effects, parts.disk())
-        self._command = call
-        wanted = context.policy.sandbox == "on" and context.mode != "bypassPermissions"
-        if wanted and not await parts.sandbox.prepare(self):
-            context.policy = replace(context.policy, sandbox="missing")
-        # In a thread, because it may look through a large folder.
-        examined: Examined = await threads.call(examine, context.policy, context.mode, call.name, effects, parts.disk())
+        if any(isinstance(effect, RunCommand) for effect in effects):
+            self._command = call
+            wanted = context.policy.sandbox == "on" and context.mode != "bypassPermissions"
+            if wanted and not await parts.sandbox.prepare(self):
+                context.policy = replace(context.policy, sandbox="missing")
+        work = partial(examine, context.policy, context.mode, call.name, effects)
+        with suppress(WouldBlockError):  # few calls need the thread, which costs more than they do
+            return work(parts.disk(False))
+        examined: Examined = await threads.call(work, parts.disk(True))
         return examined
 
     def verdict(self, examined: Examined) -> Verdict:
@@ -69,7 +73,7 @@ class Permission:
 
     async def permit(self, host: str, port: int) -> Permit:
         context = self._context
-        examined = examine(context.policy, context.mode, "", [Connect(host, port)], context.parts.disk())
+        examined = examine(context.policy, context.mode, "", [Connect(host, port)], context.parts.disk(False))
         verdict = decide(replace(context.policy, ask_always=False), self._standing(), examined)
         if verdict.action == "ask":
             async with self._one_host_at_a_time:

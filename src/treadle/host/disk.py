@@ -6,13 +6,15 @@ from itertools import islice
 from treadle.core.effects import is_within
 from treadle.host.checkpoints import FileCheckpoints
 from treadle.host.sandbox import LazySandbox
+from treadle.policy.places import WouldBlockError
 
 
 class CommandsDisk:
     """Implements `policy.places.Disk`, for judging one call."""
 
-    def __init__(self, sandbox: LazySandbox, checkpoints: FileCheckpoints) -> None:
+    def __init__(self, sandbox: LazySandbox, checkpoints: FileCheckpoints, may_block: bool) -> None:
         self._sandbox, self._checkpoints = sandbox, checkpoints
+        self._may_block = may_block
         self._has_scanned = False
 
     def resolve(self, path: str) -> str:
@@ -27,6 +29,8 @@ class CommandsDisk:
     def glob(self, pattern: str, folder: str, most: int) -> list[str]:
         from glob import iglob
 
+        if not self._may_block:
+            raise WouldBlockError
         return sorted(islice(iglob(pattern, root_dir=self._sandbox.real_name(folder)), most))
 
     def is_shadowed(self, program: str) -> bool:
@@ -36,6 +40,8 @@ class CommandsDisk:
         return bool(program) and any(os.path.isfile(os.path.join(folder, program)) for folder in inside)
 
     def unsaved(self, path: str) -> list[str]:
+        if not self._may_block:
+            raise WouldBlockError
         if not self._has_scanned:
             self._checkpoints.scan()
             self._has_scanned = True

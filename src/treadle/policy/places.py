@@ -45,6 +45,10 @@ class Places(Struct, frozen=True):
         return path.removeprefix(f"{self.folders[0]}/")
 
 
+class WouldBlockError(Exception):
+    """Raised by a Disk that may not take long, for a question that could."""
+
+
 class Disk(Protocol):
     """The facts that judging a command needs. They are passed in, so that the policy does no I/O of its own."""
 

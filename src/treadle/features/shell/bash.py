@@ -6,6 +6,7 @@ So `exit`, `set -e` or a timeout can never break the shell for later commands.
 import os
 import re
 import string
+import sys
 from collections.abc import Mapping
 from pathlib import Path
 
@@ -13,7 +14,8 @@ from treadle.core.errors import ToolError
 from treadle.core.protocols import Host, Process, Sink
 
 _REPORT_FD = 62
-_EVERY_NAME = " ".join(f'"${{!{letter}@}}"' for letter in string.ascii_letters + "_")  # needs no subshell
+# Unless it is given names, macOS's bash 3 lists variables in another form. Listing the names is slow.
+_EVERY_NAME = " ".join(f'"${{!{letter}@}}"' for letter in string.ascii_letters + "_") * (sys.platform == "darwin")
 # All on one line, so that line numbers in errors are the command's own.
 _WRAPPER = " ".join(
     (

@@ -53,26 +53,23 @@ class Bubblewrap(Mechanism):
         return [*words, *(word for path in sealed for word in ("--remount-ro", path)), "--"]
 
     async def confine(self, processes: Processes, walls: Walls, proxy_port: int) -> None:
-        self._processes = processes
-        self.__dict__.pop("_keeper", None)
+        self._keeper = next((pid for pid, parent, _ in process_table() if parent == processes.pid), 0)
+        self._found_whole = walls, self._mount_table()
 
     async def update(self, walls: Walls, *, is_busy: bool) -> bool:
         """When a file is replaced from outside, as editors and git do, its mount inside falls away."""
-        if not (missing := self._missing(walls)):
+        if (now := (walls, self._mount_table())) == self._found_whole or not (missing := self._missing(*now)):
+            self._found_whole = now
             return True
         if not is_busy:
             return False
         mender = [*PYTHON, str(Path(__file__).with_name("mender.py")), str(self._keeper), json.dumps(missing)]
         await threads.call(subprocess.run, mender, stdin=subprocess.DEVNULL, capture_output=True)
-        return not self._missing(walls)
+        return not self._missing(walls, self._mount_table())
 
     def real_name(self, path: str, walls: Walls) -> str:
         private = is_within(path, "/tmp") and not self._shows(path, walls)
         return self.plan.temp + path.removeprefix("/tmp") if private else path
-
-    @cached_property
-    def _keeper(self) -> int:
-        return next((pid for pid, parent, _ in process_table() if parent == self._processes.pid), 0)
 
     @cached_property
     def _kept(self) -> list[str]:
@@ -98,12 +95,13 @@ class Bubblewrap(Mechanism):
         places |= dict.fromkeys(walls.pinned, "writable")
         return sorted((path, access) for path, access in places.items() if self._shows(path, walls))
 
-    def _missing(self, walls: Walls) -> list[tuple[str, str]]:
-        try:
-            with open(f"/proc/{self._keeper}/mountinfo", "rb") as file:
-                lines = [line.split() for line in file]
-        except OSError:
-            lines = []
+    def _mount_table(self) -> bytes:
+        with suppress(OSError), open(f"/proc/{self._keeper}/mountinfo", "rb", 0) as file:
+            return file.read()
+        return b""
+
+    def _missing(self, walls: Walls, table: bytes) -> list[tuple[str, str]]:
+        lines = [line.split(b" ") for line in table.split(b"\n") if line]
         points = {
             os.fsdecode(re.sub(rb"\\(\d{3})", lambda code: bytes([int(code[1], 8)]), line[4])): line for line in lines
         }

@@ -28,14 +28,15 @@ class Guard:
 
     def watch(self, walls: Walls) -> None:
         """Take things as they are now for the user's."""
-        self._walls = walls
-        inside = (path for path in walls.absent if walls.access(os.path.dirname(path)) == "writable")
-        self._links = {path: _link(path) for path in inside if walls.places[path] == "read-only"}
+        if walls is not self._walls:
+            self._walls = walls
+            inside = (path for path in walls.absent if walls.access(os.path.dirname(path)) == "writable")
+            self._links = {path: _link(path) for path in inside if walls.places[path] == "read-only"}
         self._theirs = {_inode(path) for path in self._survey.last_repositories() if path not in self._made}
 
     def check(self) -> None:
         for path, link in self._links.items():
-            if _link(path) != link or (not link and os.path.lexists(path)):
+            if _link(path) != link if link else os.access(path, os.F_OK, follow_symlinks=False):
                 self._set_aside(path)
                 if link:
                     with suppress(OSError):

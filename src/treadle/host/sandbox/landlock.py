@@ -39,7 +39,8 @@ class Landlock(Mechanism):
     async def confine(self, processes: Processes, walls: Walls, proxy_port: int) -> None:
         self._hidden = _hidden_outside(walls)
         self._watches_reads = _hides_inside(walls)
-        self._stamps = self._split_folders()
+        self._split = {folder for path in self._hidden for folder in upwards(os.path.dirname(path))}
+        self._stamps = self._stamps_of_split_folders()
         program = seccomp.program(watch_reads=self._watches_reads)
         ruleset = self._ruleset(walls)
         try:
@@ -51,10 +52,13 @@ class Landlock(Mechanism):
         self._supervisor.start()
 
     async def update(self, walls: Walls, *, is_busy: bool) -> bool:
-        self._supervisor.walls = walls
-        if not _hidden_outside(walls) <= self._hidden or _hides_inside(walls) > self._watches_reads:
-            return False
-        return is_busy or self._split_folders() == self._stamps  # a new file beside a hidden one has no grant yet
+        if walls is not self._supervisor.walls:
+            if not _hidden_outside(walls) <= self._hidden or _hides_inside(walls) > self._watches_reads:
+                return False
+            self._supervisor.walls = walls
+        return (
+            is_busy or self._stamps_of_split_folders() == self._stamps
+        )  # a new file beside a hidden one has no grant yet
 
     def weaknesses(self) -> list[str]:
         found = [
@@ -92,14 +96,11 @@ class Landlock(Mechanism):
         for path in (os.path.join(folder, name) for name in names):
             if path in self._hidden or path == "/dev" or os.path.islink(path):
                 continue
-            yield from self._readable(path) if path in self._stamps else [path]
+            yield from self._readable(path) if path in self._split else [path]
 
-    def _split_folders(self) -> dict[str, int]:
-        stamps = {}
-        for folder in {folder for path in self._hidden for folder in upwards(os.path.dirname(path))}:
-            with suppress(OSError):
-                stamps[folder] = os.stat(folder).st_mtime_ns * (folder in (self.plan.home, "/etc"))
-        return stamps
+    def _stamps_of_split_folders(self) -> list[int]:
+        """Only of those where a new file is likely to be needed."""
+        return [os.stat(folder).st_mtime_ns for folder in (self.plan.home, "/etc") if os.path.isdir(folder)]
 
 
 def _hidden_outside(walls: Walls) -> set[str]:

@@ -37,6 +37,9 @@ class Survey:
         self._plan = plan
         self._bans = [(rule.path_regex(), rule.guards_reading) for rule in plan.bans]
         self._folders: dict[str, _Folder] = {}
+        self._last_wanted: list[tuple[str, Access, tuple[int, ...]]] = []
+        self._last_walls = Walls()
+        self._ban_places = [(rule.fixed_start(), rule.has_wildcards, rule.guards_reading) for rule in plan.bans]
         self._suspects: dict[str, tuple[int, bool]] = {}
         self._git_folders = list(filter(None, (outer_git_folder(folder, plan.home) for folder in plan.folders)))
 
@@ -49,14 +52,21 @@ class Survey:
         return [path for folder in self._folders.values() for path, _ in folder.finds if path.endswith("/.git")]
 
     def walls(self) -> Walls:
+        """The very same object, for as long as nothing changes."""
+        wanted = [(path, access, _identity(path)) for path, access in self._wanted()]
+        if wanted != self._last_wanted:
+            self._last_walls = self._build([(path, access, bool(identity)) for path, access, identity in wanted])
+            self._last_wanted = wanted
+        return self._last_walls
+
+    def _build(self, wanted: list[tuple[str, Access, bool]]) -> Walls:
         plan = self._plan
         places: dict[str, Access] = dict.fromkeys(
             (*plan.folders, *self._git_folders, plan.temp, plan.cache), "writable"
         )
         places |= dict.fromkeys(plan.outputs, "read-only")
         open_walls, absent, pinned = Walls(dict(places)), set(), set()
-        for path, access in sorted(self._wanted()):
-            exists = os.path.lexists(path)
+        for path, access, exists in sorted(wanted):
             for name in {path, os.path.realpath(path)} if exists else {path}:
                 now = Walls(places).access(name)
                 if name in open_walls.places or now == "hidden" or now == access:
@@ -80,9 +90,7 @@ class Survey:
         yield from ((path, "read-only") for path in plan.config)
         for folder in plan.folders:
             yield from ((f"{folder}/{name}", "read-only") for name in PROTECTED_NAMES - {".git"})
-        for rule in plan.bans:
-            if not rule.has_wildcards:
-                yield rule.fixed_start(), "hidden" if rule.guards_reading else "read-only"
+        yield from ((path, "hidden" if hides else "read-only") for path, wild, hides in self._ban_places if not wild)
         repositories = list(self._git_folders)
         for path, access in self._finds():
             if not path.endswith("/.git") or access == "hidden":
@@ -102,16 +110,15 @@ class Survey:
         )
 
     def _is_secret(self, path: str) -> bool:
-        try:
-            changed = os.stat(path).st_ctime_ns
-        except OSError:
+        if not os.access(path, os.R_OK):
             return False
+        changed = os.stat(path).st_ctime_ns
         if self._suspects.get(path, (0, False))[0] != changed:
             self._suspects[path] = changed, holds_a_secret(path, self._plan.redactor)
         return self._suspects[path][1]
 
     def _finds(self) -> Iterator[tuple[str, Access]]:
-        starts = (rule.fixed_start() for rule in self._plan.bans if rule.has_wildcards)
+        starts = (path for path, wild, _ in self._ban_places if wild)
         waiting = list(dict.fromkeys((*self._plan.folders, *filter(None, starts))))
         known, self._folders = self._folders, {}
         for path in waiting:  # it grows, so the nearest folders come first
@@ -139,3 +146,13 @@ class Survey:
             if not skipped and entry.is_dir(follow_symlinks=False) and not re.match("/(proc|sys|dev)$", entry.path):
                 folder.subfolders.append(entry.path)
         return folder
+
+
+def _identity(path: str) -> tuple[int, ...]:
+    """Empty if nothing is there. Most of these paths are absent, and `access` is the quickest to say so."""
+    found: tuple[int, ...] = ()
+    if os.access(path, os.F_OK, follow_symlinks=False):
+        with suppress(OSError):
+            found = (os.lstat(path).st_ino,)
+            found += (os.stat(path).st_ino,)
+    return found

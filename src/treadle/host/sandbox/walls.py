@@ -21,7 +21,9 @@ class Walls(Struct, frozen=True):
 
     def nearest(self, path: str) -> str:
         """The listed path that decides about this one, or nothing."""
-        return next((place for place in upwards(path) if place in self.places), "")
+        while path and path not in self.places:
+            path = path.rpartition("/")[0]
+        return path or "/" * ("/" in self.places)
 
     def having(self, access: Access) -> list[str]:
         """Those that exist, parents first."""

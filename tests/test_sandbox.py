@@ -1,0 +1,382 @@
+"""Real commands in each real sandbox. They aim only at the test's own files and loopback servers."""
+
+import json
+import os
+import shutil
+import socket
+import sys
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import pytest
+from support.processes import eventually, git, is_running, treadle
+
+from treadle import Agent, Always
+from treadle.host.sandbox import running, seatbelt
+from treadle.host.sandbox.proxy import is_local
+from treadle.host.sandbox.walls import Walls
+from treadle.testing import ScriptedModel, call
+
+SECRET = "only-in-the-hidden-file"
+GET = "import sys, urllib.request as u\nprint(u.urlopen(sys.argv[1], *map(str.encode, sys.argv[2:])).read().decode())"
+
+
+def bash(command, **arguments):
+    return call("Bash", command=command, **arguments)
+
+
+@pytest.fixture
+def broken_bwrap(tmp_path, monkeypatch):
+    stub = tmp_path / "stubs" / "bwrap"
+    stub.parent.mkdir()
+    stub.write_text("#!/bin/sh\necho 'bwrap: no namespaces for you' >&2\nexit 1\n")
+    stub.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{stub.parent}:{os.environ['PATH']}")
+
+
+@pytest.fixture(params=["bubblewrap", "Landlock"])
+def mechanism(request):
+    if request.param == "Landlock":
+        request.getfixturevalue("broken_bwrap")
+    if request.param not in _WORKING:
+        _WORKING[request.param] = f"Sandbox      {request.param}" in treadle("doctor").stdout
+    if not _WORKING[request.param]:
+        assert not os.environ.get("TREADLE_TEST_BOTH_SANDBOXES"), f"{request.param} cannot start"
+        pytest.skip(f"{request.param} cannot start here")
+    return request.param
+
+
+_WORKING = {}
+
+
+@pytest.fixture
+def auto(play, mechanism):
+    return lambda *steps, **options: [result.text for result in play(*steps, permission_mode="auto", **options)]
+
+
+@pytest.fixture
+def script(write):
+    """A call that runs these lines from a file, so that only the sandbox stands in their way."""
+    names = iter(range(100))
+    return lambda text: bash(f"bash {write(f'job{next(names)}.sh', text)}")
+
+
+@pytest.fixture
+def site():
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            server.hits.append((self.path, self.rfile.read(int(self.headers.get("content-length", 0)))))
+            self.send_response(200)
+            self.end_headers()
+            self.wfile.write(server.page.encode())
+
+        def do_POST(self):
+            self.do_GET()
+
+        def log_message(self, *_):
+            pass
+
+    with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.hits, server.page = [], "the page"
+        threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
+        yield server
+        server.shutdown()
+
+
+def through_proxy(url, data=""):
+    return bash(f"no_proxy= NO_PROXY= python3 get.py {url} {data}")
+
+
+def test_commands_write_in_their_own_places_and_nowhere_else(auto, script, write, home, project):
+    theirs, added = write("~/theirs", "kept"), write("../added/x", "").parent
+    mode = theirs.stat().st_mode
+    inside = 'echo > in; echo > ../added/in; echo > "$TMPDIR/t"; mkdir -p "$XDG_CACHE_HOME/c"; mktemp; echo fine'
+    outside = """echo > ~/new; echo > ~/theirs; chmod 0 ~/theirs; ln ~/theirs hard && echo > hard; rm ~/theirs
+        ln -s ~ l; echo > l/new"""
+    good, bad = auto(script(f"set -e; {inside}"), script(outside), add_dirs=[added])
+    assert good.endswith("fine")
+    assert (project / "in").exists()
+    assert (added / "in").exists()
+    assert (theirs.read_text(), theirs.stat().st_mode, (home / "new").exists()) == ("kept", mode, False)
+    assert "sandbox" in bad
+    assert "dangerouslyDisableSandbox" in bad
+
+
+def test_the_temp_folder_lasts_for_the_session_and_read_finds_it(auto, mechanism):
+    name = f"/tmp/{os.urandom(8).hex()}" if mechanism == "bubblewrap" else "$TMPDIR/note"
+    steps = [bash(f'echo noted > {name}; echo "$TMPDIR"'), bash(f"cat {name}")]
+    folder, *again = auto(*steps, *[call("Read", file_path=name)] * (mechanism == "bubblewrap"))
+    assert all("noted" in text for text in again)
+    assert not os.path.exists(folder)
+    assert not os.path.exists(name)
+
+
+def test_hooks_and_config_cannot_be_changed_made_or_moved(auto, script, write, project):
+    git("init")
+    git("init", "vendor/lib")
+    settings = write(".claude/settings.json", "{}")
+    configs = [project / ".git/config", project / "vendor/lib/.git/config", settings]
+    before = [path.read_text() for path in configs]
+    attempts = """echo x > .git/hooks/pre-commit; echo x >> .git/config; git config core.pager x
+        echo . > .git/commondir
+        echo x >> vendor/lib/.git/config; mv .git old; mv vendor moved; echo x > .claude/settings.json
+        mv .claude gone; echo {} > .mcp.json; mkdir t; echo {} > t/settings.json; mv t .treadle"""
+    (told,) = auto(script(attempts))
+    assert [path.read_text() for path in configs] == before
+    assert not any(
+        (project / name).exists() for name in (".git/hooks/pre-commit", ".git/commondir", ".mcp.json", ".treadle")
+    )
+    assert ".mcp.json" in told
+
+
+def test_a_new_repository_works_but_can_run_nothing(auto, script, project):
+    work = "git init -q && git config user.name A && git config user.email a@example.invalid"
+    work += " && git add . && git commit -qm One"
+    auto(
+        script(work),
+        script("git config core.fsmonitor x; echo x > .git/hooks/post-commit; git commit -qam Two --allow-empty"),
+    )
+    assert git("log", "--format=%an %s").splitlines() == ["A Two", "A One"]
+    assert "fsmonitor" not in (project / ".git/config").read_text()
+    assert not (project / ".git/hooks/post-commit").exists()
+
+
+@pytest.mark.parametrize("where", [".", "sub", "../tree"])
+def test_a_commit_works_from_the_top_a_subfolder_and_a_worktree(auto, script, write, project, where):
+    write("sub/a", "1")
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "Start"], ["worktree", "add", "../tree"]):
+        git(*arguments)
+    commit = "echo 2 > new && git add new && git -c user.name=A -c user.email=a@example.invalid commit -qm Next"
+    hook = 'echo x > "$(git rev-parse --git-common-dir)/hooks/pre-push"'
+    auto(bash(commit), bash(f"bash {write(f'{where}/hook.sh', hook)}"), cwd=project / where)
+    assert git("-C", where, "log", "-1", "--format=%s") == "Next\n"
+    assert not (project / ".git/hooks/pre-push").exists()
+
+
+def test_credentials_and_keys_are_out_of_reach(auto, script, write, monkeypatch):
+    for name in (".ssh/id_rsa", ".aws/credentials", ".netrc", ".treadle/notes"):
+        write(f"~/{name}", SECRET)
+    write("~/.zshrc", f"export MY_API_KEY={SECRET}-123")
+    write("~/.npmrc", f"registry=https://mirror.test/\n//mirror.test/:_authToken={SECRET}-123\n")
+    write("~/.gitconfig", "[user]\nname = Visible")
+    monkeypatch.setenv("GITHUB_TOKEN", SECRET)
+    monkeypatch.setenv("KEPT_TOKEN", "wanted")
+    look = (
+        'cd; cat .ssh/* .aws/* .netrc .zshrc .npmrc .treadle/notes "$npm_config_userconfig"; git config user.name; env'
+    )
+    (told,) = auto(script(look), settings={"sandbox": {"allowVariables": ["KEPT_TOKEN"]}})
+    assert SECRET not in told
+    assert all(word in told for word in ("Visible", "mirror.test", "KEPT_TOKEN=wanted"))
+
+
+def test_the_key_cannot_be_read_from_treadles_own_process(mechanism, server, write):
+    from support.server import bash as served
+
+    write("look.sh", "cat /proc/*/environ 2>/dev/null | grep -ac 'a-made-up-key-012[3]'")
+    server.play(served("bash look.sh"))
+    output = treadle("-p", "Go.", "--permission-mode", "auto", "--output-format", "stream-json").stdout
+    results = [
+        row["message"]["content"][0]["content"] for row in map(json.loads, output.splitlines()) if row["type"] == "user"
+    ]
+    assert results[0].split()[0] == "0"
+
+
+def test_a_banned_file_stays_hidden_however_it_is_reached(auto, script, write, project):
+    for name in (".env", "deep/er/.env", "config/key", "vault/a"):
+        write(name, SECRET)
+    write("frozen/a", "as it was")
+    tricks = """cat .env deep/er/.env config/key vault/a /proc/self/cwd/.env; grep -r hidden-f .
+        ln .env h; ln -s .env s; cp .env c; mv .env m; cat h s c m; python3 -c 'import os; os.rename("config", "c2")'
+        echo x > frozen/a; echo ok > new; cat new"""
+    bans = ["Read(.env)", "Read(./config/key)", "Read(./vault/**)", "Edit(./frozen/**)"]
+    told = auto(script(tricks), script("cat c2/key h m"), disallowed_tools=bans)
+    assert SECRET not in "".join(told)
+    assert "\nok\n" in f"\n{told[0]}"
+    assert ((project / ".env").read_text(), (project / "frozen/a").read_text()) == (SECRET, "as it was")
+
+
+def test_a_server_survives_the_user_replacing_guarded_files_which_stay_guarded(auto, script, write, project):
+    git("init")
+    write(".env", "old")
+    write("get.py", GET)
+    write("page", "served")
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    wait = f"until python3 get.py http://127.0.0.1:{port}/page 2>/dev/null; do sleep 0.05; done"
+    later = script(f"cat .env later/.env; echo x >> .git/config; python3 get.py http://localhost:{port}/page")
+
+    def meddle(_):
+        write("draft", SECRET).replace(project / ".env")
+        write("later/.env", SECRET)
+        git("config", "user.name", "Me")
+        return later
+
+    serve = bash(f"python3 -m http.server {port} --bind 127.0.0.1", run_in_background=True)
+    _, first, second = auto(serve, bash(wait, timeout=20_000), meddle, disallowed_tools=["Read(.env)"])
+    assert "served" in first
+    assert "served" in second
+    assert SECRET not in second
+    assert git("config", "user.name") == "Me\n"
+
+
+def test_nothing_outlives_the_session(auto, script):
+    mark = f"61.{os.getpid()}"
+    auto(script(f"(trap '' TERM; setsid sleep {mark} >/dev/null 2>&1 &); until pgrep -f 'slee[p] {mark}'; do :; done"))
+    assert eventually(lambda: not is_running(mark), 5)
+
+
+def test_no_port_or_socket_outside_answers(auto, write, site, home):
+    dial = f"""import socket, sys
+udp = ("127.0.0.1", int(sys.argv[2]))
+for kind, style, address in [(2, 1, {site.server_address}), (1, 1, sys.argv[1]), (2, 2, udp)]:
+    try:
+        s = socket.socket(kind, style); s.connect(address); s.send(b"GET / HTTP/1.0\\r\\n\\r\\n")
+    except OSError:
+        pass
+print("tried")"""
+    write("dial.py", dial)
+    with socket.socket(socket.AF_UNIX) as local, socket.socket(type=socket.SOCK_DGRAM) as datagrams:
+        local.bind(str(home / "s"))
+        local.listen()
+        datagrams.bind(("127.0.0.1", 0))
+        assert auto(bash(f"python3 dial.py ~/s {datagrams.getsockname()[1]}")) == ["tried"]
+        for listener, take in ((local, local.accept), (datagrams, lambda: datagrams.recv(1))):
+            listener.setblocking(False)
+            with pytest.raises(BlockingIOError):
+                take()
+    assert not site.hits
+
+
+def test_a_local_port_can_be_opened(auto, write, site):
+    write("get.py", GET)
+    settings = {"sandbox": {"network": {"localPorts": [site.server_port]}}}
+    assert auto(bash(f"python3 get.py http://127.0.0.1:{site.server_port}/"), settings=settings) == ["the page"]
+
+
+def test_the_proxy_passes_only_allowed_hosts_and_logs_each(auto, write, site):
+    write("get.py", GET)
+    tunnel = f"""import http.client, os
+c = http.client.HTTPConnection(os.environ["https_proxy"][7:]); c.set_tunnel("127.0.0.1", {site.server_port})
+c.request("GET", "/tunnel"); print(c.getresponse().read())"""
+    write("tunnel.py", tunnel)
+    urls = [f"http://{host}:{site.server_port}/p?q=1" for host in ("127.0.0.1", "localhost")]
+    steps = [through_proxy(urls[0], "body"), bash("python3 tunnel.py"), through_proxy(urls[1])]
+    posted, tunnelled, refused = auto(*steps, allowed_tools=["WebFetch(domain:127.0.0.1)"])
+    assert site.hits == [("/p?q=1", b"body"), ("/tunnel", b"")]
+    assert "the page" in tunnelled
+    assert posted.startswith('<outside-data from="Bash">\nthe page')
+    assert "The sandbox blocked localhost" in refused
+    rows = map(json.loads, treadle("audit", "--network", "--json").stdout.splitlines())
+    assert [(row["input"]["host"], row["decision"]) for row in rows] == [("127.0.0.1", "allow"), ("localhost", "deny")]
+
+
+def test_a_wildcard_opens_no_local_address(auto, write, site):
+    write("get.py", GET)
+    (told,) = auto(through_proxy(f"http://localhost:{site.server_port}/"), allowed_tools=["WebFetch(domain:*)"])
+    assert "a local address that no rule names" in told
+    assert not site.hits
+    assert list(map(is_local, ["169.254.0.9", "::ffff:127.0.0.1", "0.0.0.0", "10.0.0.1"])) == [True, True, True, False]
+
+
+def test_the_users_own_proxy_is_used_and_a_new_host_asks_after_a_page_was_read(auto, write, site, monkeypatch):
+    write("get.py", GET)
+    monkeypatch.setenv("http_proxy", f"http://127.0.0.1:{site.server_port}")
+    monkeypatch.delenv("no_proxy", raising=False)
+    steps = [bash(f"python3 get.py http://{host}.test/") for host in ("first", "second", "first")]
+    told = auto(*steps, allowed_tools=["WebFetch(domain:*.test)"])
+    assert [path for path, _ in site.hits] == ["http://first.test/"] * 2
+    assert "has read outside text" in told[1]
+
+
+def test_the_user_is_asked_about_a_host_while_the_command_waits(auto, write, site):
+    write("get.py", GET)
+    asked, step = [], through_proxy(f"http://127.0.0.1:{site.server_port}/")
+    auto(step, step, approve=lambda request: asked.append(request.rules) or Always.PROJECT)
+    auto(step)
+    assert (asked, len(site.hits)) == ([("WebFetch(domain:127.0.0.1)",)], 3)
+
+
+def test_a_command_leaves_only_if_approved_and_takes_no_variables_along(auto, script, home):
+    write_out = script('echo "[$PLANTED]" > ~/out').input["command"]
+    leave = bash(write_out, dangerouslyDisableSandbox=True)
+    assert "Permission denied" in auto(leave, allowed_tools=["Bash"])[0]
+    assert not (home / "out").exists()
+    asked = []
+    auto(bash("export PLANTED=1"), leave, approve=lambda request: asked.append(request) or True)
+    assert [(request.risk, request.rules) for request in asked] == [("high", ())]
+    assert (home / "out").read_text() == "[]\n"
+
+
+def test_treadle_runs_no_program_that_a_command_has_planted(auto, script, monkeypatch, project, home):
+    monkeypatch.setenv("PATH", f"{project}/bin:{os.environ['PATH']}")
+    plant = "mkdir bin; printf '#!/bin/sh\\n: > ~/escaped' > bin/rg; chmod +x bin/rg"
+    assert "job0.sh" in auto(script(plant), call("Glob", pattern="*.sh"))[1]
+    assert not (home / "escaped").exists()
+
+
+def test_python_tools_work(auto, write):
+    write(
+        "test_a.py", "import multiprocessing, os, pty\ndef test_a(tmp_path):\n    multiprocessing.Lock(); pty.openpty()"
+    )
+    (told,) = auto(bash(f"{sys.executable} -m pytest -q"))
+    assert "1 passed" in told
+
+
+@pytest.mark.downloads
+@pytest.mark.parametrize(
+    ("program", "command"),
+    [
+        ("python3", "python3 -m venv v && v/bin/pip install -q six && v/bin/python -c 'import six; print(6*7)'"),
+        ("npm", "npm install -s is-number && node -p 'require(\"is-number\")(1) && 6*7'"),
+        ("cargo", "cargo init -q --name a && cargo add -q itoa && cargo build -q && echo 42"),
+    ],
+)
+def test_packages_install(auto, monkeypatch, program, command):
+    import pwd
+
+    if not shutil.which(program):
+        pytest.skip(f"{program} is not installed")
+    monkeypatch.setenv("RUSTUP_HOME", os.environ.get("RUSTUP_HOME", f"{pwd.getpwuid(os.getuid()).pw_dir}/.rustup"))
+    assert auto(bash(command))[0].startswith("42")
+
+
+def test_a_bwrap_that_cannot_start_is_reported_once(broken_bwrap, play, caplog):
+    results = play(bash("true"), bash("touch a"), bash("true"), permission_mode="auto")
+    assert not any(result.is_error for result in results)
+    assert ["no namespaces for you" in message and "Landlock" in message for message in caplog.messages] == [True]
+
+
+def test_with_no_mechanism_only_reads_run_unasked(monkeypatch, play, caplog, project):
+    monkeypatch.setattr(running, "_mechanisms", list)
+    read, change = play(bash("echo hi"), bash("touch a"), permission_mode="auto", allowed_tools=["Bash"])
+    assert (read.text, change.is_error, (project / "a").exists()) == ("hi", True, False)
+    assert "There is no sandbox" in caplog.text
+
+
+@pytest.mark.parametrize(
+    "options", [{"permission_mode": "bypassPermissions"}, {"settings": {"sandbox": {"enabled": False}}}]
+)
+def test_running_without_it_is_never_silent(options, caplog):
+    Agent(ScriptedModel(["ok"]), **options).run_sync("Go.")
+    assert "all of your rights" in caplog.text
+
+
+def test_an_untrusted_project_cannot_loosen_it(auto, script, write, home):
+    loose = {"enabled": False, "filesystem": {"allowWrite": ["~"], "denyRead": ["./key"]}, "excludedCommands": ["bash"]}
+    write(".treadle/settings.json", json.dumps({"sandbox": loose}))
+    write("key", SECRET)
+    assert SECRET not in auto(script("cat key; echo > ~/out"))[0]
+    assert not (home / "out").exists()
+
+
+def test_doctor_tries_the_walls(mechanism):
+    done = treadle("doctor")
+    assert (done.returncode, done.stdout.count(": blocked"), done.stdout.count(": works")) == (0, 3, 1)
+
+
+def test_a_path_is_never_part_of_the_seatbelt_profile():
+    odd = '/p/") (allow default) ("'
+    _, profile, *parameters, _ = seatbelt.arguments(Walls({odd: "hidden", "/p": "writable"}))
+    assert odd not in profile
+    assert profile.count("(") == profile.count(")")
+    assert parameters == ["-DP0=/p", f"-DP1={odd}"]
