@@ -1,12 +1,15 @@
 """Real commands in each real sandbox. They aim only at the test's own files and loopback servers."""
 
+import hashlib
 import json
 import os
+import pwd
 import shutil
 import socket
 import sys
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+from pathlib import Path
 
 import pytest
 from support.processes import eventually, git, is_running, treadle
@@ -68,7 +71,7 @@ def site():
             server.hits.append((self.path, self.rfile.read(int(self.headers.get("content-length", 0)))))
             self.send_response(200)
             self.end_headers()
-            self.wfile.write(server.page.encode())
+            self.wfile.write(server.files.get(self.path, server.page.encode()))
 
         def do_POST(self):
             self.do_GET()
@@ -77,7 +80,7 @@ def site():
             pass
 
     with ThreadingHTTPServer(("127.0.0.1", 0), Handler) as server:
-        server.hits, server.page = [], "the page"
+        server.hits, server.page, server.files = [], "the page", {}
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
@@ -328,16 +331,34 @@ def test_python_tools_work(auto, write):
     [
         ("python3", "python3 -m venv v && v/bin/pip install -q six && v/bin/python -c 'import six; print(6*7)'"),
         ("npm", "npm install -s is-number && node -p 'require(\"is-number\")(1) && 6*7'"),
-        ("cargo", "cargo init -q --name a && cargo add -q itoa && cargo build -q && echo 42"),
     ],
 )
-def test_packages_install(auto, monkeypatch, program, command):
-    import pwd
-
+def test_packages_install(auto, program, command):
     if not shutil.which(program):
         pytest.skip(f"{program} is not installed")
-    monkeypatch.setenv("RUSTUP_HOME", os.environ.get("RUSTUP_HOME", f"{pwd.getpwuid(os.getuid()).pw_dir}/.rustup"))
     assert auto(bash(command))[0].startswith("42")
+
+
+@pytest.mark.skipif(not shutil.which("cargo"), reason="cargo is not installed")
+def test_cargo_fetches_and_builds_from_the_users_mirror(auto, site, write, monkeypatch, tmp_path):
+    write("../dep-1.0.0/Cargo.toml", '[package]\nname = "dep"\nversion = "1.0.0"\nedition = "2021"\n')
+    write("../dep-1.0.0/src/lib.rs", "pub const ANSWER: u8 = 42;")
+    crate = Path(shutil.make_archive(tmp_path / "dep", "gztar", tmp_path, "dep-1.0.0")).read_bytes()
+    entry = {"name": "dep", "vers": "1.0.0", "deps": [], "features": {}, "cksum": hashlib.sha256(crate).hexdigest()}
+    url = f"http://127.0.0.1:{site.server_port}"
+    site.files = {
+        "/config.json": json.dumps({"dl": url}).encode(),
+        "/3/d/dep": json.dumps(entry).encode(),
+        "/dep/1.0.0/download": crate,
+    }
+    write("~/.cargo/config.toml", f'source.crates-io.replace-with = "m"\nsource.m.registry = "sparse+{url}/"\n')
+    write("Cargo.toml", '[package]\nname = "a"\nversion = "0.1.0"\nedition = "2021"\n[dependencies]\ndep = "1"\n')
+    write("src/main.rs", 'fn main() { println!("{}", dep::ANSWER) }')
+    monkeypatch.delenv("CARGO_HOME", raising=False)
+    monkeypatch.setenv("RUSTUP_HOME", os.environ.get("RUSTUP_HOME", f"{pwd.getpwuid(os.getuid()).pw_dir}/.rustup"))
+    build = bash("no_proxy= NO_PROXY= cargo build -q && target/debug/a")
+    network = {"allowRegistries": False, "allowedDomains": ["127.0.0.1"]}
+    assert "\n42\n" in auto(build, settings={"sandbox": {"network": network}})[0]
 
 
 def test_a_bwrap_that_cannot_start_is_reported_once(broken_bwrap, play, caplog):

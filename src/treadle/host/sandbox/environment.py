@@ -9,6 +9,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from treadle.core.secrets import is_secret_name
+from treadle.host.folders import real_folder
 from treadle.host.sandbox import Plan
 from treadle.host.sandbox.credentials import SECRET_LINE, small_text
 from treadle.store.home import make_private_folder
@@ -42,17 +43,13 @@ _INSTALLED = ("ms-playwright", "puppeteer", "Cypress", "huggingface", "torch", "
 def set_up(plan: Plan) -> None:
     os.mkdir(plan.temp, 0o700)
     make_private_folder(Path(plan.outputs[0]))
-    if not os.path.isdir(plan.cache):  # later, commands will have been in it, and could have left links
-        cache = plan.env.get("XDG_CACHE_HOME") or f"{plan.home}/.cache"
-        cargo = plan.env.get("CARGO_HOME") or f"{plan.home}/.cargo"
-        links = {f"xdg/{name}": f"{cache}/{name}" for name in _INSTALLED}
-        links |= {f"cargo/{name}": f"{cargo}/{name}" for name in ("config.toml", "config")}
-        links |= {f"gradle/{name}": f"{plan.home}/.gradle/{name}" for name in ("gradle.properties", "init.gradle")}
-        make_private_folder(Path(plan.cache))
-        for name, target in links.items():
-            if os.path.exists(target):
-                with suppress(FileExistsError):
-                    (make_private_folder(Path(plan.cache, name).parent) / Path(name).name).symlink_to(target)
+    make_private_folder(Path(plan.cache))
+    for name, target in _links(plan).items():
+        path = Path(plan.cache, name)
+        if os.path.exists(target):
+            # Earlier commands have been in the cache, and could have left a link in the place of a folder.
+            with suppress(OSError), real_folder(os.fsencode(path.parent), create=True) as folder:
+                os.symlink(target, path.name, dir_fd=folder)
     os.utime(plan.cache)
     # A mirror's address is often in the same file as a token.
     if re.search(SECRET_LINE, npmrc := small_text(f"{plan.home}/.npmrc")):
@@ -87,6 +84,15 @@ def clean_up(plan: Plan) -> None:
         os.rmdir(plan.outputs[0])
     with suppress(OSError):
         _trim_caches(Path(plan.cache).parent)
+
+
+def _links(plan: Plan) -> dict[str, str]:
+    """The user's own files that tools will look for in the cache, by their names there."""
+    cache = plan.env.get("XDG_CACHE_HOME") or f"{plan.home}/.cache"
+    cargo = plan.env.get("CARGO_HOME") or f"{plan.home}/.cargo"
+    links = {f"xdg/{name}": f"{cache}/{name}" for name in _INSTALLED}
+    links |= {f"cargo/{name}": f"{cargo}/{name}" for name in ("config.toml", "config")}
+    return links | {f"gradle/{name}": f"{plan.home}/.gradle/{name}" for name in ("gradle.properties", "init.gradle")}
 
 
 def _trim_caches(caches: Path) -> None:
