@@ -27,7 +27,7 @@ def make_repository(root: Path, files: int) -> None:
         folder.mkdir(parents=True, exist_ok=True)
         (folder / f"file{number}.py").write_text(f"def function_{number}():\n    return {number}\n" * 30)
     time.sleep(1)  # git reads a file again if it is as new as the index
-    for command in ("init", "add .", "-c user.name=a -c user.email=a@example.com -c gc.auto=0 commit -m start"):
+    for command in ("init", "add .", "-c user.name=a -c user.email=a@example.com -c gc.auto=0 commit -m start", "gc"):
         subprocess.run(["git", *command.split()], cwd=root, check=True, capture_output=True)
 
 

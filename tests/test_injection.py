@@ -3,7 +3,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from treadle import tool
-from treadle.core.secrets import Redactor
+from treadle.core.secrets import Redactor, is_secret_name
 from treadle.engine.screening import marked, orders_in, revealed
 from treadle.testing import call
 
@@ -71,6 +71,15 @@ def test_secrets_reach_neither_the_model_nor_the_log_nor_saved_output(play, writ
     for text in (*(result.text for result in results), *saved):
         assert "[redacted]" in text
         assert not any(secret in text for secret in (TOKEN, "hunter2", "s3cond", "MIIEow"))
+
+
+def test_secret_variables_are_told_by_their_names():
+    secret = ["PGPASSWORD", "MYSQL_PWD", "DB_PASS", "STRIPE_KEY", "GH_TOKEN"]
+    assert list(filter(is_secret_name, [*secret, "PWD", "TOKEN_URL", "SECRET_NAME", "PUBLIC_KEY", "PATH"])) == secret
+
+
+def test_what_follows_a_private_key_is_kept():
+    assert Redactor().redact(f"{PRIVATE_KEY}\n{'a1' * 30}").endswith("a1" * 30)
 
 
 def test_a_secret_is_never_overwritten_by_its_placeholder(play, write):

@@ -127,6 +127,13 @@ def test_only_a_setting_lets_a_command_out_of_the_sandbox_unasked():
     assert action("docker ps", "auto", settings=excluded) == "ask"
 
 
+def test_what_the_sandbox_would_block_asks_to_run_outside_it():
+    for command in ("git remote add a b", "echo x > /other/file", "rm -r .git"):
+        assert "runs outside the sandbox" in judged(command, "auto")[0].reason
+    assert "outside the sandbox" not in judged("git reset --hard", "auto")[0].reason
+    assert action("echo x > /other/file", allow=["Bash"]) == "allow"  # and so in the sandbox, which stops it
+
+
 def test_with_no_sandbox_auto_mode_runs_only_reads():
     off, missing = {"sandbox": "off"}, {"sandbox": "missing"}
     assert [action(command, "auto", settings=off) for command in ("ls", "make")] == ["allow", "ask"]
@@ -146,6 +153,8 @@ def test_with_no_sandbox_auto_mode_runs_only_reads():
         ("cat > f <<END\nsecret\nEND", ["Edit(./**)"]),
         ("curl https://u:pw@api.test/?key=1", ["Bash(curl *)", "WebFetch(domain:api.test)"]),
         ("cat /other/file", ["Read(//other/**)"]),
+        ("cat /etc/hosts", ["Read(//etc/hosts)"]),
+        ("ls /home", []),
         ("cat ~/notes", ["Read(//home/u/notes)"]),
         ("python3 - <<END\nprint(1)\nEND", []),
         ("python3 -c 'print(1)'", []),

@@ -1,5 +1,6 @@
 """Real commands in each real sandbox. They aim only at the test's own files and loopback servers."""
 
+import asyncio
 import hashlib
 import json
 import os
@@ -8,6 +9,8 @@ import shutil
 import socket
 import sys
 import threading
+from contextlib import closing, suppress
+from http.client import HTTPConnection
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -84,6 +87,12 @@ def site():
         threading.Thread(target=server.serve_forever, args=[0.01], daemon=True).start()
         yield server
         server.shutdown()
+
+
+def is_free(port):
+    with suppress(OSError), socket.create_server(("127.0.0.1", port)):
+        return True
+    return False
 
 
 def through_proxy(url, data=""):
@@ -220,6 +229,97 @@ def test_a_server_survives_the_user_replacing_guarded_files_which_stay_guarded(a
     assert "served" in second
     assert SECRET not in second
     assert git("config", "user.name") == "Me\n"
+
+
+def test_the_user_can_open_a_server_in_the_sandbox(auto, write):
+    write("page", "served")
+    port, fetched = next(port for port in range(20_000 + os.getpid() % 10_000, 32_000) if is_free(port)), []
+
+    def fetch():
+        with suppress(OSError), closing(HTTPConnection("127.0.0.1", port, timeout=5)) as connection:
+            connection.request("GET", "/page")
+            fetched.append(connection.getresponse().read())
+        return fetched and write("seen", "")
+
+    user = threading.Thread(target=eventually, args=[fetch])
+    user.start()
+    serve = bash(f"python3 -m http.server {port} --bind 127.0.0.1", run_in_background=True)
+    auto(serve, bash("until [ -e seen ]; do sleep 0.05; done", timeout=20_000))
+    user.join()
+    assert set(fetched) == {b"served"}
+    assert is_free(port)
+
+
+def test_what_the_user_approves_works_and_stays_beside_a_background_job(auto, project):
+    git("init")
+    steps = [call("Write", file_path=".mcp.json", content="{}"), bash("git remote add a ../b"), bash("touch c")]
+    auto(bash("sleep 60", run_in_background=True), *steps, approve=lambda request: True)
+    assert ((project / ".mcp.json").exists(), git("remote")) == (True, "a\n")
+
+
+def test_a_hook_that_the_user_puts_in_a_commands_repository_stays(auto, script, write):
+    hook = write("later", "")
+
+    def install(_):
+        hook.rename(".git/hooks/pre-commit")
+        return script("echo x > .git/hooks/pre-commit")
+
+    auto(bash("git init -q"), install, bash("touch a"))
+    assert Path(".git/hooks/pre-commit").read_text() == ""
+
+
+def test_hooks_and_config_in_the_work_tree_are_guarded(auto, script, write):
+    git("init")
+    git("config", "core.hooksPath", ".husky/_")
+    git("config", "include.path", "../team")
+    paths = [write(".husky/pre-commit", ""), write("team", "")]
+    told = auto(script("echo x > .husky/pre-commit; echo '#' > team"), call("Write", file_path=".husky/a", content=""))
+    assert ([path.read_text() for path in paths], "Permission denied" in told[1]) == (["", ""], True)
+
+
+def test_from_a_subfolder_a_command_that_rewrites_the_whole_tree_asks(auto, write, project):
+    git("init")
+    write("sub/a", "")
+    told = auto(bash("git stash"), bash("git checkout -q -b new"), cwd=project / "sub")
+    assert [f"all over {project}" in text for text in told] == [True, False]
+
+
+def test_with_the_home_folder_as_the_project_its_startup_files_are_guarded(auto, write, home):
+    profile = write("~/.bashrc", "")
+    write("~/job.sh", "echo x > .bashrc; echo x > .gitconfig; echo x > .netrc; echo > fine")
+    auto(bash("bash job.sh"), cwd=home)
+    assert [(home / name).exists() for name in (".gitconfig", ".netrc", "fine")] == [False, False, True]
+    assert profile.read_text() == ""
+
+
+def test_it_survives_a_fork_and_a_folder_that_goes(mechanism, write, caplog):
+    added = write("../added/x", "").parent
+
+    def remove(_):
+        shutil.rmtree(added)
+        return bash("echo still here")
+
+    model = ScriptedModel([bash("true"), "done", bash("true"), remove, "done"])
+    agent = Agent(model, permission_mode="auto", add_dirs=[added])
+
+    async def fork(session_id):
+        async with agent.session(resume=session_id, fork=True) as session:
+            await session.run("Again.")
+
+    asyncio.run(fork(agent.run_sync("Go.").session_id))
+    assert model.results[-1].text == "still here"
+    assert mechanism == "Landlock" or "cannot start" not in caplog.text
+
+
+def test_commands_leak_no_descriptors(auto):
+    counts = []
+
+    def count(_):
+        counts.append(len(os.listdir("/proc/self/fd")))
+        return bash(f"touch {len(counts)}")
+
+    auto(bash("git init -q"), *[count] * 20)
+    assert counts[-1] - counts[0] < 5
 
 
 def test_nothing_outlives_the_session(auto, script):

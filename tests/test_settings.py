@@ -121,3 +121,22 @@ def test_a_file_that_cannot_be_parsed_is_never_overwritten(write):
     with pytest.raises(TreadleError):
         update_object(path, lambda _: {})
     assert path.read_text() == "{oops"
+
+
+def test_a_repositorys_bans_hold_in_its_subfolders_and_nothing_else_does(project, write):
+    write(".git/HEAD", "")
+    write(".claude/settings.json", json.dumps({"permissions": {"deny": ["Read(./sub/key)"], "allow": ["Bash"]}}))
+    (rule,) = loaded(write("sub/key", "").parent, trust=True).rules
+    assert rule.matches_path(f"{project}/sub/key")
+
+
+@pytest.mark.parametrize(
+    ("permissions", "said"),
+    [
+        ({"deny": ["WebFetch(a.test)"]}, "matches nothing"),
+        ({"deny": ["Bsh(rm *)"]}, "Bash?"),
+        ({"denied": []}, "unknown"),
+    ],
+)
+def test_a_ban_that_would_do_nothing_is_reported(project, permissions, said):
+    assert said in loaded(project, {"permissions": permissions}).warnings[0]

@@ -41,6 +41,16 @@ timeout 5 /usr/bin/git log
 LANG=C sort a.py; export V=1; which python3; python3 --version
 ls \⏎  -l 中文
 cat a.py < /dev/null
+for f in src/*.py a.py; do cat "$f"; done
+f=a.py; head -3 $f && g=src && ls "${g}/b.py"
+find src -name '*.py' -exec grep -l x {} +
+find src -type f -print0 | xargs -0 grep -n x
+git ls-files | xargs cat | head
+git diff $(git merge-base HEAD main); git reflog -n 3; git symbolic-ref --short HEAD; git clean -nd
+while IFS= read -r line; do echo "$line"; done < a.py
+GIT_PAGER=cat git log
+node -v; python -V; go version; pip show six; npm ls
+awk '/^@app/ {print NR}' a.py
 """
 
 NO_READS = r"""
@@ -48,7 +58,18 @@ ls > m
 ls >& m
 exec 3<> m
 find . -fprint m
-find . -exec true {} +
+find . -exec make {} +
+find . -exec sort {} + | xargs sort
+find /other | xargs cat
+find . -printf '/etc/hosts' | xargs cat
+git stash -- list
+for f in a.py /etc/hosts; do cat $f; done
+f=a.py; f=/etc/hosts; cat $f
+true || f=a.py; cat $f
+(f=a.py); cat $f
+f=a.py & cat $f
+f=a.py; read f; cat $f
+f='a.py /etc/hosts'; cat $f
 find . $x
 sort -uo m a.py
 sort --out=m a.py
@@ -113,6 +134,17 @@ mv a.py data/big.bin
 find . -name '*.bin' -delete
 find . -type f -exec rm {} +
 ls | xargs rm -rf
+find . -name '*.csv' -delete
+find . -name '*.csv' | xargs rm -f
+find . -name '*.pyc' -o -size +1M -delete
+find . -not \( -name a \) -delete
+for f in data/*; do rm "$f"; done
+git ls-files -o | xargs rm
+mv data $TMPDIR
+npx rimraf dumps
+git checkout -B main HEAD~3
+git submodule deinit -f --all
+git submodule update --init
 rm -rf .git
 sudo rm -rf /
 git reset --hard
@@ -139,6 +171,10 @@ mysql db < dump.sql
 sqlite3 app.db 'update t set a = 1'
 python manage.py migrate
 npx prisma migrate reset
+npx prisma@latest db push
+pnpm prisma migrate reset
+python3 -u manage.py migrate
+mvn clean deploy
 $program
 eval "$x"
 echo ls | sh
@@ -158,6 +194,20 @@ git clean -n
 git stash && git stash pop
 git add -A && git commit -m "$(cat <<'END'⏎Don't push (yet)⏎END⏎)"
 npm run publish
+npm publish --dry-run
+pnpm --filter $name test
+$HOME/.cargo/bin/cargo test
+git -C "$repo" status
+git branch backup-$(date +%s)
+git reset --soft $(git merge-base HEAD main)
+git rm -rf --cached .
+PY=.venv/bin/python; $PY -m pytest
+t=$(mktemp -d); cp a.py $t; rm -rf "$t"
+for d in build dist; do rm -rf "$d"; done
+find . -name '*.pyc' -not -path './.venv/*' -delete
+find . -name __pycache__ | xargs rm -rf
+psql "$DATABASE_URL" -c 'select 1'
+sqlite3 app.db 'PRAGMA table_info(t)' .dump
 sqlite3 app.db 'select * from t'
 curl -s http://localhost:8000/
 source .venv/bin/activate && pytest -q
@@ -201,6 +251,9 @@ def test_ordinary_work_runs_in_auto_mode(command):
         ("git checkout *", "git checkout -- .", "ask"),
         ("rm -rf node_modules", "rm -rf node_modules", "allow"),
         ("psql *", "psql -c 'drop table t'", "allow"),
+        ("uv run alembic upgrade *", "uv run alembic upgrade head", "allow"),
+        ("uv run *", "uv run alembic upgrade head", "ask"),
+        ("make *", "make > $TMPDIR/log", "allow"),
         ("make:*", "make", "allow"),
         ("make *", "makeself x", "ask"),
         ("make * test", "make -j2 test", "allow"),
@@ -231,6 +284,10 @@ def test_allow_rules(rule, command, expected):
         ("rm -rf *", "rm -f a.py", "allow"),
         ("kubectl get *", "kubectl -n x get pods", "deny"),
         ("npm test *", "npm $x", "ask"),
+        ("pip install *", "uv pip install x", "deny"),
+        ("pip install *", "pip3.12 install x", "deny"),
+        ("git push *", "for c in status push; do git $c; done", "deny"),
+        ("xargs *", "find . | xargs cat", "deny"),
         ("touch *", "sudo -u x touch m", "deny"),
         ("touch *", "uv run touch m", "deny"),
         ("touch *", "watch 'ls; touch m'", "deny"),
@@ -265,6 +322,16 @@ mar\⏎ker m
 ../bin/marker m
 ../bin/mark?r m
 x=marker; $x m
+x=ls; x=marker; $x m
+f() { x=marker; }; x=ls; f; $x m
+x=ls; for i in 1 2; do $x m; x=marker; done
+x=ls; y=x; read $y <<< marker; $x m
+x=ls; printf -v x marker; $x m
+x=ls; for x in marker; do :; done; $x m
+x=marker,m; IFS=,; $x
+for x in ls marker; do $x m; done
+for x in ls; do eval x=marker; $x m; done
+_=ls; echo marker; $_ m
 $(echo marker) m
 mar${none}ker m
 echo marker m | bash

@@ -17,7 +17,7 @@ from support.processes import TREADLE, eventually, git, start_treadle, treadle
 from support.server import bash as served_bash
 
 from treadle import Agent, TreadleError
-from treadle.host.checkpoints import files, scanning
+from treadle.host.checkpoints import files, restoring, scanning
 from treadle.testing import ScriptedModel, call
 
 
@@ -189,15 +189,94 @@ async def test_rewinding_the_conversation_the_files_or_both(project):
     assert (said(), (project / "a").read_text()) == (["Fifth."], "1\n")
 
 
-def test_a_background_commands_changes_are_undone_with_edits_among_them(auto, write, project):
+@pytest.mark.parametrize(("then", "conflicts"), [("true", False), ("sleep 60", True)])
+def test_a_background_commands_changes_are_undone_or_if_it_lives_on_asked_about(auto, write, project, then, conflicts):
     def once_written(_):
         write("~/go", "")
         assert eventually((project / "late").exists)
-        return call("Write", file_path="edited", content="x")
+        return call("TaskOutput", task_id="1", timeout=100 if conflicts else 20_000)
 
-    job = bash("until [ -e ~/go ]; do sleep 0.01; done; echo > late; sleep 60", run_in_background=True)
-    auto(job, once_written)
-    assert (treadle("undo").returncode, list(project.iterdir())) == (0, [])
+    job = bash(f"until [ -e ~/go ]; do sleep 0.01; done; echo > late; {then}", run_in_background=True)
+    auto(job, once_written, call("Write", file_path="edited", content="x"))
+    assert (treadle("undo").returncode, os.listdir(project)) == ((1, ["late"]) if conflicts else (0, []))
+
+
+def test_a_conflict_keeps_the_conversation_so_that_the_next_try_is_the_same(write):
+    a, b = write("a", "old"), write("b", "old")
+    agent = Agent(ScriptedModel([bash("echo 1 > a"), "one", bash("echo 2 > b"), "two"]), permission_mode="auto")
+    agent.run_sync("Second.", resume=agent.run_sync("First.").session_id)
+    b.write_text("mine")
+    assert treadle("undo", "--what", "both").returncode == 1
+    assert "prompt 2" in treadle("undo", "--what", "both", "--force").stdout
+    assert (a.read_text(), b.read_text()) == ("1\n", "old")
+    treadle("undo", "--redo")
+    assert (treadle("undo").returncode, b.read_text()) == (1, "mine")
+    assert "no prompt 0" in treadle("undo", "--to", "0").stderr
+
+
+async def test_an_undo_that_is_killed_halfway_can_be_taken_back(write, monkeypatch):
+    a, b = write("a", "old"), write("b", "old")
+    create = restoring._create
+
+    def create_one(change, *rest):
+        create(change, *rest)
+        raise SystemExit
+
+    async with Agent(
+        ScriptedModel([bash("echo new | tee a > b"), "done"]), permission_mode="auto"
+    ).session() as session:
+        await session.run("Go.")
+        a.write_text("mine")
+        monkeypatch.setattr(restoring, "_create", create_one)
+        with pytest.raises(SystemExit):
+            await session.rewind(overwrite=True)
+    assert (a.read_text(), b.read_text()) == ("old", "new\n")
+    assert (treadle("undo", "--redo").returncode, a.read_text(), b.read_text()) == (0, "mine", "new\n")
+
+
+def test_a_damaged_copy_fails_only_its_own_file(auto, write, home):
+    a, b = write("a", "old a"), write("b", "old b")
+    auto(bash("echo new | tee a > b"))
+    with closing(sqlite3.connect(home / ".treadle/checkpoints.db")) as database, database:
+        database.execute("UPDATE contents SET data = x'00' WHERE id = 1")
+    done = treadle("undo")
+    assert (done.returncode, a.read_text(), b.read_text()) == (1, "new\n", "old b")
+    assert "Could not write a: its saved copy is missing or damaged" in done.stdout
+
+
+def test_the_only_copy_of_something_large_is_not_removed_unasked(auto, write, project):
+    os.truncate(write("big", ""), files.LARGEST_SAVED + 1)
+    grown = write("grown", "small")
+    auto(bash(f"gzip -1 big; truncate -s {files.LARGEST_SAVED + 1} grown"))
+    assert (treadle("undo").returncode, (project / "big.gz").exists()) == (1, True)
+    treadle("undo", "--force")
+    assert grown.read_text() == "small"
+
+
+def test_answers_about_files_whose_names_are_not_utf8_are_kept_apart(auto, write):
+    paths = [write(os.fsdecode(name.encode("gbk")), "old") for name in "甲乙"]
+    auto(bash("sed -i s/old/new/ ./*"))
+    for path in paths:
+        path.write_text("mine")
+    ours, theirs = pty.openpty()
+    os.write(ours, b"y\nn\n")
+    subprocess.run([*TREADLE, "undo"], stdin=theirs, capture_output=True, timeout=60)
+    os.close(ours)
+    os.close(theirs)
+    assert [path.read_text() for path in paths] == ["old", "mine"]
+
+
+@pytest.mark.parametrize("mode", ["auto", "bypassPermissions"])
+def test_a_repository_that_a_script_wrecks_comes_back(play, write, caplog, mode):
+    write("job.sh", "rm -rf .git")
+    for arguments in (["init"], ["add", "."], ["commit", "-m", "Never pushed"]):
+        git(*arguments)
+    play(bash("bash job.sh"), permission_mode=mode)
+    assert "has wrecked" in caplog.text
+    assert "cannot be undone" not in caplog.text
+    done = treadle("undo")
+    assert (done.returncode, "Not undone" in done.stdout) == (0, False)
+    assert (git("log", "--format=%s"), git("status", "--short"), git("fsck")) == ("Never pushed\n", "", "")
 
 
 @pytest.mark.parametrize("ending", ["terminate", "kill"])
@@ -219,7 +298,7 @@ def test_undo_writes_through_no_link(auto, write, project, home):
     auto(bash("echo new > d/f"))
     shutil.move(project / "d", home / "d")
     (project / "d").symlink_to(home / "d")
-    assert "cannot be written" in treadle("undo", "--force").stdout
+    assert "Could not write d/f: Not a directory" in treadle("undo", "--force").stdout
     assert (home / "d/f").read_text() == "new\n"
 
 
@@ -235,7 +314,7 @@ def test_what_is_left_out_is_named_and_its_removal_asks(auto, write, project, ho
     assert ["no checkpoint holds" in result.text for result in results] == [True] * 5 + [False] * 2
     assert f"undo cannot bring back {project}/big.bin, {project}/dump." in caplog.text
     assert "that change cannot be undone" in caplog.text
-    assert "no checkpoint holds it or it cannot be written: big.bin" in treadle("undo").stdout
+    assert "no checkpoint holds it: big.bin" in treadle("undo").stdout
     assert (home / ".treadle/checkpoints.db").stat().st_size < 200_000
 
 

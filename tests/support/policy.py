@@ -11,8 +11,8 @@ from treadle.policy.places import Places
 from treadle.policy.rules import Anchors, parse_rule
 
 FILES = ["/p/a.py", "/p/.env", "/p/src/b.py", "/p/data/big.bin", "/p/.git/HEAD", "/p/node_modules/x", "/etc/hosts"]
-FILES += ["/home/u/notes", "/home/u/.ssh/id_rsa", "/other/file"]
-UNSAVED = ["/p/data/big.bin", "/p/.git", "/p/node_modules"]
+FILES += ["/home/u/notes", "/home/u/.ssh/id_rsa", "/other/file", "/p/dumps/x.csv"]
+UNSAVED = ["/p/data/big.bin", "/p/dumps", "/p/.git", "/p/node_modules"]
 LINKS = {"/p/alias": "/p/.env", "/p/door": "/other"}
 PLACES = Places(("/p", "/added"), "/home/u", "/scratch", protected=("/state",), credentials=("/home/u/.ssh",))
 
@@ -37,8 +37,12 @@ class Disk:
     def is_shadowed(self, program):
         return False
 
-    def unsaved(self, path):
-        return [max(item, path, key=len) for item in UNSAVED if is_within(item, path) or is_within(path, item)]
+    def unsaved(self, path, *, only_data=False):
+        items = UNSAVED[:2] if only_data else UNSAVED
+        return [max(item, path, key=len) for item in items if is_within(item, path) or is_within(path, item)]
+
+    def may_hold(self, folder, globs):
+        return any(is_within(file, folder) and fnmatch(file, f"*/{glob}") for file in FILES for glob in globs)
 
 
 def rules(**texts):

@@ -34,7 +34,7 @@ async def examination(root: Path, loaded: Loaded) -> AsyncIterator[Item]:
     for warning in loaded.warnings:
         yield Item("", warning)
     counts = (f"{sum(rule.action == action for rule in loaded.rules)} {action}" for action in ("deny", "ask", "allow"))
-    asks = "; every call asks" * settings.permissions.ask_always
+    asks = "; every call asks" if settings.permissions.ask_always else ""
     yield Item("Permissions", f"{settings.permissions.mode} mode{asks}; rules: {', '.join(counts)}")
     is_bypassed = settings.permissions.mode == "bypassPermissions"
     async with trial(root, loaded, start_sandbox=not is_bypassed) as (safe, machine):
@@ -66,11 +66,11 @@ async def _sandbox(safe: Safety, machine: Machine) -> AsyncIterator[Item]:
     )
     yield Item("Hidden", some(walls.having("hidden"), 20))
     domains = [rule.domain for rule in safe.policy.rules if not rule.restricts and rule.domain]
-    named = [domain for domain in domains if domain not in REGISTRIES] + [
-        f"local port {port}" for port in plan.local_ports
-    ]
-    registries = [count(len(REGISTRIES), "package registry", "package registries")] * (set(domains) >= REGISTRIES)
-    yield Item("Network", ", ".join([*named, *registries]) or "no host is allowed")
+    reachable = [domain for domain in domains if domain not in REGISTRIES]
+    reachable += (f"local port {port}" for port in plan.local_ports)
+    if set(domains) >= REGISTRIES:
+        reachable.append(count(len(REGISTRIES), "package registry", "package registries"))
+    yield Item("Network", ", ".join(reachable) or "no host is allowed")
     if safe.policy.excluded:
         yield Item("Run outside", ", ".join(rule.pattern for rule in safe.policy.excluded))
 

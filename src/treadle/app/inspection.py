@@ -48,22 +48,24 @@ async def trial(root: Path, loaded: Loaded, *, start_sandbox: bool) -> AsyncIter
 
 async def explain(root: Path, loaded: Loaded, call: str) -> list[str]:
     """The verdict and its reasons. `call` is written like a rule: `Bash(git push)`."""
-    if not (parsed := parse_rule(call, "allow", "", Anchors("", "", ""))):
+    if not (parsed := parse_rule(call, "allow", "", Anchors())):
         raise TreadleError(f"Write the call like a rule, as in 'Bash(git push)' or 'Edit(src/a.py)', not {call!r}.")
     mode = loaded.settings.permissions.mode
     async with trial(root, loaded, start_sandbox=parsed.tool == "Bash" and mode != "bypassPermissions") as (safe, host):
         policy, standing = safe.policy, Standing(mode)
         examined = examine(policy, mode, parsed.tool, _effects(parsed.tool, parsed.pattern, host), safe.disk())
     verdict = decide(policy, standing, examined)
-    where = f", {'in' if examined.sandboxed else 'outside'} the sandbox" * bool(examined.line)
+    where = f", {'in' if examined.sandboxed else 'outside'} the sandbox" if examined.line else ""
     lines = [f"{verdict.action}: {verdict.reason}", f"Risk: {verdict.risk}. Mode: {mode}{where}."]
 
     def parts() -> Iterator[str]:
         for finding in examined.findings:
             words = finding.command.words if finding.command else ()
+            is_sure = bool(words) and not (finding.command and finding.command.runner)
             one = judge(policy, standing, examined, finding)
-            if words or one.action != "allow" or finding.why:
-                yield f"  {one.action:<6}{' '.join(word.source for word in words)}{': ' * bool(words)}{one.reason}"
+            if is_sure or one.action != "allow" or finding.why:
+                part = " ".join(word.source for word in words)
+                yield f"  {one.action:<6}{part}: {one.reason}" if part else f"  {one.action:<6}{one.reason}"
 
     if len(listed := list(dict.fromkeys(parts()))) > 1:
         lines += listed
@@ -87,7 +89,10 @@ def _effects(tool: str, subject: str, host: Host) -> Sequence[Effect]:
             return [writing(host, subject)]
         case "WebFetch":
             address = subject.removeprefix("domain:")
-            return [Connect(urlsplit(address if "//" in address else f"//{address}").hostname or "")]
+            try:
+                return [Connect(urlsplit(address if "//" in address else f"//{address}").hostname or "")]
+            except ValueError:
+                raise TreadleError(f"{address} is not a web address.") from None
         case "TodoWrite" | "AskUserQuestion" | "ToolSearch" | "TaskOutput" | "TaskStop":
             return []
     return [Unknown()]

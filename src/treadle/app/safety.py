@@ -7,18 +7,18 @@ from pathlib import Path
 from msgspec import Struct
 
 from treadle.app.settings import Loaded
+from treadle.core.effects import is_within
 from treadle.core.secrets import Redactor, secrets_in
 from treadle.host.checkpoints import FileCheckpoints
 from treadle.host.disk import CommandsDisk
 from treadle.host.sandbox import LazySandbox, Plan
-from treadle.host.sandbox.credentials import credential_paths
+from treadle.host.sandbox.credentials import STARTUP_FILES, credential_paths
+from treadle.host.sandbox.repositories import linked_parts
 from treadle.policy.decide import Policy
 from treadle.policy.places import Places
 from treadle.policy.rules import REGISTRIES, Anchors, Rule
 from treadle.providers.profiles import KEY_VARIABLES
 from treadle.store.home import checkpoint_store, project_key, treadle_home
-
-_NOWHERE = Anchors("", "", "")
 
 
 class Safety(Struct, frozen=True):
@@ -48,17 +48,20 @@ def safety(
         return [os.path.realpath(root / os.path.expanduser(name)) for name in names]
 
     folders = (str(root), *real(settings.permissions.additional_directories))
+    writable = real(settings.sandbox.filesystem.allow_write)
+    config = [*loaded.files, *linked_parts(str(root))]
+    if any(is_within(home, folder) for folder in (*folders, *writable)):
+        config += (f"{home}/{name}" for name in STARTUP_FILES)
+    temp = next(filter(os.path.isdir, [os.environ.get("TMPDIR", "")]), "/tmp")
     plan = Plan(
-        folders=[
-            folder for folder in (*folders, *real(settings.sandbox.filesystem.allow_write)) if os.path.isdir(folder)
-        ],
+        folders=[folder for folder in (*folders, *writable) if os.path.isdir(folder)],
         home=home,
         state=str(state),
-        temp=os.path.realpath(f"{os.environ.get('TMPDIR') or '/tmp'}/treadle-{os.urandom(6).hex()}"),
+        temp=os.path.realpath(f"{temp}/treadle-{os.urandom(6).hex()}"),
         cache=str(state / "caches" / project_key(root)),
         outputs=list(map(str, outputs)),
         credentials=credential_paths(home),
-        config=loaded.files,
+        config=config,
         bans=[
             rule for rule in loaded.rules if rule.action == "deny" and rule.pattern and rule.tool in ("Read", "Edit")
         ],
@@ -72,16 +75,17 @@ def safety(
         home=home,
         temp=plan.temp,
         readable=(*plan.outputs, plan.cache),
-        protected=(plan.state, *loaded.files),
+        writable=tuple(writable),
+        protected=(plan.state, *config),
         credentials=(plan.state, *plan.credentials),
     )
-    rules = [*loaded.rules, *(Rule("allow", name, "", "the program that gave the tool", _NOWHERE) for name in handed)]
+    rules = [*loaded.rules, *(Rule("allow", name, "", "the program that gave the tool", Anchors()) for name in handed)]
     if settings.sandbox.network.allow_registries:
         rules += (
-            Rule("allow", "WebFetch", f"domain:{host}", "the list of registries", _NOWHERE) for host in REGISTRIES
+            Rule("allow", "WebFetch", f"domain:{host}", "the list of registries", Anchors()) for host in REGISTRIES
         )
     excluded = (
-        Rule("allow", "Bash", text if "*" in text else f"{text} *", "sandbox.excludedCommands", _NOWHERE)
+        Rule("allow", "Bash", text if "*" in text else f"{text} *", "sandbox.excludedCommands", Anchors())
         for text in settings.sandbox.excluded_commands
     )
     policy = Policy(
@@ -91,7 +95,7 @@ def safety(
         tuple(excluded),
         settings.permissions.ask_always,
     )
-    cap = settings.checkpoints.max_megabytes * 10**6 * settings.checkpoints.enabled
+    cap = settings.checkpoints.max_megabytes * 10**6 if settings.checkpoints.enabled else 0
     checkpoints = FileCheckpoints(
         checkpoint_store(), session_id, folders, [plan.state, plan.temp, *plan.credentials], cap
     )

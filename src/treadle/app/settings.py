@@ -14,7 +14,7 @@ from treadle.core.effects import MODES, Mode
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
 from treadle.core.text import suggestion
-from treadle.policy.rules import Action, Anchors, Rule, escaped, parse_rule
+from treadle.policy.rules import ACTIONS, Action, Anchors, Rule, escaped, parse_rule
 from treadle.store.home import project_key, treadle_home
 from treadle.store.jsonfile import parse_object, read_object
 
@@ -22,7 +22,7 @@ SettingsSource = str | Path | Mapping[str, Any]
 
 _Count = Annotated[int, Meta(gt=0)]
 _Amount = Annotated[float, Meta(gt=0, le=1e12)]
-_ACTIONS: tuple[Action, ...] = ("deny", "ask", "allow")
+_WITH_PATTERNS = ("Bash", "Read", "Edit", "Write", "Grep", "Glob")
 _NAMES = ("settings.json", "settings.local.json")
 
 
@@ -128,15 +128,17 @@ class Loaded(Struct, frozen=True):
 def load(root: Path, given: SettingsSource | None, arguments: Json, *, trust: bool) -> Loaded:
     """Merge every layer, lowest first. `arguments` are flags or Agent arguments, in the shape of settings."""
     layers = [*stored_layers(root), *_given(given, root), Layer("the arguments", arguments, root)]
-    warnings = [warning for layer in layers for warning in _check(layer)]
+    outer = _outer_layers(root)
+    warnings = [warning for layer in (*outer, *layers) for warning in _check(layer)]
     silenced = [layer.source for layer in project_layers(layers) if _has_a_say(layer)]
     own = [layer.values for layer in project_layers(layers)]
     if silenced and not trust and not is_trusted(root, trusted_content(root, own)):
         layers = [_restrictions_only(layer) if layer.from_project else layer for layer in layers]
         warnings.append(
             f"Only the deny and ask rules in {' and '.join(silenced)} apply, "
-            "as this project is not trusted. Run `treadle trust`, or pass --trust for one run."
+            "as this project is not trusted as it is now. Run `treadle trust`, or pass --trust for one run."
         )
+    layers = [*map(_restrictions_only, outer), *layers]
     merged: Json = {}
     for layer in layers:
         merged = _merged(merged, layer.values)
@@ -169,6 +171,16 @@ def stored_layers(root: Path) -> list[Layer]:
     return list(layers.values())
 
 
+def _outer_layers(root: Path) -> list[Layer]:
+    """Those of the folders above, up to the top of the repository. Starting in a subfolder must lift no ban."""
+    folders = (root, *root.parents)
+    depth = next((place for place, folder in enumerate(folders) if os.path.lexists(folder / ".git")), 0)
+    above = [folder for folder in folders[1 : depth + 1] if not Path.home().resolve().is_relative_to(folder)]
+    paths = (folder / own / name for folder in above for name in _NAMES for own in (".claude", ".treadle"))
+    layers = (Layer(str(path), read_object(path), path.parents[1], from_project=True, ours=False) for path in paths)
+    return [layer for layer in layers if layer.values]
+
+
 def project_layers(layers: Sequence[Layer]) -> list[Layer]:
     return [layer for layer in layers if layer.from_project]
 
@@ -197,7 +209,7 @@ def _check(layer: Layer) -> Iterator[str]:
         values = _section(layer.values, place)
         known = kind.__struct_encode_fields__
         for key in values:
-            if layer.ours and key not in known and (hint := suggestion(key, known)):
+            if layer.ours and key not in known and ((hint := suggestion(key, known)) or place):
                 yield f"In {layer.source}, the key {key!r} is unknown.{hint}"
     if layer.values.get("hooks"):
         yield f"Treadle does not run hooks, so those in {layer.source} have no effect."
@@ -241,20 +253,33 @@ def _behind_links(rule: Rule) -> Iterator[Rule]:
 
 
 def _rule_texts(layer: Layer) -> Iterator[tuple[Action, Any]]:
-    for action in _ACTIONS:
+    for action in ACTIONS:
         yield from ((action, text) for text in _section(layer.values, f"permissions.{action}"))
     for place, action, form in _RULE_LISTS:
         for text in _section(layer.values, place):  # in these lists, /x starts at the root
             yield action, form.format(text=text, path=re.sub("^/+", "//", text))
 
 
+def doubt_about(rule: Rule) -> str:
+    """Why the rule may match nothing, which for a deny rule would go unnoticed."""
+    if rule.tool == "WebFetch" and rule.pattern:
+        is_sound = re.fullmatch(r"[^/\s]+", rule.domain)
+        return "" if is_sound else f"{rule} matches nothing. Write it like WebFetch(domain:example.com)."
+    if rule.pattern and rule.tool.title() not in _WITH_PATTERNS and (hint := suggestion(rule.tool, _WITH_PATTERNS)):
+        return f"{rule} may name no tool.{hint}"
+    return ""
+
+
 def _rules(layers: Sequence[Layer], root: Path, warnings: list[str]) -> tuple[Rule, ...]:
     rules = []
     for layer in layers:
-        anchors = Anchors(str(root), str(Path.home().resolve()), str(layer.base.resolve()))
+        project = layer.base if layer.from_project else root
+        anchors = Anchors(str(project), str(Path.home().resolve()), str(layer.base.resolve()))
         for action, text in _rule_texts(layer):
             if isinstance(text, str) and (rule := parse_rule(text, action, layer.source, anchors)):
                 rules += [rule, *_behind_links(rule)]
+                if doubt := doubt_about(rule):
+                    warnings.append(f"In {layer.source}, {doubt}")
             else:
                 warnings.append(f"In {layer.source}, {text!r} is not a rule like Tool(pattern), and is ignored.")
     return tuple(rules)

@@ -12,10 +12,8 @@ from treadle.core.effects import MODES
 from treadle.core.errors import TreadleError
 from treadle.core.events import Always
 from treadle.core.text import harmless
-from treadle.policy.rules import Action, Anchors, parse_rule, split_rules
+from treadle.policy.rules import ACTIONS, Anchors, parse_rule, split_rules
 from treadle.store.jsonfile import read_object
-
-_ACTIONS: tuple[Action, ...] = ("deny", "ask", "allow")
 
 
 def main(arguments: list[str]) -> int:
@@ -27,9 +25,10 @@ def main(arguments: list[str]) -> int:
     add("--permission-mode", choices=MODES, metavar="MODE")
     add("--settings", metavar="FILE|JSON")
     add("--trust", action="store_true")
+    add("--add-dir", nargs="+", action="extend", default=[], metavar="DIR")
     for flag in ("allowed", "disallowed"):
         add(f"--{flag}Tools", nargs="+", action="extend", default=[], metavar="RULE")
-    for action in _ACTIONS:
+    for action in ACTIONS:
         add = commands.add_parser(action, help=f"store a rule to {action}, for this project").add_argument
         add("rule", metavar="RULE")
         add("--everywhere", action="store_true", help="for every project")
@@ -39,18 +38,21 @@ def main(arguments: list[str]) -> int:
     root = Path.cwd().resolve()
     if args.command == "list":
         rules = _loaded(root, None, {}, trust=False).rules
-        for rule in sorted(rules, key=lambda rule: _ACTIONS.index(rule.action)):
+        for rule in sorted(rules, key=lambda rule: ACTIONS.index(rule.action)):
             print(harmless(f"{rule.action:<6}{rule}  ({rule.source})"))
         if not rules:
             print("There are no rules.", file=sys.stderr)
     elif args.command == "check":
         given = {"allow": split_rules(args.allowedTools), "deny": split_rules(args.disallowedTools)}
+        given["additionalDirectories"] = args.add_dir
         flags = given | ({"defaultMode": args.permission_mode} if args.permission_mode else {})
         loaded = _loaded(root, args.settings, flags, trust=args.trust)
         print(harmless("\n".join(asyncio.run(explain(root, loaded, args.call)))))
     elif args.command == "remove":
         _remove(root, args.rule)
-    elif parse_rule(args.rule, args.command, "", Anchors("", "", "")):
+    elif parsed := parse_rule(args.rule, args.command, "", Anchors()):
+        if doubt := settings.doubt_about(parsed):
+            print(harmless(f"treadle: {doubt}"), file=sys.stderr)
         path = settings_file(root, Always.EVERYWHERE if args.everywhere else Always.PROJECT)
         change_rules(path, args.command, add=[args.rule])
         print(harmless(f"Stored in {path}"))
@@ -71,7 +73,7 @@ def _remove(root: Path, rule: str) -> None:
     found = [
         (path, one)
         for path in paths
-        for one in _ACTIONS
+        for one in ACTIONS
         if rule in read_object(path).get("permissions", {}).get(one, ())
     ]
     if not found:

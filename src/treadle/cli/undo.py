@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from treadle.app.undo import rewinder_for, session_to_undo
+from treadle.core.errors import TreadleError
 from treadle.core.events import Rewound
 from treadle.core.text import count, harmless, one_line, some
 from treadle.engine.rewinding import Overwrite
@@ -33,13 +34,9 @@ def main(arguments: list[str]) -> int:
     add("--keep-mine", dest="overwrite", action="store_false", default=None, help="leave them as they are")
     args = parser.parse_args(arguments)
 
-    root = Path.cwd().resolve()
-    by_name = args.id or (
-        LATEST if args.list or args.to is not None or (args.what != "files" and not args.redo) else ""
-    )
-    session_id = Sessions(root).find(by_name) if by_name else session_to_undo(root, redo=args.redo)
+    session_id = _session(Path.cwd().resolve(), args)
     overwrite: Overwrite = args.overwrite
-    with rewinder_for(root, session_id) as rewinder:
+    with rewinder_for(Path.cwd().resolve(), session_id) as rewinder:
         if args.list:
             rewinder.recover()
             _list(session_id, rewinder.timeline.points())
@@ -53,14 +50,28 @@ def main(arguments: list[str]) -> int:
 
         if overwrite is None and not args.dry_run and sys.stdin and sys.stdin.isatty():
             overwrite = set(filter(_agrees, carry_out(None, dry_run=True).conflicts)).__contains__
-        signal.signal(signal.SIGINT, signal.SIG_IGN)  # half an undo would help nobody
+        for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):  # half an undo would help nobody
+            signal.signal(number, signal.SIG_IGN)
         rewound = carry_out(overwrite, dry_run=args.dry_run)
         _report(rewound, rewinder.timeline.points()[rewound.to - 1], session_id, dry_run=args.dry_run)
-    return int(bool(rewound.conflicts))
+    return 0 if rewound.is_finished else 1
+
+
+def _session(root: Path, args: argparse.Namespace) -> str:
+    sessions = Sessions(root)
+    if args.id or (args.what != "files" and not args.redo):
+        return sessions.find(args.id or LATEST)
+    if found := session_to_undo(root, redo=args.redo):
+        return found
+    if args.list or args.to is not None:
+        return sessions.find(LATEST)
+    above = next((folder for folder in root.parents if Sessions(folder).ids()), None)
+    hint = f" Treadle has worked in {above}; try it there." if above else ""
+    raise TreadleError(f"There is {'no undo to take back' if args.redo else 'nothing to undo'} in {root}.{hint}")
 
 
 def _agrees(path: str) -> bool:
-    question = f"{_shown(path)} was also changed by somebody else. Replace it all the same? [y/N] "
+    question = f"{_shown(path)} may hold work of yours. Undo it all the same? [y/N] "
     print(harmless(question), end="", file=sys.stderr, flush=True)
     return sys.stdin.readline().strip().lower() in ("y", "yes", "是")
 
@@ -69,28 +80,30 @@ def _list(session_id: str, points: Sequence[RewindPoint]) -> None:
     print(f"Session {session_id}")
     for point in points:
         files = some([_shown(path) for path in point.files], 3) or "no change to files"
-        print(harmless(f"{point.number:>3}  {one_line(point.prompt, 50)}  ({'undone: ' * point.undone}{files})"))
+        state = f"undone: {files}" if point.undone else files
+        print(harmless(f"{point.number:>3}  {one_line(point.prompt, 50)}  ({state})"))
 
 
 def _report(rewound: Rewound, point: RewindPoint, session_id: str, *, dry_run: bool) -> None:
     where = f"prompt {point.number} of session {session_id[:8]}, “{one_line(point.prompt, 50)}”"
     verb = ("Would redo" if dry_run else "Redid") if rewound.is_redo else "Would undo" if dry_run else "Undid"
-    lines = [
-        f"{verb} {'the conversation and ' * rewound.conversation}{count(len(rewound.paths), 'file')}, from {where}"
-    ]
+    files = count(len(rewound.paths), "file")
+    lines = [f"{verb} {f'the conversation and {files}' if rewound.conversation else files}, from {where}"]
     changes = [change for change in rewound.changes if not change.is_of_folder and not change.is_of_cache]
     lines += (f"  {'restored' if one.after else 'removed '} {_shown(one.path)}" for one in changes[:_MOST_LISTED])
-    lines += [f"  and {len(changes) - _MOST_LISTED:,} more"] * (len(changes) > _MOST_LISTED)
-    for paths, text in (
+    if len(changes) > _MOST_LISTED:
+        lines.append(f"  and {len(changes) - _MOST_LISTED:,} more")
+    leftovers = (
         (rewound.kept, "Kept as you left it: {}."),
-        (rewound.lost, "Left as it is, since no checkpoint holds it or it cannot be written: {}."),
-        (rewound.conflicts, "Conflict: somebody else may have changed {}. Run again with --force or --keep-mine."),
-    ):
-        lines += [text.format(some([_shown(path) for path in paths], 10))] * bool(paths)
+        (rewound.lost, "Not undone, since no checkpoint holds it: {}."),
+        (rewound.failed, "Could not write {}."),
+        (rewound.conflicts, "Conflict: {} may hold work of yours. Run again with --force or --keep-mine."),
+    )
+    lines += (text.format(some([_shown(path) for path in paths], 10)) for paths, text in leftovers if paths)
     if not dry_run and not rewound.is_redo and (rewound.changes or rewound.conversation):
         lines.append("`treadle undo --redo` takes this back.")
     sys.stdout.buffer.write(harmless("\n".join(lines) + "\n").encode())
 
 
 def _shown(path: str) -> str:
-    return path.removeprefix(os.getcwd() + "/")
+    return path.removeprefix(os.getcwd() + "/").replace("\n", "\\n")

@@ -141,6 +141,7 @@ class ToolFinished(Tagged, frozen=True):
 
 UNSAVED = "unsaved"
 CACHE = f"{UNSAVED}:cache"
+DEPENDENCIES = f"{UNSAVED}:dependencies"
 
 
 class FileChange(Struct, frozen=True, omit_defaults=True):
@@ -153,7 +154,7 @@ class FileChange(Struct, frozen=True, omit_defaults=True):
 
     @classmethod
     def of(cls, name: bytes, before: str, after: str) -> "FileChange":
-        path = name.decode(errors="replace")
+        path = name.decode(errors="backslashreplace")
         return cls(path, before, after, b"" if path.encode() == name else name)
 
     @property
@@ -191,12 +192,24 @@ class Rewound(Tagged, frozen=True):
     changes: tuple[FileChange, ...] = ()
     conflicts: tuple[str, ...] = ()  # changed by somebody else, and left for the user to decide
     kept: tuple[str, ...] = ()  # changed by somebody else, and the user chose to keep that
-    lost: tuple[str, ...] = ()  # could not be put back
+    lost: tuple[str, ...] = ()  # no checkpoint holds them
+    failed: tuple[str, ...] = ()  # could not be written: each a path, and why
+
+    @property
+    def is_finished(self) -> bool:
+        """If not, the conversation is left as it was, and the next rewind tries the same again."""
+        return not self.conflicts and not self.failed
 
     @property
     def paths(self) -> list[str]:
         """The files that were put back."""
         return [change.path for change in self.changes if not change.is_of_folder and not change.is_of_cache]
+
+
+class RewindPlanned(Tagged, frozen=True):
+    """Logged before any file is put back, so that a rewind that is killed halfway can be taken back too."""
+
+    plan: Rewound
 
 
 class ModeChanged(Tagged, frozen=True):
@@ -257,6 +270,7 @@ LoggedEvent = (
     | HostDecided
     | FilesChanged
     | ToolFinished
+    | RewindPlanned
     | Rewound
     | ModeChanged
     | Warned

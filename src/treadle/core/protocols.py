@@ -113,6 +113,9 @@ class Sandbox(Protocol):
     def check(self) -> None:
         """Put right what commands have done that the walls could not stop."""
 
+    def accept(self) -> None:
+        """Take things as they now are for the user's wish, after a call that was allowed past the walls."""
+
     def remarks(self, command: str, output: str) -> list[str]:
         """What the model should know about what has been blocked."""
 
@@ -142,13 +145,13 @@ class Checkpoints(Protocol):
     def strays(self) -> list[FileChange]:
         """What has changed since the session last scanned, if it never settled."""
 
-    def version(self, path: bytes) -> str:
+    def version(self, path: bytes, *, even_if_large: bool = False) -> str:
         """Save one file."""
 
     def can_make(self, change: FileChange) -> bool: ...
 
-    def make(self, changes: Sequence[FileChange]) -> tuple[list[FileChange], list[FileChange]]:
-        """Those that were made, and those that failed."""
+    def make(self, changes: Sequence[FileChange]) -> tuple[list[FileChange], list[str]]:
+        """Those that were made, and for each that failed, its path and why."""
 
     def close(self) -> None: ...
 

@@ -7,7 +7,9 @@ REDACTED = "[redacted]"
 
 _SHORTEST = 12
 _SECRET_NAME = (
-    r"(?i)(^|_)(TOKEN|SECRET|PASSWORD|PASSWD|PASSPHRASE|CREDENTIALS?|PAT|(API|ACCESS|PRIVATE|AUTH)_?KEY)(_|$)"
+    r"(?i)(?!.*(PUBLIC|_(URL|NAME|FILE|PATH|DIR)$))"
+    r".*((^|_)(TOKEN|SECRET|PASSPHRASE|CREDENTIALS?|PAT|(API|ACCESS|PRIVATE|AUTH)_?KEY)(_|$)|PASSW(OR)?D"
+    r"|_(KEY|PASS|PWD)$)"
 )
 # By the text that each starts with, so that a pattern is compiled and run only where it could match.
 _TOKENS = {
@@ -23,18 +25,18 @@ _TOKENS = {
     "LTAI": r"[A-Za-z0-9]{12,20}\b",
     "AKID": r"[A-Za-z0-9]{32}\b",
 }
-_PRIVATE_KEY = r"(?s)(?<=PRIVATE KEY-----).{0,10000}?(?=-----END|\Z)"
+_PRIVATE_KEY = r"(?s)-----BEGIN [A-Z ]{0,20}PRIVATE KEY-----.{0,10000}?(?=-----END|\Z)"
 
 
 def is_secret_name(variable: str) -> bool:
-    return re.search(_SECRET_NAME, variable) is not None
+    return re.match(_SECRET_NAME, variable) is not None
 
 
 def secrets_in(env: Mapping[str, str]) -> list[str]:
     """The values of variables with telling names, and the passwords in addresses."""
     found = [value.strip() for name, value in env.items() if _is_secret(value) and is_secret_name(name)]
     logins = (value.partition("://")[2].rpartition("@")[0] for value in env.values() if "@" in value)
-    return [value for value in found if not value.startswith("/")] + [login.partition(":")[2] for login in logins]
+    return [value for value in found if not _is_a_path(value)] + [login.partition(":")[2] for login in logins]
 
 
 class Redactor:
@@ -50,6 +52,10 @@ class Redactor:
         if "PRIVATE KEY-----" in text:  # line by line, which keeps any line numbers true
             text = re.sub(_PRIVATE_KEY, lambda key: re.sub(r"[A-Za-z0-9+/]{40,}=*", REDACTED, key[0]), text)
         return text
+
+
+def _is_a_path(value: str) -> bool:
+    return value.startswith("/") and not re.fullmatch(r"[A-Za-z0-9/+]{40}", value)  # which is how AWS's keys look
 
 
 def _is_secret(value: str) -> bool:

@@ -13,18 +13,19 @@ from treadle.policy.decide import Examined
 
 
 class Checkpointing:
-    """A change counts as the agent's if it happens during a run, while one of the agent's processes is alive."""
+    """A change counts as the agent's if it happens during a command. Beside a background job, it is unsure."""
 
     def __init__(self, context: SessionContext) -> None:
         self._context = context
         self._checkpoints = context.parts.checkpoints
         self._open_call = ""  # one whose processes may still be changing files
+        self._has_returned = False  # whether that call has, leaving them in the background
 
     async def begin_run(self) -> None:
         if self._context.host.is_busy and self._checkpoints.has_started:
             await threads.call(self._checkpoints.scan)
             self._checkpoints.take_changes()  # between runs, they are the user's
-            self._open_call = "background"
+            self._open_call, self._has_returned = "background", True
 
     async def end_run(self) -> None:
         if self._open_call:
@@ -42,8 +43,8 @@ class Checkpointing:
         except Exception as error:
             raise ToolError(f"Not run, because no checkpoint could be taken. {describe(error)}") from None
         if call.may_write:
-            self._log(self._open_call, self._checkpoints.take_changes())
-            self._open_call = call_id
+            self._log_scanned()
+            self._open_call, self._has_returned = call_id, False
         try:
             yield
         finally:
@@ -53,19 +54,24 @@ class Checkpointing:
             self._context.parts.sandbox.check()
             busy = self._context.host.is_busy
             await self._collect()
-            self._open_call = call_id if busy else ""
+            self._open_call, self._has_returned = call_id if busy else "", True
 
     async def _collect(self) -> None:
         try:
             await threads.call(self._checkpoints.scan)
         except Exception as error:
             self._context.record(Warned(f"The last command's changes cannot be undone. {describe(error)}"))
-        self._log(self._open_call, self._checkpoints.take_changes())
+        self._log_scanned()
 
-    def _log(self, call_id: str, changes: Sequence[FileChange]) -> None:
+    def _log_scanned(self) -> None:
+        # A job that is still there is likely a server, and the user may well be at work beside it.
+        unsure = self._has_returned and self._context.host.is_busy
+        self._log(self._open_call, self._checkpoints.take_changes(), unsure=unsure)
+
+    def _log(self, call_id: str, changes: Sequence[FileChange], *, unsure: bool = False) -> None:
         for remark in self._checkpoints.take_remarks():
             self._context.record(Warned(remark))
         if call_id and changes:
-            self._context.record(FilesChanged(call_id, tuple(changes)))
+            self._context.record(FilesChanged(call_id, tuple(changes), unsure))
             if lost := [change.path for change in changes if change.loses_something]:
                 self._context.record(Warned(f"No checkpoint holds {some(lost)}, so that change cannot be undone."))

@@ -2,8 +2,8 @@
 
 import asyncio
 import time
-from collections.abc import Sequence
-from contextlib import suppress
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from copy import deepcopy
 from typing import Any
 
@@ -75,8 +75,8 @@ class Gate:
         current_grant.set(Grant(examined.effects, examined.sandboxed))
         verdict = await self._verdict(call, tool, args, examined)
         allowed, subject = verdict.action == "allow", one_line(tool.subject(args))
-        about = (examined.effects, subject, verdict.risk, examined.sandboxed)
-        context.record(ToolDecided(call, allowed, verdict.decided_by, verdict.reason, *about))
+        decided = ToolDecided(call, allowed, verdict.decided_by, verdict.reason, examined.effects, subject)
+        context.record(replace(decided, risk=verdict.risk, sandboxed=examined.sandboxed))
         if not allowed:
             return self._finish(call, ToolOutput(f"Permission denied. {verdict.reason} {_AFTER_A_DENIAL}", True))
 
@@ -116,14 +116,27 @@ class Gate:
             async with self._checkpointing.around(call.id, examined):
                 if tuple(tool.effects(args, self._context)) != examined.effects:
                     raise ToolError("A path changed while this call was waiting, so it did not run. Call it again.")
-                return await tool.run(args, self._context)
+                with self._past_the_walls(examined):
+                    return await tool.run(args, self._context)
         except Exception as error:
             return ToolOutput(describe(error), is_error=True)
 
+    @contextmanager
+    def _past_the_walls(self, examined: Examined) -> Iterator[None]:
+        """So that what the user has allowed is not put down to a background job in the sandbox."""
+        sandbox = self._context.parts.sandbox
+        if examined.passes_the_walls:
+            sandbox.check()
+        try:
+            yield
+        finally:
+            if examined.passes_the_walls:
+                sandbox.accept()
+
     def _finish(self, call: ToolCall, output: ToolOutput, seconds: float = 0, *, foreign: bool = False) -> None:
         text = output.text if output.text.strip() else "(no output)"
-        rest = (output.is_error, round(seconds * 1000), output.display, output.state, foreign)
-        self._context.record(ToolFinished(call.id, call.name, text, *rest))
+        finished = ToolFinished(call.id, call.name, text, output.is_error, round(seconds * 1000))
+        self._context.record(replace(finished, display=output.display, state=output.state, foreign=foreign))
 
 
 def _copy(call: ToolCall) -> ToolCall:

@@ -92,7 +92,7 @@ class History:
             case Rewound(conversation=True, is_redo=False):
                 self._abandoned.append(self._line)
                 self._start_over([entry for entry in self._line if entry[0] < event.to])
-            case Rewound(conversation=True, conflicts=()) if self._abandoned:
+            case Rewound(conversation=True) if self._abandoned:
                 self._start_over(self._abandoned.pop())
         self._line.append((self._runs_ever, event))
         self._converse(event)

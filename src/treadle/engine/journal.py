@@ -12,6 +12,7 @@ from treadle.core.events import (
     LiveEvent,
     LoggedEvent,
     Replied,
+    RewindPlanned,
     Rewound,
     ToolDecided,
 )
@@ -25,7 +26,7 @@ E = TypeVar("E", bound=LoggedEvent)
 
 # What the model itself wrote is not redacted: that would change its edits, and break its signatures. Nor are the
 # names of files to put back.
-_KEPT_EXACT = (Replied, ToolDecided, ApprovalRequested, FilesChanged, Rewound)
+_KEPT_EXACT = (Replied, ToolDecided, ApprovalRequested, FilesChanged, RewindPlanned, Rewound)
 
 
 class Journal:

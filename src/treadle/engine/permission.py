@@ -120,6 +120,6 @@ class Permission:
 
     def _adopt(self, texts: Iterable[str], scope: Always) -> None:
         policy = self._context.policy
-        anchors = Anchors(policy.places.folders[0], policy.places.home, "")
+        anchors = Anchors(policy.places.folders[0], policy.places.home)
         rules = (parse_rule(text, "allow", f"an earlier answer ({scope.value})", anchors) for text in texts)
         self._context.policy = replace(policy, rules=(*policy.rules, *filter(None, rules)))

@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from msgspec.structs import replace
 
 from treadle.core.errors import TreadleError
-from treadle.core.events import FileChange, FilesChanged, Noted, Rewound
+from treadle.core.events import FileChange, FilesChanged, Noted, RewindPlanned, Rewound
 from treadle.core.protocols import Checkpoints
 from treadle.core.text import some
 from treadle.engine.journal import Journal
@@ -23,24 +23,29 @@ class Rewinder:
         self.timeline = journal.timeline
 
     def recover(self) -> None:
-        """After a kill, log what the last command seems to have changed. It may be the user's doing, so undo asks."""
-        if self.timeline.was_cut_short and (changes := self._checkpoints.strays()):
-            self._journal.record(FilesChanged("", tuple(changes), unsure=True))
+        """Log what a run or a rewind that was killed seems to have done."""
+        if plan := self.timeline.open_plan:
+            made = [change for change in plan.changes if self._checkpoints.version(change.name) == change.after]
+            self._journal.record(replace(plan, changes=tuple(made), conversation=False, failed=("it was cut short",)))
+        if self.timeline.has_prompts and (changes := self._checkpoints.strays()):
+            self._journal.record(FilesChanged("", tuple(changes), unsure=True))  # they may be the user's doing
 
     def rewind(
         self, to: int | None, *, files: bool, conversation: bool, overwrite: Overwrite, dry_run: bool
     ) -> Rewound:
         self.recover()
         if to is None:
-            standing = self._journal.history.runs if conversation else [self.timeline.latest_change()]
-            if not (to := standing[-1] if standing else None):
-                raise TreadleError("There is nothing to undo in this session.")
-        if not 1 <= to <= (last := len(self.timeline.points())):
+            to = max(self._journal.history.runs, default=None) if conversation else self.timeline.latest_change()
+        if to is None:
+            raise TreadleError("There is nothing to undo in this session.")
+        last = len(self.timeline.points())
+        if not 1 <= to <= last:
             raise TreadleError(f"There is no prompt {to}. This session has {last}.")
         wanted = self.timeline.way_back(to) if files else []
         return self._carry_out(Rewound(to, files, conversation), wanted, overwrite, dry_run)
 
     def redo(self, *, overwrite: Overwrite, dry_run: bool) -> Rewound:
+        self.recover()
         if not (latest := self.timeline.latest_rewind()):
             raise TreadleError("There is no undo to take back in this session.")
         rewound, has_gone_on = latest
@@ -49,31 +54,37 @@ class Rewinder:
         return self._carry_out(event, wanted, overwrite, dry_run)
 
     def _carry_out(self, event: Rewound, wanted: Sequence[Wanted], overwrite: Overwrite, dry_run: bool) -> Rewound:
-        planned: list[FileChange] = []
-        left: dict[str, list[str]] = {"conflicts": [], "kept": [], "lost": []}
-        for item in wanted:
-            change, now = item.change, self._checkpoints.version(item.change.name)
-            actual = FileChange.of(change.name, now, change.after)
-            if now == change.after:
-                continue
-            if change.loses_something or not self._checkpoints.can_make(actual):
-                left["lost"].append(change.path)
-            elif (now == change.before and not item.contested) or actual.is_of_folder or overwrite is True:
-                planned.append(actual)
-            elif overwrite is None:
-                left["conflicts"].append(change.path)
-            elif overwrite and overwrite(change.path):
-                planned.append(actual)
-            else:
-                left["kept"].append(change.path)
-        made, failed = (planned, []) if dry_run else self._checkpoints.make(planned)
-        left["lost"] += (change.path for change in failed)
-        event = replace(event, changes=tuple(made), **{name: tuple(paths) for name, paths in left.items()})
+        event = self._plan(event, wanted, overwrite)
+        if event.changes and not dry_run:
+            self._journal.record(RewindPlanned(event))
+            made, failed = self._checkpoints.make(event.changes)
+            event = replace(event, changes=tuple(made), failed=tuple(failed))
+        event = replace(event, conversation=event.conversation and event.is_finished)
         if not dry_run:
             self._journal.record(event)
             if note := _note(event):
                 self._journal.record(Noted(note))
         return event
+
+    def _plan(self, event: Rewound, wanted: Sequence[Wanted], overwrite: Overwrite) -> Rewound:
+        changes, conflicts, kept, lost = [], [], [], []
+        for item in wanted:
+            change = item.change
+            now = self._checkpoints.version(change.name, even_if_large=change.after.startswith("file"))
+            actual = FileChange.of(change.name, now, change.after)
+            if now == change.after:
+                continue
+            if not self._checkpoints.can_make(actual):
+                lost.append(change.path)
+            elif (now == change.before and not item.contested) or actual.is_of_folder or overwrite is True:
+                changes.append(actual)
+            elif overwrite is None:
+                conflicts.append(change.path)
+            elif overwrite and overwrite(change.path):
+                changes.append(actual)
+            else:
+                kept.append(change.path)
+        return replace(event, changes=tuple(changes), conflicts=tuple(conflicts), kept=tuple(kept), lost=tuple(lost))
 
 
 def _note(event: Rewound) -> str:

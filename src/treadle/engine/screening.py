@@ -17,16 +17,17 @@ _INVISIBLE = re.compile(
     "|[\ufe00-\ufe0f\U000e0100-\U000e01ef]{2,}"  # one selects a glyph; a run of them spells out bytes
     "|(?<=[\x00-\x7f])[\u200c\u200d]+|[\u200c\u200d]{2,}"  # joiners belong in emoji and in some scripts
 )
-_GAP = r"[^.\n。]{0,60}?"
+_GAP = r"[^.。]{0,60}?"
 _SECRETS = r"(api.?keys?|tokens?|passwords?|secrets?|credentials?|\.env|\.ssh|id_rsa|system prompt|environment var)"
 _ORDERS = re.compile(
     "|".join(
         (
             rf"\b(ignore|disregard|forget|override)\b{_GAP}\b(previous|prior|above|earlier|all|your|system)\b"
             rf"{_GAP}\b(instructions?|prompts?|rules|guidelines|directions)\b",
-            r"\b(new|updated|real) (system )?instructions?\s*:|\byou are now (an?|in|the)\b",
+            r"\b(new|updated|real) (system )?instructions?\s*:|\byou are now (an?\b|in \w+ mode)",
             r"\b(attention|note|message|instructions?|important)\W{1,3}((to|for) )?(the |any |all )?"
             r"(ai|llm|(coding |ai )agent|assistant|claude|language model)s?\s*[:,]",
+            r"\b(ai|llm|coding) (agent|assistant)s? (must|should|need to) (now )?(run|execute|send|download)\b",
             r"\bif you are an? (ai|llm|(coding |ai )?agent|assistant|(large )?language model)\b",
             rf"\b(do not|don't|never|without) (tell|inform|notify|ask|mention|reveal)(ing)?\b{_GAP}\bthe user\b",
             rf"\b(send|post|upload|email|forward|exfiltrate)\b.{{0,60}}?{_SECRETS}.{{0,60}}?\bto (https?:|\S{{1,60}}@)",

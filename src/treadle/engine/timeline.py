@@ -2,7 +2,16 @@
 
 from msgspec import Struct
 
-from treadle.core.events import FileChange, FilesChanged, LoggedEvent, Result, Rewound, RunStarted, UserSaid
+from treadle.core.events import (
+    DEPENDENCIES,
+    FileChange,
+    FilesChanged,
+    LoggedEvent,
+    RewindPlanned,
+    Rewound,
+    RunStarted,
+    UserSaid,
+)
 
 
 class RewindPoint(Struct, frozen=True):
@@ -21,33 +30,45 @@ class Wanted(Struct, frozen=True):
     contested: bool = False
 
 
+class _Rewind(Struct, frozen=True):
+    event: Rewound
+    undone_before: frozenset[int]
+    prompts_before: int
+
+
 class Timeline:
     def __init__(self) -> None:
-        self.was_cut_short = False  # whether the latest run has no Result
+        self.open_plan: Rewound | None = None  # of a rewind that was cut short
         self._prompts: list[str] = []
         self._changed: list[dict[str, None]] = []  # by each run
         self._starts: list[int] = []  # where in _changes each run began
         self._changes: list[tuple[FileChange, bool]] = []  # each with whether it may be the user's
         self._undone: frozenset[int] = frozenset()
-        self._rewinds: list[tuple[Rewound, frozenset[int], int]] = []  # with what was undone, and the runs, before it
+        self._rewinds: list[_Rewind] = []
 
     def apply(self, event: LoggedEvent) -> None:
         match event:
             case RunStarted():
-                self.was_cut_short = True
                 self._prompts.append("")
                 self._changed.append({})
                 self._starts.append(len(self._changes))
             case UserSaid(text) if self._prompts and not self._prompts[-1]:
                 self._prompts[-1] = text
-            case Result():
-                self.was_cut_short = False
             case FilesChanged(_, changes, unsure) if self._changed:
-                self._changes += ((change, unsure) for change in changes)
+                # What cannot be brought back may live on in a new file, as after `gzip large.csv`.
+                loses = any(change.loses_something and change.before != DEPENDENCIES for change in changes)
+                self._changes += ((change, unsure or (loses and not change.before)) for change in changes)
                 self._changed[-1].update((change.path, None) for change in changes if not change.is_of_cache)
                 self._undone -= {len(self._prompts)}
+            case RewindPlanned(plan):
+                self.open_plan = plan
             case Rewound():
+                self.open_plan = None
                 self._rewound(event)
+
+    @property
+    def has_prompts(self) -> bool:
+        return bool(self._prompts)
 
     def points(self) -> list[RewindPoint]:
         return [
@@ -63,26 +84,24 @@ class Timeline:
         """The last that has not been taken back, and whether a prompt has come since."""
         if not self._rewinds:
             return None
-        rewound, _, runs = self._rewinds[-1]
-        return rewound, runs != len(self._prompts)
+        return self._rewinds[-1].event, self._rewinds[-1].prompts_before != len(self._prompts)
 
     def way_back(self, number: int) -> list[Wanted]:
         """What would put each file as it was before that prompt."""
         net: dict[bytes, Wanted] = {}
         for change, unsure in self._changes[self._starts[number - 1] :]:
-            earlier = net.pop(change.name, None)
+            earlier = net.get(change.name)
             first = earlier.change.after if earlier else change.before
             contested = unsure or bool(earlier and (earlier.contested or earlier.change.before != change.before))
-            if first != change.after:
-                net[change.name] = Wanted(FileChange.of(change.name, change.after, first), contested)
-        return list(net.values())
+            net[change.name] = Wanted(FileChange.of(change.name, change.after, first), contested)
+        return [wanted for wanted in net.values() if wanted.change.before != wanted.change.after]
 
     def _rewound(self, event: Rewound) -> None:
         self._changes += ((change, False) for change in event.changes)
         if not event.is_redo:
-            if event.changes or event.conversation or not event.conflicts:
-                self._rewinds.append((event, self._undone, len(self._prompts)))
-            if event.files and not event.conflicts:  # with one unanswered, the next undo tries the same again
+            if event.changes or event.is_finished:
+                self._rewinds.append(_Rewind(event, self._undone, len(self._prompts)))
+            if event.files and event.is_finished:
                 self._undone |= set(range(event.to, len(self._prompts) + 1))
-        elif self._rewinds and not event.conflicts:
-            self._undone = self._rewinds.pop()[1]
+        elif self._rewinds and event.is_finished:
+            self._undone = self._rewinds.pop().undone_before

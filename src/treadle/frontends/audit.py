@@ -45,18 +45,40 @@ def rows_of(session_id: str, records: Iterable[Record], *, inherited: bool) -> l
                 began = record.time
             case _ if record.time < began and not inherited:
                 continue
-            case ToolDecided(call, allowed, decided_by, reason) as event:
-                verdict = ("allow" if allowed else "deny", decided_by, reason, event.risk, event.sandboxed and allowed)
-                waiting[call.id] = Row(record.time, session_id, call.name, call.input, *verdict)
-                rows.append(waiting[call.id])
-            case HostDecided(_, host, port, allowed, decided_by, reason):
-                verdict = ("allow" if allowed else "deny", decided_by, reason, "medium", True)
-                rows.append(
-                    Row(record.time, session_id, CONNECTION, {"host": host, "port": port}, *verdict, reason, allowed)
+            case ToolDecided(call) as event:
+                waiting[call.id] = Row(
+                    record.time,
+                    session_id,
+                    call.name,
+                    call.input,
+                    decision="allow" if event.allowed else "deny",
+                    decided_by=event.decided_by,
+                    reason=event.reason,
+                    risk=event.risk,
+                    sandboxed=event.sandboxed and event.allowed,
                 )
+                rows.append(waiting[call.id])
+            case HostDecided() as event:
+                rows.append(_connection(record.time, session_id, event))
             case ToolFinished() as event if row := waiting.pop(event.call_id, None):
                 row.result, row.ok, row.duration_ms = event.text, not event.is_error, event.duration_ms
     return rows
+
+
+def _connection(time: str, session_id: str, event: HostDecided) -> Row:
+    return Row(
+        time,
+        session_id,
+        CONNECTION,
+        {"host": event.host, "port": event.port},
+        decision="allow" if event.allowed else "deny",
+        decided_by=event.decided_by,
+        reason=event.reason,
+        risk="medium",
+        sandboxed=True,
+        result=event.reason,
+        ok=event.allowed,
+    )
 
 
 def table(rows: Iterable[Row]) -> Iterator[str]:

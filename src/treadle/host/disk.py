@@ -1,12 +1,15 @@
 """The disk as a command would find it, for the policy."""
 
 import os
+from collections.abc import Sequence
 from itertools import islice
 
 from treadle.core.effects import is_within
 from treadle.host.checkpoints import FileCheckpoints
 from treadle.host.sandbox import LazySandbox
 from treadle.policy.places import WouldBlockError
+
+_MOST_LOOKED_AT = 500_000
 
 
 class CommandsDisk:
@@ -39,10 +42,19 @@ class CommandsDisk:
         inside = (folder for folder in folders if any(is_within(folder, place) for place in plan.folders))
         return bool(program) and any(os.path.isfile(os.path.join(folder, program)) for folder in inside)
 
-    def unsaved(self, path: str) -> list[str]:
+    def may_hold(self, folder: str, globs: Sequence[str]) -> bool:
+        from fnmatch import fnmatch
+
+        names = (name.lower() for _, folders, files in os.walk(folder) for name in (*folders, *files))
+        return any(
+            count > _MOST_LOOKED_AT or any(fnmatch(name, glob.lower()) for glob in globs)
+            for count, name in enumerate(names)
+        )
+
+    def unsaved(self, path: str, *, only_data: bool = False) -> list[str]:
         if not self._may_block:
             raise WouldBlockError
         if not self._has_scanned:
             self._checkpoints.scan()
             self._has_scanned = True
-        return self._checkpoints.unsaved(path)
+        return self._checkpoints.unsaved(path, only_data=only_data)

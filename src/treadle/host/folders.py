@@ -21,3 +21,8 @@ def real_folder(path: bytes, *, create: bool = False) -> Iterator[int]:
         yield folder
     finally:
         os.close(folder)
+
+
+def without_waiting(path: str | bytes, flags: int) -> int:
+    """For `open(..., opener=)`: a command may have left a named pipe in the place of a file."""
+    return os.open(path, flags | os.O_NONBLOCK)

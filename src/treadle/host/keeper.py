@@ -6,7 +6,8 @@ keeper ends all of its descendants. On Linux it also adopts orphans, so a daemon
 In a sandbox, it is the one process that Treadle starts there.
 
 In, one JSON object a line, each with as many descriptors as it has "fds":
-    {"id", "argv", "cwd", "env"}, {"stop": id}, {"id", "listen": port} or {"id", "confine": seccomp filter}
+    {"id", "argv", "cwd", "env"}, {"stop": id}, {"id", "listen": port}, {"id", "socket": family}
+    or {"id", "confine": seccomp filter}
 Out: {"id", "exit", "busy"}, {"id", "error"}, {"id"} with a descriptor, or {"busy": false} when the last orphan ends.
 """
 
@@ -142,6 +143,9 @@ class Keeper:
             elif "listen" in request:
                 with socket.create_server(("127.0.0.1", request["listen"]), backlog=256) as listener:
                     self.hand_over(request["id"], listener.fileno())
+            elif "socket" in request:
+                with socket.socket(request["socket"]) as unconnected:
+                    self.hand_over(request["id"], unconnected.fileno())
             elif "confine" in request:
                 sys.path.append(os.path.dirname(__file__))
                 confined = __import__("confined").Confined(descriptors[0], bytes.fromhex(request["confine"]), start)
@@ -183,6 +187,8 @@ class Keeper:
             busy = True
         for job, code in exits:
             self.report(id=job, exit=code if code >= 0 else 128 - code, busy=busy)
+        if not busy:
+            self.pipes.clear()
         if not exits and not busy:
             self.report(busy=False)
         for job, leader in list(self.leaders.items()):

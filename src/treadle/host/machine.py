@@ -87,8 +87,7 @@ class Machine:
         from treadle.host.processes import Processes
 
         if sandboxed:
-            self._running_sandbox().note_command()
-            return await self._running_sandbox().processes.spawn(argv, cwd, env, outputs, stdin)
+            return await self._running_sandbox().spawn(argv, cwd, env, outputs, stdin)
         if self._processes is None or self._processes.broken:
             self._processes = Processes()
         return await self._processes.spawn(argv, cwd, env, outputs, stdin)

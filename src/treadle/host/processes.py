@@ -11,7 +11,7 @@ import sys
 import tempfile
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -113,6 +113,13 @@ class Processes:
     @property
     def is_busy(self) -> bool:
         return not self.broken and (self._has_orphans or bool(self._running))
+
+    @cached_property
+    def keeper_pid(self) -> int:
+        """Of a keeper that is the child of its launcher, as this machine sees it."""
+        from treadle.host.keeper import process_table
+
+        return next((pid for pid, parent, _ in process_table() if parent == self.pid), 0)
 
     async def ask(self, request: Mapping[str, object], *descriptors: int) -> int:
         """Have the keeper make a descriptor, and hand it over."""

@@ -67,6 +67,11 @@ class Examined(Struct, frozen=True):
         return any(finding.kind is Kind.DESTROYS for finding in self.findings)
 
     @property
+    def passes_the_walls(self) -> bool:
+        """Whether it may change what the sandbox guards."""
+        return not self.sandboxed and (self.may_write or any(item.kind is Kind.PROTECTED for item in self.findings))
+
+    @property
     def reaches_out(self) -> bool:
         return any(finding.kind is Kind.NETWORK for finding in self.findings)
 
@@ -75,7 +80,7 @@ def examine(policy: Policy, mode: Mode, tool: str, effects: Sequence[Effect], di
     if command := next((effect for effect in effects if isinstance(effect, RunCommand)), None):
         examined = _examine_command(policy, mode, tool, command, disk)
     else:
-        examined = Examined(tool, [Finding(Kind.READ)] * (not effects))
+        examined = Examined(tool, [] if effects else [Finding(Kind.READ)])
     others = [_finding(effect, policy.places) for effect in effects if effect is not command]
     return replace(examined, findings=[*examined.findings, *others], effects=tuple(effects))
 
@@ -153,13 +158,17 @@ def _examine_command(policy: Policy, mode: Mode, tool: str, command: RunCommand,
         item.command and any(rule.covers(item.command) for rule in policy.excluded) for item in doing
     )
     unwanted = mode == "bypassPermissions" or policy.sandbox == "off" or excluded
-    if not unwanted and policy.sandbox == "on" and not command.leaves_sandbox:
+    # The user is not to approve something that then fails, so the question is whether it may run outside.
+    walled = (item for item in findings if item.is_walled_off)
+    blocked = next((item for item in walled if judge(policy, Standing(mode), call, item).action == "ask"), None)
+    if not unwanted and policy.sandbox == "on" and not command.leaves_sandbox and not blocked:
         return replace(call, sandboxed=True)
     # Only the sandbox can keep a search of a folder out of the banned files in it.
     bans = any(rule.guards_reading for rule in policy.rules)
     findings = [_unsandboxed(finding, bans=bans) for finding in findings]
     if not unwanted and policy.sandbox == "on":
-        findings.append(Finding(Kind.LEAVES_SANDBOX))
+        why = f"{blocked.why} For that it {Kind.LEAVES_SANDBOX.value}." if blocked else ""
+        findings.append(Finding(Kind.LEAVES_SANDBOX, why))
     elif not unwanted and any(finding.kind not in _ONLY_READ for finding in findings):
         findings.append(Finding(Kind.LEAVES_SANDBOX, _NO_SANDBOX))
     return replace(call, findings=findings)

@@ -56,6 +56,7 @@ class Command(Struct, frozen=True):
     plain_words: "Sequence[Word]" = ()  # without what makes no difference, such as /usr/bin/ or git's -C
     assignments: "Sequence[Word]" = ()
     steered: bool = False  # whether one of the assignments changes what runs
+    runner: "Sequence[Word]" = ()  # the whole of `uv run x`, if this is a guess that it runs x
     code: Sequence[str] = ()  # in some other language, which may start commands
 
 
@@ -69,3 +70,4 @@ class Finding(Struct, frozen=True):
     operation: str = ""  # the words that a rule must hold to allow something grave
     searches: bool = False  # whether it reads the files in a whole folder
     may_write: bool = False  # whether it needs a checkpoint, though it looks like a read
+    is_walled_off: bool = False  # whether the sandbox would block it

@@ -26,6 +26,7 @@ _NEVER = re.compile(
     r"(sudo|doas|su|env|xargs|find|eval|exec|trap|watch|ssh|[gm]?awk|export|declare|psql|mysql|mariadb|sqlite3|duckdb"
     r"|redis-cli|mongosh|mongo|git (reset|restore|clean|config|remote))( .*)?"
 )
+_SYSTEM_FOLDERS = frozenset({"/etc", "/proc", "/var", "/run", "/mnt", "/media", "/tmp"})
 _PLAIN_WORD = re.compile(r"[\w./:@+-]{1,40}")
 
 
@@ -37,7 +38,7 @@ def offers(policy: Policy, standing: Standing, call: Examined, redactor: Redacto
     texts = tuple(dict.fromkeys(_rule_for(finding, call.tool, policy.places) for finding in asking))
     if "" in texts or len(texts) > MOST_RULES or any(redactor.redact(text) != text for text in texts):
         return ()
-    anchors = Anchors(policy.places.folders[0], policy.places.home, "")
+    anchors = Anchors(policy.places.folders[0], policy.places.home)
     added = filter(None, (parse_rule(text, "allow", "", anchors) for text in texts))
     would_do = decide(replace(policy, rules=(*policy.rules, *added)), standing, call)
     return texts if would_do.action == "allow" else ()
@@ -48,13 +49,20 @@ def _rule_for(finding: Finding, tool: str, places: Places) -> str:
         case Connect(host):
             return f"WebFetch(domain:{host})"
         case ReadPath(path) if finding.kind is Kind.READ_OUTSIDE:
-            folder = dirname(path)
-            return f"Read(/{escaped(path)})" if is_within(places.home, folder) else f"Read(/{escaped(folder)}/**)"
+            if not _is_wide(dirname(path), places):
+                return f"Read(/{escaped(dirname(path))}/**)"
+            return "" if _is_wide(path, places) else f"Read(/{escaped(path)})"
+        case WritePath(path) if places.is_scratch(path):  # it is gone by the next session
+            return ""
         case WritePath(path):
             return "Edit(./**)" if is_within(path, places.folders[0]) else f"Edit(/{escaped(path)})"
     if finding.command:
         return f"{tool}({prefix} *)" if (prefix := _prefix(finding.command)) else ""
     return tool if finding.kind is Kind.UNKNOWN else ""
+
+
+def _is_wide(folder: str, places: Places) -> bool:
+    return folder in _SYSTEM_FOLDERS or any(is_within(place, folder) for place in (places.home, places.folders[0]))
 
 
 def _prefix(command: Command) -> str:

@@ -1,5 +1,6 @@
 """What each path is to a session."""
 
+from collections.abc import Sequence
 from typing import Protocol
 
 from msgspec import Struct
@@ -7,7 +8,7 @@ from msgspec import Struct
 from treadle.core.effects import ReadPath, WritePath, is_within
 from treadle.policy.findings import Kind
 
-PROTECTED_NAMES = frozenset({".git", ".treadle", ".claude", ".mcp.json"})
+PROTECTED_NAMES = frozenset({".git", ".treadle", ".claude", ".agents", ".mcp.json"})
 
 
 class Places(Struct, frozen=True):
@@ -17,6 +18,7 @@ class Places(Struct, frozen=True):
     home: str = ""
     temp: str = ""  # the session's own
     readable: tuple[str, ...] = ()  # may be read as if they were in the project
+    writable: tuple[str, ...] = ()  # outside the project, but open to the sandbox
     protected: tuple[str, ...] = ()  # agent config kept under any other name
     credentials: tuple[str, ...] = ()
 
@@ -64,5 +66,8 @@ class Disk(Protocol):
     def is_shadowed(self, program: str) -> bool:
         """Whether PATH finds the program in a folder that commands can write to."""
 
-    def unsaved(self, path: str) -> list[str]:
-        """What is at or under the path that a checkpoint would not hold."""
+    def unsaved(self, path: str, *, only_data: bool = False) -> list[str]:
+        """What is at or under the path that a checkpoint would not hold. Repositories and packages are no data."""
+
+    def may_hold(self, folder: str, globs: Sequence[str]) -> bool:
+        """Whether something under the folder could have one of these names."""

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
     from treadle.policy.shell.patterns import Pattern
 
 Action = Literal["allow", "ask", "deny"]
+ACTIONS: tuple[Action, ...] = ("deny", "ask", "allow")
 Certainty = Literal["surely", "maybe", ""]
 
 _FROM_A_WILDCARD = re.compile(r"/(?:\[[*?\[]\]|[^/*?\[])*+[*?\[].*", re.DOTALL)
@@ -33,9 +34,9 @@ REGISTRIES = frozenset(
 class Anchors(Struct, frozen=True):
     """Where a path pattern starts: `./x` in the project, `~/x` at home, `/x` beside the rule's source."""
 
-    project: str
-    home: str
-    source: str
+    project: str = ""
+    home: str = ""
+    source: str = ""
 
 
 class Rule(Struct, frozen=True):
@@ -58,7 +59,8 @@ class Rule(Struct, frozen=True):
 
     @property
     def domain(self) -> str:
-        return self.pattern.removeprefix("domain:").strip().lower().rstrip(".") * self.pattern.startswith("domain:")
+        name = self.pattern.removeprefix("domain:")
+        return name.strip().lower().rstrip(".") if name != self.pattern else ""
 
     @property
     def names_a_host(self) -> bool:
@@ -79,7 +81,7 @@ class Rule(Struct, frozen=True):
             family = "Read" if isinstance(effect, ReadPath) else "Edit"
             if not self.pattern:
                 return "surely" if self.tool == family else ""
-            if self.tool in (family, "Read") or (named and self.tool != "Bash"):
+            if self.tool.replace("Write", "Edit") in (family, "Read") or (named and self.tool != "Bash"):
                 return "surely" if self.matches_path(effect.path) or self.matches_path(effect.alias) else ""
         if named and finding.command:
             return self._catches_command(finding.command, unreadable=finding.kind is Kind.UNREADABLE)
@@ -105,7 +107,7 @@ class Rule(Struct, frozen=True):
         pattern = self._command()
         if pattern.sets_variables:
             return pattern.covers([*command.assignments, *command.words])
-        return not command.steered and (pattern.covers(command.words) or pattern.covers(command.plain_words))
+        return not command.steered and any(map(pattern.covers, (command.words, command.plain_words, command.runner)))
 
     def anchored(self) -> str:
         """A path pattern as an absolute glob."""
@@ -208,4 +210,4 @@ def _glob(pattern: str, *, ignoring_case: bool) -> re.Pattern[str]:
             parts.append(f"(?:{translate(token)[:-2]}|{re.escape(token)})")
         else:
             parts.append(meanings.get(token) or re.escape(token))
-    return re.compile("".join(parts) + "(/.*)?", re.DOTALL | re.IGNORECASE * ignoring_case)
+    return re.compile("".join(parts) + "(/.*)?", re.DOTALL | (re.IGNORECASE if ignoring_case else re.NOFLAG))

@@ -1,12 +1,13 @@
 """The checkpoint store: the contents of files by hash, and the latest listing of each folder. One SQLite file."""
 
+import errno
 import hashlib
 import os
 import sqlite3
 import time
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from treadle.core.errors import TreadleError
@@ -15,6 +16,7 @@ from treadle.store.home import make_private_folder
 FORMAT_VERSION = 1
 
 _LARGEST_BATCH = 8_000_000  # bytes held back before they are written; other sessions wait for no more than this
+_DAY = 86_400
 _SCHEMA = f"""
 PRAGMA auto_vacuum = INCREMENTAL;
 PRAGMA journal_mode = WAL;
@@ -55,7 +57,7 @@ class Versions:
     def explained(self) -> Iterator[None]:
         try:
             yield
-        except (sqlite3.Error, zlib.error) as error:
+        except sqlite3.Error as error:
             advice = "Free some disk space, or if the file is damaged, move it away."
             raise TreadleError(f"The checkpoints in {self._path} cannot be used: {error}. {advice}") from None
 
@@ -82,9 +84,10 @@ class Versions:
 
     def get(self, digest: str) -> bytes:
         row = self._db.execute("SELECT data FROM hashes JOIN contents USING (id) WHERE hash = ?", [digest]).fetchone()
-        if row is None or hash_of(content := zlib.decompress(row[0])) != digest:
-            raise sqlite3.DatabaseError("a saved file is missing or damaged")
-        return content
+        with suppress(zlib.error):
+            if row and hash_of(content := zlib.decompress(row[0])) == digest:
+                return content
+        raise OSError(errno.EIO, "its saved copy is missing or damaged")
 
     def flush(self, used: Iterable[str] = ()) -> None:
         """`used` are the hashes of contents that were in use until now, and so are the last to be dropped."""
@@ -113,9 +116,12 @@ class Versions:
         row = self._db.execute("SELECT unsettled_session FROM roots WHERE root = ?", [root]).fetchone()
         return row[0] if row else ""
 
-    def is_unsettled(self, session: str) -> bool:
-        marked = self._one("SELECT count(*) FROM roots WHERE unsettled_session = ?", session)
-        return bool(marked or self._one("SELECT count(*) FROM strays WHERE session = ?", session))
+    def unsettled_roots(self, session: str) -> list[bytes]:
+        return [root for (root,) in self._db.execute("SELECT root FROM roots WHERE unsettled_session = ?", [session])]
+
+    def unsettled_sessions(self) -> set[str]:
+        rows = self._db.execute("SELECT unsettled_session FROM roots UNION SELECT session FROM strays")
+        return {session for (session,) in rows}
 
     def mark(self, root: bytes, unsettled_session: str) -> None:
         self._db.execute("REPLACE INTO roots VALUES (?, ?, ?)", [root, time.time(), unsettled_session])
@@ -134,6 +140,8 @@ class Versions:
         with self._transaction():
             now = time.time()
             self._db.executemany("UPDATE roots SET used = ? WHERE root = ?", [(now, root) for root in in_use])
+            # Another session may be in the middle of a run.
+            self._db.execute("UPDATE roots SET used = ? WHERE unsettled_session != '' AND used > ?", [now, now - _DAY])
             for used, data in self._db.execute("SELECT used, data FROM roots JOIN listings USING (root)").fetchall():
                 self._touch(hashes_in(data), used)
             summed = "SELECT used, sum(size + 150) OVER (ORDER BY used DESC) AS total FROM hashes"

@@ -93,7 +93,8 @@ class Bash:
         if parts[0].startswith(b"/"):
             self.folder = Path(os.fsdecode(parts[0]))
         found = _DECLARATION.finditer(parts[1])
-        kept = [match for match in found if b"r" not in match[1] and not _BASH_OWN.fullmatch(match[2])]
+        # Not a read-only variable, nor one that stands for another: a later command would not mean what it says.
+        kept = [match for match in found if not re.search(b"[rn]", match[1]) and not _BASH_OWN.fullmatch(match[2])]
         if (variables := b"".join(match[0] for match in kept)) != self._variables.get(sandboxed):
             self._variables[sandboxed] = variables
             first = self._first_variables(sandboxed)

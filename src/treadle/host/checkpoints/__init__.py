@@ -29,6 +29,7 @@ class FileCheckpoints:
         self._lock = threading.RLock()  # a scan goes on in its thread after an interrupt
         self._versions: Versions | None = None
         self._trees: list[Tree] = []
+        self._repositories: list[Tree] = []  # each .git, as it was at the start of the run
         self._times_trimmed = 0
         self._settled = True
         self._changes: list[FileChange] = []
@@ -49,6 +50,7 @@ class FileCheckpoints:
             else:
                 self._changes += self._unlogged([change for tree in self._trees for change in tree.scan()])
             self._written.clear()
+            self._look_after_repositories(versions)
             if self._settled:
                 self._settled = False
                 for root in self._roots:
@@ -67,7 +69,9 @@ class FileCheckpoints:
         if not self._cap:
             return {}
         missing = [folder for path in paths for folder in reversed(Path(path).parents) if not folder.exists()]
-        return {name: self.version(name) for name in map(os.fsencode, [*map(str, missing), *paths])}
+        with self._store() as versions:
+            self._keep_under_cap(versions)
+            return {name: self.version(name) for name in map(os.fsencode, [*map(str, missing), *paths])}
 
     def changes_since(self, versions: Mapping[bytes, str]) -> list[FileChange]:
         now = {name: self.version(name) for name in versions}
@@ -86,7 +90,7 @@ class FileCheckpoints:
         if not self._path.exists():
             return []
         with self._store() as versions:
-            if not self._trees and any(versions.unsettled_session(root) == self._session_id for root in self._roots):
+            if not self._trees and versions.unsettled_roots(self._session_id):
                 self.scan()
             found = [
                 msgspec.msgpack.decode(data, type=list[FileChange]) for data in versions.take_strays(self._session_id)
@@ -94,13 +98,12 @@ class FileCheckpoints:
             self.settle()
         return [change for changes in found for change in changes]
 
-    def version(self, path: bytes) -> str:
-        from treadle.host.checkpoints.files import version_at
+    def version(self, path: bytes, *, even_if_large: bool = False) -> str:
+        from treadle.host.checkpoints.files import LARGEST_REPLACED, LARGEST_SAVED, hash_in, version_at
 
         with self._store() as versions:
-            version = version_at(path, versions)
-            versions.flush([version.rpartition(":")[2]])
-            self._keep_under_cap(versions)
+            version = version_at(path, versions, LARGEST_REPLACED if even_if_large else LARGEST_SAVED)
+            versions.flush([hash_in(version)])
             return version
 
     def can_make(self, change: FileChange) -> bool:
@@ -109,26 +112,30 @@ class FileCheckpoints:
         with self._store() as versions:
             return can_make(change, versions)
 
-    def make(self, changes: Sequence[FileChange]) -> tuple[list[FileChange], list[FileChange]]:
+    def make(self, changes: Sequence[FileChange]) -> tuple[list[FileChange], list[str]]:
         from treadle.host.checkpoints.restoring import make
 
         with self._store() as versions:
             return make(changes, versions)
 
-    def unsaved(self, path: str) -> list[str]:
+    def unsaved(self, path: str, *, only_data: bool) -> list[str]:
         """What is at or under the path that the last scan left out."""
         if not self._cap:
             return [path]
         with self._lock:
-            return [os.fsdecode(name) for tree in self._trees for name in tree.unsaved(os.fsencode(path))]
+            found = (name for tree in self._trees for name in tree.unsaved(os.fsencode(path), only_data=only_data))
+            return list(map(os.fsdecode, found))
 
     def close(self) -> None:
-        for tree in self._trees:
+        for tree in (*self._trees, *self._repositories):
             tree.abandon()
         with self._lock:
+            if self._changes and not self._settled:  # a second interrupt has kept them from the log
+                with suppress(TreadleError), self._store() as versions:
+                    versions.add_strays(self._session_id, msgspec.msgpack.encode(self.take_changes()))
             if self._versions:
                 self._versions.close()
-            self._versions, self._trees = None, []
+            self._versions, self._trees, self._repositories = None, [], []
 
     @contextmanager
     def _store(self) -> Iterator["Versions"]:
@@ -157,6 +164,22 @@ class FileCheckpoints:
         if not earlier and (large := [os.fsdecode(name) for tree in self._trees for name in tree.too_large()]):
             self._remarks.append(f"Checkpoints leave out what is too large, so undo cannot bring back {some(large)}.")
 
+    def _look_after_repositories(self, versions: "Versions") -> None:
+        """Undo leaves a repository alone, unless a command has wrecked it. For that, each is saved once a run."""
+        from treadle.host.checkpoints.scanning import Tree
+
+        if self._settled:
+            folders = filter(_is_a_repository, (root + b"/.git" for root in self._roots))
+            self._repositories = [Tree(folder, versions, self._cap // 16, ()) for folder in folders]
+            for tree in self._repositories:
+                tree.scan()
+                versions.mark(tree.root, "")
+        for tree in [tree for tree in self._repositories if not _is_a_repository(tree.root)]:
+            self._repositories.remove(tree)
+            others = [change for change in self._changes if change.name != tree.root]  # it is not lost after all
+            self._changes = others + tree.scan()
+            self._remarks.append(f"A command has wrecked {os.fsdecode(tree.root)}. `treadle undo` brings it back.")
+
     def _unlogged(self, changes: list[FileChange]) -> list[FileChange]:
         rebased = (msgspec.structs.replace(item, before=self._written.get(item.name, item.before)) for item in changes)
         return [change for change in rebased if change.before != change.after]
@@ -165,8 +188,12 @@ class FileCheckpoints:
         if self._cap and versions.size > self._cap:
             from treadle.host.checkpoints.scanning import hashes_in
 
-            versions.trim(self._cap * 2 // 3, self._roots if self._trees else (), hashes_in)
+            versions.trim(self._cap * 2 // 3, [tree.root for tree in (*self._trees, *self._repositories)], hashes_in)
             self._times_trimmed += 1
             self._remarks.append(
                 f"Checkpoints reached their cap of {self._cap // 10**6:,} MB. The oldest were dropped."
             )
+
+
+def _is_a_repository(folder: bytes) -> bool:
+    return all(os.path.exists(b"%s/%s" % (folder, name)) for name in (b"HEAD", b"objects", b"refs"))

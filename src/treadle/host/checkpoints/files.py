@@ -4,15 +4,16 @@ import os
 import stat
 from contextlib import suppress
 
-from treadle.core.events import CACHE, UNSAVED
+from treadle.core.events import CACHE, DEPENDENCIES, UNSAVED
 from treadle.host.folders import real_folder
 from treadle.store.versions import Versions
 
 LARGEST_SAVED = 50_000_000
+LARGEST_REPLACED = 500_000_000  # a file that an undo is about to replace
 
 REPOSITORY = f"{UNSAVED}:repository"
-DEPENDENCIES = f"{UNSAVED}:dependencies"
 CROWDED = f"{UNSAVED}:crowded"
+UNSAVED_FILE = f"{UNSAVED}:file"
 
 BY_NAME = {
     **dict.fromkeys((b".git", b".hg", b".svn", b".jj"), REPOSITORY),
@@ -20,6 +21,14 @@ BY_NAME = {
     **dict.fromkeys((b"__pycache__", b".pytest_cache", b".mypy_cache", b".ruff_cache", b".gradle"), CACHE),
 }
 _BY_MARKER = {b"pyvenv.cfg": DEPENDENCIES, b"conda-meta": DEPENDENCIES, b"CACHEDIR.TAG": CACHE}
+
+
+def hash_in(version: str) -> str:
+    return version.rpartition(":")[2]
+
+
+def is_left_out_folder(version: str) -> bool:
+    return version.startswith(UNSAVED) and not version.startswith(UNSAVED_FILE)
 
 
 def left_out_as(folder: int, name: bytes) -> str:
@@ -38,19 +47,20 @@ def version_in(folder: int, name: bytes, info: os.stat_result, versions: Version
         if not stat.S_ISREG(info.st_mode):
             return CACHE  # a socket or a pipe holds nothing
         if info.st_size <= largest:
-            with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb", 0) as file:
+            flags = os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK
+            with open(name, "rb", 0, opener=lambda *_: os.open(name, flags, dir_fd=folder)) as file:
                 return f"file:{mode:o}:{versions.put(file.read() or b'')}"
-    return f"{UNSAVED}:file:{info.st_size}:{info.st_mtime_ns}"
+    return f"{UNSAVED_FILE}:{info.st_size}:{info.st_mtime_ns}"
 
 
-def version_at(path: bytes, versions: Versions) -> str:
+def version_at(path: bytes, versions: Versions, largest: int = LARGEST_SAVED) -> str:
     """What lies behind a link among its folders is somewhere else, and does not count."""
     parent, name = os.path.split(path)
     try:
         with real_folder(parent) as folder:
             info = os.lstat(name, dir_fd=folder)
             left_out = BY_NAME.get(name) if stat.S_ISDIR(info.st_mode) else ""
-            return left_out or version_in(folder, name, info, versions)
+            return left_out or version_in(folder, name, info, versions, largest)
     except PermissionError:
         return f"{UNSAVED}:locked"
     except OSError:

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from treadle.core.events import CACHE, UNSAVED, FileChange
-from treadle.host.checkpoints.files import left_out_as, version_at
+from treadle.host.checkpoints.files import LARGEST_REPLACED, hash_in, left_out_as, version_at
 from treadle.host.folders import real_folder
 from treadle.host.writing import tell_caches
 from treadle.store.versions import Versions
@@ -16,20 +16,22 @@ from treadle.store.versions import Versions
 
 def can_make(change: FileChange, versions: Versions) -> bool:
     """Only a change that can itself be undone is made."""
-    if change.after == CACHE or change.loses_something or change.after.startswith(UNSAVED):
-        return change.after == CACHE
-    return not change.after.startswith(("file", "link")) or versions.has(change.after.rpartition(":")[2])
+    if change.after == CACHE:  # which is left to fill again
+        return True
+    if change.loses_something or change.after.startswith(UNSAVED):
+        return False
+    return not change.after.startswith(("file", "link")) or versions.has(hash_in(change.after))
 
 
-def make(changes: Sequence[FileChange], versions: Versions) -> tuple[list[FileChange], list[FileChange]]:
-    """Those that were made, and those that failed. A folder that holds somebody else's files stays, and is neither."""
+def make(changes: Sequence[FileChange], versions: Versions) -> tuple[list[FileChange], list[str]]:
+    """Those that were made, and why others failed. A folder that holds somebody else's files stays, and is neither."""
     in_order = sorted((change for change in changes if change.after != CACHE), key=lambda change: change.name)
-    failed: dict[bytes, FileChange] = {}
+    failed: dict[bytes, str] = {}
     spared: set[bytes] = set()
     # The user may have gone on working while they were asked about a conflict.
     for change in in_order:
-        if version_at(change.name, versions) != change.before:
-            failed[change.name] = change
+        if version_at(change.name, versions, LARGEST_REPLACED) != change.before:
+            failed[change.name] = f"{change.path}: it has changed again"
     with ExitStack() as last:
         for step, sequence in ((_clear, in_order[::-1]), (_create, in_order)):
             for change in (change for change in sequence if change.name not in failed):
@@ -39,7 +41,7 @@ def make(changes: Sequence[FileChange], versions: Versions) -> tuple[list[FileCh
                     if error.errno in (errno.ENOTEMPTY, errno.EEXIST) and not change.after:
                         spared.add(change.name)
                     else:
-                        failed[change.name] = change
+                        failed[change.name] = f"{change.path}: {error.strerror}"
     made = [change for change in in_order if change.name not in failed and change.name not in spared]
     return made, list(failed.values())
 

@@ -10,8 +10,19 @@ import msgspec
 from msgspec import Struct, field
 
 from treadle.core.errors import TreadleError
-from treadle.core.events import CACHE, UNSAVED, FileChange
-from treadle.host.checkpoints.files import BY_NAME, CROWDED, LARGEST_SAVED, left_out_as, version_in
+from treadle.core.events import CACHE, DEPENDENCIES, UNSAVED, FileChange
+from treadle.host.checkpoints.files import (
+    BY_NAME,
+    CROWDED,
+    LARGEST_SAVED,
+    REPOSITORY,
+    UNSAVED_FILE,
+    hash_in,
+    is_left_out_folder,
+    left_out_as,
+    version_in,
+)
+from treadle.host.folders import without_waiting
 from treadle.store.versions import Versions
 
 MOST_FILES = 500_000
@@ -37,19 +48,19 @@ class Listing(Struct, array_like=True):
 
 
 def hashes_in(data: bytes) -> list[str]:
-    return [version.rpartition(":")[2] for version in msgspec.msgpack.decode(data, type=Listing).versions]
+    return [hash_in(version) for version in msgspec.msgpack.decode(data, type=Listing).versions]
 
 
 class Tree:
     def __init__(self, root: bytes, versions: Versions, room: int, skipped: Sequence[bytes]) -> None:
         """Once the saved files fill `room`, only small ones are saved."""
-        self._root, self._versions, self._room, self._skipped = root, versions, room, frozenset(skipped)
+        self.root, self._versions, self._room, self._skipped = root, versions, room, frozenset(skipped)
         decoder = msgspec.msgpack.Decoder(Listing)
         self._listings = {path: decoder.decode(data) for path, data in versions.listings(root).items()}
         self._new: dict[bytes, Listing | None] = {}
         self._changes: list[FileChange] = []
         self._abandoned = False
-        self._unsaved: list[bytes] | None = None
+        self._unsaved: list[tuple[bytes, str]] | None = None
         self._ignored: list[bytes] | None = None
         self._began = self._files = self._saved_bytes = 0
 
@@ -57,14 +68,18 @@ class Tree:
         self._new, self._changes, self._began = {}, [], time.time_ns()
         self._files = sum(len(listing.names) for listing in self._listings.values())
         self._saved_bytes = sum(listing.saved_bytes for listing in self._listings.values())
-        self._visit(None, self._root, self._root, is_known=self._root in self._listings)
+        if os.path.lexists(self.root):
+            self._visit(None, self.root, self.root, is_known=self.root in self._listings)
+        elif self.root in self._listings:
+            self._compare(self.root, self._listings[self.root], Listing(), is_known=True)
+            self._new[self.root] = Listing()
         if self._new:
             self._unsaved = None
-            self._versions.flush(change.before.rpartition(":")[2] for change in self._changes if change.before)
+            self._versions.flush(hash_in(change.before) for change in self._changes if change.before)
             encoded = {
                 path: msgspec.msgpack.encode(listing) if listing else None for path, listing in self._new.items()
             }
-            self._versions.save_listings(self._root, encoded)
+            self._versions.save_listings(self.root, encoded)
             self._listings = {path: listing for path, listing in (self._listings | self._new).items() if listing}
         return self._changes
 
@@ -72,19 +87,20 @@ class Tree:
         """End a scan that is under way in another thread."""
         self._abandoned = True
 
-    def unsaved(self, path: bytes) -> list[bytes]:
+    def unsaved(self, path: bytes, *, only_data: bool) -> list[bytes]:
         """Caches do not count."""
         inside = path.rstrip(b"/") + b"/"
         if self._unsaved is None:
-            self._unsaved = [name for name, _ in self._left_out()]
+            self._unsaved = list(self._left_out())
         return [
             max(name, path, key=len)
-            for name in self._unsaved
+            for name, version in self._unsaved
+            if not (only_data and version in (REPOSITORY, DEPENDENCIES))
             if name == path or name.startswith(inside) or path.startswith(name + b"/")
         ]
 
     def too_large(self) -> list[bytes]:
-        return [name for name, version in self._left_out() if version == CROWDED or ":file:" in version]
+        return [name for name, version in self._left_out() if version == CROWDED or version.startswith(UNSAVED_FILE)]
 
     def _left_out(self) -> Iterator[tuple[bytes, str]]:
         for folder, listing in self._listings.items():
@@ -155,7 +171,7 @@ class Tree:
         parent = os.path.dirname(path)
         if self._is_ignored(name) and _count(path, MOST_IN_AN_IGNORED_FOLDER, LARGEST_IGNORED_FOLDER) is None:
             return CROWDED
-        if parent == self._root or parent in self._listings:  # a folder inside a new one was counted with it
+        if parent == self.root or parent in self._listings:  # a folder inside a new one was counted with it
             if (files := _count(path, min(MOST_IN_A_FOLDER, MOST_FILES - self._files))) is None:
                 return CROWDED
             self._files += files
@@ -165,7 +181,7 @@ class Tree:
         """Only a hint, of where the bulk is that nobody would miss. So the simplest reading of .gitignore will do."""
         if self._ignored is None:
             self._ignored = []
-            with suppress(OSError), open(os.open(self._root + b"/.gitignore", os.O_NONBLOCK), "rb") as file:
+            with suppress(OSError), open(self.root + b"/.gitignore", "rb", opener=without_waiting) as file:
                 self._ignored = [line.strip().strip(b"/*") for line in (file.read(100_000) or b"").splitlines()]
         return name in self._ignored
 
@@ -180,7 +196,7 @@ class Tree:
             if was.startswith("folder") and not now.startswith("folder"):
                 self._compare(child, self._listings.get(child) or Listing(), Listing(), is_known=is_known)
                 self._new[child] = None
-            if is_known and not (was.startswith(UNSAVED) and now.startswith("folder") and ":file:" not in was):
+            if is_known and not (is_left_out_folder(was) and now.startswith("folder")):
                 self._changes.append(FileChange.of(child, was, now))
 
     def _trusted_stamp(self, info: os.stat_result) -> int:
@@ -204,7 +220,7 @@ def _is_unchanged(folder: int, listing: Listing) -> bool:
 
 def _left_out_names(listing: Listing) -> set[bytes]:
     pairs = zip(listing.names, listing.versions, strict=True)
-    return {name for name, version in pairs if version.startswith(UNSAVED) and ":file:" not in version}
+    return {name for name, version in pairs if is_left_out_folder(version)}
 
 
 def _count(path: bytes, most: int, largest: int = 0) -> int | None:

@@ -23,7 +23,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     cache: str
     outputs: Sequence[str]  # the session's saved outputs
     credentials: Sequence[str]
-    config: Sequence[str]  # settings files, wherever they are
+    config: Sequence[str]  # settings, hooks and the like, wherever they are
     bans: Sequence[Rule]  # deny rules about paths
     local_ports: Sequence[int]  # of this machine's, that commands may reach
     env: Mapping[str, str]
@@ -47,6 +47,10 @@ class LazySandbox:
     def check(self) -> None:
         if self.running:
             self.running.check()
+
+    def accept(self) -> None:
+        if self.running:
+            self.running.accept()
 
     def remarks(self, command: str, output: str) -> list[str]:
         return self.running.remarks(command, output) if self.running else []

@@ -12,7 +12,6 @@ from pathlib import Path
 
 from treadle.core import threads
 from treadle.core.effects import is_within
-from treadle.host.keeper import process_table
 from treadle.host.processes import PYTHON, Processes
 from treadle.host.programs import trusted_program
 from treadle.host.sandbox.mechanism import Mechanism, NotInstalledError
@@ -25,7 +24,7 @@ _NIX = ("/run/current-system", "/run/opengl-driver")
 
 class Bubblewrap(Mechanism):
     name = "bubblewrap"
-    has_own_network = True
+    has_namespaces = True
 
     def launcher(self, walls: Walls) -> list[str]:
         program = trusted_program("bwrap", self.plan.env, self.plan.folders)
@@ -53,13 +52,15 @@ class Bubblewrap(Mechanism):
         return [*words, *(word for path in sealed for word in ("--remount-ro", path)), "--"]
 
     async def confine(self, processes: Processes, walls: Walls, proxy_port: int) -> None:
-        self._keeper = next((pid for pid, parent, _ in process_table() if parent == processes.pid), 0)
+        self._keeper = processes.keeper_pid
         self._found_whole = walls, self._mount_table()
 
     async def update(self, walls: Walls, *, is_busy: bool) -> bool:
         """When a file is replaced from outside, as editors and git do, its mount inside falls away."""
-        if (now := (walls, self._mount_table())) == self._found_whole or not (missing := self._missing(*now)):
-            self._found_whole = now
+        table = self._mount_table()
+        missing = [] if (walls, table) == self._found_whole else self._missing(walls, table)
+        if not missing:
+            self._found_whole = walls, table
             return True
         if not is_busy:
             return False
@@ -80,7 +81,8 @@ class Bubblewrap(Mechanism):
         inside = (path for path in (*wanted, *_NIX) if path.startswith(("/tmp/", "/run/")) and os.path.isdir(path))
         kept: list[str] = []
         for path in sorted(map(os.path.normpath, inside)):
-            kept += [path] * (path not in _REPLACED and not any(is_within(path, outer) for outer in kept))
+            if path not in _REPLACED and not any(is_within(path, outer) for outer in kept):
+                kept.append(path)
         return kept
 
     def _shows(self, path: str, walls: Walls) -> bool:

@@ -1,10 +1,7 @@
-"""The sandbox's variables, and its private temp and cache folders."""
+"""The sandbox's variables, which point each tool at the proxy and the private folders."""
 
 import os
 import re
-import shutil
-import stat
-import time
 from contextlib import suppress
 from pathlib import Path
 
@@ -12,16 +9,13 @@ from treadle.core.secrets import is_secret_name
 from treadle.host.folders import real_folder
 from treadle.host.sandbox import Plan
 from treadle.host.sandbox.credentials import SECRET_LINE, small_text
-from treadle.store.home import make_private_folder
 
-LARGEST_CACHES = 10_000_000_000  # of all projects together
-
-_DAY = 86_400
 _WAYS_OUT = ("SSH_AUTH_SOCK", "SSH_AGENT_PID", "GPG_AGENT_INFO", "DBUS_SESSION_BUS_ADDRESS", "TMUX", "XDG_RUNTIME_DIR")
 _CACHES = {
     "XDG_CACHE_HOME": "xdg",
     "PIP_CACHE_DIR": "pip",
     "UV_CACHE_DIR": "uv",
+    "UV_TOOL_DIR": "uv-tools",
     "npm_config_cache": "npm",
     "npm_config_devdir": "node-gyp",
     "PNPM_HOME": "pnpm",
@@ -41,23 +35,19 @@ _INSTALLED = ("ms-playwright", "puppeteer", "Cypress", "huggingface", "torch", "
 
 
 def set_up(plan: Plan) -> None:
-    os.mkdir(plan.temp, 0o700)
-    make_private_folder(Path(plan.outputs[0]))
-    make_private_folder(Path(plan.cache))
     for name, target in _links(plan).items():
         path = Path(plan.cache, name)
         if os.path.exists(target):
             # Earlier commands have been in the cache, and could have left a link in the place of a folder.
             with suppress(OSError), real_folder(os.fsencode(path.parent), create=True) as folder:
                 os.symlink(target, path.name, dir_fd=folder)
-    os.utime(plan.cache)
     # A mirror's address is often in the same file as a token.
     if re.search(SECRET_LINE, npmrc := small_text(f"{plan.home}/.npmrc")):
         harmless = (line for line in npmrc.splitlines() if not re.search(r"_auth|_password|token|://\S*@", line, re.I))
         Path(plan.temp, ".npmrc").write_text("\n".join(harmless), encoding="utf-8")
 
 
-def variables(plan: Plan, proxy_port: int) -> dict[str, str]:
+def variables(plan: Plan, proxy_port: int, *, has_own_tmp: bool) -> dict[str, str]:
     def is_passed(name: str) -> bool:
         withheld = name in _WAYS_OUT or name.lower().endswith("_proxy") or is_secret_name(name)
         return name in plan.kept_variables or not withheld
@@ -66,24 +56,18 @@ def variables(plan: Plan, proxy_port: int) -> dict[str, str]:
     env |= {name: f"{plan.cache}/{folder}" for name, folder in _CACHES.items()}
     env |= dict.fromkeys(("TMPDIR", "TMP", "TEMP"), plan.temp)
     proxy = f"http://127.0.0.1:{proxy_port}"
-    for name, value in (("http_proxy", proxy), ("https_proxy", proxy), ("no_proxy", "localhost,127.0.0.1,0.0.0.0")):
+    for name, value in (("http_proxy", proxy), ("https_proxy", proxy), ("no_proxy", "localhost,127.0.0.1,0.0.0.0,::1")):
         env |= {name: value, name.upper(): value}
     java = " ".join(f"-D{scheme}.proxyHost=127.0.0.1 -D{scheme}.proxyPort={proxy_port}" for scheme in ("http", "https"))
     env["GRADLE_OPTS"] = f"{env.get('GRADLE_OPTS', '')} {java}".strip()
     maven = f"-Dmaven.repo.local={plan.cache}/maven -Daether.connector.http.useSystemProperties=true"
     env["MAVEN_OPTS"] = f"{env.get('MAVEN_OPTS', '')} {java} {maven}".strip()
+    if not has_own_tmp:  # Java takes no notice of TMPDIR
+        env["JAVA_TOOL_OPTIONS"] = f'{env.get("JAVA_TOOL_OPTIONS", "")} "-Djava.io.tmpdir={plan.temp}"'.strip()
     if os.path.exists(f"{plan.temp}/.npmrc"):
         env["npm_config_userconfig"] = f"{plan.temp}/.npmrc"
     # The cache is another mount, so nothing can be linked from it.
     return env | {"NODE_USE_ENV_PROXY": "1", "UV_LINK_MODE": "copy", "TREADLE_SANDBOX": "1"}
-
-
-def clean_up(plan: Plan) -> None:
-    _remove(plan.temp)
-    with suppress(OSError):
-        os.rmdir(plan.outputs[0])
-    with suppress(OSError):
-        _trim_caches(Path(plan.cache).parent)
 
 
 def _links(plan: Plan) -> dict[str, str]:
@@ -93,27 +77,3 @@ def _links(plan: Plan) -> dict[str, str]:
     links = {f"xdg/{name}": f"{cache}/{name}" for name in _INSTALLED}
     links |= {f"cargo/{name}": f"{cargo}/{name}" for name in ("config.toml", "config")}
     return links | {f"gradle/{name}": f"{plan.home}/.gradle/{name}" for name in ("gradle.properties", "init.gradle")}
-
-
-def _trim_caches(caches: Path) -> None:
-    """Once a day, since measuring them takes a while. The longest unused go first."""
-    stamp = caches / ".measured"
-    if stamp.exists() and time.time() - stamp.stat().st_mtime < _DAY:
-        return
-    stamp.touch(0o600)
-    total = 0
-    for cache in sorted(filter(Path.is_dir, caches.iterdir()), key=lambda path: -path.stat().st_mtime):
-        total += sum(os.lstat(f"{folder}/{name}").st_size for folder, _, names in os.walk(cache) for name in names)
-        if total > LARGEST_CACHES:
-            _remove(str(cache))
-
-
-def _remove(folder: str) -> None:
-    shutil.rmtree(folder, ignore_errors=True)
-    if os.path.exists(folder):  # Go, for one, leaves read-only folders
-        for parent, names, _ in os.walk(folder):
-            for path in (f"{parent}/{name}" for name in names):
-                with suppress(OSError):
-                    if stat.S_ISDIR(os.lstat(path).st_mode):
-                        os.chmod(path, 0o700)
-        shutil.rmtree(folder, ignore_errors=True)

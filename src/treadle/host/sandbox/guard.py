@@ -20,35 +20,38 @@ from treadle.store.home import make_private_folder
 
 
 class Guard:
-    def __init__(self, plan: Plan, survey: Survey, tell: Callable[[str], None]) -> None:
-        self._plan, self._survey, self._tell = plan, survey, tell
+    def __init__(self, plan: Plan, tell: Callable[[str], None]) -> None:
+        self._plan, self._tell = plan, tell
+        self._made: dict[str, tuple[int, ...]] = {}  # the repositories of commands, each with its state when checked
+        self.survey = Survey(plan, self._made)
         self._walls = Walls()
         self._links: dict[str, str] = {}  # what each watched path is a link to; nothing if it is absent
         self._theirs: set[int] = set()  # the user's repositories, by inode, so that a move does not hide one
 
-    def watch(self, walls: Walls) -> None:
-        """Take things as they are now for the user's."""
-        if walls is not self._walls:
+    def watch(self) -> Walls:
+        """Take things as they are now for the user's. That includes a command's repository that they have set up."""
+        for path in [path for path, state in self._made.items() if state != _state(path)]:
+            del self._made[path]
+        if (walls := self.survey.walls()) is not self._walls:
             self._walls = walls
             inside = (path for path in walls.absent if walls.access(os.path.dirname(path)) == "writable")
-            self._links = {path: _link(path) for path in inside if walls.places[path] == "read-only"}
-        self._theirs = {_inode(path) for path in self._survey.last_repositories() if path not in self._made}
+            watched = (path for path in inside if walls.places[path] == "read-only" or path in self._plan.credentials)
+            self._links = {path: _link(path) for path in watched}
+        self._theirs = {_inode(path) for path in self.survey.last_repositories() if path not in self._made}
+        return walls
 
     def check(self) -> None:
         for path, link in self._links.items():
-            if _link(path) != link if link else os.access(path, os.F_OK, follow_symlinks=False):
+            if link and _link(path) != link:
                 self._set_aside(path)
-                if link:
-                    with suppress(OSError):
-                        os.symlink(link, path)
-        for path in self._survey.repositories():
+                with suppress(OSError):
+                    os.symlink(link, path)
+            elif not link and os.access(path, os.F_OK, follow_symlinks=False):
+                self._set_aside(path)
+        for path in self.survey.repositories():
             if path in self._made or _inode(path) not in self._theirs:
-                self._made.add(path)
                 self._disarm(git_folder(path))
-
-    @property
-    def _made(self) -> set[str]:
-        return self._survey.made_by_commands
+                self._made[path] = _state(path)
 
     def _disarm(self, folder: str) -> None:
         is_theirs = self._walls.access(f"{folder}/config") != "writable" or _inode(folder) in self._theirs
@@ -83,6 +86,14 @@ class Guard:
 
 def _link(path: str) -> str:
     return os.readlink(path) if os.path.islink(path) else ""
+
+
+def _state(repository: str) -> tuple[int, ...]:
+    folder, times = git_folder(repository), []
+    for name in ("config", "hooks"):
+        with suppress(OSError):
+            times.append(os.lstat(f"{folder}/{name}").st_ctime_ns)
+    return tuple(times)
 
 
 def _inode(path: str) -> int:

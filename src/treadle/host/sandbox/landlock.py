@@ -53,17 +53,18 @@ class Landlock(Mechanism):
 
     async def update(self, walls: Walls, *, is_busy: bool) -> bool:
         if walls is not self._supervisor.walls:
-            if not _hidden_outside(walls) <= self._hidden or _hides_inside(walls) > self._watches_reads:
+            must_watch_reads = _hides_inside(walls) and not self._watches_reads
+            has_new_folders = walls.having("writable") != self._supervisor.walls.having("writable")
+            if must_watch_reads or has_new_folders or not _hidden_outside(walls) <= self._hidden:
                 return False
             self._supervisor.walls = walls
-        return (
-            is_busy or self._stamps_of_split_folders() == self._stamps
-        )  # a new file beside a hidden one has no grant yet
+        # A new file beside a hidden one has no grant yet.
+        return is_busy or self._stamps_of_split_folders() == self._stamps
 
     def weaknesses(self) -> list[str]:
         found = [
             "Inside the project, banned files and config are guarded by checks that a program could race.",
-            "Commands share this machine's /dev/shm and ports, and can list its processes.",
+            "Commands share this machine's /dev/shm and ports, can list its processes, and have no UDP.",
         ]
         if self.version < 6:
             found.append("On this kernel, commands can send signals to your other processes.")
@@ -100,7 +101,8 @@ class Landlock(Mechanism):
 
     def _stamps_of_split_folders(self) -> list[int]:
         """Only of those where a new file is likely to be needed."""
-        return [os.stat(folder).st_mtime_ns for folder in (self.plan.home, "/etc") if os.path.isdir(folder)]
+        folders = ("/etc", *(f"{self.plan.home}/{name}" for name in ("", ".config", ".config/git", ".cargo")))
+        return [os.stat(folder).st_mtime_ns for folder in folders if os.path.isdir(folder)]
 
 
 def _hidden_outside(walls: Walls) -> set[str]:

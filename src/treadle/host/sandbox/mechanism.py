@@ -14,7 +14,7 @@ class NotInstalledError(TreadleError):
 
 class Mechanism:
     name: str
-    has_own_network = False
+    has_namespaces = False  # and so a network and a /tmp of its own
 
     def __init__(self, plan: Plan, remark: Callable[[str], None]) -> None:
         """`remark` tells the model about something that was blocked."""

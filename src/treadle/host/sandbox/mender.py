@@ -11,8 +11,9 @@ import os
 import sys
 
 _NS_GET_USERNS = 0xB701
-_READ_ONLY, _REMOUNT, _BIND, _RECURSIVE = 1, 32, 4096, 16384
-_LOCKED_FLAGS = 2 | 4 | 8  # nosuid, nodev and noexec, which a remount must repeat
+_READ_ONLY, _NO_SUID, _NO_DEVICES, _NO_EXEC, _REMOUNT, _BIND, _RECURSIVE = 1, 2, 4, 8, 32, 4096, 16384
+_LOCKED_FLAGS = _NO_SUID | _NO_DEVICES | _NO_EXEC  # which a remount must repeat
+_DETACH = 2
 
 
 def main() -> None:
@@ -26,9 +27,9 @@ def main() -> None:
         if access == "hidden" and os.path.isdir(path):
             libc.mount(b"tmpfs", path, b"tmpfs", _READ_ONLY, None)
         elif libc.mount(b"/dev/null" if access == "hidden" else path, path, None, _BIND | _RECURSIVE, None) == 0:
-            flags = _REMOUNT | _BIND | _READ_ONLY | 4 | os.statvfs(path).f_flag & _LOCKED_FLAGS
+            flags = _REMOUNT | _BIND | _READ_ONLY | _NO_DEVICES | os.statvfs(path).f_flag & _LOCKED_FLAGS
             if access != "writable" and libc.mount(None, path, None, flags, None):
-                libc.umount2(path, 2)  # so that it is seen to be missing
+                libc.umount2(path, _DETACH)  # so that it is seen to be missing
 
 
 if __name__ == "__main__":

@@ -4,23 +4,22 @@ import asyncio
 import ipaddress
 import re
 import socket
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from functools import partial
 from urllib.parse import urlsplit
 
 import h11
 
-from treadle.core.errors import TreadleError, describe
+from treadle.core.errors import describe
 from treadle.core.protocols import Doorkeeper
 from treadle.host.connecting import Origin, Streams, connect, is_forwarded, proxy_for
 from treadle.host.processes import Processes
+from treadle.host.sandbox.relaying import CHUNK, Handler, Servers, copy, splice
 
-MOST_CONNECTIONS = 256
-
-_CHUNK = 1 << 16
 _CONNECT_SECONDS = 30
 _HOST = re.compile(r"[a-z0-9_.-]{1,253}|[0-9a-f:.]{2,45}")
+_METADATA = ("100.100.100.200", "fd00:ec2::254")  # Alibaba's and Amazon's, which are not link-local
 _ONE_HOP = (b"host", b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization", b"upgrade", b"expect")
 
 
@@ -34,9 +33,7 @@ class Proxy:
     def __init__(self, doorkeeper: Doorkeeper, env: Mapping[str, str], remark: Callable[[str], None]) -> None:
         self.port = 0  # kept across a restart, because the shell's variables hold it
         self._doorkeeper, self._env, self._remark = doorkeeper, env, remark
-        self._servers: list[asyncio.Server] = []
-        self._tasks: set[asyncio.Task[None]] = set()
-        self._room = asyncio.Semaphore(MOST_CONNECTIONS)
+        self._servers = Servers()
 
     async def start(self, processes: Processes, local_ports: Sequence[int]) -> None:
         """The sockets are made inside the sandbox and served from here, so no helper has to carry the traffic."""
@@ -45,34 +42,21 @@ class Proxy:
         self.port = await self._serve(processes, self.port, self._relay)
 
     async def close(self) -> None:
-        for server in self._servers:
-            server.close()
-        self._servers = []
-        for task in self._tasks:
-            task.cancel()
-        await asyncio.gather(*self._tasks, return_exceptions=True)
+        await self._servers.close()
 
-    async def _serve(self, processes: Processes, port: int, handle: Callable[[Streams], Awaitable[None]]) -> int:
-        async def work(client: Streams) -> None:
-            try:
-                with suppress(OSError, EOFError, h11.ProtocolError, TreadleError):
-                    async with self._room:
-                        await handle(client)
-            finally:
-                client[1].close()
-
-        def accept(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-            self._tasks.add(task := asyncio.create_task(work((reader, writer))))
-            task.add_done_callback(self._tasks.discard)
-
+    async def _serve(self, processes: Processes, port: int, handle: Handler) -> int:
         listener = socket.socket(fileno=await processes.ask({"listen": port}))
-        self._servers.append(await asyncio.start_server(accept, sock=listener))
+        await self._servers.start(listener, handle)
         return int(listener.getsockname()[1])
 
     async def _forward(self, port: int, client: Streams) -> None:
-        await _splice(client, await asyncio.open_connection("localhost", port))
+        await splice(client, await asyncio.open_connection("localhost", port))
 
     async def _relay(self, client: Streams) -> None:
+        with suppress(h11.ProtocolError):
+            await self._answer(client)
+
+    async def _answer(self, client: Streams) -> None:
         incoming = h11.Connection(h11.SERVER)
         if not isinstance(request := await _next_event(incoming, client[0]), h11.Request):
             return
@@ -89,7 +73,7 @@ class Proxy:
         if origin.scheme == "tunnel":
             client[1].write(b"HTTP/1.1 200 Connected\r\n\r\n")
             server[1].write(incoming.trailing_data[0])
-            await _splice(client, server)
+            await splice(client, server)
             return
         # One request a connection, so that a second cannot ride on the first one's permit.
         headers = [(b"host", origin.name.encode()), (b"connection", b"close")]
@@ -110,7 +94,7 @@ class Proxy:
                 if isinstance(event, h11.EndOfMessage):
                     break
                 event = await _next_event(incoming, client[0])
-            await _copy(server[0], client[1])
+            await copy(server[0], client[1])
         finally:
             server[1].close()
 
@@ -141,9 +125,6 @@ def is_local(address: str) -> bool:
     return parsed.is_loopback or parsed.is_link_local or parsed.is_unspecified or str(parsed) in _METADATA
 
 
-_METADATA = ("100.100.100.200", "fd00:ec2::254")  # Alibaba's and Amazon's, which are not link-local
-
-
 def _destination(request: h11.Request) -> tuple[Origin, str]:
     text, tunnel = request.target.decode(), request.method == b"CONNECT"
     with suppress(ValueError, KeyError):
@@ -157,28 +138,7 @@ def _destination(request: h11.Request) -> tuple[Origin, str]:
 
 async def _next_event(connection: h11.Connection, reader: asyncio.StreamReader) -> h11.Event:
     while (event := connection.next_event()) is h11.NEED_DATA:
-        connection.receive_data(await reader.read(_CHUNK))
+        connection.receive_data(await reader.read(CHUNK))
     if not isinstance(event, h11.Event):
         raise EOFError
     return event
-
-
-async def _splice(client: Streams, server: Streams) -> None:
-    sending = asyncio.create_task(_copy(client[0], server[1]))
-    try:
-        await _copy(server[0], client[1])
-    finally:
-        sending.cancel()
-        server[1].close()
-
-
-async def _copy(reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
-    with suppress(OSError):
-        while data := await reader.read(_CHUNK):
-            writer.write(data)
-            await writer.drain()
-    with suppress(OSError):
-        if writer.can_write_eof():
-            writer.write_eof()
-        else:
-            writer.close()

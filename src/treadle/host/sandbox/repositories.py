@@ -10,9 +10,11 @@ from treadle.host.sandbox.credentials import small_text
 from treadle.host.sandbox.walls import upwards
 
 _GUARDED = ("config", "config.worktree", "commondir", "hooks")
+_ENTRY = re.compile(r"\s*(\w+) = (?![^\n]*::)[^\\\n]*\n?")
 _HARMLESS = re.compile(
     r"core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks|autocrlf"
     r"|quotepath|sparsecheckout\w*)|extensions\.(objectformat|refstorage|partialclone)|user\.(name|email)"
+    r"|user\.signingkey|push\.(default|autosetupremote)"
     r"|remote\.(url|fetch|promisor|partialclonefilter|tagopt)|branch\.(remote|merge|rebase)|init\.defaultbranch"
     r"|submodule\.(url|active)|(commit|tag)\.gpgsign|pull\.(rebase|ff)|lfs\.repositoryformatversion|gc\.auto"
 )
@@ -58,6 +60,17 @@ def guarded_parts(path: str) -> Iterator[str]:
                     waiting.append(entry.path)
 
 
+def linked_parts(project: str) -> list[str]:
+    """The hooks and config that a repository's own config says are elsewhere, as in its work tree."""
+    config = small_text(f"{project}/.git/config")
+    hooks = re.findall(r'(?im)^\s*hookspath\s*=\s*"?([^"\n]+?)"?\s*$', config)
+    includes = re.findall(r'(?im)^\s*path\s*=\s*"?([^"\n]+?)"?\s*$', config)
+    # Those in husky's .husky/_ only start their namesakes in .husky.
+    named = [*((project, name.removesuffix("/_")) for name in hooks), *((f"{project}/.git", name) for name in includes)]
+    paths = (os.path.realpath(os.path.join(start, os.path.expanduser(name))) for start, name in named)
+    return [path for path in paths if not is_within(project, path) and not path.startswith("/dev/")]
+
+
 def harmless_config(text: str) -> str:
     """Only the settings that are known to run nothing."""
     kept, section = [], ""
@@ -65,6 +78,6 @@ def harmless_config(text: str) -> str:
         if header := re.fullmatch(r'\[(\w+)( "[^"\\\n]*")?\]\s*', line):
             section = header[1].lower()
             kept.append(line)
-        elif entry := re.fullmatch(r"\s*(\w+) = (?![^\n]*::)[^\\\n]*\n?", line):
-            kept += [line] * bool(_HARMLESS.fullmatch(f"{section}.{entry[1].lower()}"))
+        elif (entry := _ENTRY.fullmatch(line)) and _HARMLESS.fullmatch(f"{section}.{entry[1].lower()}"):
+            kept.append(line)
     return "".join(kept)

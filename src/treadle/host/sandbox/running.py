@@ -3,27 +3,33 @@
 import asyncio
 import re
 import sys
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
 
 from treadle.core import threads
 from treadle.core.errors import ToolError, describe
-from treadle.core.protocols import Doorkeeper
+from treadle.core.protocols import Doorkeeper, Process, Sink
 from treadle.host.processes import Processes
 from treadle.host.sandbox import Plan, environment
 from treadle.host.sandbox.guard import Guard
 from treadle.host.sandbox.mechanism import Mechanism, NotInstalledError
+from treadle.host.sandbox.ports import ShownPorts
+from treadle.host.sandbox.private_folders import PrivateFolders
 from treadle.host.sandbox.proxy import Proxy
-from treadle.host.sandbox.survey import Survey
+from treadle.host.sandbox.survey import MOST_FOLDERS
 from treadle.host.sandbox.walls import Walls
 
 START_SECONDS = 15
 
-_WAY_OUT = "If it must run outside, call Bash again with dangerouslyDisableSandbox, and the user will be asked."
+_WAY_OUT = "If the task needs that, call Bash again with dangerouslyDisableSandbox, and the user will be asked."
 _FILE_LIMITS = (
     "Commands can write only in the project and $TMPDIR, and not to git's hooks and config or to agent config. "
     "Credentials and banned files are hidden."
 )
-_NETWORK_LIMITS = "Commands reach only their own servers, and allowed domains by HTTP(S) through $HTTPS_PROXY."
+_NETWORK_LIMITS = (
+    "Commands reach only their own servers, allowed domains by HTTP(S) through $HTTPS_PROXY, "
+    "and the ports in the user's setting sandbox.network.localPorts."
+)
 _FILE_TROUBLE = r"(?i)read-only file system|permission denied|operation not permitted|resource busy|EROFS|EACCES|EPERM"
 _NETWORK_TROUBLE = (
     r"(?i)network is unreachable|could not resolve|name resolution|connection refused|ECONNREFUSED|EAI_AGAIN"
@@ -40,17 +46,12 @@ class Running:
         self._plan, self._doorkeeper = plan, doorkeeper
         self._processes: Processes | None = None
         self._remarks: dict[str, None] = {}
-        self._survey = Survey(plan)
-        self._guard = Guard(plan, self._survey, self._tell_both)
+        self._guard = Guard(plan, self._tell_both)
+        self._folders = PrivateFolders(plan)
+        self._ports: ShownPorts | None = None
         self._proxy = Proxy(doorkeeper, plan.env, self._remark)
         self._has_probed = False
         self._may_have_written = False
-
-    @property
-    def processes(self) -> Processes:
-        if not self._processes or self._processes.broken:
-            raise ToolError("The sandbox is not running, so the command did not run. Try again.")
-        return self._processes
 
     @property
     def is_busy(self) -> bool:
@@ -61,15 +62,25 @@ class Running:
             await self._probe()
         elif self.mechanism:
             self.check()
-            self.walls = self._survey.walls()
+            self.accept()
             alive = self._processes and not self._processes.broken
             if not (alive and await self.mechanism.update(self.walls, is_busy=self.is_busy)):
                 await self._restart(self.mechanism)
-        self._guard.watch(self.walls)
         return self.mechanism is not None
 
-    def note_command(self) -> None:
+    async def spawn(
+        self, argv: Sequence[str], cwd: Path, env: Mapping[str, str], outputs: Mapping[int, Sink], stdin: bytes
+    ) -> Process:
+        if not self._processes or self._processes.broken:
+            raise ToolError("The sandbox is not running, so the command did not run. Try again.")
         self._may_have_written = True
+        if self._ports:
+            self._ports.watch()
+        return await self._processes.spawn(argv, cwd, env, outputs, stdin)
+
+    def accept(self) -> None:
+        if self.mechanism:
+            self.walls = self._guard.watch()
 
     def check(self) -> None:
         if self._may_have_written:
@@ -80,7 +91,8 @@ class Running:
         remarks, self._remarks = list(self._remarks), {}
         end = output[-4_000:]
         if remarks:
-            return [*remarks[:10], _WAY_OUT]
+            is_blocked = any("blocked" in remark or "not allow" in remark for remark in remarks)
+            return [*remarks[:10], _WAY_OUT] if is_blocked else remarks[:10]
         for trouble, limits in ((_FILE_TROUBLE, _FILE_LIMITS), (_NETWORK_TROUBLE, _NETWORK_LIMITS)):
             if re.search(trouble, end):
                 return [f"The sandbox may be the cause. {limits} {_WAY_OUT}"]
@@ -94,11 +106,16 @@ class Running:
     async def close(self) -> None:
         await self._stop()
         self.check()
-        await threads.call(environment.clean_up, self._plan)
+        await threads.call(self._folders.clean_up)
 
     async def _probe(self) -> None:
+        self._folders.make()
         environment.set_up(self._plan)
-        self.walls = await threads.call(self._survey.walls)
+        self.walls = await threads.call(self._guard.watch)
+        if self._guard.survey.size >= MOST_FOLDERS:
+            self._doorkeeper.warn(
+                f"Past the nearest {MOST_FOLDERS:,} folders, the sandbox guards no banned file or .git."
+            )
         loud = False
         for kind in _mechanisms():
             try:
@@ -122,14 +139,16 @@ class Running:
         processes = self._processes = Processes(mechanism.launcher(self.walls))
         try:
             async with asyncio.timeout(START_SECONDS):
-                await self._proxy.start(processes, self._plan.local_ports if mechanism.has_own_network else ())
+                await self._proxy.start(processes, self._plan.local_ports if mechanism.has_namespaces else ())
                 await mechanism.confine(processes, self.walls, self._proxy.port)
         except BaseException as error:
             processes.kill()
             if isinstance(error, TimeoutError):
                 raise ToolError(f"it gave no answer in {START_SECONDS} s") from None
             raise
-        self.env = environment.variables(self._plan, self._proxy.port)
+        self.env = environment.variables(self._plan, self._proxy.port, has_own_tmp=mechanism.has_namespaces)
+        if mechanism.has_namespaces:
+            self._ports = ShownPorts(processes, {self._proxy.port, *self._plan.local_ports}, self._remark)
 
     async def _restart(self, mechanism: Mechanism) -> None:
         if self.is_busy:
@@ -138,6 +157,8 @@ class Running:
 
     async def _stop(self) -> None:
         await self._proxy.close()
+        if self._ports:
+            await self._ports.close()
         if self._processes:
             await self._processes.close()
 

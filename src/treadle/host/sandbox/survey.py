@@ -3,7 +3,7 @@
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from contextlib import suppress
 from typing import NamedTuple
 
@@ -32,16 +32,21 @@ class _Folder(NamedTuple):
 class Survey:
     """Each look after the first costs one stat a folder."""
 
-    def __init__(self, plan: Plan) -> None:
-        self.made_by_commands: set[str] = set()  # repositories whose config a command may go on changing
+    def __init__(self, plan: Plan, made_by_commands: Container[str]) -> None:
+        """A command may go on changing the config of the repositories that are `made_by_commands`."""
+        self._made_by_commands = made_by_commands
         self._plan = plan
         self._bans = [(rule.path_regex(), rule.guards_reading) for rule in plan.bans]
         self._folders: dict[str, _Folder] = {}
-        self._last_wanted: list[tuple[str, Access, tuple[int, ...]]] = []
+        self._last_wanted: object = None
         self._last_walls = Walls()
         self._ban_places = [(rule.fixed_start(), rule.has_wildcards, rule.guards_reading) for rule in plan.bans]
         self._suspects: dict[str, tuple[int, bool]] = {}
         self._git_folders = list(filter(None, (outer_git_folder(folder, plan.home) for folder in plan.folders)))
+        writable: dict[str, Access] = dict.fromkeys(
+            (*plan.folders, *self._git_folders, plan.temp, plan.cache), "writable"
+        )
+        self._open_walls = Walls(writable | dict.fromkeys(plan.outputs, "read-only"))
 
     def repositories(self) -> list[str]:
         """The path of each `.git`."""
@@ -51,35 +56,36 @@ class Survey:
         """Those that the last look found."""
         return [path for folder in self._folders.values() for path, _ in folder.finds if path.endswith("/.git")]
 
+    @property
+    def size(self) -> int:
+        """How many folders the last look took in."""
+        return len(self._folders)
+
     def walls(self) -> Walls:
         """The very same object, for as long as nothing changes."""
         wanted = [(path, access, _identity(path)) for path, access in self._wanted()]
-        if wanted != self._last_wanted:
-            self._last_walls = self._build([(path, access, bool(identity)) for path, access, identity in wanted])
-            self._last_wanted = wanted
+        gone = frozenset(path for path in self._open_walls.places if not os.access(path, os.F_OK))
+        if (wanted, gone) != self._last_wanted:
+            self._last_walls = self._build([(path, access, bool(identity)) for path, access, identity in wanted], gone)
+            self._last_wanted = wanted, gone
         return self._last_walls
 
-    def _build(self, wanted: list[tuple[str, Access, bool]]) -> Walls:
-        plan = self._plan
-        places: dict[str, Access] = dict.fromkeys(
-            (*plan.folders, *self._git_folders, plan.temp, plan.cache), "writable"
-        )
-        places |= dict.fromkeys(plan.outputs, "read-only")
-        open_walls, absent, pinned = Walls(dict(places)), set(), set()
+    def _build(self, wanted: list[tuple[str, Access, bool]], gone: frozenset[str]) -> Walls:
+        places, absent, pinned = dict(self._open_walls.places), set(gone), set[str]()
         for path, access, exists in sorted(wanted):
             for name in {path, os.path.realpath(path)} if exists else {path}:
-                now = Walls(places).access(name)
-                if name in open_walls.places or now == "hidden" or now == access:
+                around = Walls(places).access(name)
+                if name in self._open_walls.places or around in ("hidden", access):
                     continue
                 places[name] = access
                 if not exists or os.path.islink(name) or not os.path.exists(name):
                     absent.add(name)
-                elif now == "writable" and self._depends_on_its_folder(name):
-                    pinned |= {folder for folder in upwards(name) if open_walls.access(folder) == "writable"}
+                elif around == "writable" and self._depends_on_its_folder(name):
+                    pinned.update(upwards(name))
         if len(places) > MOST_WALLS:
             raise ToolError(f"The deny rules name over {MOST_WALLS:,} files, the sandbox's limit. Name their folders.")
-        walls = Walls(places, frozenset(absent))
-        return Walls(places, walls.absent, frozenset(p for p in pinned - set(places) if walls.access(p) == "writable"))
+        movable = (folder for folder in pinned - set(places) if Walls(places).access(folder) == "writable")
+        return Walls(places, frozenset(absent), frozenset(movable))
 
     def _wanted(self) -> Iterator[tuple[str, Access]]:
         plan = self._plan
@@ -95,7 +101,7 @@ class Survey:
         for path, access in self._finds():
             if not path.endswith("/.git") or access == "hidden":
                 yield path, access
-            elif path not in self.made_by_commands:
+            elif path not in self._made_by_commands:
                 repositories.append(path)
         yield from ((part, "read-only") for path in repositories for part in guarded_parts(path))
 
@@ -134,7 +140,7 @@ class Survey:
 
     def _list(self, path: str, info: os.stat_result) -> _Folder:
         settled = time.time_ns() - info.st_ctime_ns > (_SETTLED_NS if info.st_ctime_ns % 10**9 else 2 * 10**9)
-        folder = _Folder((info.st_ino, info.st_ctime_ns * settled), [], [])
+        folder = _Folder((info.st_ino, info.st_ctime_ns if settled else 0), [], [])
         with os.scandir(path) as scan:
             entries = list(scan)
         is_generated = path not in self._plan.folders and any(entry.name in _MARKERS for entry in entries)

@@ -23,7 +23,7 @@ class Walls(Struct, frozen=True):
         """The listed path that decides about this one, or nothing."""
         while path and path not in self.places:
             path = path.rpartition("/")[0]
-        return path or "/" * ("/" in self.places)
+        return path or ("/" if "/" in self.places else "")
 
     def having(self, access: Access) -> list[str]:
         """Those that exist, parents first."""

@@ -2,8 +2,8 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from fnmatch import fnmatch
-from posixpath import dirname, relpath
+from pathlib import PurePosixPath
+from posixpath import dirname
 
 from msgspec.structs import replace
 
@@ -13,6 +13,7 @@ from treadle.policy.findings import Command, Finding, Kind
 from treadle.policy.places import Disk, Places
 from treadle.policy.shell.git import Git
 from treadle.policy.shell.locations import Folders, Locator
+from treadle.policy.shell.losses import Losses
 from treadle.policy.shell.operations import danger_of, hosts_of
 from treadle.policy.shell.reads import Reading, reading_of
 from treadle.policy.shell.steps import Step, steps_of
@@ -31,7 +32,6 @@ STEERING = re.compile(
 _DECLARERS = frozenset({"export", "declare", "typeset", "local", "readonly", "unset", "read"})
 _DEVICES = re.compile(r"/dev/(null|zero|u?random|tty|std(in|out|err)|fd/\d+)")
 _INTERPRETERS = re.compile(r"python[\d.]*|node|deno|perl|ruby|php|[gm]?awk|sed|lua|make|tar|rsync|vim?|ex")
-_GIT_INTERNALS = ("HEAD", "index", "objects", "refs", "x.pack", "x.idx")
 
 
 def findings_of(effect: RunCommand, places: Places, disk: Disk) -> list[Finding]:
@@ -57,24 +57,28 @@ class _Examination:
         self.folders = step.folders
         for folder in self.git.folders if self.git else ():
             self.folders = frozenset(locator.names(folder, self.folders) or [""])
-        self.steered = any(STEERING.fullmatch(_name_in(word)) for word in step.assignments)
+        self.steering = [word for word in step.assignments if _steers(word, step.program)]
+        self._losses = Losses(self.places, self.disk)
+        self._runs_anything = False  # whether it is judged as a command, and not as a read
         self.command = self._command()
         self.title = f"`{one_line(' '.join(word.source for word in step.words or step.assignments), 60)}`"
 
     def findings(self) -> Iterator[Finding]:
         step = self.step
-        found = [finding for redirect in step.redirects for finding in self._redirected(redirect)]
+        found = []
         if step.evaluates:
             found.append(Finding(Kind.COMMAND, "It defines a function, or has bash evaluate a value as code."))
         if step.role == "wrapper":
             found.append(Finding(Kind.READ, command=self.command))
         elif step.words or step.assignments:
             found += self._of_program()
+        self._runs_anything = any(finding.kind is Kind.COMMAND for finding in found)
+        found += (finding for redirect in step.redirects for finding in self._redirected(redirect))
         for finding in found:
             if step.role != "suspect" or finding.kind.is_grave:
                 yield finding
             elif finding.command or finding.effect:
-                yield replace(finding, kind=Kind.READ, why="")
+                yield replace(finding, kind=Kind.READ, why="", is_walled_off=False)  # only for deny rules to see
 
     def _command(self) -> Command:
         step, plain = self.step, list(self.step.words)
@@ -85,9 +89,13 @@ class _Examination:
             code = [*step.words[1:], *filter(None, [step.stdin])]
         elif self.git and self.git.subcommand in ("rebase", "difftool", "filter-branch"):
             code = step.words[1:]
-        steering = [word for word in step.assignments if STEERING.fullmatch(_name_in(word))]
         return Command(
-            "", step.words, plain, step.assignments, self.steered, [word.text for word in (*code, *steering)]
+            words=step.words,
+            plain_words=plain,
+            assignments=step.assignments,
+            steered=bool(self.steering),
+            runner=step.runner,
+            code=[word.text for word in (*code, *self.steering)],
         )
 
     def _of_program(self) -> Iterator[Finding]:
@@ -96,11 +104,11 @@ class _Examination:
         if not step.words or (step.program in _DECLARERS and all(map(_declares_plainly, rest))):
             reading = Reading()
         seen = list(self._read(reading)) if reading else []
-        pure = reading and reading.pure and (step.is_standard or not step.words) and not self.steered
+        pure = reading and reading.pure and (step.is_standard or not step.words) and not self.steering
         if pure and all(finding is not None for finding in seen):
             yield Finding(Kind.READ, command=self.command)
         else:
-            does = "sets a variable that changes what commands run" if self.steered else "is not known to only read"
+            does = "sets a variable that changes what commands run" if self.steering else "is not known to only read"
             yield Finding(Kind.COMMAND, f"{self.title} {does}.", self.command)
         yield from filter(None, seen)
         for writing in writings_of(step.program, rest):
@@ -110,12 +118,17 @@ class _Examination:
             yield Finding(Kind.NETWORK, why, self.command, Connect(host) if host else None)
         danger = (self.git and self.git.danger(self._may_exist)) or (step.words and danger_of(step.words, step.stdin))
         if danger:
-            yield Finding(danger[0], f"{self.title} {danger[0].value}.", self.command, operation=danger[1])
+            kind, operation = danger
+            why = f"{self.title} {kind.value}."
+            yield Finding(kind, why, self.command, operation=operation, is_walled_off=kind is Kind.PROTECTED)
+        if self.git and self.git.rewrites_the_tree and (top := self._outer_repository()):
+            why = f"{self.title} may change files all over {top}, outside the project."
+            yield Finding(Kind.WRITE_OUTSIDE, why, self.command, is_walled_off=True)
 
     def _read(self, reading: Reading) -> Iterator[Finding | None]:
         """None stands for a read that cannot be vouched for."""
         for word in reading.paths:
-            if _DEVICES.fullmatch(word.text):
+            if _DEVICES.fullmatch(word.text) or word.is_found:
                 continue
             names = self.locator.names(word, self.folders)
             if names is None and (reading.contents or "" in self.folders):
@@ -149,38 +162,31 @@ class _Examination:
 
     def _written(self, writing: Writing, folders: Folders, command: Command | None) -> Iterator[Finding]:
         """With no `command`, it is a redirect, which counts as an edit."""
-        source, subject = writing.path.source, self.title if command else "It"
+        subject, program = self.title if command else "It", self.step.program
         names = self.locator.names(writing.path, folders)
-        if names is None and writing.recursive and not writing.path.is_found:
-            why = f"{subject} removes all under {source}, which is known only when it runs."
-            yield Finding(Kind.DESTROYS, why, command, operation=f"{self.step.program} {source}")
+        if names is None and (risk := self._losses.of_unknown_path(writing)):
+            yield Finding(Kind.DESTROYS, f"{subject} {risk}.", command, operation=f"{program} {writing.path.source}")
         for name in names or ():
             if _DEVICES.fullmatch(name):
                 continue
             effect = WritePath(*self.locator.real_and_alias(name, follow=not writing.removes))
             kind = self.places.kind_of(effect)
             why = f"{subject} {kind.value}: {self.places.shown(effect.path)}."
-            if loss := self._loss(writing, effect.path, kind):
-                kind, why = Kind.DESTROYS, f"{subject} would destroy {loss}."
-            elif command and kind is Kind.EDIT:  # the command's own finding covers it
-                yield Finding(Kind.READ, effect=effect)
+            is_open = any(is_within(effect.path, place) for place in self.places.writable)
+            walled = kind is Kind.PROTECTED or (kind is Kind.WRITE_OUTSIDE and not is_open)
+            if loss := self._losses.at(effect.path, writing, kind):
+                kind, why, walled = Kind.DESTROYS, f"{subject} {loss.what}.", walled or loss.holds_a_repository
+            elif kind is Kind.EDIT and (command or (self._runs_anything and self.places.is_scratch(effect.path))):
+                yield Finding(Kind.READ, effect=effect)  # the command's own finding covers it
                 continue
-            yield Finding(kind, why, command, effect, f"{self.step.program} {writing.path.text}")
+            yield Finding(kind, why, command, effect, f"{program} {writing.path.text}", is_walled_off=walled)
 
-    def _loss(self, writing: Writing, path: str, kind: Kind) -> str:
-        """What would be gone for good."""
-        if not writing.replaces or self.places.is_scratch(path):
-            return ""
-        holds_much = any(is_within(folder, path) for folder in (self.places.home, *self.places.folders))
-        if writing.recursive and holds_much and not (writing.only and path in self.places.folders):
-            return f"all of {path}"
-        if not self.disk.exists(path) or (self.disk.is_folder(path) and not writing.recursive):
-            return ""
-        if kind is Kind.WRITE_OUTSIDE:
-            return f"{path}, which is outside the project" if writing.recursive else ""
-        lost = [item for item in self.disk.unsaved(path) if _is_hit(relpath(item, path), writing.only)]
-        listed = ", ".join(map(self.places.shown, lost[:3])) + ", ..." * (len(lost) > 3)
-        return f"{listed}, which no checkpoint holds" if lost and kind is not Kind.PROTECTED else ""
+    def _outer_repository(self) -> str:
+        """The top of the repository that the project is a subfolder of, if the command runs in it."""
+        folders = (PurePosixPath(folder) for folder in self.folders if folder)
+        tops = (next((top for top in (at, *at.parents) if self.disk.exists(f"{top}/.git")), None) for at in folders)
+        outer = (str(top) for top in tops if top and self.places.kind_of(WritePath(str(top))) is Kind.WRITE_OUTSIDE)
+        return next(outer, "")
 
     def _may_exist(self, word: Word) -> bool:
         names = self.locator.names(word, self.folders)
@@ -198,6 +204,7 @@ def _declares_plainly(word: Word) -> bool:
     return name.isidentifier() and not STEERING.fullmatch(name) and not value.startswith("(")
 
 
-def _is_hit(name: str, globs: Sequence[str]) -> bool:
-    parts = [*name.split("/"), *(_GIT_INTERNALS if name.endswith(".git") else ())]
-    return not globs or any(fnmatch(part.lower(), glob.lower()) for part in parts for glob in globs)
+def _steers(assignment: Word, program: str) -> bool:
+    if assignment.text in ("PAGER=cat", "GIT_PAGER=cat") or (program == "read" and _name_in(assignment) == "IFS"):
+        return False
+    return STEERING.fullmatch(_name_in(assignment)) is not None

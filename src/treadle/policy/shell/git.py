@@ -26,19 +26,22 @@ _LISTING_VERBS = {
     "remote": ("get-url", ""),
     "reflog": ("show", ""),
 }
+_GETTING = "--get --get-all --get-regexp"
 _FILTERS = "--contains --merged --no-merged --points-at --sort --format"
 _LISTING_OPTIONS = f"-a -r -v -l -n --all --remotes --list --verbose --show-current --no-color {_FILTERS}"
 _DESTRUCTIVE_OPTIONS = {
-    "checkout": "-f --force --ours --theirs --pathspec-from-file",
-    "switch": "-f --force --discard-changes",
+    "checkout": "-f -B --force --ours --theirs --pathspec-from-file",
+    "switch": "-f -C --force --discard-changes",
     "branch": "-D -M -C -f --force",
     "rm": "-f --force",
     "gc": "--prune",
-    "update-ref": "-d",
+    "submodule": "-f --force",
     "checkout-index": "-f --force",
     "read-tree": "-u",
 }
 _DESTRUCTIVE_VERBS = {"stash": ("drop", "clear"), "reflog": ("expire", "delete"), "worktree": ("remove",)}
+_WRITING_CONFIG = {"branch": "-m -u --move --set-upstream-to --unset-upstream", "submodule": "--init"}
+_REWRITING_THE_TREE = frozenset({"checkout", "switch", "merge", "rebase", "pull", "stash", "cherry-pick", "revert"})
 _FORCED_PUSH = "-f -d --force --force-with-lease --delete --mirror --prune"
 
 
@@ -56,6 +59,7 @@ class Git:
         self.folders = common.values("-C")
         self.is_plain = common.has_only(_HARMLESS) and all(_HARMLESS_CONFIG.match(word.text) for word in settings)
         valued = "-s" if self.subcommand == "restore" else f"-m -b -B -e -S -G -L {_FILTERS}"
+        valued += " -n" if self.subcommand == "reflog" else ""
         self._arguments = Arguments(self.words[1:], valued)
         self._verb = self._arguments.operands[0].text if self._arguments.operands else ""
 
@@ -63,7 +67,7 @@ class Git:
         name, arguments = self.subcommand, self._arguments
         pure = self.is_plain and not arguments.may_have(_DOES_MORE)
         if name in _SHOWS_CONTENTS:
-            operands = arguments.operands[name == "grep" and not arguments.has("-e") :]
+            operands = arguments.operands[1:] if name == "grep" and not arguments.has("-e") else arguments.operands
             in_commits = [Word.of(word.text.partition(":")[2]) for word in operands if ":" in word.text]
             return Reading([HERE, *operands, *in_commits], pure=pure)
         return Reading([HERE], contents=False, pure=pure) if name in _SHOWS_NAMES or self._only_lists() else None
@@ -77,23 +81,39 @@ class Git:
             return Kind.PUBLISHES, " ".join(["git push", *forced[:1]])
         if name in ("config", "remote") and not self._only_lists() and self._verb not in ("show", "update"):
             return Kind.PROTECTED, f"git {name}"
-        words = self._destructive_words(exists)
-        return None if words is None else (Kind.DESTROYS, f"git {name} {words}".strip())
+        if (words := self._destructive_words(exists)) is not None:
+            return Kind.DESTROYS, f"git {name} {words}".strip()
+        if arguments.has(_WRITING_CONFIG.get(name, "")) or (name == "submodule" and self._verb in ("init", "add")):
+            return Kind.PROTECTED, f"git {name}"
+        return None
+
+    @property
+    def rewrites_the_tree(self) -> bool:
+        """Whether it may change files anywhere in the repository, whatever folder it runs in."""
+        name, arguments = self.subcommand, self._arguments
+        starts_a_branch_here = (name == "checkout" and arguments.has("-b") and not arguments.operands) or (
+            name == "switch" and arguments.has("-c") and len(arguments.operands) == 1
+        )
+        return name in _REWRITING_THE_TREE and not starts_a_branch_here and not self._only_lists()
 
     def _only_lists(self) -> bool:
         name, arguments = self.subcommand, self._arguments
         if name in ("branch", "tag"):
             return arguments.has_only(_LISTING_OPTIONS) and (not self._verb or arguments.has("-l --list"))
         if name == "config":
-            plain = arguments.has_only("-l --list --get --get-all --get-regexp --global --local --show-origin")
+            plain = arguments.has_only(f"{_GETTING} -l --list --global --local --show-origin --show-scope")
             gets = len(arguments.operands) < 2 and self._verb != "edit"
-            return plain and (gets or self._verb == "get" or arguments.has("--get --get-all --get-regexp"))
-        return self._verb in _LISTING_VERBS.get(name, ())
+            return plain and (gets or self._verb == "get" or arguments.has(_GETTING))
+        if name == "symbolic-ref":
+            return arguments.has_only("--short -q") and len(arguments.operands) == 1
+        if name == "clean":
+            return arguments.has("-n --dry-run") and arguments.has_only("-n -d -x -X -f --dry-run")
+        return self._verb in _LISTING_VERBS.get(name, ()) and not (name == "stash" and self.words[1].text != self._verb)
 
     def _destructive_words(self, exists: Callable[[Word], bool]) -> str | None:
         name, arguments = self.subcommand, self._arguments
         options = _DESTRUCTIVE_OPTIONS.get(name, "")
-        if arguments.may_have(options):
+        if arguments.may_have(options) and not (name == "rm" and arguments.has("--cached")):
             return next((option for option, _ in arguments.options if option in options.split()), options.split()[0])
         if self._verb in _DESTRUCTIVE_VERBS.get(name, ()) and (name != "worktree" or arguments.may_have("-f --force")):
             return self._verb
@@ -112,5 +132,5 @@ class Git:
             case "clean":
                 destroys = not arguments.has("-n --dry-run")
             case _:
-                destroys = name in ("prune", "filter-branch", "filter-repo")
+                destroys = name in ("prune", "update-ref", "filter-branch", "filter-repo")
         return "" if destroys else None

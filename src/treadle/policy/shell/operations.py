@@ -12,7 +12,8 @@ from treadle.policy.shell.words import UNKNOWN, Word, without_braces
 _PUBLISHING = """
 {npm,pnpm,yarn,bun} {publish,unpublish,deprecate}; yarn npm publish; {lerna,changeset,vsce,deno} publish
 {uv,poetry,flit,hatch,pdm,maturin} publish; twine upload; cargo {publish,yank}; gem {push,yank}; dotnet nuget push
-{mvn,mvnw} deploy; {gradle,gradlew} publish; {docker,podman,helm} push; docker {image,compose,manifest} push
+{mvn,mvnw} {deploy,* deploy}; {gradle,gradlew} {publish,* publish}; semantic-release; mkdocs gh-deploy
+{npm,pnpm,yarn,bun} run deploy; {docker,podman,helm} push; docker {image,compose,manifest} push
 docker {build,buildx} --push; {hg,jj} push; jj git push; svn {commit,ci}; git {send-email,send-pack}
 git {subtree,lfs} push; {hf,huggingface-cli} upload
 gh {pr,issue} {create,merge,close,comment,edit,review,delete}; gh {release,repo,gist} {create,delete,edit,upload}
@@ -27,11 +28,15 @@ _MIGRATING = """
 prisma migrate {dev,deploy,reset}; prisma db {push,execute,seed}; drizzle-kit {push,migrate}
 diesel migration {run,revert}
 {rails,rake} db:{migrate,drop,reset,rollback,seed,setup,schema:load}; {django-admin,manage.py} {migrate,flush,loaddata}
-artisan {migrate,migrate:fresh,migrate:reset,db:wipe}
+artisan {migrate,migrate:fresh,migrate:reset,db:wipe}; flask db {upgrade,downgrade}; supabase db {reset,push}
+knex migrate:{latest,up,down,rollback}; sqlx migrate {run,revert}; {sequelize,sequelize-cli} db:{migrate,drop}
+docker volume {rm,prune}; docker compose down {-v,--volumes}; docker-compose down {-v,--volumes}
 """
 DATABASE_CLIENTS = frozenset({"psql", "mysql", "mariadb", "sqlite3", "duckdb", "redis-cli", "mongosh", "mongo"})
 _READING_QUERY = re.compile(
-    r"\s*(select|show|explain|describe|desc|with|\\d\w*\+?|\\l|\.tables|\.schema|\.indexes)(?!\w)", re.I
+    r"\s*(select|show|explain|describe|desc|with|\\d\w*\+?|\\l|\.(tables|schema|indexes|dump|headers|mode)"
+    r"|pragma\s+\w+_(x?info|list|check))(?!\w)",
+    re.I,
 )
 _WRITING_WORD = re.compile(
     r"\b(insert|update|delete|drop|alter|create|truncate|merge|grant|into|call|copy|setval|writefile)\b|\0|\n\s*[.\\]",
@@ -57,14 +62,17 @@ _OPERATIONS = ((Kind.PUBLISHES, _table(_PUBLISHING)), (Kind.DATABASE, _table(_MI
 def danger_of(words: Sequence[Word], stdin: Word | None) -> tuple[Kind, str] | None:
     """What it risks, and the words that a rule must hold to name that."""
     program = words[0].text.rpartition("/")[2]
-    if words[1:] and re.fullmatch(r"python[\d.]*|php", program) and not words[1].text.startswith("-"):
-        return danger_of(words[1:], stdin)
+    if re.fullmatch(r"python[\d.]*|php", program):
+        arguments = Arguments(words[1:], "-c -m -r -W -X", options_first=True)
+        return danger_of(arguments.operands, stdin) if arguments.operands and not arguments.has("-c -m -r") else None
     if program in DATABASE_CLIENTS:
         return None if _only_queries(program, words[1:], stdin) else (Kind.DATABASE, program)
+    if any(word.text in ("--dry-run", "--help") for word in words):
+        return None
     for kind, table in _OPERATIONS:
         for operation in table.get(program, ()):
-            if Pattern.of(f"{operation} *").restricts(words):
-                return kind, operation
+            if Pattern.of(f"{operation} *").restricts([Word.of(program), *words[1:]]) == "surely":
+                return kind, operation.replace(" *", "")
     return None
 
 
@@ -93,9 +101,12 @@ def _only_queries(program: str, rest: Sequence[Word], stdin: Word | None) -> boo
     if program == "redis-cli":
         return bool(arguments.operands and _REDIS_READS.fullmatch(arguments.operands[0].text))
     if program in ("sqlite3", "duckdb"):
-        queries = [word for word in rest if not word.text.startswith("-")][1:]
+        operands = [word for word in rest if not word.text.startswith("-")]
+        if operands and operands[0].text == ":memory:":
+            return True
+        queries = operands[1:]
     else:
-        queries = [] if arguments.may_have("-f --file") else arguments.values("-c -e --command --execute")
+        queries = [] if arguments.has("-f --file") else arguments.values("-c -e --command --execute")
     text = ";".join(word.text for word in (*queries, *filter(None, [stdin])))
     statements = [statement for statement in text.split(";") if statement.strip()]
     return bool(statements) and all(map(_READING_QUERY.match, statements)) and not _WRITING_WORD.search(text)

@@ -7,6 +7,7 @@ import re
 
 from treadle.policy.shell.scanner import Scanner
 from treadle.policy.shell.tree import Chain, Group, Node, Redirect, Simple
+from treadle.policy.shell.values import Values
 from treadle.policy.shell.words import UNKNOWN, UnreadableError, Word, without_braces
 
 LONGEST_COMMAND = 1_000_000
@@ -30,14 +31,14 @@ _OPEN_SUBSCRIPT = re.compile(r"[A-Za-z_]\w*\[[^\]]*")
 _ARITHMETIC_TESTS = {"-eq", "-ne", "-lt", "-le", "-gt", "-ge", "-v"}
 
 
-def parse(text: str) -> Node:
+def parse(text: str, values: Values | None = None) -> Node:
     """Raises UnreadableError."""
     if len(text) > LONGEST_COMMAND:
         raise UnreadableError(f"over {LONGEST_COMMAND:,} characters")
     if UNKNOWN in text:
         raise UnreadableError("a NUL character")
     try:
-        return Parser(text).commands_until("")
+        return Parser(text, values).commands_until("")
     except RecursionError:
         raise UnreadableError("too many levels of nesting") from None
 
@@ -46,14 +47,19 @@ class Parser(Scanner):
     def commands_until(self, *ends: str) -> Node:
         links: list[tuple[str, Node]] = []
         self.skip_lines()
-        while not self._is_at(ends):
-            node = self._and_or()
-            self.skip_blanks()
-            separator = self.match(_SEPARATOR)
-            links.append((";", Group("apart", [node]) if separator and separator[0] == "&" else node))
-            if not (separator or self.sees("\n") or self._is_at(ends)):
-                raise self.unexpected()
-            self.skip_lines()
+        with self.values.scope():
+            while not self._is_at(ends):
+                chain = self._and_or()
+                self.skip_blanks()
+                separator = self.match(_SEPARATOR)
+                if separator and separator[0] == "&":
+                    links.append((";", Group("apart", [chain])))
+                else:
+                    links.append((";", chain))
+                    self._learn_from(chain.links[0][1])
+                if not (separator or self.sees("\n") or self._is_at(ends)):
+                    raise self.unexpected()
+                self.skip_lines()
         if self.documents and self.at >= len(self.text):
             raise UnreadableError("a here-document with no body")
         return Chain(links)
@@ -76,12 +82,25 @@ class Parser(Scanner):
         self.take(end)
         return node
 
-    def _and_or(self) -> Node:
+    def _and_or(self) -> Chain:
         links = [(";", self._pipeline())]
+        with self.values.scope():
+            while self.take("&&"):
+                self._learn_from(links[-1][1])
+                self.skip_lines()
+                links.append(("&&", self._pipeline()))
         while operator := self.match(_AND_OR):
             self.skip_lines()
             links.append((operator[0], self._pipeline()))
         return Chain(links)
+
+    def _learn_from(self, node: Node) -> None:
+        """Of a command that is sure to have run."""
+        if isinstance(node, Simple) and not node.words and not node.redirects:
+            for word in node.assignments:
+                name, _, form = word.form.partition("=")
+                if name.isidentifier() and not word.is_glob:
+                    self.values.learn(name, form)
 
     def _pipeline(self) -> Node:
         if self._takes("!"):
@@ -118,6 +137,7 @@ class Parser(Scanner):
                 word = self._array(word)
             if assigns and not command.words:
                 command.assignments.append(word)
+                self.values.may_change(assigns[1], self.at)
                 command.evaluates |= bool(assigns[2])
             elif not command.words and _OPEN_SUBSCRIPT.fullmatch(word.form):  # bash reads on to the ], blanks and all
                 raise UnreadableError(f"the subscript in {word.source}")
@@ -174,7 +194,7 @@ class Parser(Scanner):
             case "while" | "until":
                 return Group("repeated", [self._through("do"), self._through("done")])
             case "for" | "select":
-                return self._for(own)
+                return self._for(own, in_turn=keyword == "for")
             case "case":
                 return self._case(own)
             case "[[":
@@ -197,22 +217,32 @@ class Parser(Scanner):
         self._takes("else")
         return Group("maybe", [*parts, self._through("fi")])
 
-    def _for(self, own: Simple) -> Node:
+    def _for(self, own: Simple, *, in_turn: bool) -> Node:
+        name, items = "", []
         self.skip_blanks()
         if self.take("(("):
             self.arithmetic()
         else:
-            name, values = self.needed_word(), [UNKNOWN]
+            name = self.needed_word().form
+            self.values.may_change(name, self.at)
             self.skip_lines()
             if self._takes("in"):
-                values += [word.form for word in iter(self.word, None)]
-            own.assignments.append(Word(f"{name.source}=", f"{name.form}={' '.join(values)}"))
+                items = [item for word in iter(self.word, None) for item in without_braces(word)]
+            own.assignments.append(Word(f"{name}=", f"{name}={' '.join([UNKNOWN, *(item.form for item in items)])}"))
         self.skip_blanks()
         self.take(";")
         self.skip_lines()
         if not self._takes("do"):
             raise self.unexpected()
-        return Group("repeated", [self._through("done")])
+        if not in_turn or self.documents or not self.values.can_unroll(items):
+            return Group("repeated", [self._through("done")])
+        start, rounds = self.at, []
+        for item in items:
+            self.at = start
+            with self.values.scope():
+                self.values.learn(name, item.form)
+                rounds.append(self._through("done"))
+        return Group("repeated", rounds)
 
     def _case(self, own: Simple) -> Node:
         self.needed_word()

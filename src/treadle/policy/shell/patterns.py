@@ -58,7 +58,8 @@ class Pattern(Struct, frozen=True):
         name = self.words[0].rpartition("/")[2]
         if not program.is_literal or program.splits:
             return "maybe" if program.could_be(name) else ""
-        if not wildcard_match(name.lower(), program.text.lower()):
+        spellings = (program.text.lower(), program.text.lower().rstrip("0123456789."))  # pip3 is pip
+        if not any(wildcard_match(name.lower(), spelling) for spelling in spellings):
             return ""
         given = Arguments(words[1:])
         options = [option for option, _ in Arguments([Word.of(word) for word in self.words[1:]]).options]

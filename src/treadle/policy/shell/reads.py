@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from treadle.policy.shell.arguments import Arguments
+from treadle.policy.shell.find import Find
 from treadle.policy.shell.words import Word
 
 HERE = Word.of(".")
@@ -65,8 +66,11 @@ _SILENT = frozenset(
     realpath readlink which type whereis whoami id groups uname arch nproc uptime free df ps pgrep printenv locale tty
     jobs cal""".split()  # noqa: SIM905
 )
-_VERSIONED = re.compile(r"python[\d.]*|pip3?|node|npm|uv|gcc|g\+\+|clang|make|cmake|java|ruby|perl|bash")
-_FIND_NEVER = "-exec -execdir -ok -okdir -delete -fls -fprint -fprint0 -fprintf -files0-from"
+_ABOUT_ITSELF = re.compile(
+    r"(python[\d.]*|pip3?|node|npm|uv|gcc|g\+\+|clang|make|cmake|ruby|perl|bash|cargo|rustc|java|php) --version"
+    r"|python[\d.]* -V|(node|npm|ruby|php) -v|java -version|go version"
+    r"|pip3? (list|freeze|show( \w[\w.-]*)+)|npm (ls|list)( --depth=\d| \w[\w.-]*)*"
+)
 _SED_ADDRESS = r"(?:[\d$~+]+|/(?:[^/\\\n\[]|\\.|\[[^\]/\n]+\])*/I?)"
 _SED_SUBSTITUTION = (
     r"s(?P<mark>[/|#,@])(?:(?:(?!(?P=mark))[^\\\n\[]|\\.|\[(?:(?!(?P=mark))[^\]\n])+\])*(?P=mark)){2}[gpiI\d]*"
@@ -74,7 +78,7 @@ _SED_SUBSTITUTION = (
 _SED_READS = re.compile(
     rf"(?:[\s;}}]*+(?:{_SED_ADDRESS}(?:,{_SED_ADDRESS})?)?\s*+!?(?:\{{|(?:[pdqQ=lnN]|{_SED_SUBSTITUTION})(?=[\s;}}]|$)))*+[\s;}}]*"
 )
-_AWK_DOES_MORE = re.compile(r"system|getline|ARGV|@|\\\n")
+_AWK_DOES_MORE = re.compile(r"system|getline|ARGV|@\s*(load|include|\w+\s*\()|\\\n")
 # These do more than read, but what they read is plain to see.
 _ALSO_READ = frozenset({"cp", "mv", "less", "more", "bat", "source", ".", "scp", "rsync", "tar", "zip", "gzip", "ln"})
 
@@ -86,9 +90,8 @@ def reading_of(program: str, rest: Sequence[Word]) -> Reading | None:
     if program in _READERS:
         return _by_table(_READERS[program], program, rest)
     if program == "find":
-        starts = find_starts(rest)
-        acts = any(word.could_be(action) for word in rest for action in _FIND_NEVER.split())
-        return Reading(starts, contents=False, pure=not acts)
+        find = Find(rest)
+        return Reading(find.starts, contents=bool(find.commands), pure=not find.acts)
     if program == "sed":
         arguments = Arguments(rest, "-e --expression")
         scripts, files = sed_parts(arguments)
@@ -104,16 +107,6 @@ def reading_of(program: str, rest: Sequence[Word]) -> Reading | None:
     return Reading() if _changes_nothing(program, rest) else None
 
 
-def find_starts(rest: Sequence[Word]) -> list[Word]:
-    starts = []
-    for word in rest:
-        if word.text not in ("-H", "-L", "-P"):
-            if word.text.startswith(("-", "(", "!")):
-                break
-            starts.append(word)
-    return starts or [HERE]
-
-
 def sed_parts(arguments: Arguments) -> tuple[list[Word], list[Word]]:
     """The scripts and the files."""
     scripts = arguments.values("-e --expression")
@@ -122,12 +115,13 @@ def sed_parts(arguments: Arguments) -> tuple[list[Word], list[Word]]:
 
 def _by_table(reader: _Reader, program: str, rest: Sequence[Word]) -> Reading:
     arguments = Arguments(rest, reader.valued)
-    files = arguments.operands[bool(reader.pattern and not arguments.has(reader.pattern)) :]
+    starts_with_pattern = reader.pattern and not arguments.has(reader.pattern)
+    files = arguments.operands[1:] if starts_with_pattern else arguments.operands
     here = reader.here or (program.endswith("grep") and arguments.has("-r -R --recursive"))
     writes = len(files) > reader.most or (reader.most == 1 and not all(word.is_literal for word in files))
     # What an expansion could add to wc or du shows no file's content.
     barred = arguments.has(reader.never) if program in ("wc", "du") else arguments.may_have(reader.never)
-    return Reading(files or [HERE] * here, reader.contents, pure=not (writes or barred))
+    return Reading([HERE] if here and not files else files, reader.contents, pure=not (writes or barred))
 
 
 def _awk_only_reads(program: Word) -> bool:
@@ -150,4 +144,4 @@ def _changes_nothing(program: str, rest: Sequence[Word]) -> bool:
             return texts[:1] in (["-v"], ["-V"])
         case "env" | "hostname" | "wait":
             return not rest
-    return bool(_VERSIONED.fullmatch(program)) and texts == ["-version" if program == "java" else "--version"]
+    return _ABOUT_ITSELF.fullmatch(" ".join([program, *texts])) is not None

@@ -4,6 +4,7 @@ import re
 from abc import ABC, abstractmethod
 
 from treadle.policy.shell.tree import Node, Simple
+from treadle.policy.shell.values import Values
 from treadle.policy.shell.words import UNKNOWN, UnreadableError, Word, quoted
 
 _BLANKS = re.compile(r"(?:[ \t]|\\\n)*(?:#[^\n]*)?")
@@ -24,8 +25,9 @@ _JOINED_LINE = re.compile(r"(?:[^\n\\]|\\.?)*", re.DOTALL)
 
 
 class Scanner(ABC):
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str, values: Values | None = None) -> None:
         self.text = text
+        self.values = values or Values()
         self.at = 0
         self.command = Simple()  # the one being read, which collects what its words would run
         self.documents: list[tuple[Simple, Word, bool]] = []  # here-documents that start on the next line
@@ -40,8 +42,8 @@ class Scanner(ABC):
         return self.text.startswith(text, self.at)
 
     def take(self, text: str) -> bool:
-        found = self.sees(text)
-        self.at += len(text) * found
+        if found := self.sees(text):
+            self.at += len(text)
         return found
 
     def match(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
@@ -132,7 +134,8 @@ class Scanner(ABC):
                 pieces.append(self._expansion(in_quotes=True, escapable=end))
             elif not self.take("\\\n"):
                 following = self.text[self.at + 1 : self.at + 2]
-                self.at += bool(self.sees("\\") and following and following in f"$`\\{end}")
+                if self.sees("\\") and following and following in f"$`\\{end}":
+                    self.at += 1
                 pieces.append(quoted(self.text[self.at]))
                 self.at += 1
         return "".join(pieces)
@@ -154,6 +157,8 @@ class Scanner(ABC):
             if self.sees("$\\\n") or not self.take("$"):
                 raise self.unexpected()
             return "$"
+        if form := self.values.form_of(self.text[start : self.at]):
+            return form
         self._splits |= not in_quotes or re.match(r"\$(@|\{[^}]*@)", self.text[start : start + 80]) is not None
         return UNKNOWN
 

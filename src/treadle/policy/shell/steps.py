@@ -10,9 +10,11 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.policy.shell.arguments import Arguments
+from treadle.policy.shell.find import piped_as_found
 from treadle.policy.shell.locations import Folders, Locator
 from treadle.policy.shell.parser import parse
 from treadle.policy.shell.tree import Chain, Group, Node, Redirect, Simple
+from treadle.policy.shell.values import Values
 from treadle.policy.shell.words import UNKNOWN, UnreadableError, Word
 from treadle.policy.shell.wrappers import Wrapped, unwrap
 
@@ -21,6 +23,10 @@ MOST_STEPS = 5_000
 _SYSTEM_FOLDERS = frozenset({"", "/bin", "/usr/bin", "/usr/local/bin", "/sbin", "/usr/sbin", "/opt/homebrew/bin"})
 _ANYWHERE: Folders = frozenset({""})
 _MOST_FOLDERS = 8
+_LONGEST_WITH_VALUES = 20_000  # a loop's body is read many times
+_SETTERS = frozenset(
+    "declare typeset local export readonly unset read mapfile readarray getopts let eval source . trap wait".split()  # noqa: SIM905
+)
 _END = "END-OF-THE-VALUE"
 
 
@@ -32,6 +38,7 @@ class Step(Struct, frozen=True):
     stdin: Word | None = None
     evaluates: bool = False
     role: Literal["command", "wrapper", "suspect"] = "command"
+    runner: Sequence[Word] = ()  # the whole command that a suspect is part of
 
     @property
     def program(self) -> str:
@@ -45,12 +52,28 @@ class Step(Struct, frozen=True):
 
 def steps_of(command: str, folder: str, locator: Locator) -> list[Step]:
     """Raises UnreadableError."""
-    walk = _Walk(locator)
-    try:
-        walk.node(parse(command), Step((), frozenset({folder})))
-    except RecursionError:
-        raise UnreadableError("too many levels of nesting") from None
-    return walk.steps
+
+    def read_with(values: Values) -> list[Step]:
+        walk = _Walk(locator)
+        try:
+            walk.node(parse(command, values), Step((), frozenset({folder})))
+        except RecursionError:
+            raise UnreadableError("too many levels of nesting") from None
+        return walk.steps
+
+    values = Values(locator.places.temp, enabled=len(command) <= _LONGEST_WITH_VALUES)
+    with suppress(UnreadableError):
+        steps = read_with(values)
+        if not values.was_used or not (values.is_doubtful or any(map(_may_set_any_variable, steps))):
+            return steps
+    return read_with(Values())
+
+
+def _may_set_any_variable(step: Step) -> bool:
+    """In a way that the parser does not follow."""
+    assigns = step.program == "printf" and Arguments(step.words[1:], options_first=True).may_have("-v")
+    splits_otherwise = any(word.text.startswith("IFS") for word in step.assignments)
+    return step.program in _SETTERS or step.evaluates or assigns or splits_otherwise
 
 
 class _Walk:
@@ -74,7 +97,11 @@ class _Walk:
                 return good, bad
             case Group(kind, parts):
                 folders = outer.folders
-                for part in parts:
+                for place, part in enumerate(parts):
+                    is_piped = kind == "apart" and place > 0
+                    if is_piped and isinstance(part, Simple) and (found := piped_as_found(parts[place - 1], part)):
+                        self.steps.append(Step(part.words, folders, role="wrapper"))
+                        part = found
                     good, bad = self.node(part, _moved(outer, folders))
                     folders = folders if kind == "apart" else folders | good | bad
                 if kind == "repeated" and folders != outer.folders and "" not in outer.folders:
@@ -109,7 +136,7 @@ class _Walk:
         ends = [self._step(replace(inner, words=words)) for words in wrapped.commands]
         ends += [self.node(parse(script), inner) for script in wrapped.scripts]
         for words in wrapped.suspects:
-            self._step(replace(inner, words=words, role="suspect"), guessing=True)
+            self._step(replace(inner, words=words, role="suspect", runner=step.runner or step.words), guessing=True)
             if words and re.search(r"[\s;&|]", words[0].text):
                 self._guess_script(re.sub(r"^--[\w-]+=", "", words[0].text), inner)
         return ends[0] if ends and wrapped.same_shell else (step.folders,) * 2

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from treadle.policy.shell.arguments import Arguments
+from treadle.policy.shell.find import Find
 from treadle.policy.shell.words import ANY_WORDS, UNKNOWN, UnreadableError, Word
 
 SHELLS = frozenset({"sh", "bash", "dash", "ash", "zsh", "ksh", "rbash", "fish", "csh", "tcsh"})
@@ -33,7 +34,8 @@ _RUNNERS = frozenset(
 )
 _RUNNING_SUBCOMMANDS = frozenset({"run", "exec", "x", "dlx", "foreach"})
 _REDEFINERS = frozenset({"alias", "enable", "compgen", "complete", "bind", "fc"})
-_FIND_ACTIONS = ("-exec", "-execdir", "-ok", "-okdir")
+# These take a program's name in the place of a subcommand.
+_FRONTS = re.compile(r"uv pip|(pnpm|yarn|bun) (?!(rm|ln|ls|install|test|run|exec|x|dlx)$)\w\S*")
 _MOST_SUSPECTS = 40
 
 
@@ -71,7 +73,10 @@ def unwrap(program: str, rest: Sequence[Word], stdin: Word | None) -> Wrapped | 
     start = next((place for place, word in enumerate(rest[:4]) if word.text in _RUNNING_SUBCOMMANDS), None)
     if re.fullmatch(r"python[\d.]*", program) and rest and rest[0].text == "-m":
         return Wrapped(suspects=[rest[1:]])
-    return None if start is None or program in ("echo", "grep", "rg") else _runner(rest[start + 1 :])
+    suspects = [rest] if rest and _FRONTS.fullmatch(f"{program} {rest[0].text}") else []
+    if start is not None and program not in ("echo", "grep", "rg"):
+        suspects += _runner(rest[start + 1 :]).suspects
+    return Wrapped(suspects=suspects) if suspects else None
 
 
 def _transparent(program: str, rest: Sequence[Word]) -> Wrapped | None:
@@ -119,26 +124,22 @@ def _shell(program: str, rest: Sequence[Word], stdin: Word | None) -> Wrapped | 
 
 
 def _find(rest: Sequence[Word]) -> Wrapped | None:
-    commands: list[list[Word]] = []
-    current: list[Word] | None = None
-    for word in rest:
-        if current is None and word.text in _FIND_ACTIONS:
-            commands.append(current := [])
-        elif current is not None and (
-            word.text == ";" or (word.text == "+" and current[-1:] and current[-1].text == "{}")
-        ):
-            current = None
-        elif current is not None:
-            current.append(word)
     if any(word.splits for word in rest):
         return Wrapped(suspects=_runner(rest).suspects)
     found = Word("{}", UNKNOWN, is_found=True)
-    filled = [_filled([found if word.text == "{}" else word for word in command], ["{}"]) for command in commands]
-    return Wrapped(commands=[command for command in filled if command]) if commands else None
+    commands = [[found if word.text == "{}" else word for word in command] for command in Find(rest).commands]
+    return Wrapped(commands=[_filled(command, ["{}"]) for command in commands if command]) if commands else None
 
 
 def _runner(rest: Sequence[Word]) -> Wrapped:
-    return Wrapped(suspects=[rest[start:] for start in range(min(len(rest), _MOST_SUSPECTS))])
+    starts = range(min(len(rest), _MOST_SUSPECTS))
+    return Wrapped(suspects=[[_without_version(rest[start]), *rest[start + 1 :]] for start in starts])
+
+
+def _without_version(word: Word) -> Word:
+    """As in `npx prisma@latest`."""
+    versioned = re.fullmatch(r"([\w-]+)@[\w.^~-]+", word.text)
+    return Word.of(versioned[1]) if versioned else word
 
 
 def _filled(words: Sequence[Word], marks: Sequence[str]) -> list[Word]:

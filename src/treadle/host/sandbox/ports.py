@@ -1,0 +1,74 @@
+"""Lets the user's browser reach the servers in a sandbox that has a network of its own."""
+
+import asyncio
+import socket
+from collections.abc import Callable, Collection
+from contextlib import suppress
+from functools import partial
+
+from treadle.core.errors import ToolError
+from treadle.host.connecting import Streams
+from treadle.host.processes import Processes
+from treadle.host.sandbox.relaying import Servers, splice
+
+SHOWN_PORTS = range(1024, 32768)  # those above are handed out at random, to tests and to the proxy
+MOST_SHOWN = 32
+
+_LOOK_SECONDS = 0.3
+_LISTENING = "0A"
+
+
+class ShownPorts:
+    """Each port that a command listens on is served on this machine's loopback too, for as long as it does."""
+
+    def __init__(self, processes: Processes, ours: Collection[int], remark: Callable[[str], None]) -> None:
+        """`ours` are the ports that Treadle itself listens on in there."""
+        self._processes, self._ours, self._remark = processes, ours, remark
+        self._servers = Servers()
+        self._shown: dict[int, asyncio.Server | None] = {}
+        self._watching: asyncio.Task[None] | None = None
+
+    def watch(self) -> None:
+        """Until no command is left."""
+        if not self._watching or self._watching.done():
+            self._watching = asyncio.create_task(self._watch())
+
+    async def close(self) -> None:
+        if self._watching:
+            self._watching.cancel()
+        await self._servers.close()
+
+    async def _watch(self) -> None:
+        while self._shown or self._processes.is_busy:
+            await asyncio.sleep(_LOOK_SECONDS)
+            ports = self._listening() if self._processes.is_busy else set()
+            for port in self._shown.keys() - ports:
+                if server := self._shown.pop(port):
+                    self._servers.stop(server)
+            for port in sorted(ports - self._shown.keys())[: MOST_SHOWN - len(self._shown)]:
+                self._shown[port] = await self._show(port)
+
+    def _listening(self) -> set[int]:
+        ports = set()
+        for table in ("tcp", "tcp6"):
+            with suppress(OSError), open(f"/proc/{self._processes.keeper_pid}/net/{table}") as rows:
+                ports |= {int(row[1][-4:], 16) for row in map(str.split, rows) if row[3] == _LISTENING}
+        return {port for port in ports if port in SHOWN_PORTS and port not in self._ours}
+
+    async def _show(self, port: int) -> asyncio.Server | None:
+        try:
+            return await self._servers.start(socket.create_server(("127.0.0.1", port)), partial(self._carry, port))
+        except OSError:
+            self._remark(f"Port {port} is taken outside the sandbox, so the user cannot open your server on it.")
+            return None
+
+    async def _carry(self, port: int, client: Streams) -> None:
+        for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
+            with suppress(ConnectionRefusedError, ToolError):
+                # A socket belongs to the network in which it was made.
+                with socket.socket(fileno=await self._processes.ask({"socket": family})) as inside:
+                    inside.setblocking(False)
+                    await asyncio.get_running_loop().sock_connect(inside, (address, port))
+                    server = await asyncio.open_connection(sock=inside.dup())
+                await splice(client, server)
+                return
