@@ -64,8 +64,13 @@ def measure(root: Path, store: Path) -> None:
     print(f"The very first checkpoint: {milliseconds(first_of_a_session):,.0f} ms, {stored():.1f} MB stored")
     compare("The first of a later session", first_of_a_session)
     with session() as checkpoints:
-        checkpoints.scan()
-        compare("Each further one", checkpoints.scan)
+
+        def around_a_command() -> None:
+            checkpoints.scan(quickly=True)
+            checkpoints.scan()
+
+        around_a_command()
+        compare("Each further one, with its scans before and after the command", around_a_command)
     print(f"Peak memory: {resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1000:.0f} MB")
 
     before = stored()

@@ -17,7 +17,7 @@ from support.processes import TREADLE, eventually, git, start_treadle, treadle
 from support.server import bash as served_bash
 
 from treadle import Agent, TreadleError
-from treadle.host.checkpoints import files, restoring, scanning
+from treadle.host.checkpoints import FileCheckpoints, files, restoring, scanning
 from treadle.testing import ScriptedModel, call
 
 
@@ -74,6 +74,24 @@ async def test_undo_restores_any_sequence_of_changes_exactly(tmp_path, prompts, 
             if data.draw(st.booleans()):
                 await session.redo()
                 assert state_of(folder) == before
+
+
+@settings(max_examples=40)
+@given(st.lists(SHELL_STEPS.filter(lambda step: "ln -f" not in step.input["command"]), min_size=1, max_size=8))
+def test_a_quick_scan_misses_nothing_that_a_full_one_finds(tmp_path, monkeypatch, steps):
+    monkeypatch.setattr(scanning, "MOST_UNWATCHED", 0)
+    folder = Path(tempfile.mkdtemp(dir=tmp_path)).resolve()
+    (folder / "d/e").mkdir(parents=True)
+    (folder / "d/e/f").write_text("old")
+    with closing(FileCheckpoints(tmp_path / "store.db", "s", [str(folder)], [], 10**9)) as checkpoints:
+        checkpoints.scan()
+        for step in steps:
+            checkpoints.scan(quickly=True)
+            subprocess.run(["bash", "-c", step.input["command"]], cwd=folder, capture_output=True)
+            checkpoints.scan(quickly=True)
+            checkpoints.take_changes()
+            checkpoints.scan()
+            assert checkpoints.take_changes() == []
 
 
 def test_only_the_agents_change_goes_and_git_is_untouched(auto, write, project):

@@ -126,8 +126,8 @@ class Checkpoints(Protocol):
     @property
     def has_started(self) -> bool: ...
 
-    def scan(self) -> None:
-        """Save each file that is new or has changed since the last scan."""
+    def scan(self, *, quickly: bool = False) -> None:
+        """Save each file that is new or has changed. If that is done `quickly`, it may miss a rare kind of write."""
 
     def take_changes(self) -> list[FileChange]:
         """Those that the scans have found since this was last called."""

@@ -38,7 +38,7 @@ class Checkpointing:
         paths = [effect.path for effect in call.effects if isinstance(effect, WritePath)]
         try:
             if call.may_write:
-                await threads.call(self._checkpoints.scan)
+                await threads.call(self._checkpoints.scan, quickly=not self._open_call)
             before = await threads.call(self._checkpoints.versions_along, paths) if paths else {}
         except Exception as error:
             raise ToolError(f"Not run, because no checkpoint could be taken. {describe(error)}") from None

@@ -55,6 +55,6 @@ class CommandsDisk:
         if not self._may_block:
             raise WouldBlockError
         if not self._has_scanned:
-            self._checkpoints.scan()
+            self._checkpoints.scan(quickly=True)
             self._has_scanned = True
         return self._checkpoints.unsaved(path, only_data=only_data)

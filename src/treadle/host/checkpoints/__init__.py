@@ -40,7 +40,7 @@ class FileCheckpoints:
     def has_started(self) -> bool:
         return bool(self._trees)
 
-    def scan(self) -> None:
+    def scan(self, *, quickly: bool = False) -> None:
         if not self._cap:
             return
         with self._store() as versions:
@@ -48,7 +48,8 @@ class FileCheckpoints:
             if not self._trees or versions.times_trimmed != self._times_trimmed:
                 self._load(versions)
             else:
-                self._changes += self._unlogged([change for tree in self._trees for change in tree.scan()])
+                found = [change for tree in self._trees for change in tree.scan(quickly=quickly)]
+                self._changes += self._unlogged(found)
             self._written.clear()
             self._look_after_repositories(versions)
             if self._settled:
@@ -133,6 +134,8 @@ class FileCheckpoints:
             if self._changes and not self._settled:  # a second interrupt has kept them from the log
                 with suppress(TreadleError), self._store() as versions:
                     versions.add_strays(self._session_id, msgspec.msgpack.encode(self.take_changes()))
+            for tree in self._trees:
+                tree.close()
             if self._versions:
                 self._versions.close()
             self._versions, self._trees, self._repositories = None, [], []
@@ -151,6 +154,8 @@ class FileCheckpoints:
 
         earlier, self._times_trimmed = self._trees, versions.times_trimmed
         self._changes += self._unlogged([change for tree in earlier for change in tree.scan()])
+        for tree in earlier:
+            tree.close()
         room = self._cap // 4 // len(self._roots)
         self._trees = [Tree(root, versions, room, list(map(os.fsencode, self._skipped))) for root in self._roots]
         try:

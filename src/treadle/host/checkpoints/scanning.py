@@ -5,6 +5,8 @@ import stat
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from operator import attrgetter
+from typing import TYPE_CHECKING
 
 import msgspec
 from msgspec import Struct, field
@@ -25,14 +27,19 @@ from treadle.host.checkpoints.files import (
 from treadle.host.folders import without_waiting
 from treadle.store.versions import Versions
 
+if TYPE_CHECKING:
+    from treadle.host.checkpoints.watching import Watcher
+
 MOST_FILES = 500_000
 MOST_IN_A_FOLDER = 200_000  # with all that is under it
 MOST_IN_AN_IGNORED_FOLDER = 5_000
 LARGEST_IGNORED_FOLDER = 200_000_000
 LARGEST_WHEN_FULL = 100_000
+MOST_UNWATCHED = 2_000  # files; a scan of fewer is quick enough
 
 _DEEPEST = 200
 _UNTRUSTED = 0  # the stamp of what changed so recently that a further change might not show
+_STAMPED = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino")
 _AS_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
 
 
@@ -59,12 +66,25 @@ class Tree:
         self._listings = {path: decoder.decode(data) for path, data in versions.listings(root).items()}
         self._new: dict[bytes, Listing | None] = {}
         self._changes: list[FileChange] = []
-        self._abandoned = False
+        self._abandoned = self._is_quick = self._has_finished = False
+        self._watcher: Watcher | None = None
         self._unsaved: list[tuple[bytes, str]] | None = None
         self._ignored: list[bytes] | None = None
         self._began = self._files = self._saved_bytes = 0
 
-    def scan(self) -> list[FileChange]:
+    def scan(self, *, quickly: bool = False) -> list[FileChange]:
+        """A scan that is done `quickly` passes over the folders that a watcher says are untouched."""
+        # One that fails has used up the watcher's news, so the next must be full.
+        self._is_quick = quickly and self._has_finished
+        if quickly and self._files > MOST_UNWATCHED and not self._watcher:
+            from treadle.host.checkpoints.watching import Watcher
+
+            self._watcher = Watcher(self.root)
+        if self._watcher:
+            self._watcher.catch_up()
+        if self._can_pass_over(self.root):
+            return []
+        self._has_finished = False
         self._new, self._changes, self._began = {}, [], time.time_ns()
         self._files = sum(len(listing.names) for listing in self._listings.values())
         self._saved_bytes = sum(listing.saved_bytes for listing in self._listings.values())
@@ -81,11 +101,16 @@ class Tree:
             }
             self._versions.save_listings(self.root, encoded)
             self._listings = {path: listing for path, listing in (self._listings | self._new).items() if listing}
+        self._has_finished = True
         return self._changes
 
     def abandon(self) -> None:
         """End a scan that is under way in another thread."""
         self._abandoned = True
+
+    def close(self) -> None:
+        if self._watcher:
+            self._watcher.close()
 
     def unsaved(self, path: bytes, *, only_data: bool) -> list[bytes]:
         """Caches do not count."""
@@ -118,16 +143,27 @@ class Tree:
             return
         try:
             old = listing = self._listings.get(path) or Listing()
-            if not _is_unchanged(folder, old):
+            if not self._is_as_listed(folder, path, old):
                 listing = self._new[path] = self._relist(folder, path, old)
                 self._compare(path, old, listing, is_known=is_known)
             left_out_before = _left_out_names(old) if listing is not old else ()
             for child in listing.subfolders:
-                self._visit(
-                    folder, child, os.path.join(path, child), is_known=is_known and child not in left_out_before
-                )
+                below = _joined(path, child)
+                if listing is not old or not self._can_pass_over(below):
+                    self._visit(folder, child, below, is_known=is_known and child not in left_out_before)
         finally:
             os.close(folder)
+
+    def _can_pass_over(self, path: bytes) -> bool:
+        return self._is_quick and self._watcher is not None and self._watcher.is_all_untouched(path)
+
+    def _is_as_listed(self, folder: int, path: bytes, listing: Listing) -> bool:
+        watcher = self._watcher
+        if watcher and not self._is_quick and watcher.has_seen(path) and _is_unchanged(folder, listing):
+            return True  # the same folder, so its watch stands
+        if watcher and watcher.is_untouched(path, folder) and self._is_quick and path in self._listings:
+            return True
+        return _is_unchanged(folder, listing)
 
     def _relist(self, folder: int, path: bytes, old: Listing) -> Listing:
         listing = Listing(stamp=self._trusted_stamp(os.fstat(folder)))
@@ -205,15 +241,20 @@ class Tree:
         return _UNTRUSTED if abs(self._began - info.st_ctime_ns) < tick else _stamp(info)
 
 
+def _joined(folder: bytes, name: bytes) -> bytes:
+    """Several times quicker than os.path.join."""
+    return b"%s/%s" % (folder.rstrip(b"/"), name)
+
+
 def _stamp(info: os.stat_result) -> int:
-    return hash((info.st_ctime_ns, info.st_mtime_ns, info.st_size, info.st_ino))
+    return hash(_STAMPED(info))
 
 
 def _is_unchanged(folder: int, listing: Listing) -> bool:
-    lstat = os.lstat
+    """The hot loop, so it calls no Python function for a file."""
     try:
-        infos = (lstat(name, dir_fd=folder) for name in listing.names)
-        return _stamp(os.fstat(folder)) == listing.stamp and list(map(_stamp, infos)) == listing.stamps
+        infos = [os.lstat(name, dir_fd=folder) for name in listing.names]
+        return _stamp(os.fstat(folder)) == listing.stamp and list(map(hash, map(_STAMPED, infos))) == listing.stamps
     except OSError:
         return False
 
