@@ -19,6 +19,8 @@ def main() -> int:
     for stream in ("stdout", "stderr"):
         if getattr(sys, stream) is None:  # closed, as by 2>&-
             setattr(sys, stream, open(os.devnull, "w"))  # noqa: SIM115
+    if getattr(sys.stdout, "encoding", "utf-8") != "utf-8":  # the locale may lack a character of a name
+        sys.stdout.reconfigure(errors="backslashreplace")  # type: ignore[union-attr]
     arguments = sys.argv[1:]
     if arguments == ["--version"]:
         print(f"treadle {__version__}")
