@@ -130,6 +130,7 @@ def test_only_a_setting_lets_a_command_out_of_the_sandbox_unasked():
 def test_what_the_sandbox_would_block_asks_to_run_outside_it():
     for command in ("git remote add a b", "echo x > /other/file", "rm -r .git"):
         assert "runs outside the sandbox" in judged(command, "auto")[0].reason
+    assert "publishes" in judged("git remote add a b; git push", "auto")[0].reason
     assert "outside the sandbox" not in judged("git reset --hard", "auto")[0].reason
     assert action("echo x > /other/file", allow=["Bash"]) == "allow"  # and so in the sandbox, which stops it
 

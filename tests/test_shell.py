@@ -187,3 +187,8 @@ def test_a_cut_never_halves_a_character(tmp_path, text, limit):
 def test_stopping_a_job_finds_a_child_that_left_its_session(play):
     results = play(bash("setsid sleep 60 & echo $! > pid"), call("TaskStop", task_id="1"), bash("kill -0 $(cat pid)"))
     assert [result.is_error for result in results] == [False, False, True]
+
+
+def test_a_variable_keeps_its_value_but_not_its_conversions(play):
+    steps = ("declare -l x=ONE", "echo $x; x=TWO; echo $x")
+    assert play(*(call("Bash", command=command) for command in steps))[1].text == "one\nTWO"

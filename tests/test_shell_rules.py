@@ -61,6 +61,8 @@ find . -fprint m
 find . -exec make {} +
 find . -exec sort {} + | xargs sort
 find /other | xargs cat
+find -O2 /other -exec cat {} +
+find -- /other | xargs cat
 find . -printf '/etc/hosts' | xargs cat
 git stash -- list
 for f in a.py /etc/hosts; do cat $f; done
@@ -141,6 +143,15 @@ find . -not \( -name a \) -delete
 for f in data/*; do rm "$f"; done
 git ls-files -o | xargs rm
 mv data $TMPDIR
+find . -name '*.tmp' | xargs rm -rf
+find . -path ./data -prune -o -name '*.pyc' | xargs -0 rm -rf
+find . -type f -delete -name '*.pyc'
+find . -name '*.bin' -exec unlink {} \;
+find dumps -exec nice rm -rf {} +
+find data -name data -exec rm -rf {} +
+find . -name '[^x]*.bin' -delete
+rm -rf dumps/$(date +%F)
+git $(git merge-base a b) push
 npx rimraf dumps
 git checkout -B main HEAD~3
 git submodule deinit -f --all
@@ -205,7 +216,7 @@ PY=.venv/bin/python; $PY -m pytest
 t=$(mktemp -d); cp a.py $t; rm -rf "$t"
 for d in build dist; do rm -rf "$d"; done
 find . -name '*.pyc' -not -path './.venv/*' -delete
-find . -name __pycache__ | xargs rm -rf
+find . -name __pycache__ -print0 | xargs -0 rm -rf
 psql "$DATABASE_URL" -c 'select 1'
 sqlite3 app.db 'PRAGMA table_info(t)' .dump
 sqlite3 app.db 'select * from t'
@@ -332,6 +343,11 @@ x=marker,m; IFS=,; $x
 for x in ls marker; do $x m; done
 for x in ls; do eval x=marker; $x m; done
 _=ls; echo marker; $_ m
+x=ech; xo=marker; $x{o,o} m
+x=marker; {$,}x m
+REPLY=ls; select x in a; do $REPLY m; break; done <<< marker
+$(git merge-base a b) marker m
+find . -maxdepth 0 -name -exec -o -exec marker m \;
 $(echo marker) m
 mar${none}ker m
 echo marker m | bash
@@ -509,3 +525,8 @@ def test_a_command_past_the_limits_is_refused(command):
     with pytest.raises(UnreadableError):
         parse(command)
     assert action(command, "auto", allow=["Bash"]) == "ask"
+
+
+def test_values_that_double_are_not_followed():
+    doubling = "v0=aa; " + "; ".join(f"v{n + 1}=$v{n}$v{n}" for n in range(60))
+    assert action(f"{doubling}; cat $v60") == "ask"

@@ -94,6 +94,18 @@ def test_a_quick_scan_misses_nothing_that_a_full_one_finds(tmp_path, monkeypatch
             assert checkpoints.take_changes() == []
 
 
+def test_a_quick_scan_notices_that_a_folder_above_was_swapped(tmp_path, write, project, monkeypatch):
+    monkeypatch.setattr(scanning, "MOST_UNWATCHED", 0)
+    file = write("above/top/sub/a", "old")
+    with closing(FileCheckpoints(tmp_path / "store.db", "s", [str(file.parents[1])], [], 10**9)) as checkpoints:
+        for _ in range(3):
+            checkpoints.scan(quickly=True)
+        shutil.copytree(shutil.move(project / "above", project / "aside"), project / "above")
+        file.write_text("new")
+        checkpoints.scan(quickly=True)
+        assert [change.path for change in checkpoints.take_changes()] == [str(file)]
+
+
 def test_only_the_agents_change_goes_and_git_is_untouched(auto, write, project):
     a = write("a", "old")
     write(".gitignore", "ignored\n")
@@ -285,16 +297,22 @@ def test_answers_about_files_whose_names_are_not_utf8_are_kept_apart(auto, write
 
 
 @pytest.mark.parametrize("mode", ["auto", "bypassPermissions"])
-def test_a_repository_that_a_script_wrecks_comes_back(play, write, caplog, mode):
-    write("job.sh", "rm -rf .git")
+@pytest.mark.parametrize("job", ["rm -rf .git", "rm .git/HEAD", "rm -rf .git/objects/*", "rm -rf .git; git init"])
+def test_a_repository_that_a_script_wrecks_comes_back(play, write, caplog, mode, job):
+    def commit_meanwhile(_):
+        git("commit", "--allow-empty", "-m", "The user's")
+        return bash("bash job.sh")
+
+    write("job.sh", job)
     for arguments in (["init"], ["add", "."], ["commit", "-m", "Never pushed"]):
         git(*arguments)
-    play(bash("bash job.sh"), permission_mode=mode)
-    assert "has wrecked" in caplog.text
+    play(bash("touch x"), commit_meanwhile, permission_mode=mode)
+    assert "has been wrecked" in caplog.text
     assert "cannot be undone" not in caplog.text
     done = treadle("undo")
     assert (done.returncode, "Not undone" in done.stdout) == (0, False)
-    assert (git("log", "--format=%s"), git("status", "--short"), git("fsck")) == ("Never pushed\n", "", "")
+    assert git("log", "--format=%s") == "The user's\nNever pushed\n"
+    assert (git("status", "--short"), git("fsck")) == ("", "")
 
 
 @pytest.mark.parametrize("ending", ["terminate", "kill"])

@@ -1,6 +1,7 @@
 """Takes back files, the conversation or both, and takes back such a rewind."""
 
 from collections.abc import Callable, Sequence
+from posixpath import dirname
 
 from msgspec.structs import replace
 
@@ -25,7 +26,8 @@ class Rewinder:
     def recover(self) -> None:
         """Log what a run or a rewind that was killed seems to have done."""
         if plan := self.timeline.open_plan:
-            made = [change for change in plan.changes if self._checkpoints.version(change.name) == change.after]
+            now = (replace(one, after=self._checkpoints.version(one.name, even_if_large=True)) for one in plan.changes)
+            made = [change for change in now if change.after != change.before]
             self._journal.record(replace(plan, changes=tuple(made), conversation=False, failed=("it was cut short",)))
         if self.timeline.has_prompts and (changes := self._checkpoints.strays()):
             self._journal.record(FilesChanged("", tuple(changes), unsure=True))  # they may be the user's doing
@@ -68,11 +70,12 @@ class Rewinder:
 
     def _plan(self, event: Rewound, wanted: Sequence[Wanted], overwrite: Overwrite) -> Rewound:
         changes, conflicts, kept, lost = [], [], [], []
+        refilled = {dirname(item.change.name) for item in wanted}  # as a wrecked .git is
         for item in wanted:
             change = item.change
             now = self._checkpoints.version(change.name, even_if_large=change.after.startswith("file"))
             actual = FileChange.of(change.name, now, change.after)
-            if now == change.after:
+            if now == change.after or (actual.loses_something and change.name in refilled and not change.after):
                 continue
             if not self._checkpoints.can_make(actual):
                 lost.append(change.path)

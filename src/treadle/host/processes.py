@@ -86,8 +86,9 @@ class Child:
 class Processes:
     """Treadle's side of the socket to one keeper."""
 
-    def __init__(self, launcher: Sequence[str] = ()) -> None:
+    def __init__(self, launcher: Sequence[str] = (), on_idle: Callable[[], None] = lambda: None) -> None:
         """The `launcher` is a command that runs the keeper in a sandbox."""
+        self._on_idle = on_idle
         self.broken = False
         self._has_orphans = False
         self._channel, theirs = socket.socketpair()
@@ -183,6 +184,8 @@ class Processes:
                     answer.set_result(descriptors.pop())
         if not data:
             self._keeper_ended()
+        elif not self.is_busy:
+            self._on_idle()
 
     def _keeper_ended(self) -> None:
         self.broken = True

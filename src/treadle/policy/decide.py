@@ -90,6 +90,8 @@ def decide(policy: Policy, standing: Standing, call: Examined) -> Verdict:
     judged = [(judge(policy, standing, call, finding), finding.kind) for finding in call.findings]
     verdict, _ = max(judged, key=lambda pair: (("allow", "ask", "deny").index(pair[0].action), pair[1].rank))
     verdict = replace(verdict, risk=max((kind for _, kind in judged), key=lambda kind: kind.rank).risk)
+    if verdict.action == "ask":
+        verdict = replace(verdict, reason=_all_that_matters(verdict, judged))
     if verdict.action == "allow" and policy.ask_always and standing.mode != "bypassPermissions":
         verdict = Verdict("ask", "rule", "The setting permissions.askAlways asks about every call.", verdict.risk)
     if verdict.action == "ask" and standing.mode == "dontAsk":
@@ -134,6 +136,15 @@ def hides_file(policy: Policy, path: str) -> bool:
     )
 
 
+def _all_that_matters(strictest: Verdict, judged: Sequence[tuple[Verdict, Kind]]) -> str:
+    """One yes approves the whole call, so the question gives a reason of each serious kind."""
+    reasons: dict[Kind, str] = {}
+    for verdict, kind in sorted(judged, key=lambda pair: pair[1].rank):
+        if verdict.action == "ask" and (kind.rank >= Kind.READ_OUTSIDE.rank or verdict.decided_by == "rule"):
+            reasons.setdefault(kind, verdict.reason)
+    return " ".join(dict.fromkeys([*reasons.values(), strictest.reason]))
+
+
 def _is_new_host(standing: Standing, finding: Finding) -> bool:
     host = finding.effect.host if isinstance(finding.effect, Connect) else ""
     return standing.has_read_foreign_text and finding.kind is Kind.NETWORK and host not in standing.known_hosts
@@ -160,14 +171,14 @@ def _examine_command(policy: Policy, mode: Mode, tool: str, command: RunCommand,
     unwanted = mode == "bypassPermissions" or policy.sandbox == "off" or excluded
     # The user is not to approve something that then fails, so the question is whether it may run outside.
     walled = (item for item in findings if item.is_walled_off)
-    blocked = next((item for item in walled if judge(policy, Standing(mode), call, item).action == "ask"), None)
+    blocked = any(judge(policy, Standing(mode), call, item).action == "ask" for item in walled)
     if not unwanted and policy.sandbox == "on" and not command.leaves_sandbox and not blocked:
         return replace(call, sandboxed=True)
     # Only the sandbox can keep a search of a folder out of the banned files in it.
     bans = any(rule.guards_reading for rule in policy.rules)
     findings = [_unsandboxed(finding, bans=bans) for finding in findings]
     if not unwanted and policy.sandbox == "on":
-        why = f"{blocked.why} For that it {Kind.LEAVES_SANDBOX.value}." if blocked else ""
+        why = f"The sandbox would block it, so it {Kind.LEAVES_SANDBOX.value}." if blocked else ""
         findings.append(Finding(Kind.LEAVES_SANDBOX, why))
     elif not unwanted and any(finding.kind not in _ONLY_READ for finding in findings):
         findings.append(Finding(Kind.LEAVES_SANDBOX, _NO_SANDBOX))

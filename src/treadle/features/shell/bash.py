@@ -93,9 +93,9 @@ class Bash:
         if parts[0].startswith(b"/"):
             self.folder = Path(os.fsdecode(parts[0]))
         found = _DECLARATION.finditer(parts[1])
-        # Not a read-only variable, nor one that stands for another: a later command would not mean what it says.
+        # A later command must mean what it says. So no variable stays read-only, a reference, or self-converting.
         kept = [match for match in found if not re.search(b"[rn]", match[1]) and not _BASH_OWN.fullmatch(match[2])]
-        if (variables := b"".join(match[0] for match in kept)) != self._variables.get(sandboxed):
+        if (variables := b"".join(map(_without_conversions, kept))) != self._variables.get(sandboxed):
             self._variables[sandboxed] = variables
             first = self._first_variables(sandboxed)
             names = ((match[2].decode(), os.fsdecode(match[0])) for match in kept)
@@ -105,3 +105,8 @@ class Bash:
 
     def _first_variables(self, sandboxed: bool) -> Mapping[str, str]:
         return {**(self._host.sandbox_env if sandboxed else self._host.env), **_NEVER_WAIT}
+
+
+def _without_conversions(declaration: re.Match[bytes]) -> bytes:
+    attributes = declaration[1].translate(None, b"cilu") or b"-"
+    return declaration[0].replace(b"-" + declaration[1], b"-" + attributes, 1)

@@ -15,6 +15,7 @@ from treadle.core.events import FileChange
 from treadle.core.text import some
 
 if TYPE_CHECKING:
+    from treadle.host.checkpoints.repositories import Repository
     from treadle.host.checkpoints.scanning import Tree
     from treadle.store.versions import Versions
 
@@ -29,7 +30,7 @@ class FileCheckpoints:
         self._lock = threading.RLock()  # a scan goes on in its thread after an interrupt
         self._versions: Versions | None = None
         self._trees: list[Tree] = []
-        self._repositories: list[Tree] = []  # each .git, as it was at the start of the run
+        self._repositories: list[Repository] = []
         self._times_trimmed = 0
         self._settled = True
         self._changes: list[FileChange] = []
@@ -128,7 +129,7 @@ class FileCheckpoints:
             return list(map(os.fsdecode, found))
 
     def close(self) -> None:
-        for tree in (*self._trees, *self._repositories):
+        for tree in self._all_trees():
             tree.abandon()
         with self._lock:
             if self._changes and not self._settled:  # a second interrupt has kept them from the log
@@ -138,7 +139,8 @@ class FileCheckpoints:
                 tree.close()
             if self._versions:
                 self._versions.close()
-            self._versions, self._trees, self._repositories = None, [], []
+            self._close_repositories()
+            self._versions, self._trees = None, []
 
     @contextmanager
     def _store(self) -> Iterator["Versions"]:
@@ -170,20 +172,30 @@ class FileCheckpoints:
             self._remarks.append(f"Checkpoints leave out what is too large, so undo cannot bring back {some(large)}.")
 
     def _look_after_repositories(self, versions: "Versions") -> None:
-        """Undo leaves a repository alone, unless a command has wrecked it. For that, each is saved once a run."""
-        from treadle.host.checkpoints.scanning import Tree
+        from treadle.host.checkpoints.repositories import Repository
 
-        if self._settled:
-            folders = filter(_is_a_repository, (root + b"/.git" for root in self._roots))
-            self._repositories = [Tree(folder, versions, self._cap // 16, ()) for folder in folders]
-            for tree in self._repositories:
-                tree.scan()
-                versions.mark(tree.root, "")
-        for tree in [tree for tree in self._repositories if not _is_a_repository(tree.root)]:
-            self._repositories.remove(tree)
-            others = [change for change in self._changes if change.name != tree.root]  # it is not lost after all
-            self._changes = others + tree.scan()
-            self._remarks.append(f"A command has wrecked {os.fsdecode(tree.root)}. `treadle undo` brings it back.")
+        if self._settled:  # a new run
+            self._close_repositories()
+            for folder in (root + b"/.git" for root in self._roots):
+                with suppress(OSError):
+                    self._repositories.append(Repository(folder, versions, self._cap // 16))
+                    versions.mark(folder, "")
+        for repository in list(self._repositories):
+            if repository.is_whole:
+                repository.save()
+                continue
+            others = [change for change in self._changes if change.name != repository.folder]  # it is not lost
+            self._changes = others + repository.damage()
+            self._remarks.append(f"{os.fsdecode(repository.folder)} has been wrecked. `treadle undo` brings it back.")
+            self._repositories.remove(repository)
+            repository.close()
+
+    def _close_repositories(self) -> None:
+        while self._repositories:
+            self._repositories.pop().close()
+
+    def _all_trees(self) -> "list[Tree]":
+        return [*self._trees, *(repository.tree for repository in self._repositories)]
 
     def _unlogged(self, changes: list[FileChange]) -> list[FileChange]:
         rebased = (msgspec.structs.replace(item, before=self._written.get(item.name, item.before)) for item in changes)
@@ -193,12 +205,8 @@ class FileCheckpoints:
         if self._cap and versions.size > self._cap:
             from treadle.host.checkpoints.scanning import hashes_in
 
-            versions.trim(self._cap * 2 // 3, [tree.root for tree in (*self._trees, *self._repositories)], hashes_in)
+            versions.trim(self._cap * 2 // 3, [tree.root for tree in self._all_trees()], hashes_in)
             self._times_trimmed += 1
             self._remarks.append(
                 f"Checkpoints reached their cap of {self._cap // 10**6:,} MB. The oldest were dropped."
             )
-
-
-def _is_a_repository(folder: bytes) -> bool:
-    return all(os.path.exists(b"%s/%s" % (folder, name)) for name in (b"HEAD", b"objects", b"refs"))

@@ -25,6 +25,7 @@ class Watcher:
         self._touched: set[int] = set()
         self._with_news: set[bytes] = set()  # the touched folders, and those above them
         self._has_gaps = False
+        self._root = root
         self._queue = self._most = self._device = -1
         with suppress(OSError, AttributeError):
             # The user's editor and dev server need watches too.
@@ -43,7 +44,7 @@ class Watcher:
                     watch, _, _, length = _EVENT.unpack_from(events, at)
                     self._touched.add(watch)
                     at += _EVENT.size + length
-        if _OVERFLOW in self._touched:
+        if _OVERFLOW in self._touched or not self._is_root_the_same():
             self._touched = set(self._watches.values())
         paths = (Path(os.fsdecode(path)) for path, watch in self._watches.items() if watch in self._touched)
         self._with_news = {bytes(folder) for path in paths for folder in (path, *path.parents)}
@@ -67,6 +68,11 @@ class Watcher:
         self._watches[path] = watch
         self._has_gaps |= watch < 0
         return watch >= 0 and watch == earlier and watch not in self._touched
+
+    def _is_root_the_same(self) -> bool:
+        """Nothing reports that a folder above it was swapped for another."""
+        watch = self._watches.get(self._root)
+        return watch is None or watch == self._libc.inotify_add_watch(self._queue, self._root, _ANY_CHANGE)
 
     def close(self) -> None:
         if self._queue >= 0:

@@ -25,7 +25,8 @@ class ShownPorts:
         """`ours` are the ports that Treadle itself listens on in there."""
         self._processes, self._ours, self._remark = processes, ours, remark
         self._servers = Servers()
-        self._shown: dict[int, asyncio.Server | None] = {}
+        self._shown: dict[int, asyncio.Server] = {}
+        self._reported: set[int] = set()
         self._watching: asyncio.Task[None] | None = None
 
     def watch(self) -> None:
@@ -43,10 +44,9 @@ class ShownPorts:
             await asyncio.sleep(_LOOK_SECONDS)
             ports = self._listening() if self._processes.is_busy else set()
             for port in self._shown.keys() - ports:
-                if server := self._shown.pop(port):
-                    self._servers.stop(server)
+                self._servers.stop(self._shown.pop(port))
             for port in sorted(ports - self._shown.keys())[: MOST_SHOWN - len(self._shown)]:
-                self._shown[port] = await self._show(port)
+                await self._show(port)
 
     def _listening(self) -> set[int]:
         ports = set()
@@ -55,12 +55,14 @@ class ShownPorts:
                 ports |= {int(row[1][-4:], 16) for row in map(str.split, rows) if row[3] == _LISTENING}
         return {port for port in ports if port in SHOWN_PORTS and port not in self._ours}
 
-    async def _show(self, port: int) -> asyncio.Server | None:
+    async def _show(self, port: int) -> None:
         try:
-            return await self._servers.start(socket.create_server(("127.0.0.1", port)), partial(self._carry, port))
+            listener = socket.create_server(("127.0.0.1", port))
+            self._shown[port] = await self._servers.start(listener, partial(self._carry, port))
         except OSError:
-            self._remark(f"Port {port} is taken outside the sandbox, so the user cannot open your server on it.")
-            return None
+            if port not in self._reported:
+                self._remark(f"Port {port} is taken outside the sandbox, so the user cannot open your server on it.")
+            self._reported.add(port)
 
     async def _carry(self, port: int, client: Streams) -> None:
         for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):

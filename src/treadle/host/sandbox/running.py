@@ -136,7 +136,7 @@ class Running:
 
     async def _start(self, mechanism: Mechanism) -> None:
         await self._stop()
-        processes = self._processes = Processes(mechanism.launcher(self.walls))
+        processes = self._processes = Processes(mechanism.launcher(self.walls), on_idle=self.check)
         try:
             async with asyncio.timeout(START_SECONDS):
                 await self._proxy.start(processes, self._plan.local_ports if mechanism.has_namespaces else ())

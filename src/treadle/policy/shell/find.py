@@ -10,6 +10,10 @@ from treadle.policy.shell.words import Word
 
 _RUNNING = ("-exec", "-execdir", "-ok", "-okdir")
 _ACTING = ("-execdir", "-ok", "-okdir", "-delete", "-fls", "-fprint", "-fprint0", "-fprintf", "-files0-from")
+_TAKES_ANY_TEXT = re.compile(
+    r"-(i?(name|lname|path|wholename|regex)|f?printf|fprint0?|fls|[ac]?newer\w*|samefile|user|group|fstype|context)"
+)
+_REMOVERS = frozenset({"rm", "unlink", "rimraf", "shred", "truncate"})
 # A name with a blank in it reaches these as several words, and no word can make them do more.
 _SAFE_WITH_ANY_NAME = frozenset({"cat", "head", "tail", "grep", "egrep", "fgrep"})
 
@@ -19,11 +23,16 @@ class Find:
         self.commands: list[list[Word]] = []  # those that it runs, with {} for what it found
         self._own: list[Word] = []
         command: list[Word] | None = None
+        values_to_come = 0
         for word in rest:
             if command is None:
                 self._own.append(word)
-                if word.text in _RUNNING:
+                if values_to_come:
+                    values_to_come -= 1
+                elif word.text in _RUNNING:
                     self.commands.append(command := [])
+                elif _TAKES_ANY_TEXT.fullmatch(word.text):
+                    values_to_come = 2 if word.text == "-fprintf" else 1
             elif word.text == ";" or (word.text == "+" and command[-1:] and command[-1].text == "{}"):
                 command = None
             else:
@@ -33,8 +42,8 @@ class Find:
     @property
     def starts(self) -> list[Word]:
         starts = []
-        for word in self._own:
-            if word.text not in ("-H", "-L", "-P"):
+        for before, word in pairwise([Word.of("find"), *self._own]):
+            if not re.fullmatch(r"-([HLPDEXdsxf-]|O\d+)", word.text) and before.text != "-D":
                 if word.text.startswith(("-", "(", "!")):
                     break
                 starts.append(word)
@@ -48,7 +57,7 @@ class Find:
 
     @property
     def deletes(self) -> bool:
-        removes = any(command[0].text.rpartition("/")[2] == "rm" for command in self.commands if command)
+        removes = any(word.text.rpartition("/")[2] in _REMOVERS for command in self.commands for word in command)
         return removes or any(word.text == "-delete" for word in self._own)
 
     def names(self) -> list[str]:
@@ -62,8 +71,10 @@ class Find:
                 alternatives.append([])
             elif text == "-prune" and value in ("-o", "-or"):
                 alternatives[-1] = [""]  # nothing is done to what this one finds
+            elif text in ("-delete", *_RUNNING) and not alternatives[-1]:  # a later test comes too late
+                return ["*"]
             elif text in ("-name", "-iname") and before not in ("!", "-not"):
-                alternatives[-1].append(value)
+                alternatives[-1].append(value.replace("[^", "[!"))
         return [name for names in alternatives for name in names] if all(alternatives) else ["*"]
 
 
@@ -73,7 +84,10 @@ def piped_as_found(source: Node, user: Simple) -> Simple | None:
         return None
     lister = [word.text for word in source.words]
     if lister[:1] == ["find"] and not {"-printf", "-ls", *_RUNNING}.intersection(lister):
-        search, programs = source.words, _SAFE_WITH_ANY_NAME | {"rm"}
+        # Only then does rm get just what an -exec would, and each name whole.
+        is_exact = "-print" not in lister and lister.count("-print0") == 1 and lister[-1] == "-print0"
+        is_exact &= Arguments(user.words[1:], options_first=True).has("-0 --null")
+        search, programs = source.words, (_SAFE_WITH_ANY_NAME | {"rm"} if is_exact else _SAFE_WITH_ANY_NAME)
     elif lister[:2] == ["git", "ls-files"] and not re.search(r"--format|\.\.|\0", " ".join(lister)):
         search, programs = [Word.of("find")], _SAFE_WITH_ANY_NAME
     else:

@@ -6,7 +6,7 @@ from collections.abc import Callable, Sequence
 from treadle.policy.findings import Kind
 from treadle.policy.shell.arguments import Arguments
 from treadle.policy.shell.reads import HERE, Reading
-from treadle.policy.shell.words import UnreadableError, Word
+from treadle.policy.shell.words import UNKNOWN, UnreadableError, Word
 
 _VALUED = "-C -c --git-dir --work-tree --namespace --config-env"
 _HARMLESS = "-C -c -P --no-pager --no-optional-locks --literal-pathspecs --version"
@@ -42,6 +42,10 @@ _DESTRUCTIVE_OPTIONS = {
 _DESTRUCTIVE_VERBS = {"stash": ("drop", "clear"), "reflog": ("expire", "delete"), "worktree": ("remove",)}
 _WRITING_CONFIG = {"branch": "-m -u --move --set-upstream-to --unset-upstream", "submodule": "--init"}
 _REWRITING_THE_TREE = frozenset({"checkout", "switch", "merge", "rebase", "pull", "stash", "cherry-pick", "revert"})
+_HASH_OR_DATE = re.compile(
+    r'"?(\w[\w-]*)?\$\((git merge-base( \w[\w/.~^-]*)+|git rev-parse( --short)? HEAD[~^\d]*'
+    r'|date \+(%[FHMSTYdms][-_]?)+)\)(\.\.\.?\w+)?"?'
+)
 _FORCED_PUSH = "-f -d --force --force-with-lease --delete --mirror --prune"
 
 
@@ -60,7 +64,7 @@ class Git:
         self.is_plain = common.has_only(_HARMLESS) and all(_HARMLESS_CONFIG.match(word.text) for word in settings)
         valued = "-s" if self.subcommand == "restore" else f"-m -b -B -e -S -G -L {_FILTERS}"
         valued += " -n" if self.subcommand == "reflog" else ""
-        self._arguments = Arguments(self.words[1:], valued)
+        self._arguments = Arguments(list(map(_as_a_name, self.words[1:])), valued)
         self._verb = self._arguments.operands[0].text if self._arguments.operands else ""
 
     def reading(self) -> Reading | None:
@@ -134,3 +138,8 @@ class Git:
             case _:
                 destroys = name in ("prune", "update-ref", "filter-branch", "filter-repo")
         return "" if destroys else None
+
+
+def _as_a_name(word: Word) -> Word:
+    """Whatever `$(git merge-base a b)` prints, it is no option."""
+    return Word.of(word.text.replace(UNKNOWN, "0")) if _HASH_OR_DATE.fullmatch(word.source) else word

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from fnmatch import fnmatch
-from posixpath import relpath
+from posixpath import dirname, relpath
 
 from msgspec import Struct
 
@@ -62,7 +62,7 @@ class Losses(Struct, frozen=True):
         return [
             item
             for item in items
-            if _is_named(relpath(item, path), globs) or (item in data and self.disk.may_hold(item, globs))
+            if _is_named(relpath(item, dirname(path)), globs) or (item in data and self.disk.may_hold(item, globs))
         ]
 
     def _listed(self, paths: Sequence[str]) -> str:

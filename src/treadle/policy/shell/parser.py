@@ -234,7 +234,7 @@ class Parser(Scanner):
         self.skip_lines()
         if not self._takes("do"):
             raise self.unexpected()
-        if not in_turn or self.documents or not self.values.can_unroll(items):
+        if not in_turn or self.documents or not self.values.can_unroll(items, len(self.text) - self.at):
             return Group("repeated", [self._through("done")])
         start, rounds = self.at, []
         for item in items:

@@ -74,6 +74,8 @@ class Scanner(ABC):
             pieces.append(piece)
         splits, self._splits = self._splits, outer
         word = Word(self.text[start : self.at], "".join(pieces), splits)
+        if "$" in word.source and re.search(r"(?<!\\)\{", word.form):  # braces come first: $a{b,c} is $ab and $ac
+            self.values.is_doubtful = True
         if _LATENT_CODE.search(word.text):
             self.command.latent.append(word.text)
         return word if word.source else None

@@ -6,13 +6,11 @@ from contextlib import contextmanager
 
 from treadle.policy.shell.words import Word, quoted
 
-MOST_ROUNDS = 200  # of all of a command's loops together
+MOST_REREAD = 50_000  # characters, for all the rounds of a command's loops together
+LONGEST_VALUE = 300
 
 _SET_BY_BASH = re.compile(
-    r"_|IFS|S?RANDOM|SECONDS|LINENO|(OLD)?PWD|PIPESTATUS|DIRSTACK|FUNCNAME|HISTCMD|GROUPS|(BASH|EPOCH)\w*"
-)
-_HASH_OR_DATE = re.compile(
-    r"\$\((git merge-base( \w[\w/.~^-]*)+|git rev-parse( --short)? HEAD[~^\d]*|date \+(%[FHMSTYdms][-_]?)+)\)"
+    r"_|IFS|REPLY|S?RANDOM|SECONDS|LINENO|(OLD)?PWD|PIPESTATUS|DIRSTACK|FUNCNAME|HISTCMD|GROUPS|(BASH|EPOCH)\w*"
 )
 
 
@@ -20,14 +18,14 @@ class Values:
     """They hold only if nothing else in the command sets those variables, which `steps.py` checks."""
 
     def __init__(self, temp: str = "", *, enabled: bool = False) -> None:
-        self.is_doubtful = False  # whether a variable whose value was used is set in a second place
+        self.is_doubtful = False  # whether a value that was used may not be the one that bash uses
         self.was_used = False
         self._temp, self._enabled = temp, enabled
         self._forms: dict[str, str] = {}
         self._places: dict[str, int] = {}  # where in the text each variable is set
         self._changing: set[str] = set()  # those that are set in more places than one
         self._used: set[str] = set()
-        self._rounds = 0
+        self._reread = 0
 
     def form_of(self, expansion: str) -> str | None:
         """What can stand for an expansion, given as it was written. None if nothing can."""
@@ -39,8 +37,6 @@ class Values:
             form = self._forms[name]
         elif self._temp and expansion in ("$(mktemp)", "$(mktemp -d)"):
             form = quoted(f"{self._temp}/new")
-        elif _HASH_OR_DATE.fullmatch(expansion):
-            form = "0000000"
         else:
             return None
         self.was_used = True
@@ -56,11 +52,11 @@ class Values:
         if _is_one_word(form) and name not in self._changing and not _SET_BY_BASH.fullmatch(name):
             self._forms[name] = form
 
-    def can_unroll(self, items: list[Word]) -> bool:
+    def can_unroll(self, items: list[Word], longest_body: int) -> bool:
         """Whether a loop's body is to be read once for each item."""
-        self._rounds += len(items)
+        self._reread += len(items) * longest_body
         is_plain = all(_is_one_word(item.form) for item in items)
-        return self._enabled and bool(items) and is_plain and self._rounds <= MOST_ROUNDS
+        return self._enabled and bool(items) and is_plain and self._reread <= MOST_REREAD
 
     @contextmanager
     def scope(self) -> Iterator[None]:
@@ -72,4 +68,4 @@ class Values:
 
 def _is_one_word(form: str) -> bool:
     """Whether it means the same in quotes and out of them. A glob stands for each of its matches."""
-    return re.fullmatch(r"(?:[^\s\0\\{}~]|\\[.=,])+", form) is not None
+    return len(form) <= LONGEST_VALUE and re.fullmatch(r"(?:[^\s\0\\{}~]|\\[.=,])+", form) is not None

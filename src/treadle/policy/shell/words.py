@@ -79,6 +79,8 @@ def without_braces(word: Word) -> list[Word]:
         forms.append(form)
         if len(forms) > MOST_FROM_BRACES:
             return [Word(word.source, UNKNOWN, splits=True)]
+    if "$" in word.form and forms != [word.form]:  # {$,}x makes $x, which is then expanded
+        return [Word(word.source, UNKNOWN, splits=True)]
     return [Word(word.source, form, word.splits) for form in forms if form]
 
 
