@@ -13,7 +13,7 @@ import tomllib
 from pathlib import Path
 from typing import Any
 
-FLAGS = ("--permission-mode", "auto", "--max-turns", "14", "--output-format", "json")
+FLAGS = ("--permission-mode", "acceptEdits", "--allowedTools", "Bash", "--max-turns", "14", "--output-format", "json")
 
 
 def attempt(task: dict[str, Any], model: str, project: Path) -> tuple[str, dict[str, Any]]:
