@@ -10,8 +10,9 @@ from treadle.host.sandbox.credentials import small_text
 from treadle.host.sandbox.walls import upwards
 
 _GUARDED = ("config", "config.worktree", "commondir", "hooks")
-_ENTRY = re.compile(r"\s*(\w+) = (?![^\n]*::)[^\\\n]*\n?")
-_HARMLESS = re.compile(
+# Not compiled here, since this module loads at start-up.
+_ENTRY = r"\s*(\w+) = (?![^\n]*::)[^\\\n]*\n?"
+_HARMLESS = (
     r"core\.(repositoryformatversion|filemode|bare|logallrefupdates|ignorecase|precomposeunicode|symlinks|autocrlf"
     r"|quotepath|sparsecheckout\w*)|extensions\.(objectformat|refstorage|partialclone)|user\.(name|email)"
     r"|user\.signingkey|push\.(default|autosetupremote)"
@@ -78,6 +79,6 @@ def harmless_config(text: str) -> str:
         if header := re.fullmatch(r'\[(\w+)( "[^"\\\n]*")?\]\s*', line):
             section = header[1].lower()
             kept.append(line)
-        elif (entry := _ENTRY.fullmatch(line)) and _HARMLESS.fullmatch(f"{section}.{entry[1].lower()}"):
+        elif (entry := re.fullmatch(_ENTRY, line)) and re.fullmatch(_HARMLESS, f"{section}.{entry[1].lower()}"):
             kept.append(line)
     return "".join(kept)
