@@ -9,7 +9,7 @@ from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from treadle import ToolError
-from treadle.features.files.diffs import unified
+from treadle.core.diffs import unified
 from treadle.features.files.replacing import replace_text, with_endings_of
 from treadle.host.writing import replace_file
 from treadle.testing import call

@@ -11,6 +11,7 @@ TYPE_CHECKING = False  # importing typing would slow `treadle --version`
 if TYPE_CHECKING:
     from treadle import events
     from treadle.app.agent import Agent
+    from treadle.core.commands import Command
     from treadle.core.errors import ToolError, TreadleError
     from treadle.core.events import Always, Result
     from treadle.core.extension import Extension
@@ -23,6 +24,7 @@ if TYPE_CHECKING:
 __all__ = [
     "Agent",
     "Always",
+    "Command",
     "Context",
     "Extension",
     "Result",
@@ -40,6 +42,7 @@ __all__ = [
 _HOMES = {
     "Agent": "app.agent",
     "Always": "core.events",
+    "Command": "core.commands",
     "Context": "core.protocols",
     "Extension": "core.extension",
     "Result": "core.events",

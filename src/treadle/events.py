@@ -17,6 +17,7 @@ from treadle.core.events import (
     ThinkingDelta,
     ToolDecided,
     ToolFinished,
+    ToolProgress,
     Warned,
 )
 
@@ -37,5 +38,6 @@ __all__ = [
     "ThinkingDelta",
     "ToolDecided",
     "ToolFinished",
+    "ToolProgress",
     "Warned",
 ]

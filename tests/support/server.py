@@ -14,6 +14,8 @@ class Say:
     thinking: str = ""
     cut_by_limit: bool = False
     fault: str = ""  # "close", "stall", "error", "pings" or "linger"
+    piece: int = 0  # characters of text in each event; by default, half
+    pause: float = 0  # seconds after each event
 
 
 @dataclass
@@ -31,6 +33,12 @@ def _halves(text):
     return [text[: len(text) // 2], text[len(text) // 2 :]]
 
 
+def _pieces(say):
+    return (
+        [say.text[at : at + say.piece] for at in range(0, len(say.text), say.piece)] if say.piece else _halves(say.text)
+    )
+
+
 def _raw(arguments):
     return arguments if isinstance(arguments, str) else json.dumps(arguments)
 
@@ -42,7 +50,7 @@ def messages_events(say):
         deltas.append({"type": "signature_delta", "signature": f"signed:{say.thinking}"})
         blocks.append(({"type": "thinking", "thinking": "", "signature": ""}, deltas))
     if say.text:
-        blocks.append(({"type": "text", "text": ""}, [{"type": "text_delta", "text": p} for p in _halves(say.text)]))
+        blocks.append(({"type": "text", "text": ""}, [{"type": "text_delta", "text": p} for p in _pieces(say)]))
     for call_id, name, arguments in say.calls:
         deltas = [{"type": "input_json_delta", "partial_json": part} for part in _halves(_raw(arguments))]
         blocks.append(({"type": "tool_use", "id": call_id, "name": name, "input": {}}, deltas))
@@ -66,7 +74,7 @@ def messages_events(say):
 def chat_events(say):
     deltas = [{"role": "assistant", "content": ""}]
     deltas += [{"reasoning_content": part} for part in _halves(say.thinking) if part]
-    deltas += [{"content": part} for part in _halves(say.text) if part]
+    deltas += [{"content": part} for part in _pieces(say) if part]
     for index, (call_id, name, arguments) in enumerate(say.calls):
         opening = {"index": index, "id": call_id, "type": "function", "function": {"name": name, "arguments": ""}}
         pieces = [{"index": index, "function": {"arguments": part}} for part in _halves(_raw(arguments))]
@@ -140,8 +148,11 @@ class Handler(BaseHTTPRequestHandler):
             events = events[:-3]  # every argument has arrived, but not the end of the reply
         if say.fault == "error":
             events.append({"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}})
-        data = frames(events)
         self._head(200, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
+        for data in (frames([event]) for event in events[:-1] if say.pause):
+            self.wfile.write(b"%x\r\n%s\r\n" % (len(data), data))
+            self.server.closing.wait(say.pause)
+        data = frames(events[-1:] if say.pause else events)
         self.wfile.write(b"%x\r\n%s\r\n%s" % (len(data), data, b"" if say.fault else b"0\r\n\r\n"))
         if say.fault in ("stall", "linger"):
             self.server.closing.wait(60)

@@ -82,6 +82,11 @@ class Agent:
             append_system_prompt=append_system_prompt,
         )
 
+    @property
+    def loaded(self) -> layers.Loaded:
+        """The settings, as they were read."""
+        return self._options.loaded
+
     def session(self, resume: str | None = None, *, fork: bool = False, attended: bool = False) -> Session:
         """Start a conversation, or go on with one by its id, or with "latest" for this folder's newest.
 

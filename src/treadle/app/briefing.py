@@ -19,12 +19,24 @@ def brief(style: str, base: str | None, additions: Sequence[str], specs: Iterabl
     return Briefed(style, "\n\n".join(filter(None, parts)), tuple(specs))
 
 
-def shortened(tool: Tool[Any]) -> ToolSpec:
+def spec_for(tool: Tool[Any], style: str, attended: bool) -> ToolSpec:
+    if style == "small":
+        return _shortened(tool)
+    return _with_purpose(tool) if attended and tool.purpose_parameter else tool.spec
+
+
+def _shortened(tool: Tool[Any]) -> ToolSpec:
     """A built-in tool for a small model, which reads slowly and is led astray by choices."""
     schema = tool.spec.schema
     kept = {*schema["required"], *_KEPT_FOR_SMALL_MODELS}
     properties = {name: value for name, value in schema["properties"].items() if name in kept}
     return ToolSpec(tool.name, tool.description.partition(". ")[0] + ".", schema | {"properties": properties})
+
+
+def _with_purpose(tool: Tool[Any]) -> ToolSpec:
+    purpose = {tool.purpose_parameter: {"type": "string", "description": "Why, in a few words for the user"}}
+    schema = tool.spec.schema
+    return ToolSpec(tool.name, tool.description, schema | {"properties": schema["properties"] | purpose})
 
 
 class LateInstructions(Extension):

@@ -19,11 +19,11 @@ class Callbacks(Extension):
 
     def __init__(self, approve: Approve | None, ask: Ask | None, *, attended: bool) -> None:
         self._functions = {ApprovalRequested: approve, QuestionAsked: ask}
-        self._attended = attended
+        self.attended = attended
         self._asking: asyncio.Task[None] | None = None
 
     def can_answer(self, kind: type[Prompt]) -> bool:
-        return self._attended or self._functions[kind] is not None
+        return self.attended or self._functions[kind] is not None
 
     def on_event(self, event: LoggedEvent) -> None:
         if isinstance(event, Prompt) and (function := self._functions[type(event)]):

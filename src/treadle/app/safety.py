@@ -17,8 +17,9 @@ from treadle.host.sandbox.repositories import linked_parts
 from treadle.policy.decide import Policy
 from treadle.policy.places import Places
 from treadle.policy.rules import REGISTRIES, Anchors, Rule
-from treadle.providers.profiles import KEY_VARIABLES
+from treadle.providers.profiles import KEY_VARIABLES, PROVIDERS
 from treadle.store.home import checkpoint_store, project_key, treadle_home
+from treadle.store.keys import stored_keys
 
 
 class Safety(Struct, frozen=True):
@@ -30,12 +31,23 @@ class Safety(Struct, frozen=True):
         return CommandsDisk(self.sandbox, self.checkpoints, may_block)
 
 
-def variables(loaded: Loaded) -> dict[str, str]:
+def given_variables(loaded: Loaded) -> dict[str, str]:
     return {**os.environ, **{name: str(value) for name, value in loaded.settings.env.items()}}
 
 
+def variables(loaded: Loaded) -> dict[str, str]:
+    """With the stored key of each provider that is given none."""
+    env, stored = given_variables(loaded), stored_keys()
+    lacking = (name for one in PROVIDERS.values() if not one.has_key_in(env) for name in one.key_variables)
+    return env | {name: stored[name] for name in lacking if name in stored}
+
+
+def known_secrets(env: Mapping[str, str]) -> list[str]:
+    return [*(env.get(name, "").strip() for name in KEY_VARIABLES), *secrets_in(env)]
+
+
 def redactor_for(env: Mapping[str, str]) -> Redactor:
-    return Redactor([*(env.get(name, "").strip() for name in KEY_VARIABLES), *secrets_in(env)])
+    return Redactor(known_secrets(env))
 
 
 def safety(

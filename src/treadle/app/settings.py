@@ -9,7 +9,7 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct, field
 
-from treadle.app.trust import is_trusted, trusted_content
+from treadle.app.trust import is_trusted, runnable_files, trusted_content
 from treadle.core.effects import MODES, Mode
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
@@ -79,6 +79,11 @@ class Settings(Struct, rename="camel"):
     max_retries: Annotated[int, Meta(ge=0)] | None = None
     stream_idle_timeout_seconds: _Amount = 120
     context_window: _Count | None = None
+    # Claude Code has these three too, with more values, so none is refused.
+    language: str = "auto"
+    theme: str = "auto"
+    editor_mode: str = "normal"
+    bell: bool = True
 
 
 _SECTIONS: dict[str, type[Struct]] = {
@@ -169,6 +174,13 @@ def stored_layers(root: Path) -> list[Layer]:
                 ),
             )
     return list(layers.values())
+
+
+def awaits_trust(root: Path) -> bool:
+    """Whether the project has config that would take effect, and that the user has not accepted as it is now."""
+    layers = project_layers(stored_layers(root))
+    has_config = any(map(_has_a_say, layers)) or runnable_files(root)
+    return bool(has_config) and not is_trusted(root, trusted_content(root, [layer.values for layer in layers]))
 
 
 def _outer_layers(root: Path) -> list[Layer]:

@@ -6,9 +6,9 @@ from pathlib import Path
 from treadle.core.errors import TreadleError
 from treadle.core.events import Always
 from treadle.core.messages import Json
-from treadle.policy.rules import Action
+from treadle.policy.rules import ACTIONS, Action
 from treadle.store.home import project_folder, treadle_home
-from treadle.store.jsonfile import update_object
+from treadle.store.jsonfile import read_object, update_object
 
 
 def settings_file(root: Path, scope: Always) -> Path:
@@ -24,3 +24,21 @@ def change_rules(path: Path, action: Action, *, add: Sequence[str] = (), remove:
         return stored | {"permissions": permissions | {action: kept + [rule for rule in add if rule not in kept]}}
 
     update_object(path, change)
+
+
+def remove_rule(root: Path, rule: str) -> list[Path]:
+    """Returns the files that held it."""
+    paths = [settings_file(root, scope) for scope in (Always.PROJECT, Always.EVERYWHERE)]
+    found = [
+        (path, action)
+        for path in paths
+        for action in ACTIONS
+        if rule in read_object(path).get("permissions", {}).get(action, ())
+    ]
+    if not found:
+        raise TreadleError(
+            f"{rule} is not in {paths[0]} or {paths[1]}. `treadle permissions` shows where each rule is."
+        )
+    for path, action in found:
+        change_rules(path, action, remove=[rule])
+    return list(dict.fromkeys(path for path, _ in found))

@@ -1,6 +1,6 @@
 """Builds a session from an Agent's options."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -8,9 +8,9 @@ from typing import Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from treadle.app.briefing import LateInstructions, brief, shortened
+from treadle.app.briefing import LateInstructions, brief, spec_for
 from treadle.app.callbacks import Callbacks
-from treadle.app.safety import redactor_for, safety, variables
+from treadle.app.safety import known_secrets, redactor_for, safety, variables
 from treadle.app.settings import Loaded, Settings
 from treadle.app.stored_rules import change_rules, settings_file
 from treadle.core.errors import TreadleError
@@ -50,17 +50,22 @@ class Options(Struct, frozen=True, kw_only=True):
     stored_since: list[Rule] = field(default_factory=list)  # by "always allow", after the settings were read
 
 
-def features(*, attended: bool) -> list[Extension]:
-    return [
+def features(callbacks: Callbacks) -> list[Extension]:
+    extensions = [
         DeferredTools(),  # first, so that every other hook sees the call that it stands for
         Environment(),
         Files(),
         Search(),
         Shell(),
         Todos(),
-        Questions(attended=attended),
+        Questions(attended=callbacks.can_answer(QuestionAsked)),
         StuckWatch(),
     ]
+    if callbacks.attended:
+        from treadle.features.plans import Plans
+
+        extensions.append(Plans())
+    return extensions
 
 
 def wire(options: Options, opened: Opened, callbacks: Callbacks) -> Session:
@@ -69,43 +74,54 @@ def wire(options: Options, opened: Opened, callbacks: Callbacks) -> Session:
     models, profile = _models(options, env, opened.past, warnings)
     journal = Journal(opened.log, opened.past, redactor_for(env))
 
-    builtins = features(attended=callbacks.can_answer(QuestionAsked))
-    handed = _tools_of(options.extensions)
+    builtins, handed = features(callbacks), _tools_of(options.extensions)
     loaded = replace(options.loaded, rules=(*options.loaded.rules, *options.stored_since))
     safe = safety(options.root, loaded, opened.log.session_id, opened.blob_folders, journal.redactor, handed)
-    offered = _chosen(_tools_of(builtins), options.builtin_tools, profile) | handed
-    tools = {name: tool for name, tool in offered.items() if not hides_tool(safe.policy, name)}
-    in_use = [feature for feature in builtins if not feature.tools or _tools_of([feature]).keys() & tools.keys()]
-    extensions = [*in_use, *options.extensions, callbacks]
+    host = Machine(options.root, safe.sandbox.plan.env, safe.sandbox)
 
-    # With no way to load a deferred tool, it has to be listed.
-    can_defer = any(isinstance(feature, DeferredTools) for feature in in_use)
-    listed = [tool for tool in tools.values() if not (tool.deferred and can_defer)]
-    specs = [shortened(tool) if profile.style == "small" and tool.name not in handed else tool.spec for tool in listed]
-    additions = [*(extension.instructions for extension in extensions), options.append_system_prompt or ""]
-    briefing = brief(profile.style, options.system_prompt, additions, specs)
-    in_force = journal.history.briefings.get(briefing.style, briefing).system
-    if late := [text for text in (options.system_prompt, *additions) if text and journal.clean(text) not in in_force]:
-        extensions.append(LateInstructions(late))
+    def with_model(name: str) -> Parts:
+        env = variables(options.loaded)  # a key may have been stored since
+        journal.redactor.learn(known_secrets(env))
+        named = replace(options.loaded, settings=replace(settings, model=name), model_borrowed_from="")
+        return parts_for(*_models(replace(options, loaded=named, model=None), env, (), []))
 
-    parts = Parts(
-        journal=journal,
-        host=Machine(options.root, safe.sandbox.plan.env, safe.sandbox),
-        sandbox=safe.sandbox,
-        checkpoints=safe.checkpoints,
-        disk=safe.disk,
-        models=models,
-        tools=tools,
-        extensions=extensions,
-        policy=safe.policy,
-        limits=_limits(settings),
-        briefing=briefing,
-        output_limit=profile.output_limit,
-        max_retries=settings.max_retries,
-        can_answer=callbacks.can_answer,
-        store_rules=partial(_store_rules, options),
-    )
-    return Session(parts, settings.permissions.mode, warnings)
+    def parts_for(models: list[Model], profile: Profile) -> Parts:
+        offered = _chosen(_tools_of(builtins), options.builtin_tools, profile) | handed
+        tools = {name: tool for name, tool in offered.items() if not hides_tool(safe.policy, name)}
+        in_use = [one for one in builtins if _is_needed(one, tools, callbacks.attended)]
+        extensions = [*in_use, *options.extensions, callbacks]
+
+        # With no way to load a deferred tool, it has to be listed.
+        can_defer = any(isinstance(feature, DeferredTools) for feature in in_use)
+        listed = [tool for tool in tools.values() if not (tool.deferred and can_defer)]
+        specs = [one.spec if one.name in handed else spec_for(one, profile.style, callbacks.attended) for one in listed]
+        additions = [*(extension.instructions for extension in extensions), options.append_system_prompt or ""]
+        briefing = brief(profile.style, options.system_prompt, additions, specs)
+        in_force = journal.history.briefings.get(briefing.style, briefing).system
+        if late := [one for one in (options.system_prompt, *additions) if one and journal.clean(one) not in in_force]:
+            extensions.append(LateInstructions(late))
+        return Parts(
+            journal=journal,
+            host=host,
+            sandbox=safe.sandbox,
+            checkpoints=safe.checkpoints,
+            disk=safe.disk,
+            models=models,
+            tools=tools,
+            extensions=extensions,
+            policy=safe.policy,
+            limits=_limits(settings),
+            briefing=briefing,
+            output_limit=profile.output_limit,
+            window=settings.context_window or profile.window,
+            sees_pictures=profile.sees_pictures,
+            with_model=with_model,
+            max_retries=settings.max_retries,
+            can_answer=callbacks.can_answer,
+            store_rules=partial(_store_rules, options),
+        )
+
+    return Session(parts_for(models, profile), settings.permissions.mode, warnings)
 
 
 def _models(
@@ -143,6 +159,13 @@ def _tools_of(extensions: Iterable[Extension]) -> dict[str, Tool[Any]]:
         if tools.setdefault(item.name, item) is not item:
             raise TreadleError(f"Two tools are named {item.name}. Rename one.")
     return tools
+
+
+def _is_needed(feature: Extension, tools: Mapping[str, Tool[Any]], attended: bool) -> bool:
+    """A person can use its commands and names even if the model is given none of its tools."""
+    if attended and not isinstance(feature, DeferredTools):
+        return True
+    return not feature.tools or bool(_tools_of([feature]).keys() & tools.keys())
 
 
 def _chosen(builtins: dict[str, Tool[Any]], names: Sequence[str] | None, profile: Profile) -> dict[str, Tool[Any]]:

@@ -12,6 +12,7 @@ SUBCOMMANDS = {
     "doctor": "show what is in force, and try the sandbox",
     "sessions": "list, show, export or delete sessions",
     "trust": "accept this project's own settings",
+    "completion": "print a completion script for bash, zsh or fish",
 }
 
 

@@ -18,7 +18,7 @@ from treadle.store.sessions import Sessions
 _UNITS = {"m": "minutes", "h": "hours", "d": "days"}
 
 
-def main(arguments: list[str]) -> int:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="treadle audit", description="List each call, and the decision on it.")
     add = parser.add_argument
     add("id", nargs="?", metavar="ID", help='a session, or "latest"; by default, all of this folder\'s')
@@ -35,8 +35,11 @@ def main(arguments: list[str]) -> int:
     add("--since", type=moment, metavar="TIME", help="such as 2026-12-01, 2026-12-01T09:30, 30m, 2h or 7d")
     add("--until", type=moment, metavar="TIME")
     add("--grep", metavar="TEXT", help="only calls whose arguments or result hold this")
-    args = parser.parse_args(arguments)
+    return parser
 
+
+def main(arguments: list[str]) -> int:
+    args = build_parser().parse_args(arguments)
     sessions = Sessions(Path.cwd().resolve())
     if args.verify:
         ids = [sessions.find(args.id, even_if_lost=True)] if args.id else sessions.ids_ever(everywhere=args.all)

@@ -9,13 +9,17 @@ from treadle.app.doctor import examination
 from treadle.core.text import harmless
 
 
-def main(arguments: list[str]) -> int:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="treadle doctor", description="Show what is in force here, and try the sandbox."
     )
     parser.add_argument("--settings", metavar="FILE|JSON", help="settings on top of the stored ones")
     parser.add_argument("--trust", action="store_true", help="apply this project's own settings")
-    args = parser.parse_args(arguments)
+    return parser
+
+
+def main(arguments: list[str]) -> int:
+    args = build_parser().parse_args(arguments)
     root = Path.cwd().resolve()
     return asyncio.run(_show(root, settings.load(root, args.settings, {}, trust=args.trust)))
 

@@ -7,16 +7,14 @@ from pathlib import Path
 
 from treadle.app import settings
 from treadle.app.inspection import explain
-from treadle.app.stored_rules import change_rules, settings_file
+from treadle.app.stored_rules import change_rules, remove_rule, settings_file
 from treadle.core.effects import MODES
-from treadle.core.errors import TreadleError
 from treadle.core.events import Always
 from treadle.core.text import harmless
 from treadle.policy.rules import ACTIONS, Anchors, parse_rule, split_rules
-from treadle.store.jsonfile import read_object
 
 
-def main(arguments: list[str]) -> int:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(prog="treadle permissions")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("list", help="the rules in force here, with their files (the default)")
@@ -33,6 +31,11 @@ def main(arguments: list[str]) -> int:
         add("rule", metavar="RULE")
         add("--everywhere", action="store_true", help="for every project")
     commands.add_parser("remove", help="remove a stored rule").add_argument("rule", metavar="RULE")
+    return parser
+
+
+def main(arguments: list[str]) -> int:
+    parser = build_parser()
     args = parser.parse_args(arguments or ["list"])
 
     root = Path.cwd().resolve()
@@ -49,7 +52,8 @@ def main(arguments: list[str]) -> int:
         loaded = _loaded(root, args.settings, flags, trust=args.trust)
         print(harmless("\n".join(asyncio.run(explain(root, loaded, args.call)))))
     elif args.command == "remove":
-        _remove(root, args.rule)
+        for path in remove_rule(root, args.rule):
+            print(harmless(f"Removed from {path}"))
     elif parsed := parse_rule(args.rule, args.command, "", Anchors()):
         if doubt := settings.doubt_about(parsed):
             print(harmless(f"treadle: {doubt}"), file=sys.stderr)
@@ -66,20 +70,3 @@ def _loaded(root: Path, given: str | None, permissions: dict[str, object], *, tr
     for warning in loaded.warnings:
         print(harmless(f"treadle: {warning}"), file=sys.stderr)
     return loaded
-
-
-def _remove(root: Path, rule: str) -> None:
-    paths = [settings_file(root, scope) for scope in (Always.PROJECT, Always.EVERYWHERE)]
-    found = [
-        (path, one)
-        for path in paths
-        for one in ACTIONS
-        if rule in read_object(path).get("permissions", {}).get(one, ())
-    ]
-    if not found:
-        raise TreadleError(
-            f"{rule} is not in {paths[0]} or {paths[1]}. `treadle permissions` shows where each rule is."
-        )
-    for path, action in found:
-        change_rules(path, action, remove=[rule])
-        print(harmless(f"Removed from {path}"))

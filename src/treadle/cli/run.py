@@ -1,12 +1,18 @@
-"""`treadle -p PROMPT`"""
+"""`treadle [PROMPT]` and `treadle -p PROMPT`"""
 
 import argparse
 import gc
 import math
+import os
 from collections.abc import Callable
+from functools import partial
 
 from treadle.cli import SUBCOMMANDS
 from treadle.core.version import __version__
+
+TYPE_CHECKING = False  # importing typing would slow `treadle --help`
+if TYPE_CHECKING:
+    from treadle.app.agent import Agent
 
 _MODES = ("default", "acceptEdits", "auto", "plan", "dontAsk", "bypassPermissions")
 
@@ -14,7 +20,7 @@ _MODES = ("default", "acceptEdits", "auto", "plan", "dontAsk", "bypassPermission
 def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="treadle",
-        usage="treadle -p PROMPT [options]",
+        usage="treadle [PROMPT] [options]     the terminal app\n       treadle -p PROMPT [options]    one run",
         description="A coding agent for any model.",
         epilog="other commands:\n" + "\n".join(f"  treadle {name:<14}{what}" for name, what in SUBCOMMANDS.items()),
         formatter_class=argparse.RawDescriptionHelpFormatter,
@@ -25,12 +31,12 @@ def build_parser() -> argparse.ArgumentParser:
     add("-p", "--print", action="store_true", help="run once, and print the answer")
     add("--version", action="version", version=f"treadle {__version__}")
     add("--output-format", choices=("text", "json", "stream-json"), default="text")
-    add("--verbose", action="store_true", help="show each step on stderr, even if it is not a terminal")
+    add("--verbose", action="store_true", help="show steps in full; with -p, even if stderr is no terminal")
     add("--settings", metavar="FILE|JSON", help="settings on top of the stored ones")
     add("--mcp-config", nargs="+", help=argparse.SUPPRESS)
 
     add = parser.add_argument_group("model").add_argument
-    add("--model", help="sonnet, opus, haiku, claude-*, PROVIDER/ID or local")
+    add("--model", metavar="MODEL", help="sonnet, opus, haiku, claude-*, PROVIDER/ID or local")
     add("--fallback-model", metavar="MODEL", help="takes over when the model keeps failing")
     add("--system-prompt", metavar="TEXT", help="replaces Treadle's own")
     add("--append-system-prompt", metavar="TEXT", help="is added to it")
@@ -52,7 +58,7 @@ def build_parser() -> argparse.ArgumentParser:
     group = parser.add_argument_group("sessions")
     add = group.add_mutually_exclusive_group().add_argument
     add("-c", "--continue", dest="resume", action="store_const", const="latest", help="go on with this folder's last")
-    add("-r", "--resume", metavar="ID", help="go on with a session, from any folder")
+    add("-r", "--resume", nargs="?", const="", metavar="ID", help="go on with a session; with no ID, pick one")
     group.add_argument("--fork-session", action="store_true", help="go on in a copy")
     return parser
 
@@ -60,30 +66,64 @@ def build_parser() -> argparse.ArgumentParser:
 def main(arguments: list[str]) -> int:
     parser = build_parser()
     args = parser.parse_args(arguments)
-    if not args.print:
-        parser.error('give a task with -p, as in: treadle -p "make the failing test pass"')
+    is_headless = args.print or not (os.isatty(0) and os.isatty(1))
     if args.mcp_config:
         parser.error("--mcp-config is not supported: this version has no MCP client")
-    if args.fork_session and not args.resume:
+    if args.fork_session and args.resume is None:
         parser.error("--fork-session needs --continue or --resume")
-
+    if is_headless and args.resume == "":
+        parser.error("--resume needs an ID here; `treadle sessions` lists them")
+    if not is_headless and args.output_format != "text":
+        parser.error("--output-format needs -p")
     gc.disable()  # imports make many objects and no garbage, so collecting during them only costs time
+    return _headless(args, parser) if is_headless else _terminal(args)
+
+
+def _headless(args: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     import asyncio
 
-    from treadle.app.agent import Agent
     from treadle.frontends.headless import run_headless
     from treadle.frontends.headless.stdin import piped_text
-
-    gc.freeze()
-    gc.enable()
 
     prompt = "\n\n".join(
         part for part in (args.prompt, piped_text(needed=args.prompt is None)) if part and part.strip()
     )
     if not prompt:
-        parser.error("the prompt is empty; put it right after -p, or pipe it in")
-    agent = Agent(
-        args.model,
+        needs = "" if args.print else "the terminal app needs a terminal, and "
+        parser.error(f"{needs}the prompt is empty; put it right after -p, or pipe it in")
+    session = _agent(args, None).session(args.resume, fork=args.fork_session)
+    _collect_garbage_again()
+    return asyncio.run(run_headless(session, prompt, args.output_format, verbose=args.verbose))
+
+
+def _terminal(args: argparse.Namespace) -> int:
+    import asyncio
+
+    from treadle.frontends.terminal import Launch, run_terminal, screen_for_this_terminal
+
+    launch = Launch(
+        partial(_agent, args),
+        prompt=args.prompt or "",
+        resume=args.resume,
+        fork=args.fork_session,
+        trust=args.trust,
+        verbose=args.verbose,
+    )
+    screen = screen_for_this_terminal()
+    _collect_garbage_again()
+    return asyncio.run(run_terminal(launch, screen))
+
+
+def _collect_garbage_again() -> None:
+    gc.freeze()
+    gc.enable()
+
+
+def _agent(args: argparse.Namespace, model: str | None) -> "Agent":
+    from treadle.app.agent import Agent
+
+    return Agent(
+        model or args.model,
         system_prompt=args.system_prompt,
         append_system_prompt=args.append_system_prompt,
         builtin_tools=None if args.tools == ["default"] else args.tools,
@@ -99,8 +139,6 @@ def main(arguments: list[str]) -> int:
         settings=args.settings,
         trust=args.trust,
     )
-    session = agent.session(args.resume, fork=args.fork_session)
-    return asyncio.run(run_headless(session, prompt, args.output_format, verbose=args.verbose))
 
 
 def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:

@@ -16,7 +16,7 @@ from treadle.store.records import Record
 from treadle.store.sessions import Sessions
 
 
-def main(arguments: list[str]) -> int:
+def build_parser() -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog="treadle sessions", description='An ID may be its first characters, or "latest".'
     )
@@ -29,10 +29,13 @@ def main(arguments: list[str]) -> int:
     export.add_argument("id", metavar="ID")
     export.add_argument("--format", choices=("markdown", "jsonl"), default="markdown", help="jsonl is the log itself")
     commands.add_parser("delete", help="remove sessions and their outputs").add_argument("ids", nargs="+", metavar="ID")
+    return parser
+
+
+def main(arguments: list[str]) -> int:
     if not arguments or arguments[0] in ("--all", "--json"):
         arguments = ["list", *arguments]
-    args = parser.parse_args(arguments)
-
+    args = build_parser().parse_args(arguments)
     sessions = Sessions(Path.cwd().resolve())
     if args.command == "list":
         _list(sessions, everywhere=args.all, as_json=args.json)

@@ -10,12 +10,16 @@ from treadle.core.text import harmless
 from treadle.host.sandbox.credentials import small_text
 
 
-def main(arguments: list[str]) -> int:
+def build_parser() -> argparse.ArgumentParser:
     description = "Let the settings in this folder's .treadle and .claude apply, until they change."
     parser = argparse.ArgumentParser(prog="treadle trust", description=description)
     parser.add_argument("--revoke", action="store_true", help="stop trusting them")
+    return parser
+
+
+def main(arguments: list[str]) -> int:
     root = Path.cwd().resolve()
-    if parser.parse_args(arguments).revoke:
+    if build_parser().parse_args(arguments).revoke:
         set_trust(root, None)
         print(harmless(f"{root} is no longer trusted."))
         return 0

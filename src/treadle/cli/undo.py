@@ -18,7 +18,7 @@ from treadle.store.sessions import LATEST, Sessions
 _MOST_LISTED = 40
 
 
-def main(arguments: list[str]) -> int:
+def build_parser() -> argparse.ArgumentParser:
     description = "Take back what the agent did to files after its latest prompt. Run it again to go further back."
     parser = argparse.ArgumentParser(prog="treadle undo", description=description)
     add = parser.add_argument
@@ -32,8 +32,11 @@ def main(arguments: list[str]) -> int:
     add = parser.add_argument_group("for files that you have changed too").add_mutually_exclusive_group().add_argument
     add("--force", dest="overwrite", action="store_true", default=None, help="undo them; --redo brings yours back")
     add("--keep-mine", dest="overwrite", action="store_false", default=None, help="leave them as they are")
-    args = parser.parse_args(arguments)
+    return parser
 
+
+def main(arguments: list[str]) -> int:
+    args = build_parser().parse_args(arguments)
     session_id = _session(Path.cwd().resolve(), args)
     overwrite: Overwrite = args.overwrite
     with rewinder_for(Path.cwd().resolve(), session_id) as rewinder:

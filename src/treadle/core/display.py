@@ -29,4 +29,9 @@ class Checklist(Tagged, frozen=True):
     items: tuple[Item, ...]
 
 
-Display = Summary | Diff | Checklist
+class Table(Tagged, frozen=True):
+    rows: tuple[tuple[str, ...], ...]
+    heading: tuple[str, ...] = ()
+
+
+Display = Summary | Diff | Checklist | Table

@@ -5,6 +5,14 @@ class TreadleError(Exception):
     """Something that the user can put right: a setting, a key, a session id."""
 
 
+class NoModelError(TreadleError):
+    """`model` needs a key of `provider`'s. If those are empty, no model is set up at all."""
+
+    def __init__(self, message: str, provider: str = "", model: str = "") -> None:
+        super().__init__(message)
+        self.provider, self.model = provider, model
+
+
 class ToolError(TreadleError):
     """Raised by a tool or a hook. The model reads the message, so say what to try instead."""
 

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from treadle.core.display import Display
 from treadle.core.effects import Effect, Mode, Risk
-from treadle.core.messages import Json, Reply, Tagged, ToolCall, ToolSpec, Usage
+from treadle.core.messages import Json, Picture, Reply, Tagged, ToolCall, ToolSpec, Usage
 
 Status = Literal[
     "done", "max_turns", "max_total_tokens", "max_seconds", "max_budget_usd", "stuck", "interrupted", "error"
@@ -40,6 +40,7 @@ class UserSaid(Tagged, frozen=True):
     """A prompt, or a message that steers a run."""
 
     text: str
+    pictures: tuple[Picture, ...] = ()
 
 
 class Noted(Tagged, frozen=True):
@@ -87,6 +88,7 @@ class ApprovalRequested(Tagged, frozen=True):
     preview: Display | None = None
     risk: Risk = "medium"
     rules: tuple[str, ...] = ()  # what `Always` would store; with none, it must not be offered
+    purpose: str = ""  # why the model says that it makes the call
 
 
 class RuleAdded(Tagged, frozen=True):
@@ -101,6 +103,8 @@ class QuestionAsked(Tagged, frozen=True):
     question: str
     options: tuple[str, ...] = ()
     multiple: bool = False
+    about: str = ""  # Markdown to read first, such as a plan
+    draft: str = ""  # text to edit, which then is the answer
 
 
 class ToolDecided(Tagged, frozen=True):
@@ -114,6 +118,7 @@ class ToolDecided(Tagged, frozen=True):
     subject: str = ""  # what the call is about, in a few words
     risk: Risk = "low"
     sandboxed: bool = False
+    purpose: str = ""  # why the model says that it makes the call
 
 
 class HostDecided(Tagged, frozen=True):
@@ -254,6 +259,13 @@ class Progress(Tagged, frozen=True):
     total: int = 0
 
 
+class ToolProgress(Tagged, frozen=True):
+    """Live only: the latest output of a call that is still running. It replaces the one before."""
+
+    call_id: str
+    text: str
+
+
 LoggedEvent = (
     SessionStarted
     | Briefed
@@ -276,5 +288,5 @@ LoggedEvent = (
     | Warned
     | Result
 )
-LiveEvent = TextDelta | ThinkingDelta | Progress
+LiveEvent = TextDelta | ThinkingDelta | Progress | ToolProgress
 Event = LoggedEvent | LiveEvent

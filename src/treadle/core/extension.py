@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from treadle.core.commands import Command
 from treadle.core.events import LoggedEvent
 from treadle.core.messages import ToolCall
 from treadle.core.protocols import Context
@@ -10,9 +11,10 @@ from treadle.core.tool import Tool, ToolOutput
 
 
 class Extension:
-    """Tools, prompt text and hooks. Override what you need."""
+    """Tools, commands, prompt text and hooks. Override what you need."""
 
     tools: Sequence[Tool[Any] | Callable[..., Any]] = ()
+    commands: Sequence[Command] = ()
     instructions: str = ""
     """Joins the system prompt. What changes during a session belongs in `context.note`."""
 
@@ -29,6 +31,10 @@ class Extension:
 
     async def before_finish(self, context: Context) -> None:
         """Runs when the model thinks that it is done. A note sends it back to work."""
+
+    async def mentionable(self, context: Context) -> Sequence[str]:
+        """Names to offer after an @."""
+        return ()
 
     def on_event(self, event: LoggedEvent) -> None:
         """Sees each event once it is in the log."""

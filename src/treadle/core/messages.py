@@ -6,6 +6,9 @@ from msgspec import Struct
 
 Json = dict[str, Any]
 
+USERS_CALL = "user:"
+"""Starts the id of a call that the user made or asked for, and the model did not."""
+
 
 class Tagged(Struct, frozen=True, tag=True, omit_defaults=True):
     """An immutable value that is stored under its class name. Renaming one changes the log format."""
@@ -88,12 +91,19 @@ class Reply(Tagged, frozen=True):
         return [block for block in self.blocks if isinstance(block, ToolCall)]
 
 
-class Turn(Struct, frozen=True):
+class Picture(Struct, frozen=True):
+    blob: str  # its file, from the folder of the logs
+    media_type: str
+    size: int
+
+
+class Turn(Struct, frozen=True, omit_defaults=True):
     """All that the model is told between two of its replies."""
 
     results: tuple[ToolResult, ...]
     notes: tuple[str, ...]
     said: tuple[str, ...]  # by the user
+    pictures: tuple[Picture, ...] = ()
 
     @property
     def texts(self) -> tuple[str, ...]:

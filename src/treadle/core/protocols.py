@@ -1,13 +1,13 @@
 """What the engine and the features need from the outside world."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from os import stat_result
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Protocol
 
 from treadle.core.effects import Effect, Mode
 from treadle.core.events import FileChange, LiveEvent, LoggedEvent, Status
-from treadle.core.messages import Reply, Request, ToolSpec
+from treadle.core.messages import Picture, Reply, Request, ToolCall, ToolSpec
 
 Sink = Callable[[bytes], None]
 Publish = Callable[[LiveEvent], None]
@@ -30,6 +30,8 @@ class Log(Protocol):
 
     def new_blob(self) -> tuple[Path, BinaryIO]:
         """A new file beside the log, for output too large to show."""
+
+    def save_picture(self, data: bytes, image_format: str) -> Picture: ...
 
     def close(self) -> None: ...
 
@@ -148,6 +150,8 @@ class Checkpoints(Protocol):
     def version(self, path: bytes, *, even_if_large: bool = False) -> str:
         """Save one file."""
 
+    def content(self, version: str) -> bytes: ...
+
     def can_make(self, change: FileChange) -> bool: ...
 
     def make(self, changes: Sequence[FileChange]) -> tuple[list[FileChange], list[str]]:
@@ -161,6 +165,7 @@ class Grant(NamedTuple):
 
     effects: Sequence[Effect] = ()
     sandboxed: bool = True
+    call_id: str = ""
 
 
 class Context(Protocol):
@@ -204,5 +209,16 @@ class Context(Protocol):
     def stop(self, status: Status, reason: str) -> None:
         """End the run before the next request."""
 
-    async def ask(self, question: str, options: Sequence[str] = (), *, multiple: bool = False) -> str | None:
+    def set_mode(self, mode: Mode) -> None: ...
+
+    def show_progress(self, text: str) -> None:
+        """Let the user see the latest output of the current call."""
+
+    @property
+    def attach(self) -> Callable[[ToolCall], Awaitable[None]]:
+        """Pass a call that the user's message asks for through the gate, and note its result. Not from a tool."""
+
+    async def ask(
+        self, question: str, options: Sequence[str] = (), *, multiple: bool = False, about: str = "", draft: str = ""
+    ) -> str | None:
         """Put a question to the user. None means that nobody answers."""

@@ -41,7 +41,11 @@ def secrets_in(env: Mapping[str, str]) -> list[str]:
 
 class Redactor:
     def __init__(self, values: Iterable[str] = ()) -> None:
-        self._values = sorted(set(filter(_is_secret, values)), key=len, reverse=True)
+        self._values: list[str] = []
+        self.learn(values)
+
+    def learn(self, values: Iterable[str]) -> None:
+        self._values = sorted({*self._values, *filter(_is_secret, values)}, key=len, reverse=True)
 
     def redact(self, text: str) -> str:
         for value in self._values:

@@ -3,7 +3,7 @@
 import re
 from collections.abc import Iterable, Sequence
 
-_CONTROLS = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]"
+_CONTROLS = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]"
 
 
 def well_formed(text: str) -> str:
@@ -12,7 +12,7 @@ def well_formed(text: str) -> str:
 
 
 def harmless(text: str) -> str:
-    """Spell out the characters that would command a terminal or reorder a line."""
+    """Spell out the characters that would command a terminal, reorder a line or hide in one."""
     return re.sub(_CONTROLS, lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
 
 

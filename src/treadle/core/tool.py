@@ -12,6 +12,7 @@ from treadle.core.display import Display
 from treadle.core.effects import Effect, Unknown
 from treadle.core.messages import Json, ToolSpec
 from treadle.core.protocols import Context
+from treadle.core.text import one_line
 
 Input = TypeVar("Input", bound=Struct)
 
@@ -43,6 +44,8 @@ class Tool(ABC, Generic[Input]):
     """Whether the tool stays out of the request until the model looks for it."""
     foreign = False
     """Whether its output is somebody else's text, such as a web page."""
+    purpose_parameter = ""
+    """An argument in which the model can say why it calls. It is listed only when somebody is there to read it."""
 
     @cached_property
     def spec(self) -> ToolSpec:
@@ -58,6 +61,9 @@ class Tool(ABC, Generic[Input]):
         """What the call is about, for one line on a screen. By default, the first text argument."""
         values = (getattr(args, name) for name in args.__struct_fields__)
         return next((value for value in values if isinstance(value, str)), "")
+
+    def purpose(self, arguments: Json) -> str:
+        return one_line(str(arguments.get(self.purpose_parameter) or ""), 200)
 
     async def preview(self, args: Input, context: Context) -> Display | None:
         """What the call would change, for someone who is asked to approve it."""

@@ -2,18 +2,27 @@
 
 import asyncio
 import threading
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
 from typing import Any, BinaryIO, get_args
 
 from msgspec import Struct
 
-from treadle.core.effects import Mode
+from treadle.core.effects import MODES, Mode
 from treadle.core.errors import TreadleError
-from treadle.core.events import Always, ApprovalRequested, Briefed, Noted, QuestionAsked, Status
+from treadle.core.events import (
+    Always,
+    ApprovalRequested,
+    Briefed,
+    ModeChanged,
+    Noted,
+    QuestionAsked,
+    Status,
+    ToolProgress,
+)
 from treadle.core.extension import Extension
-from treadle.core.messages import ToolSpec
+from treadle.core.messages import ToolCall, ToolSpec
 from treadle.core.protocols import Checkpoints, Grant, Host, Model, Sandbox
 from treadle.core.tool import Tool
 from treadle.engine.journal import Journal
@@ -42,6 +51,9 @@ class Parts(Struct, frozen=True, kw_only=True):
     limits: Limits
     briefing: Briefed
     output_limit: int
+    window: int
+    sees_pictures: bool
+    with_model: "Callable[[str], Parts]"
     max_retries: int | None
     can_answer: Callable[[type[Prompt]], bool]  # whether somebody would call Session.answer
     store_rules: Callable[[Sequence[str], Always], None]
@@ -49,6 +61,8 @@ class Parts(Struct, frozen=True, kw_only=True):
 
 class SessionContext:
     """Implements `core.protocols.Context`."""
+
+    attach: Callable[[ToolCall], Awaitable[None]]  # the gate's
 
     def __init__(self, parts: Parts, mode: Mode) -> None:
         self.parts = parts
@@ -58,7 +72,6 @@ class SessionContext:
         self.redact = parts.journal.redactor.redact
         self.host = parts.host
         self.session_id = parts.journal.log.session_id
-        self.output_limit = parts.output_limit
         self.history = parts.journal.history
         self.record = parts.journal.record
         self.ending: Ending | None = None
@@ -82,6 +95,10 @@ class SessionContext:
     @property
     def grant(self) -> Grant:
         return current_grant.get(Grant())
+
+    @property
+    def output_limit(self) -> int:
+        return self.parts.output_limit
 
     @property
     def state(self) -> Mapping[str, Any]:
@@ -113,9 +130,22 @@ class SessionContext:
             raise TreadleError(f"There is no status {status!r}. Choose from {', '.join(get_args(Status))}.")
         self.ending = self.ending or Ending(status, reason)
 
-    async def ask(self, question: str, options: Sequence[str] = (), *, multiple: bool = False) -> str | None:
+    def set_mode(self, mode: Mode) -> None:
+        if mode not in MODES:
+            raise TreadleError(f"There is no permission mode {mode!r}. Choose from {', '.join(MODES)}.")
+        if self.parts.journal.timeline.has_prompts:  # or an unused session would be stored. Each run logs its mode.
+            self.record(ModeChanged(mode))
+        self.mode = mode
+
+    def show_progress(self, text: str) -> None:
+        self.parts.journal.publish(ToolProgress(self.grant.call_id, self.parts.journal.clean(text)))
+
+    async def ask(
+        self, question: str, options: Sequence[str] = (), *, multiple: bool = False, about: str = "", draft: str = ""
+    ) -> str | None:
         self._questions += 1
-        answer = await self.put_to_user(QuestionAsked(f"q{self._questions}", question, tuple(options), multiple))
+        asked = QuestionAsked(f"q{self._questions}", question, tuple(options), multiple, about, draft)
+        answer = await self.put_to_user(asked)
         return answer if isinstance(answer, str) else None
 
     async def put_to_user(self, prompt: Prompt) -> Answer | None:

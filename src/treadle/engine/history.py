@@ -19,7 +19,7 @@ from treadle.core.events import (
     ToolFinished,
     UserSaid,
 )
-from treadle.core.messages import Message, ToolCall, ToolResult, Turn
+from treadle.core.messages import Message, Picture, ToolCall, ToolResult, Turn, Usage
 
 _OUTCOME_UNKNOWN = (
     "Outcome unknown: the run ended during this call, so it may have done all, part or none of its work. "
@@ -43,6 +43,7 @@ class History:
         self.session_rules: list[str] = []
         self.known_hosts: set[str] = set()
         self.has_read_foreign_text = False
+        self.usage = Usage()
         self._runs_ever = 0
         self._abandoned: list[list[tuple[int, LoggedEvent]]] = []
         self._start_over([])
@@ -53,6 +54,9 @@ class History:
         self.messages: list[Message] = []
         self.topics: dict[str, str] = {}
         self.state: dict[str, Any] = {}
+        self.context_tokens = 0
+        self.pictures: list[Picture] = []
+        self._pictures_sent = 0
         self._calls: list[ToolCall] = []
         self._started: set[str] = set()
         self._results: dict[str, ToolResult] = {}
@@ -69,6 +73,11 @@ class History:
         return [number for number, event in self._line if isinstance(event, RunStarted)]
 
     @property
+    def events(self) -> list[LoggedEvent]:
+        """Those that no rewind has taken back."""
+        return [event for _, event in self._line]
+
+    @property
     def has_news(self) -> bool:
         """Whether there are words that the model has not been sent."""
         return bool(self._notes or self._said)
@@ -80,6 +89,8 @@ class History:
             case RunStarted():
                 self._runs_ever += 1
                 self._abandoned.clear()
+            case Replied(reply):
+                self.usage += reply.usage
             case RuleAdded(rule, Always.SESSION):
                 self.session_rules.append(rule)
             case ToolDecided(allowed=True):
@@ -99,8 +110,9 @@ class History:
 
     def _converse(self, event: LoggedEvent) -> None:
         match event:
-            case UserSaid(text):
+            case UserSaid(text, pictures):
                 self._said.append(text)
+                self.pictures += pictures
             case Noted(text, topic):
                 self._notes.append(f"<treadle-note>\n{text}\n</treadle-note>")
                 self.topics[topic] = text
@@ -110,6 +122,7 @@ class History:
                 if not self._awaiting_reply:  # the record of its request was lost
                     self._seal()
                 self._awaiting_reply = False
+                self.context_tokens = reply.usage.total_tokens or self.context_tokens
                 if self.messages and (reply.calls or reply.text.strip()):  # providers refuse an empty message
                     self.messages.append(reply)
                     self._calls = reply.calls
@@ -132,7 +145,9 @@ class History:
         self._started.update(call.id for call in self._calls)  # only a damaged log lacks a result here
         for result in self.unfinished():
             self._converse(result)
-        turn = Turn(tuple(self._results[call.id] for call in self._calls), tuple(self._notes), tuple(self._said))
+        results = tuple(self._results[call.id] for call in self._calls)
+        turn = Turn(results, tuple(self._notes), tuple(self._said), tuple(self.pictures[self._pictures_sent :]))
+        self._pictures_sent = len(self.pictures)
         if turn.results or turn.texts:
             self.messages.append(turn)
         self._calls, self._started, self._results, self._notes, self._said = [], set(), {}, [], []

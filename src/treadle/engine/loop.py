@@ -1,6 +1,6 @@
 """The loop: ask the model, run its calls, return the results, repeat."""
 
-from treadle.core.messages import Reply, Usage
+from treadle.core.messages import Reply, ToolCall, Usage
 from treadle.engine.asking import ask_model
 from treadle.engine.context import SessionContext
 from treadle.engine.gate import Gate
@@ -49,6 +49,12 @@ class Loop:
                     await extension.before_finish(context)
                 if not context.history.has_news:
                     return context.ending or Ending("done")
+
+    async def call_alone(self, call: ToolCall) -> Ending:
+        """The user's own call. The model hears of it with the next prompt."""
+        await self._gate.begin_run()
+        self.text = (await self._gate.pass_for_user(call, typed=True)).text
+        return Ending("done")
 
     def _count(self, reply: Reply) -> None:
         self.turns += 1

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from treadle.core import threads
 from treadle.core.display import Display
-from treadle.core.effects import Connect, Effect, RunCommand
+from treadle.core.effects import Connect, Effect, Mode, RunCommand
 from treadle.core.errors import TreadleError
 from treadle.core.events import Always, ApprovalRequested, HostDecided, RuleAdded, Warned
 from treadle.core.messages import ToolCall
@@ -35,14 +35,14 @@ class Permission:
     def begin_run(self) -> None:
         self._answered = {host: verdict for host, verdict in self._answered.items() if verdict.action == "allow"}
 
-    async def examine(self, call: ToolCall, effects: Sequence[Effect]) -> Examined:
+    async def examine(self, call: ToolCall, effects: Sequence[Effect], *, typed: bool) -> Examined:
         context, parts = self._context, self._context.parts
         if any(isinstance(effect, RunCommand) for effect in effects):
             self._command = call
             wanted = context.policy.sandbox == "on" and context.mode != "bypassPermissions"
             if wanted and not await parts.sandbox.prepare(self):
                 context.policy = replace(context.policy, sandbox="missing")
-        work = partial(examine, context.policy, context.mode, call.name, effects)
+        work = partial(examine, context.policy, self._mode(typed=typed), call.name, effects)
         with suppress(WouldBlockError):  # few calls need the thread, which costs more than they do
             return work(parts.disk(False))
         examined: Examined = await threads.call(work, parts.disk(True))
@@ -50,6 +50,13 @@ class Permission:
 
     def verdict(self, examined: Examined) -> Verdict:
         return decide(self._context.policy, self._standing(), examined)
+
+    def verdict_on_typed(self, examined: Examined) -> Verdict:
+        """Modes bind the model, so only a deny rule stops what the user has typed."""
+        verdict = decide(self._context.policy, replace(self._standing(), mode=self._mode(typed=True)), examined)
+        if verdict.action == "deny":
+            return verdict
+        return self._approve(examined, Verdict("allow", "user", "The user typed it.", verdict.risk))
 
     async def ask(
         self, request_id: str, call: ToolCall, examined: Examined, asking: Verdict, preview: Display | None
@@ -61,15 +68,14 @@ class Permission:
 
         rules = offers(context.policy, self._standing(), examined, context.parts.journal.redactor)
         request = ApprovalRequested(request_id, call, asking.reason, examined.effects, preview, asking.risk, rules)
-        answer = await context.put_to_user(request)
+        tool = context.parts.tools.get(call.name)
+        answer = await context.put_to_user(replace(request, purpose=tool.purpose(call.input) if tool else ""))
         if answer is not True and not isinstance(answer, Always):
             said = f" and said: {answer}" if answer else "."
             return Verdict("deny", "user", f"The user refused it{said}", asking.risk)
         if isinstance(answer, Always):
             self._remember(rules, answer)
-        approved = Verdict("allow", "user", "The user approved it.", asking.risk)
-        self._answered |= {item.effect.host: approved for item in examined.findings if isinstance(item.effect, Connect)}
-        return approved
+        return self._approve(examined, Verdict("allow", "user", "The user approved it.", asking.risk))
 
     async def permit(self, host: str, port: int) -> Permit:
         context = self._context
@@ -100,6 +106,13 @@ class Permission:
         if key not in self._logged:
             self._logged.add(key)
             self._context.record(event)
+
+    def _approve(self, examined: Examined, verdict: Verdict) -> Verdict:
+        self._answered |= {item.effect.host: verdict for item in examined.findings if isinstance(item.effect, Connect)}
+        return verdict
+
+    def _mode(self, *, typed: bool) -> Mode:
+        return "default" if typed and self._context.mode in ("plan", "dontAsk") else self._context.mode
 
     def _standing(self) -> Standing:
         history = self._context.history

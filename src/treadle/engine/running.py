@@ -6,6 +6,7 @@ from collections.abc import AsyncIterator, Sequence
 
 from treadle.core.errors import describe
 from treadle.core.events import Event, Result, RunStarted, UserSaid, Warned
+from treadle.core.messages import ToolCall
 from treadle.engine.context import SessionContext
 from treadle.engine.gate import Gate
 from treadle.engine.limits import Ending
@@ -17,14 +18,20 @@ class Run:
     """Works in a task of its own. However the work ends, every call gets a result and the run gets its Result."""
 
     def __init__(
-        self, context: SessionContext, gate: Gate, prompt: str, warnings: Sequence[str], previous: "Run | None"
+        self,
+        context: SessionContext,
+        gate: Gate,
+        start: UserSaid | ToolCall,
+        warnings: Sequence[str],
+        previous: "Run | None",
     ) -> None:
+        self.start = start
         self.events: asyncio.Queue[Event] = asyncio.Queue()
         self._context, self._gate = context, gate
         self._loop = Loop(context, gate)
         self._work: asyncio.Task[Ending] | None = None
         self._interrupted = False
-        self._task = asyncio.create_task(self._run(prompt, warnings, previous))
+        self._task = asyncio.create_task(self._run(warnings, previous))
 
     @property
     def is_working(self) -> bool:
@@ -38,7 +45,7 @@ class Run:
     async def ended(self) -> None:
         await asyncio.wait([self._task])
 
-    async def _run(self, prompt: str, warnings: Sequence[str], previous: "Run | None") -> None:
+    async def _run(self, warnings: Sequence[str], previous: "Run | None") -> None:
         if previous:
             await previous.ended()
         context, loop, began = self._context, self._loop, time.monotonic()
@@ -50,12 +57,12 @@ class Run:
 
         context.parts.journal.listeners.append(self.events.put_nowait)
         try:
-            self._open(prompt, warnings)
+            self._open(warnings)
             ending = await self._outcome()
             context.end_run()
             await self._gate.end_run()
             self._settle_calls()
-            if ending.status == "interrupted":
+            if ending.status == "interrupted" and isinstance(self.start, UserSaid):
                 context.note("The user interrupted you here.")
             context.record(result(ending))
         except Exception as error:  # the log itself cannot be written
@@ -63,7 +70,7 @@ class Run:
         finally:
             context.parts.journal.listeners.remove(self.events.put_nowait)
 
-    def _open(self, prompt: str, warnings: Sequence[str]) -> None:
+    def _open(self, warnings: Sequence[str]) -> None:
         context, parts = self._context, self._context.parts
         context.begin_run()
         self._settle_calls()  # those of a process that was killed
@@ -73,11 +80,13 @@ class Run:
         context.record(RunStarted(parts.models[0].name, str(parts.host.root), context.mode, tuple(parts.tools)))
         for warning in warnings:
             context.record(Warned(warning))
-        context.record(UserSaid(prompt))
+        if isinstance(self.start, UserSaid):
+            context.record(self.start)
 
     async def _outcome(self) -> Ending:
         limits = self._context.parts.limits
-        self._work = asyncio.create_task(self._loop.work())
+        work = self._loop.work() if isinstance(self.start, UserSaid) else self._loop.call_alone(self.start)
+        self._work = asyncio.create_task(work)
         if self._interrupted:
             self.interrupt()
         try:

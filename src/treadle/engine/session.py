@@ -1,18 +1,25 @@
 """A session: commands in, events out. Every front end uses this and nothing below it."""
 
 import logging
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import AsyncExitStack, aclosing
 from typing import Self
 
-from treadle.core.effects import MODES, Mode
+from treadle.core import threads
+from treadle.core.commands import Command, Work
+from treadle.core.display import Display, Summary
+from treadle.core.effects import Mode
 from treadle.core.errors import TreadleError, describe
-from treadle.core.events import Event, LiveEvent, ModeChanged, Result, Rewound, UserSaid, Warned
+from treadle.core.events import Event, LiveEvent, LoggedEvent, Result, Rewound, UserSaid, Warned
+from treadle.core.messages import ToolCall
+from treadle.core.text import suggestion
 from treadle.engine.context import Answer, Parts, SessionContext
 from treadle.engine.gate import Gate
 from treadle.engine.rewinding import Overwrite, Rewinder
 from treadle.engine.running import Run, Stream
 from treadle.engine.timeline import RewindPoint
+from treadle.engine.views import NetChange, Overview, net_changes
+from treadle.policy.rules import Rule
 
 LONGEST_PROMPT = 10_000_000
 
@@ -31,6 +38,7 @@ class Session:
     def __init__(self, parts: Parts, mode: Mode, warnings: Sequence[str] = ()) -> None:
         self._context = SessionContext(parts, mode)
         self._gate = Gate(self._context)
+        self._context.attach = self._attach
         self._warnings = warnings
         self._run: Run | None = None
         self._closed = False
@@ -40,9 +48,45 @@ class Session:
     def id(self) -> str:
         return self._context.session_id
 
-    async def run(self, prompt: str) -> Result:
+    @property
+    def can_steer(self) -> bool:
+        return bool(self._run and self._run.is_working and isinstance(self._run.start, UserSaid))
+
+    @property
+    def can_redo(self) -> bool:
+        return self._context.parts.journal.timeline.latest_rewind() is not None
+
+    @property
+    def has_processes(self) -> bool:
+        return self._context.host.is_busy
+
+    @property
+    def overview(self) -> Overview:
+        context, parts = self._context, self._context.parts
+        sandbox = "off" if context.mode == "bypassPermissions" else context.policy.sandbox
+        tokens, usage = context.history.context_tokens, context.history.usage
+        return Overview(parts.models[0].name, context.mode, sandbox, tokens, parts.window, usage)
+
+    @property
+    def past(self) -> list[LoggedEvent]:
+        """The events that the conversation rests on."""
+        return self._context.history.events
+
+    @property
+    def rules(self) -> Sequence[Rule]:
+        return self._context.policy.rules
+
+    @property
+    def commands(self) -> dict[str, Command]:
+        return {one.name: one for extension in self._context.parts.extensions for one in extension.commands}
+
+    def watch(self, listener: Callable[[Event], None]) -> None:
+        """Have it called with each event from now on, those between runs too. It must be quick, and never raise."""
+        self._context.parts.journal.listeners.append(listener)
+
+    async def run(self, prompt: str, *, pictures: Sequence[bytes] = ()) -> Result:
         """Work on `prompt` to the end. Raises RunError if the model or an extension fails."""
-        async with aclosing(self.stream(prompt)) as events:
+        async with aclosing(self.stream(prompt, pictures=pictures)) as events:
             async for event in events:
                 if isinstance(event, Warned):
                     logging.getLogger("treadle").warning("%s", event.text)
@@ -51,19 +95,23 @@ class Session:
             raise RunError(event)
         return event
 
-    def stream(self, prompt: str) -> Stream:
+    def stream(self, prompt: Work, *, pictures: Sequence[bytes] = ()) -> Stream:
         """Start work on `prompt`, and return its events. The work does not wait for them to be read."""
-        self._check(prompt)
+        self._check_open()
         if self._run and self._run.is_working:
             raise TreadleError("This session is still working. Use steer() to add to the run, or interrupt() it.")
-        self._run, self._warnings = Run(self._context, self._gate, prompt, self._warnings, previous=self._run), ()
+        start = self._message(prompt, pictures) if isinstance(prompt, str) else prompt
+        if pictures and not self._context.parts.sees_pictures:
+            self._warnings = [*self._warnings, self._cannot_see()]
+        self._run, self._warnings = Run(self._context, self._gate, start, self._warnings, previous=self._run), ()
         return Stream(self._run)
 
-    def steer(self, text: str) -> bool:
+    def steer(self, text: str, *, pictures: Sequence[bytes] = ()) -> bool:
         """Add a message to the next request. False if no run is working, so that it waits for the next prompt."""
-        self._check(text)
-        self._context.record(UserSaid(text))
-        return self._run is not None and self._run.is_working
+        self._context.record(self._message(text, pictures))
+        if pictures and not self._context.parts.sees_pictures:
+            self._context.record(Warned(self._cannot_see()))
+        return self.can_steer
 
     def interrupt(self) -> None:
         """End the run now, keeping the work so far. Does nothing between runs."""
@@ -78,9 +126,38 @@ class Session:
 
     def set_mode(self, mode: Mode) -> None:
         """Change the permission mode, from the next call on."""
-        if mode not in MODES:
-            raise TreadleError(f"There is no permission mode {mode!r}. Choose from {', '.join(MODES)}.")
-        self._context.mode = self._context.record(ModeChanged(mode)).mode
+        self._context.set_mode(mode)
+
+    async def set_model(self, name: str) -> None:
+        """Go on with another model. The shell and its jobs stay as they are."""
+        if self._run and self._run.is_working:
+            raise TreadleError("The model cannot change during a run.")
+        replaced, self._context.parts = self._context.parts.models, self._context.parts.with_model(name)
+        for model in replaced:
+            await model.close()
+
+    async def command(self, name: str, arguments: str = "") -> Work | Display | None:
+        """Run one of `commands`. It gives something to show, or work to pass to `stream`."""
+        if not (command := self.commands.get(name)):
+            raise TreadleError(f"There is no command /{name}.{suggestion(name, self.commands)}")
+        outcome = await command.run(arguments, self._context)
+        return Summary(outcome) if isinstance(outcome, str) and not command.sends else outcome
+
+    async def mentionable(self) -> list[str]:
+        """What a prompt can name after an @."""
+        return [name for one in self._context.parts.extensions for name in await one.mentionable(self._context)]
+
+    def may_read(self, path: str) -> bool:
+        """Whether no rule keeps this file from the model."""
+        return self._context.may_read(path) and self._context.may_read(self._context.host.resolve(path))
+
+    async def changes(self, since: int = 1, *, most_compared: int, matching: str = "") -> list[NetChange]:
+        """What the work from prompt number `since` on has done to each file whose path holds `matching`."""
+        parts = self._context.parts
+        way_back = parts.journal.timeline.way_back(since) if parts.journal.timeline.has_prompts else []
+        wanted = [one for one in way_back if matching in one.change.path.removeprefix(str(parts.host.root))]
+        changes: list[NetChange] = await threads.call(list, net_changes(wanted, parts.checkpoints, most_compared))
+        return changes
 
     def rewind_points(self) -> list[RewindPoint]:
         """Every prompt so far, oldest first."""
@@ -139,12 +216,25 @@ class Session:
         if self._closed:
             raise TreadleError(f"This session is closed. Open it again with resume={self.id!r}.")
 
-    def _check(self, text: str) -> None:
+    def _message(self, text: str, pictures: Sequence[bytes]) -> UserSaid:
         self._check_open()
         if not text.strip():
             raise TreadleError("The prompt is empty.")
         if len(text) > LONGEST_PROMPT:
             raise TreadleError(f"The prompt is over {LONGEST_PROMPT:,} characters. Put it in a file and name that.")
+        if not pictures:
+            return UserSaid(text)
+        from treadle.core.pictures import check_room, format_of
+
+        formats, log = [format_of(data) for data in pictures], self._context.parts.journal.log
+        check_room([*(picture.size for picture in self._context.history.pictures), *map(len, pictures)])
+        return UserSaid(text, tuple(map(log.save_picture, pictures, formats)))
+
+    def _cannot_see(self) -> str:
+        return f"{self._context.parts.models[0].name} is not known to take pictures, so it gets only the text."
+
+    async def _attach(self, call: ToolCall) -> None:
+        await self._gate.pass_for_user(call)
 
     def _tell_extensions(self, event: Event) -> None:
         if isinstance(event, LiveEvent):

@@ -10,6 +10,7 @@ from treadle.core.events import (
     RewindPlanned,
     Rewound,
     RunStarted,
+    ToolDecided,
     UserSaid,
 )
 
@@ -21,6 +22,7 @@ class RewindPoint(Struct, frozen=True):
     prompt: str
     files: tuple[str, ...]
     undone: bool
+    is_call: bool = False  # the user made a call, which `prompt` describes
 
 
 class Wanted(Struct, frozen=True):
@@ -40,6 +42,7 @@ class Timeline:
     def __init__(self) -> None:
         self.open_plan: Rewound | None = None  # of a rewind that was cut short
         self._prompts: list[str] = []
+        self._calls: set[int] = set()
         self._changed: list[dict[str, None]] = []  # by each run
         self._starts: list[int] = []  # where in _changes each run began
         self._changes: list[tuple[FileChange, bool]] = []  # each with whether it may be the user's
@@ -54,6 +57,9 @@ class Timeline:
                 self._starts.append(len(self._changes))
             case UserSaid(text) if self._prompts and not self._prompts[-1]:
                 self._prompts[-1] = text
+            case ToolDecided(call) if self._prompts and not self._prompts[-1]:
+                self._prompts[-1] = f"{call.name} {event.subject}"
+                self._calls.add(len(self._prompts))
             case FilesChanged(_, changes, unsure) if self._changed:
                 # What cannot be brought back may live on in a new file, as after `gzip large.csv`.
                 loses = any(change.loses_something and change.before != DEPENDENCIES for change in changes)
@@ -72,7 +78,7 @@ class Timeline:
 
     def points(self) -> list[RewindPoint]:
         return [
-            RewindPoint(number, prompt, tuple(files), number in self._undone)
+            RewindPoint(number, prompt, tuple(files), number in self._undone, number in self._calls)
             for number, (prompt, files) in enumerate(zip(self._prompts, self._changed, strict=True), 1)
         ]
 

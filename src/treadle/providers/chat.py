@@ -9,6 +9,7 @@ from treadle.core.messages import Block, Json, Reply, Request, Text, Thinking, T
 from treadle.core.protocols import Publish
 from treadle.providers.calls import finished_call
 from treadle.providers.failures import stream_failure
+from treadle.providers.pictures import picture_parts, words_of
 from treadle.providers.profiles import Profile
 from treadle.providers.streaming import Endpoint, Reader
 
@@ -39,7 +40,7 @@ class ChatWire:
                 continue
             if messages and messages[-1]["role"] == "user":  # after a failed run; some templates insist on turns
                 messages.append(self._assistant(_NO_REPLY, own=False))
-            messages += _user(message)
+            messages += _user(message, self._profile)
         return body | {"messages": messages}
 
     def _assistant(self, reply: Reply, *, own: bool) -> Json:
@@ -58,9 +59,16 @@ class ChatWire:
         return ChatReader(model, publish)
 
 
-def _user(turn: Turn) -> list[Json]:
+def _user(turn: Turn, profile: Profile) -> list[Json]:
     messages = [{"role": "tool", "tool_call_id": r.call_id, "content": result_text(r)} for r in turn.results]
-    return [*messages, {"role": "user", "content": "\n\n".join(turn.texts)}] if turn.texts else messages
+    if turn.pictures and profile.sees_pictures:
+        content = [*picture_parts(turn, profile, _image), {"type": "text", "text": "\n\n".join(turn.texts)}]
+        return [*messages, {"role": "user", "content": content}]
+    return [*messages, {"role": "user", "content": "\n\n".join(words_of(turn))}] if turn.texts else messages
+
+
+def _image(media_type: str, data: str) -> Json:
+    return {"type": "image_url", "image_url": {"url": f"data:{media_type};base64,{data}"}}
 
 
 def result_text(result: ToolResult) -> str:

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 
-from treadle.core.errors import TreadleError
+from treadle.core.errors import NoModelError, TreadleError
 from treadle.core.protocols import Model
 from treadle.core.text import suggestion
 from treadle.providers.profiles import ALIASES, PROVIDERS, Profile, profile_for
@@ -12,7 +12,7 @@ from treadle.providers.streaming import Endpoint, StreamingModel, Wire
 def default_name(env: Mapping[str, str]) -> str:
     """The default model of the first provider that has a key, or else the local one."""
     for name, provider in PROVIDERS.items():
-        if provider.default_model and any(env.get(variable, "").strip() for variable in provider.key_variables):
+        if provider.default_model and provider.has_key_in(env):
             return f"{name}/{provider.default_model}"
     return "local"
 
@@ -32,7 +32,8 @@ def open_model(
     url = env.get(provider.url_variable, "").strip()
     variable = next((variable for variable in provider.key_variables if env.get(variable, "").strip()), "")
     if provider.needs_key and not variable and not url:
-        raise TreadleError(f"{name} needs a key: set {provider.key_variables[0]}. --model local needs none.")
+        message = f"{name} needs a key: set {provider.key_variables[0]}. --model local needs none."
+        raise NoModelError(message, provider_name, name)
     endpoint = Endpoint(url or provider.base_url, env.get(variable, "").strip(), variable)
     wire: Wire
     if provider.wire == "messages":

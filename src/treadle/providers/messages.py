@@ -12,6 +12,7 @@ from treadle.core.messages import Block, Json, Opaque, Reply, Request, Text, Thi
 from treadle.core.protocols import Publish
 from treadle.providers.calls import finished_call
 from treadle.providers.failures import CONTEXT_FULL, stream_failure
+from treadle.providers.pictures import picture_parts
 from treadle.providers.profiles import Profile
 from treadle.providers.streaming import Endpoint
 
@@ -27,6 +28,7 @@ _USAGE_FIELDS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "ca
 
 class MessagesWire:
     def __init__(self, model_id: str, profile: Profile) -> None:
+        self._profile = profile
         self._head = {"model": model_id, "stream": True, **profile.body}
 
     def address(self, endpoint: Endpoint) -> tuple[str, dict[str, str]]:
@@ -46,7 +48,12 @@ class MessagesWire:
             ]
         if request.system.strip():
             body["system"] = [{"type": "text", "text": request.system, **_CACHE_MARK}]
-        messages = [_user(m) if isinstance(m, Turn) else _assistant(m, own=m.model == model) for m in request.messages]
+        messages = [
+            _user(message, self._profile)
+            if isinstance(message, Turn)
+            else _assistant(message, own=message.model == model)
+            for message in request.messages
+        ]
         # The newest turn is written to the cache. The one before is marked too, as a mark looks back only 20 blocks.
         for message in [message for message in messages[-4:] if message["role"] == "user"][-2:]:
             message["content"][-1] |= _CACHE_MARK
@@ -56,12 +63,18 @@ class MessagesWire:
         return MessagesReader(model, publish)
 
 
-def _user(turn: Turn) -> Json:
+def _user(turn: Turn, profile: Profile) -> Json:
     content: list[Json] = []
     for result in turn.results:
         block: Json = {"type": "tool_result", "tool_use_id": _legal(result.call_id), "content": result.text}
         content.append(block | {"is_error": True} if result.is_error else block)
+    if turn.pictures:
+        content += picture_parts(turn, profile, _image)
     return {"role": "user", "content": content + [{"type": "text", "text": text} for text in turn.texts]}
+
+
+def _image(media_type: str, data: str) -> Json:
+    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
 
 
 def _assistant(reply: Reply, *, own: bool) -> Json:

@@ -1,5 +1,6 @@
 """What is known about each provider and model. Data only."""
 
+from collections.abc import Mapping
 from fnmatch import fnmatchcase
 from typing import Literal
 
@@ -14,7 +15,11 @@ class Provider(Struct, frozen=True):
     url_variable: str
     key_variables: tuple[str, ...]
     default_model: str = ""  # used when this is the first provider with a key
+    title: str = ""  # how people know it
     needs_key: bool = True  # at its own address; a server named by `url_variable` never has to
+
+    def has_key_in(self, env: Mapping[str, str]) -> bool:
+        return any(env.get(variable, "").strip() for variable in self.key_variables)
 
 
 class Price(Struct, frozen=True):
@@ -62,6 +67,8 @@ class Profile(Struct, frozen=True):
     on_every_reply: Json = field(default_factory=dict)  # fields that each replayed reply must have
     on_foreign_calls: Json = field(default_factory=dict)  # fields for a call that another model made
     price: Price | None = None
+    window: int = 128_000  # tokens
+    sees_pictures: bool = False
     coaching: Coaching = Coaching()
 
 
@@ -72,10 +79,13 @@ PROVIDERS = {
         "ANTHROPIC_BASE_URL",
         ("ANTHROPIC_API_KEY", "ANTHROPIC_AUTH_TOKEN"),
         "claude-sonnet-5-6",
+        "Claude (Anthropic)",
     ),
-    "openai-chat": Provider("chat", "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",), "gpt-5.5"),
+    "openai-chat": Provider(
+        "chat", "https://api.openai.com/v1", "OPENAI_BASE_URL", ("OPENAI_API_KEY",), "gpt-5.5", "GPT (OpenAI)"
+    ),
     "deepseek": Provider(
-        "chat", "https://api.deepseek.com", "DEEPSEEK_BASE_URL", ("DEEPSEEK_API_KEY",), "deepseek-v4-pro"
+        "chat", "https://api.deepseek.com", "DEEPSEEK_BASE_URL", ("DEEPSEEK_API_KEY",), "deepseek-v4-pro", "DeepSeek"
     ),
     "qwen": Provider(
         "chat",
@@ -83,10 +93,18 @@ PROVIDERS = {
         "QWEN_BASE_URL",
         ("DASHSCOPE_API_KEY",),
         "qwen3.8-max",
+        "Qwen (Alibaba)",
     ),
-    "kimi": Provider("chat", "https://api.moonshot.ai/v1", "KIMI_BASE_URL", ("MOONSHOT_API_KEY",), "kimi-k3"),
+    "kimi": Provider(
+        "chat", "https://api.moonshot.ai/v1", "KIMI_BASE_URL", ("MOONSHOT_API_KEY",), "kimi-k3", "Kimi (Moonshot)"
+    ),
     "glm": Provider(
-        "chat", "https://api.z.ai/api/paas/v4", "GLM_BASE_URL", ("ZAI_API_KEY", "ZHIPUAI_API_KEY"), "glm-5.4"
+        "chat",
+        "https://api.z.ai/api/paas/v4",
+        "GLM_BASE_URL",
+        ("ZAI_API_KEY", "ZHIPUAI_API_KEY"),
+        "glm-5.4",
+        "GLM (Z.ai)",
     ),
     "gemini": Provider(
         "chat",
@@ -94,6 +112,7 @@ PROVIDERS = {
         "GEMINI_BASE_URL",
         ("GEMINI_API_KEY",),
         "gemini-3.8-flash",
+        "Gemini (Google)",
     ),
     "openrouter": Provider("chat", "https://openrouter.ai/api/v1", "OPENROUTER_BASE_URL", ("OPENROUTER_API_KEY",)),
     "ollama": Provider("chat", "http://127.0.0.1:11434/v1", "OLLAMA_BASE_URL", ("OLLAMA_API_KEY",), needs_key=False),
@@ -107,34 +126,50 @@ _ALL_BUT_GREP = ("Read", "Edit", "Write", "Bash")  # asked to change code, it gr
 _ADAPTIVE = {"max_tokens": 64_000, "thinking": {"type": "adaptive", "display": "summarized"}}
 _BUDGETED = {"max_tokens": 32_000, "thinking": {"type": "enabled", "budget_tokens": 8_000}}
 
-# By "provider/model"; the first match wins. Prices are from the genai-prices package;
+_MILLION = 1_000_000
+_REASONING_FIELD = {"reasoning_content": ""}
+_GLM_THINKING = {"thinking": {"type": "enabled", "clear_thinking": False}}
+
+
+def _claude(body: Json, price: Price | None = None) -> Profile:
+    return Profile(body=body, price=price, window=_MILLION if body is _ADAPTIVE else 200_000, sees_pictures=True)
+
+
+# By "provider/model"; the first match wins. Prices and windows are from the genai-prices package;
 # the 5-6 models, which it lacks, are taken to charge for the cache as 5-5 does.
 PROFILES = {
-    "anthropic/claude-fable-5-2": Profile(body=_ADAPTIVE, price=Price(8, 40, 0.2, 10)),
-    "anthropic/claude-fable-5-1": Profile(body=_ADAPTIVE, price=Price(10, 50, 0.25, 12.5)),
-    "anthropic/claude-fable-5": Profile(body=_ADAPTIVE, price=Price(10, 50, 1, 12.5)),
-    "anthropic/claude-opus-5-[56]": Profile(body=_ADAPTIVE, price=Price(4, 20, 0.2, 5)),
-    "anthropic/claude-opus-5": Profile(body=_ADAPTIVE, price=Price(5, 25, 0.5, 6.25)),
-    "anthropic/claude-opus-4-[678]": Profile(body=_ADAPTIVE, price=Price(5, 25, 0.5, 6.25)),
-    "anthropic/claude-opus-4-5*": Profile(body=_BUDGETED, price=Price(5, 25, 0.5, 6.25)),
-    "anthropic/claude-sonnet-5-[56]": Profile(body=_ADAPTIVE, price=Price(2, 10, 0.1, 2.5)),
-    "anthropic/claude-sonnet-5": Profile(body=_ADAPTIVE, price=Price(2, 10, 0.2, 2.5)),
-    "anthropic/claude-sonnet-4-6": Profile(body=_ADAPTIVE, price=Price(3, 15, 0.3, 3.75)),
-    "anthropic/claude-sonnet-4-5*": Profile(body=_BUDGETED, price=Price(3, 15, 0.3, 3.75)),
-    "anthropic/claude-haiku-5-5": Profile(body=_ADAPTIVE, price=Price(0.1, 0.5, 0.01, 0.125, 100_000, 5)),
-    "anthropic/claude-haiku-4-5*": Profile(body=_BUDGETED, price=Price(1, 5, 0.1, 1.25)),
-    "anthropic/claude-*": Profile(body={"max_tokens": 32_000}),
+    "anthropic/claude-fable-5-2": _claude(_ADAPTIVE, Price(8, 40, 0.2, 10)),
+    "anthropic/claude-fable-5-1": _claude(_ADAPTIVE, Price(10, 50, 0.25, 12.5)),
+    "anthropic/claude-fable-5": _claude(_ADAPTIVE, Price(10, 50, 1, 12.5)),
+    "anthropic/claude-opus-5-[56]": _claude(_ADAPTIVE, Price(4, 20, 0.2, 5)),
+    "anthropic/claude-opus-5": _claude(_ADAPTIVE, Price(5, 25, 0.5, 6.25)),
+    "anthropic/claude-opus-4-[678]": _claude(_ADAPTIVE, Price(5, 25, 0.5, 6.25)),
+    "anthropic/claude-opus-4-5*": _claude(_BUDGETED, Price(5, 25, 0.5, 6.25)),
+    "anthropic/claude-sonnet-5-[56]": _claude(_ADAPTIVE, Price(2, 10, 0.1, 2.5)),
+    "anthropic/claude-sonnet-5": _claude(_ADAPTIVE, Price(2, 10, 0.2, 2.5)),
+    "anthropic/claude-sonnet-4-6": _claude(_ADAPTIVE, Price(3, 15, 0.3, 3.75)),
+    "anthropic/claude-sonnet-4-5*": _claude(_BUDGETED, Price(3, 15, 0.3, 3.75)),
+    "anthropic/claude-haiku-5-5": _claude(_ADAPTIVE, Price(0.1, 0.5, 0.01, 0.125, 100_000, 5)),
+    "anthropic/claude-haiku-4-5*": _claude(_BUDGETED, Price(1, 5, 0.1, 1.25)),
+    "anthropic/claude-*": _claude({"max_tokens": 32_000}),
     "anthropic/*": Profile(body={"max_tokens": 8_192}),
-    "deepseek/*": Profile(on_every_reply={"reasoning_content": ""}),
-    "kimi/*": Profile(on_every_reply={"reasoning_content": ""}),
-    "glm/*": Profile(body={"thinking": {"type": "enabled", "clear_thinking": False}}),
+    "openai-chat/gpt-5.[45]": Profile(window=_MILLION, sees_pictures=True),
+    "openai-chat/gpt-[56]*": Profile(sees_pictures=True),
+    "deepseek/*": Profile(on_every_reply=_REASONING_FIELD, window=_MILLION),
+    "kimi/kimi-k3*": Profile(on_every_reply=_REASONING_FIELD, window=_MILLION),
+    "kimi/*": Profile(on_every_reply=_REASONING_FIELD, window=262_144),
+    "glm/glm-5.[2-9]*": Profile(body=_GLM_THINKING, window=_MILLION),
+    "glm/*": Profile(body=_GLM_THINKING),
     "gemini/*": Profile(
-        on_foreign_calls={"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}}
+        on_foreign_calls={"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}},
+        window=_MILLION,
+        sees_pictures=True,
     ),
     "local/*": Profile(
         style="small",
         tools=("Read", "Edit", "Write", "Bash", "Grep"),
         output_limit=4_000,
+        window=16_384,
         body={"max_tokens": 1_200, "temperature": 0, "chat_template_kwargs": {"enable_thinking": False}},
         price=Price(0, 0, 0, 0),
         coaching=Coaching(

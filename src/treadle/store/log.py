@@ -1,6 +1,7 @@
 """A session's log file, open for appending by one process."""
 
 import fcntl
+import hashlib
 import os
 from contextlib import suppress
 from datetime import UTC, datetime
@@ -9,6 +10,7 @@ from typing import BinaryIO
 
 from treadle.core.errors import TreadleError
 from treadle.core.events import LoggedEvent, Result, RunStarted, SessionStarted
+from treadle.core.messages import Picture
 from treadle.store import records
 from treadle.store.home import make_private_folder, private_opener
 from treadle.store.records import Damage, Record
@@ -65,6 +67,12 @@ class FileLog:
     def new_blob(self) -> tuple[Path, BinaryIO]:
         path = make_private_folder(self.blobs) / f"output-{os.urandom(4).hex()}.txt"
         return path, open(path, "xb", opener=private_opener)
+
+    def save_picture(self, data: bytes, image_format: str) -> Picture:
+        path = make_private_folder(self.blobs) / f"{hashlib.sha256(data).hexdigest()[:32]}.{image_format}"
+        with open(path, "wb", opener=private_opener) as file:
+            file.write(data)
+        return Picture(f"{self.session_id}/{path.name}", f"image/{image_format}", len(data))
 
     def close(self) -> None:
         if self._file:

@@ -1,5 +1,6 @@
 """The stored sessions: start, find, resume, fork, list and delete."""
 
+import os
 import re
 import shutil
 import uuid
@@ -11,7 +12,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from treadle.core.errors import TreadleError
-from treadle.core.events import LoggedEvent, SessionStarted, UserSaid
+from treadle.core.events import LoggedEvent, SessionStarted, ToolDecided, UserSaid
 from treadle.core.text import one_line, well_formed
 from treadle.core.version import __version__
 from treadle.store import records
@@ -107,8 +108,15 @@ class Sessions:
         except TreadleError as error:
             events = [UserSaid(str(error))]
         cwd = next((event.cwd for event in events if isinstance(event, SessionStarted)), "")
-        title = next((event.text for event in events if isinstance(event, UserSaid)), "")
+        call = next((f"{one.call.name} {one.subject}" for one in events if isinstance(one, ToolDecided)), "")
+        title = next((event.text for event in events if isinstance(event, UserSaid)), call)
         return Listed(session_id, self.path(session_id).stat().st_mtime, cwd, one_line(title, 70))
+
+    def ending(self, session_id: str, size: int = 300_000) -> list[LoggedEvent]:
+        """The events in the last `size` bytes of the log."""
+        with open(self.path(session_id), "rb") as file:
+            file.seek(max(file.seek(0, os.SEEK_END) - size, 0))
+            return [entry.event for entry in records.decode(file) if isinstance(entry, Record)]
 
     def start(self) -> Opened:
         return Opened(self._log(str(uuid.uuid4())), [], [])

@@ -3,6 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from treadle.core.diffs import unified
 from treadle.core.display import Diff
 from treadle.core.encoding import Encoding, decode, detect
 from treadle.core.errors import ToolError
@@ -11,7 +12,6 @@ from treadle.core.protocols import Context
 from treadle.core.secrets import REDACTED
 from treadle.core.text import count
 from treadle.core.tool import ToolOutput
-from treadle.features.files.diffs import unified
 from treadle.features.files.replacing import replace_text, with_endings_of
 from treadle.features.files.seen import Seen, digest_of
 

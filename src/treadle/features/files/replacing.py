@@ -6,8 +6,8 @@ from bisect import bisect_left
 from collections.abc import Callable
 from typing import NamedTuple
 
+from treadle.core.diffs import changed_blocks, kept_runs, lines_of
 from treadle.core.errors import ToolError
-from treadle.features.files.diffs import changed_blocks, kept_runs, lines_of
 from treadle.features.files.matching import Match, find, nearest
 
 _LONGEST_OFFER = 300

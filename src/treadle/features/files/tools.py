@@ -80,6 +80,8 @@ class Read(_FileTool[ReadInput]):
 
 
 class _ChangingTool(_FileTool[Input]):
+    purpose_parameter = "reason"
+
     def effects(self, args: Input, context: Context) -> Sequence[Effect]:
         return [writing(context.host, args.file_path)]
 

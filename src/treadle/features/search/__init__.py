@@ -44,3 +44,8 @@ class Grep(Tool[GrepInput]):
 class Search(Extension):
     def __init__(self) -> None:
         self.tools = [Glob(), Grep()]
+
+    async def mentionable(self, context: Context) -> Sequence[str]:
+        from treadle.features.search.names import project_files
+
+        return await project_files(context)

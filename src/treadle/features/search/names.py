@@ -3,6 +3,7 @@
 import os
 import stat
 
+from treadle.core import threads
 from treadle.core.display import Summary
 from treadle.core.errors import ToolError
 from treadle.core.paths import locate
@@ -13,6 +14,14 @@ from treadle.features.search.inputs import GlobInput
 from treadle.features.search.ripgrep import distance, glob_matcher, paged, prefix_for, readable, ripgrep
 
 USUAL_FILES = 100
+
+
+async def project_files(context: Context) -> list[str]:
+    """All that no ignore file hides, with the project's own source first. Bans apply when one is read."""
+    found: list[bytes] = []
+    await ripgrep(context.host, context.host.root, ["--files", "--null"], found.append, separator=b"\0")
+    names: list[str] = await threads.call(sorted, map(os.fsdecode, found), key=lambda name: (distance(name), name))
+    return names
 
 
 async def find_names(args: GlobInput, context: Context) -> ToolOutput:

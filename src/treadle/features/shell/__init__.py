@@ -6,9 +6,11 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from msgspec import Meta, Struct, field
 
-from treadle.core.display import Display
+from treadle.core.commands import Command
+from treadle.core.display import Display, Summary
 from treadle.core.effects import Effect, RunCommand
 from treadle.core.extension import Extension
+from treadle.core.messages import ToolCall
 from treadle.core.prompts import sections
 from treadle.core.protocols import Context
 from treadle.core.tool import UNLISTED, Tool, ToolOutput, about
@@ -25,6 +27,15 @@ Input = TypeVar("Input", bound=Struct)
 class Shell(Extension):
     def __init__(self) -> None:
         self.tools = [Bash(self), TaskOutput(self), TaskStop(self)]
+        self.commands = [
+            Command("jobs", "See or stop background commands", self._manage_jobs),
+            Command("!", "Run a command yourself; the model sees the output", _typed_command, "COMMAND", sends=True),
+        ]
+
+    async def _manage_jobs(self, arguments: str, context: Context) -> str | None:
+        from treadle.features.shell.managing import manage
+
+        return await manage(self.jobs, context)
 
     @cached_property
     def jobs(self) -> "Jobs":
@@ -35,6 +46,12 @@ class Shell(Extension):
     async def close(self) -> None:
         if "jobs" in vars(self):
             self.jobs.close()
+
+
+async def _typed_command(command: str, context: Context) -> ToolCall | Summary:
+    if not command:
+        return Summary("Type a command after the exclamation mark.")
+    return ToolCall("", Bash.name, {"command": command, "timeout": _LONGEST_MS})
 
 
 class _ShellTool(Tool[Input]):
@@ -56,6 +73,7 @@ class BashInput(Struct):
 class Bash(_ShellTool[BashInput]):
     name = "Bash"
     input_type = BashInput
+    purpose_parameter = "description"
 
     def effects(self, args: BashInput, context: Context) -> Sequence[Effect]:
         folder, variables = self.shell.jobs.whereabouts(context)

@@ -69,6 +69,10 @@ class Capture:
         notice = f"[Cut: the whole is {len(data) + dropped:,} bytes.{where}]"
         return f"{self._text(head)}\n{notice}\n{self._text(tail)}"
 
+    def readable(self, data: bytes) -> str:
+        """Any stretch of output as text, without the halves of characters at its ends."""
+        return self._text(data[: _without_half_character(data)].lstrip(_CONTINUATION_BYTES))
+
     def close(self) -> None:
         if self._spill:
             with suppress(OSError), self._spill:

@@ -7,7 +7,7 @@ from contextlib import suppress
 
 from treadle.core.display import Summary
 from treadle.core.errors import ToolError
-from treadle.core.protocols import Context, Process
+from treadle.core.protocols import Context, Process, Sink
 from treadle.core.text import one_line, some
 from treadle.core.tool import ToolOutput
 from treadle.features.shell.bash import Bash
@@ -18,6 +18,8 @@ MOST_RUNNING = 32
 
 _LARGEST_REPORT = 4_000_000
 _DRAIN_SECONDS = 0.1
+_GLANCE_SECONDS = 0.1
+_RECENT_BYTES = 4_000
 _DISCARDING = r"\bgit\b.*\b(reset|checkout|restore|clean|switch|rm)\b"
 
 
@@ -33,6 +35,20 @@ class Job:
         self.report = bytearray()
         self.began = time.monotonic()
         self.code: int | None = None
+        self._recent = b""  # of both streams, as a terminal would mix them
+
+    @property
+    def last_lines(self) -> str:
+        """Looking at them does not take them from the model."""
+        is_cut = len(self._recent) == _RECENT_BYTES and b"\n" in self._recent[:-1]
+        return self.stdout.readable(self._recent.partition(b"\n")[2] if is_cut else self._recent)
+
+    def sink(self, capture: Capture) -> Sink:
+        def add(chunk: bytes) -> None:
+            capture.add(chunk)
+            self._recent = (self._recent + chunk[-_RECENT_BYTES:])[-_RECENT_BYTES:]
+
+        return add
 
     def add_to_report(self, chunk: bytes) -> None:
         if len(self.report) < _LARGEST_REPORT:
@@ -43,12 +59,26 @@ class Job:
             async with asyncio.timeout(seconds):
                 self.code = await self.process.wait()
 
+    async def watch(self, seconds: float, context: Context) -> None:
+        """Wait, showing the last lines as they change."""
+        shown, deadline = b"", time.monotonic() + seconds
+        while self.code is None and (left := deadline - time.monotonic()) > 0:
+            if self._recent != shown:
+                shown = self._recent
+                context.show_progress(self.last_lines)
+            await self.wait(min(left, _GLANCE_SECONDS))
+
     async def drain(self, seconds: float) -> None:
         """Give children that outlive the shell a moment to finish."""
         for _ in range(round(seconds / 0.01)):
             if not self.process.has_writers:
                 break
             await asyncio.sleep(0.01)
+
+    async def stop(self) -> None:
+        self.process.stop()
+        await self.wait(3)
+        await self.drain(1)
 
     def result(self, *remarks: str, failed: bool = False) -> ToolOutput:
         out, err = (capture.take(final=not self.process.has_writers) for capture in (self.stdout, self.stderr))
@@ -59,7 +89,7 @@ class Job:
 class Jobs:
     def __init__(self) -> None:
         self._bash: Bash | None = None
-        self._background: dict[str, Job] = {}
+        self.background: dict[str, Job] = {}
 
     def whereabouts(self, context: Context) -> tuple[str, tuple[str, ...]]:
         """The folder that the next command starts in, unless it is the project's, and the variables changed so far."""
@@ -87,12 +117,12 @@ class Jobs:
         bash, job, moved = await self._start(command, context)
         folder = bash.folder
         try:
-            await job.wait(seconds)
+            await job.watch(seconds, context)
         except asyncio.CancelledError:
             job.process.stop()
             raise
         if job.code is None:
-            await _stop(job)
+            await job.stop()
             advice = "Raise timeout, or set run_in_background."
             return job.result(moved, f"Timed out after {seconds:g} s, and was stopped. {advice}", failed=True)
         carried = bash.carry_over(bytes(job.report), sandboxed=context.grant.sandboxed)
@@ -107,7 +137,7 @@ class Jobs:
         )
 
     async def run_in_background(self, command: str, context: Context) -> ToolOutput:
-        if sum(job.process.has_writers for job in self._background.values()) >= MOST_RUNNING:
+        if sum(job.process.has_writers for job in self.background.values()) >= MOST_RUNNING:
             raise ToolError(
                 f"{MOST_RUNNING} background commands are running, which is the limit. Stop one with TaskStop."
             )
@@ -124,13 +154,13 @@ class Jobs:
 
     async def stop(self, task_id: str) -> ToolOutput:
         job = self._find(task_id)
-        await _stop(job)
+        await job.stop()
         if job.process.has_writers:
             return job.result(f"Part of task {task_id} is still running. Find it with ps.", failed=True)
         return job.result(f"Stopped task {task_id}")
 
     def close(self) -> None:
-        for job in self._background.values():
+        for job in self.background.values():
             job.stdout.close()
             job.stderr.close()
 
@@ -138,27 +168,21 @@ class Jobs:
         bash = self._bash = self._bash or Bash(context.host)
         lost = bash.leave_lost_folder()
         job = Job(command, context)
-        sinks = (job.stdout.add, job.stderr.add, job.add_to_report)
+        sinks = (job.sink(job.stdout), job.sink(job.stderr), job.add_to_report)
         job.process = await bash.start(command, *sinks, sandboxed=context.grant.sandboxed)
         return bash, job, f"{lost} no longer exists, so this ran in {bash.folder}" if lost else ""
 
     def _keep(self, job: Job) -> str:
-        task_id = str(len(self._background) + 1)
-        self._background[task_id] = job
+        task_id = str(len(self.background) + 1)
+        self.background[task_id] = job
         return f'with task_id "{task_id}". Read it with TaskOutput(task_id), and end it with TaskStop(task_id).'
 
     def _find(self, task_id: str) -> Job:
-        if task_id not in self._background:
-            known = "; ".join(f"{name}: {one_line(job.command, 40)}" for name, job in self._background.items())
+        if task_id not in self.background:
+            known = "; ".join(f"{name}: {one_line(job.command, 40)}" for name, job in self.background.items())
             raise ToolError(f"There is no task {task_id}. Tasks do not survive a resume. Known: {known or 'none'}.")
-        return self._background[task_id]
+        return self.background[task_id]
 
 
 def _ignore(chunk: bytes) -> None:
     pass
-
-
-async def _stop(job: Job) -> None:
-    job.process.stop()
-    await job.wait(3)
-    await job.drain(1)

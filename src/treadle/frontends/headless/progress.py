@@ -79,7 +79,7 @@ class Reporter:
                     self._line(f"    {_MARKS[item.status]} {item.text}", _DIM)
             case Summary(text):
                 self._line(f"    {text}", _DIM)
-            case None:
+            case _:
                 for row in event.text.strip().split("\n")[-3:]:
                     self._line(f"    {one_line(row, 160)}", _DIM)
 

@@ -108,6 +108,12 @@ class FileCheckpoints:
             versions.flush([hash_in(version)])
             return version
 
+    def content(self, version: str) -> bytes:
+        from treadle.host.checkpoints.files import hash_in
+
+        with self._store() as versions:
+            return versions.get(hash_in(version))
+
     def can_make(self, change: FileChange) -> bool:
         from treadle.host.checkpoints.restoring import can_make
 

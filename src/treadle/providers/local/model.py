@@ -4,7 +4,7 @@ from collections.abc import Mapping
 
 from msgspec.structs import replace
 
-from treadle.core.errors import TreadleError
+from treadle.core.errors import NoModelError
 from treadle.core.events import Progress
 from treadle.core.messages import Reply, Request
 from treadle.core.protocols import Publish
@@ -19,7 +19,6 @@ from treadle.providers.profiles import Profile
 from treadle.providers.streaming import Endpoint, StreamingModel
 from treadle.store.home import make_private_folder, treadle_home
 
-WINDOW = 16_384
 _IDLE_SECONDS = 600  # a CPU can take this long over a full window, or over another run's request
 
 
@@ -30,10 +29,10 @@ class LocalModel:
         self, name: str, profile: Profile, env: Mapping[str, str], *, window: int | None, may_download: bool
     ) -> None:
         self._folder = treadle_home() / "local"
-        self._env, self._window = env, window or WINDOW
+        self._env, self._window = env, window or profile.window
         self._weights, self._runtime = Weights(name, self._folder), Runtime(self._folder, env)
         if not may_download and not (self._weights.ready() and self._runtime.ready()):
-            raise TreadleError(
+            raise NoModelError(
                 "No model is set up. Either set a key, such as ANTHROPIC_API_KEY, OPENAI_API_KEY or DEEPSEEK_API_KEY, "
                 "or pass --model local to download a small model (a few GB) that needs none."
             )

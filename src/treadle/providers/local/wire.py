@@ -17,6 +17,7 @@ from treadle.providers.calls import finished_call
 from treadle.providers.chat import ChatReader, ChatWire, result_text
 from treadle.providers.local.choices import ANSWER, choices, current_task, memo_of
 from treadle.providers.local.editable import files_as_seen, made_unique
+from treadle.providers.pictures import words_of
 from treadle.providers.streaming import Reader
 
 _PROMPTS = sections(__file__)
@@ -79,7 +80,7 @@ def _object(properties: Json) -> Json:
 
 def _user(turn: Turn) -> Json:
     results = (f"<tool_response>\n{result_text(r)}\n</tool_response>" for r in turn.results)
-    return {"role": "user", "content": "\n\n".join([*results, *turn.texts])}
+    return {"role": "user", "content": "\n\n".join([*results, *words_of(turn)])}
 
 
 def _assistant(reply: Reply) -> Json:

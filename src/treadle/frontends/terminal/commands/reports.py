@@ -1,0 +1,103 @@
+"""/help, /status, /cost, /diff and /doctor"""
+
+import asyncio
+from collections.abc import Iterable
+from pathlib import Path
+
+from treadle.app.language import tr
+from treadle.core.text import count
+from treadle.core.version import __version__
+from treadle.frontends.terminal.chat import Chat
+from treadle.frontends.terminal.drawing.displays import bar
+from treadle.frontends.terminal.drawing.summaries import change_title, cost_of, mode_name
+from treadle.frontends.terminal.drawing.tables import columns
+from treadle.frontends.terminal.drawing.text import indented, line, paragraph, wrapped
+
+MOST_DIFF_LINES = 2_000  # of one file
+MOST_DIFF_FILES = 200
+
+_KEYS = (
+    ("Enter", "Send, or steer the work under way"),
+    ("Tab", "Queue a message for when the work is done"),
+    ("Ctrl+J", "New line; so do Alt+Enter, and \\ then Enter"),
+    ("Esc", "Interrupt, or pressed twice, rewind"),
+    ("Shift+Tab", "Change the permission mode"),
+    ("Ctrl+O", "Expand a step, a thought or a paste"),
+    ("Ctrl+R", "Search the history"),
+    ("Ctrl+G", "Write in your editor"),
+    ("Ctrl+V", "Paste a picture"),
+    ("@", "Attach a file"),
+    ("!", "Run a command yourself; the model sees the output"),
+    ("Ctrl+D", "Leave Treadle"),
+)
+_SANDBOX = {"on": "sandbox on", "off": "off, by the settings or the mode", "missing": "none can start; see /doctor"}
+
+
+async def show_help(chat: Chat, arguments: str) -> None:
+    _table(chat, ((f"/{name} {usage}".strip(), tr(summary)) for name, (usage, summary) in chat.menu().items()))
+    _table(chat, ((key, tr(what)) for key, what in _KEYS))
+
+
+async def status(chat: Chat, arguments: str) -> None:
+    overview, loaded = chat.session.overview, chat.agent.loaded
+    rows = (
+        ("Treadle", __version__),
+        (tr("Session"), chat.session.id),
+        (tr("Folder"), chat.view.root),
+        (tr("Model"), overview.model),
+        (tr("Mode"), f"{mode_name(overview.mode)} ({overview.mode})"),
+        (tr("Sandbox"), tr(_SANDBOX[overview.sandbox])),
+        (tr("Context"), tr(f"{overview.context_tokens:,} of {overview.window:,} tokens")),
+        (tr("Cost"), cost_of(overview.usage)),
+        (tr("Settings"), ", ".join(loaded.files) or tr("none")),
+    )
+    _table(chat, rows)
+    for warning in loaded.warnings:
+        chat.view.warn(tr(warning))
+
+
+async def cost(chat: Chat, arguments: str) -> None:
+    overview = chat.session.overview
+    usage, share = overview.usage, overview.context_tokens / overview.window
+    tokens = (
+        ("Input", usage.input_tokens),
+        ("Read from the cache", usage.cache_read_tokens),
+        ("Written to the cache", usage.cache_write_tokens),
+        ("Output", usage.output_tokens),
+    )
+    rows = [(tr("Cost"), cost_of(usage)), *((tr(name), tr(count(number, "token"))) for name, number in tokens)]
+    _table(chat, [*rows, (tr("Context"), f"{bar(share).plain} {share:.0%}")])
+
+
+async def diff(chat: Chat, part_of_name: str) -> None:
+    from treadle.frontends.terminal.drawing.diffs import diff_rows
+
+    root, width = chat.view.root, chat.screen.width
+    changes = await chat.session.changes(most_compared=MOST_DIFF_FILES, matching=part_of_name.lstrip("@").strip('"'))
+    for change in changes[:MOST_DIFF_FILES]:
+        if change.patch is None:
+            body = paragraph(tr("This is not text, or is too large to compare."), width - 2, "dim")
+        else:
+            body = diff_rows(change.path, change.patch, width - 2, MOST_DIFF_LINES, hint="")
+        chat.view.show([*wrapped(change_title(change, root), width), *indented(body)])
+        await asyncio.sleep(0)
+    if rest := changes[MOST_DIFF_FILES:]:
+        chat.view.say(tr(f"and {len(rest):,} more"), "dim")
+    if not changes:
+        chat.view.say(
+            tr("This session has changed no such file." if part_of_name else "This session has changed no file.")
+        )
+
+
+async def doctor(chat: Chat, arguments: str) -> None:
+    from treadle.app.doctor import examination
+
+    rows = [
+        [line((tr(item.topic), "bold")), line((f"✗ {tr(item.text)}", "bad") if item.is_fault else tr(item.text))]
+        async for item in examination(Path(chat.view.root), chat.agent.loaded)
+    ]
+    chat.view.show(columns(rows, chat.screen.width))
+
+
+def _table(chat: Chat, rows: Iterable[tuple[str, str]]) -> None:
+    chat.view.show(columns([[line((name, "bold")), line(value)] for name, value in rows], chat.screen.width))

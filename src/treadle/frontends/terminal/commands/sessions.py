@@ -1,0 +1,97 @@
+"""/clear, /resume, /fork, /export and /exit"""
+
+import time
+from functools import partial
+from pathlib import Path
+
+from treadle.app.language import tr
+from treadle.core import threads
+from treadle.core.errors import TreadleError, describe
+from treadle.core.events import Replied, UserSaid
+from treadle.core.text import one_line
+from treadle.frontends.terminal.chat import Chat
+from treadle.frontends.terminal.drawing.text import Rows, line, paragraph
+from treadle.frontends.terminal.screen import Choice, Question
+from treadle.frontends.transcript import transcript
+from treadle.store.home import private_opener
+from treadle.store.sessions import Listed, Sessions
+
+MOST_LISTED = 500
+
+_MESSAGES_PREVIEWED = 4
+
+
+async def clear(chat: Chat, arguments: str) -> None:
+    await chat.switch_to(chat.agent.session(attended=True), replay=True)
+    chat.view.say(tr("This is a new conversation. /resume brings back earlier ones."))
+
+
+async def resume(chat: Chat, name: str) -> None:
+    session_id = Sessions(Path(chat.view.root)).find(name) if name else await pick_session(chat)
+    if session_id == chat.session.id:
+        chat.view.say(tr("That is this conversation."))
+    elif session_id:
+        await chat.switch_to(chat.agent.session(session_id, attended=True), replay=True)
+
+
+async def fork(chat: Chat, arguments: str) -> None:
+    original = chat.session.id
+    if not chat.session.rewind_points():
+        raise TreadleError("There is no conversation yet.")
+    await chat.switch_to(chat.agent.session(original, fork=True, attended=True), replay=False)
+    chat.view.say(tr(f"You are now in a copy. The original is at /resume {original[:8]}"))
+
+
+async def export(chat: Chat, name: str) -> None:
+    if not chat.session.rewind_points():
+        raise TreadleError("There is no conversation yet.")
+    path = Path(name or f"treadle-{chat.session.id[:8]}-{time.strftime('%H%M%S')}.md").expanduser()
+    paragraphs = [f"# Session {chat.session.id}", *transcript(chat.session.past, whole=True)]
+    try:
+        with open(path, "x", encoding="utf-8", opener=private_opener) as file:  # noqa: ASYNC230
+            file.write("\n\n".join(paragraphs) + "\n")
+    except FileExistsError:
+        raise TreadleError(f"{path} exists. Give another name.") from None
+    chat.view.say(tr(f"Saved to {path}"))
+
+
+async def leave(chat: Chat, arguments: str) -> None:
+    chat.over.set()
+
+
+async def pick_session(chat: Chat) -> str | None:
+    sessions, current = Sessions(Path(chat.view.root)), chat.session.id if chat.has_session else ""
+
+    def newest() -> list[Listed]:
+        return [sessions.describe(name) for name in sessions.ids()[:MOST_LISTED] if name != current]
+
+    listed: list[Listed] = await threads.call(newest)
+    if not listed:
+        chat.view.say(tr("There is no earlier conversation in this folder."))
+        return None
+    choices = [Choice(one.title, _age(one.updated), partial(_preview, sessions, one.id), one.id) for one in listed]
+    reply = await chat.screen.ask(Question(tr("Resume which conversation?"), choices, searchable=True))
+    return listed[reply].id if isinstance(reply, int) else None
+
+
+def _age(then: float) -> str:
+    minutes = int(time.time() - then) // 60
+    if minutes >= 24 * 60:
+        return time.strftime("%Y-%m-%d", time.localtime(then))
+    return tr("just now" if minutes < 1 else f"{minutes} min ago" if minutes < 60 else f"{minutes // 60} h ago")
+
+
+def _preview(sessions: Sessions, session_id: str, width: int) -> Rows:
+    """How it ended."""
+    try:
+        events = sessions.ending(session_id)
+    except (TreadleError, OSError) as error:
+        return paragraph(tr(describe(error)), width, "bad")
+    said = [one for one in events if isinstance(one, UserSaid) or (isinstance(one, Replied) and not one.reply.calls)]
+    rows = [line((session_id[:8], "dim"))]
+    for event in said[-_MESSAGES_PREVIEWED:]:
+        if isinstance(event, UserSaid):
+            rows += paragraph(one_line(event.text, 300), width, "bold", "❯ ")[:2]
+        else:
+            rows += paragraph(one_line(event.reply.text, 400), width, "", "  ")[:3]
+    return rows

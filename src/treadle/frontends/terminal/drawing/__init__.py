@@ -1,0 +1,1 @@
+"""From text and results to styled rows. Nothing here touches the terminal."""

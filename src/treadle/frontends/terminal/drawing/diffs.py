@@ -1,0 +1,73 @@
+"""A patch with line numbers, highlighting, and the changed words marked."""
+
+import re
+from difflib import SequenceMatcher
+from itertools import accumulate
+
+from rich.text import Text
+
+from treadle.app.language import tr
+from treadle.core.text import count
+from treadle.frontends.terminal.drawing.code import Highlighter
+from treadle.frontends.terminal.drawing.text import Rows, folded, line
+
+_STYLES = {"+": "added", "-": "removed", " ": ""}
+_MOST_WORDS = 300
+_LEAST_LIKENESS = 0.4
+
+
+def diff_rows(path: str, patch: str, width: int, most_lines: int | None = None, hint: str = " (Ctrl+O)") -> Rows:
+    sources = [source.removesuffix("\r") for source in patch.split("\n")] if patch else []
+    shown, rows = sources[:most_lines], list[Text]()
+    starts = [position for position, source in enumerate(shown) if source.startswith("@@")]
+    for start, end in zip(starts, [*starts[1:], len(shown)], strict=False):
+        rows += [line(("   ⋮", "dim"))] if rows else []
+        rows += _hunk(shown[start], shown[start + 1 : end], path.rpartition("/")[2].rpartition(".")[2], width)
+    if left := len(sources) - len(shown):
+        rows.append(line((f"… {tr(count(left, 'more line'))}{hint}", "dim")))
+    return rows
+
+
+def tally(patch: str) -> Text:
+    added, removed = patch.count("\n+"), patch.count("\n-")
+    parts = [line((f"+{added:,}", "good"))] if added else []
+    return Text(" ").join([*parts, line((f"-{removed:,}", "bad"))] if removed else parts)
+
+
+def _hunk(header: str, sources: list[str], language: str, width: int) -> Rows:
+    old, new = map(int, re.findall(r"[-+](\d+)", header)[:2])
+    remarks = [line((tr(source), "caution")) for source in sources if source[:1] not in _STYLES]
+    sources = [source for source in sources if source[:1] in _STYLES]
+    signs = "".join(source[0] for source in sources)
+    texts = Highlighter(language).add([source[1:] for source in sources])
+    for text, sign in zip(texts, signs, strict=True):
+        text.stylize_before(_STYLES[sign])
+    for run in re.finditer(r"(-+)(\++)", signs):
+        for before, after in zip(range(*run.span(1)), range(*run.span(2)), strict=False):
+            _mark_words(texts[before], texts[after])
+
+    digits = max(len(str(max(old, new) + len(sources))), 3)
+    room = width - digits - 3
+    band = min(max((text.cell_len for text in texts), default=0) + 1, room)
+    rows = []
+    for sign, text in zip(signs, texts, strict=True):
+        gutter = line((f"{old if sign == '-' else new:>{digits}} ", "dim"), (f"{sign} ", _STYLES[sign]))
+        for part in folded(text, room):
+            rows.append(line(gutter, part, (" " * (band - part.cell_len) if sign != " " else "", _STYLES[sign])))
+            gutter = line(" " * (digits + 1), ("  ", _STYLES[sign]))
+        old, new = old + (sign != "+"), new + (sign != "-")
+    return rows + remarks
+
+
+def _mark_words(before: Text, after: Text) -> None:
+    old, new = (re.findall(r"[A-Za-z0-9_]+|\s+|.", text.plain) for text in (before, after))
+    if max(len(old), len(new)) > _MOST_WORDS:
+        return
+    matcher = SequenceMatcher(None, old, new, autojunk=False)
+    if matcher.ratio() < _LEAST_LIKENESS:
+        return
+    old_at, new_at = (list(accumulate(map(len, words), initial=0)) for words in (old, new))
+    for kind, old_start, old_end, new_start, new_end in matcher.get_opcodes():
+        if kind != "equal":
+            before.stylize("removed.word", old_at[old_start], old_at[old_end])
+            after.stylize("added.word", new_at[new_start], new_at[new_end])

@@ -1,0 +1,53 @@
+"""The closed set of displays that tools and commands give."""
+
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from treadle.app.language import tr
+from treadle.core.display import Checklist, Diff, Display, Item, Summary, Table
+from treadle.frontends.terminal.drawing.tables import boxed, columns
+from treadle.frontends.terminal.drawing.text import Rows, clipped, indented, line, paragraph, plain, wrapped
+
+_MARKS = {"completed": ("✓ ", "good"), "in_progress": ("▸ ", "accent"), "pending": ("○ ", "dim")}
+_STYLES = {"completed": "dim", "in_progress": "bold", "pending": ""}
+_BAR_CELLS = 10
+_ITEMS_AT_A_GLANCE = 4
+
+
+def display_rows(display: Display, width: int, most_lines: int | None = None) -> Rows:
+    match display:
+        case Summary(text):
+            return paragraph(tr(text), width)
+        case Diff(path, patch):
+            from treadle.frontends.terminal.drawing.diffs import diff_rows
+
+            return diff_rows(path, patch, width, most_lines)
+        case Checklist(items):
+            return [row for item in items for row in wrapped(_words(item), width, line(_MARKS[item.status]))]
+        case Table(rows, ()):
+            return columns([[plain(row[0], "bold"), *map(plain, row[1:])] for row in rows], width)
+        case Table(rows, heading):
+            body = [list(map(plain, row)) for row in rows]
+            return boxed([plain(name, "bold") for name in heading], body, ["left"] * len(heading), width)
+
+
+def bar(share: float) -> Text:
+    full = round(min(share, 1) * _BAR_CELLS)
+    return line(("━" * full, "accent"), ("─" * (_BAR_CELLS - full), "dim"))
+
+
+def progress_of(items: Sequence[Item]) -> Text:
+    done = sum(item.status == "completed" for item in items)
+    return line(bar(done / len(items) if items else 0), f" {done}/{len(items)}")
+
+
+def next_items(items: Sequence[Item], width: int) -> Rows:
+    """A checklist while the work goes on. Nothing, once all is done."""
+    left = [item for item in items if item.status != "completed"][:_ITEMS_AT_A_GLANCE]
+    rows = [clipped(line(_MARKS[item.status], _words(item)), width - 2) for item in left]
+    return indented([progress_of(items), *rows]) if rows else []
+
+
+def _words(item: Item) -> Text:
+    return plain(item.text, _STYLES[item.status])

@@ -1,0 +1,144 @@
+"""A thought or a call: in one line, while it runs, and in full."""
+
+import json
+from collections.abc import Sequence
+
+from msgspec import Struct
+from rich.text import Text
+
+from treadle.app.language import tr
+from treadle.core.display import Checklist, Diff, Summary
+from treadle.core.effects import ReadPath, RunCommand
+from treadle.core.events import ToolDecided, ToolFinished
+from treadle.core.messages import USERS_CALL, Json
+from treadle.core.text import count
+from treadle.frontends.terminal.drawing.displays import display_rows, progress_of
+from treadle.frontends.terminal.drawing.text import Rows, clipped, folded, indented, line, paragraph, plain
+
+_DIFF_LINES = 40
+_LIVE_LINES = 5
+_FAILURE_LINES = 4
+_OWN_LINES = 60
+
+
+class Thought(Struct):
+    text: str
+    seconds: float = 0
+
+    def title(self, root: str) -> Text:
+        length = tr(f"Thought for {self.seconds:.0f} s") if self.seconds >= 1 else tr("Thought")
+        return line((f"∴ {length} · {' '.join(self.text[:400].split())}", "dim"))
+
+    def in_full(self, width: int) -> Rows:
+        return paragraph(self.text.strip(), width, "dim")
+
+
+class Call(Struct):
+    decided: ToolDecided
+    finished: ToolFinished | None = None
+    output: str = ""  # the latest, while it runs
+
+    @property
+    def only_read(self) -> bool:
+        effects = self.decided.effects
+        succeeded = self.finished is not None and not self.finished.is_error
+        return succeeded and bool(effects) and all(isinstance(effect, ReadPath) for effect in effects)
+
+    @property
+    def is_command(self) -> bool:
+        return any(isinstance(effect, RunCommand) for effect in self.decided.effects)
+
+    def subject(self, root: str) -> str:
+        return self.decided.subject.removeprefix(f"{root}/")
+
+    def title(self, root: str) -> Text:
+        style = "accent" if not self.finished else "bad" if self.finished.is_error else "good"
+        mark = "○ " if not self.finished else "✗ " if self.finished.is_error else "● "
+        return line((mark, style), (self.decided.call.name, "bold"), f" {self.subject(root)}".rstrip())
+
+    def while_running(self, root: str, width: int) -> Rows:
+        return [clipped(self.title(root), width), *_last_lines(self.output, _LIVE_LINES, width)]
+
+    def in_brief(self, root: str, width: int, *, with_display: bool) -> Rows:
+        decided, finished = self.decided, self.finished
+        assert finished
+        if not decided.allowed and decided.decided_by != "validation":
+            return [clipped(self.title(root), width), *paragraph(tr(decided.reason), width, "bad", "  ")]
+        outside = self.is_command and decided.allowed and not decided.sandboxed
+        title = _with_note(self.title(root), line((tr("no sandbox"), "caution")) if outside else Text(), width)
+        if decided.call.id.startswith(USERS_CALL) and self.is_command:
+            return [title, *_all_lines(finished.text, width)]
+        if finished.is_error:
+            return [title, *_last_lines(finished.text, _FAILURE_LINES, width)]
+        title = _with_note(title, self._outcome(finished), width)
+        if with_display and finished.display and not isinstance(finished.display, Summary):
+            return [title, *indented(display_rows(finished.display, width - 2, _DIFF_LINES))]
+        return [title]
+
+    def in_full(self, width: int) -> Rows:
+        display = self.finished and self.finished.display
+        if isinstance(display, Diff | Checklist):
+            return display_rows(display, width)
+        result = self.finished.text if self.finished else self.output
+        rows = [row for text in result.split("\n") for row in folded(plain(text), width)]
+        return [*argument_rows(self.decided.call.input, width, "dim"), *rows]
+
+    def _outcome(self, finished: ToolFinished) -> Text:
+        match finished.display:
+            case Diff(_, patch):
+                from treadle.frontends.terminal.drawing.diffs import tally
+
+                return tally(patch)
+            case Checklist(items):
+                return progress_of(items)
+            case Summary(text):
+                return plain(tr(text), "dim")
+        lines = [text for text in finished.text[-2_000:].split("\n") if text.strip()]
+        last = next((text for text in reversed(lines) if not text.startswith("[")), "")  # those are for the model
+        return plain(tr(last.strip(" =-\t")), "dim")
+
+
+Step = Thought | Call
+
+
+def run_of_reads(steps: Sequence[Step], root: str, width: int) -> Text:
+    """One line for reads and searches that follow each other, with any thoughts between them."""
+    calls = [step for step in steps if isinstance(step, Call)]
+    if len(calls) < 2:
+        return calls[0].in_brief(root, width, with_display=False)[0]
+    subjects: dict[str, list[str]] = {}
+    for call in calls:
+        subjects.setdefault(call.decided.call.name, []).append(call.subject(root))
+    parts = [line((name, "bold"), f" ×{len(each)}" if each[1:] else "") for name, each in subjects.items()]
+    names = dict.fromkeys(call.subject(root).rpartition("/")[2] or call.subject(root) for call in calls[:30])
+    return clipped(line(("● ", "good"), Text(", ").join(parts), (f" · {', '.join(names)}", "dim")), width)
+
+
+def argument_rows(arguments: Json, width: int, style: str = "") -> Rows:
+    """Every argument, whole."""
+    texts = (
+        f"{name}: {value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
+        for name, value in arguments.items()
+    )
+    return [row for text in texts for part in text.split("\n") for row in folded(plain(part, style), width)]
+
+
+def _with_note(title: Text, note: Text, width: int) -> Text:
+    if not note:
+        return clipped(title, width)
+    note = clipped(note, max(width - title.cell_len - 3, width // 3))
+    return line(clipped(title, width - note.cell_len - 3), (" · ", "dim"), note)
+
+
+def _last_lines(text: str, number: int, width: int) -> Rows:
+    lines = [one for one in text[-4_000:].split("\n") if one.strip()][-number:]
+    if len(lines) == 1:
+        return paragraph(tr(lines[0][:600]), width, "dim", "  ")[:number]
+    return [clipped(line("  ", (tr(one), "dim")), width) for one in lines]
+
+
+def _all_lines(text: str, width: int) -> Rows:
+    lines = text.split("\n")
+    skipped = [line((f"… {tr(count(len(lines) - _OWN_LINES, 'more line'))} (Ctrl+O)", "dim"))]
+    rows = [row for one in lines[-_OWN_LINES:] for row in folded(plain(tr(one) if one[:1] == "[" else one), width - 2)]
+    return indented(skipped + rows if lines[_OWN_LINES:] else rows)

@@ -1,0 +1,77 @@
+"""The status line, and what a turn ends with."""
+
+from collections.abc import Mapping, Sequence
+
+from rich.text import Text
+
+from treadle.app.language import tr
+from treadle.core.effects import Mode
+from treadle.core.messages import Usage
+from treadle.core.text import count
+from treadle.engine.views import NetChange, Overview
+from treadle.frontends.terminal.drawing.text import Rows, clipped, line, paragraph, wrapped
+
+MOST_FILES_LISTED = 20
+
+_MODES: dict[Mode, tuple[str, str]] = {
+    "default": ("ask first", "dim"),
+    "acceptEdits": ("accept edits", "good"),
+    "auto": ("auto mode", "caution"),
+    "plan": ("plan mode", "accent"),
+    "dontAsk": ("never ask", "caution"),
+    "bypassPermissions": ("bypass permissions", "bad"),
+}
+_CROWDED = 0.8
+
+
+def mode_name(mode: Mode) -> str:
+    return tr(_MODES[mode][0])
+
+
+def cost_of(usage: Usage) -> str:
+    if usage.cost_usd is None:
+        return tr("cost unknown")
+    return f"${usage.cost_usd:.2f}" if usage.cost_usd >= 0.1 or not usage.cost_usd else f"${usage.cost_usd:.3f}"
+
+
+def duration(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds), 60)
+    return tr(f"{minutes} min {rest} s") if minutes else tr(f"{rest} s")
+
+
+def status_rows(overview: Overview, width: int) -> Rows:
+    share = overview.context_tokens / overview.window
+    percent = "<1%" if 0 < share < 0.01 else f"{share:.0%}"
+    items = (
+        (mode_name(overview.mode), _MODES[overview.mode][1]),
+        (tr("sandbox on"), "dim") if overview.sandbox == "on" else (tr("no sandbox"), "bad"),
+        (overview.model, "dim"),
+        (tr(f"{percent} of context"), "caution" if share >= _CROWDED else "dim"),
+        (cost_of(overview.usage), "dim"),
+    )
+    rows: Rows = []
+    for item in map(line, items):
+        if rows and rows[-1].cell_len + item.cell_len + 3 < width:
+            rows[-1] = line(rows[-1], (" · ", "dim"), item)
+        else:
+            rows.append(clipped(line("  ", item), width))
+    return rows
+
+
+def change_title(change: NetChange, root: str) -> Text:
+    from treadle.frontends.terminal.drawing.diffs import tally
+
+    kind = tr("new") if change.is_new else tr("deleted") if change.is_gone else ""
+    path = change.path.removeprefix(f"{root}/").replace("\n", "\\n")
+    return Text(" ").join(filter(None, [line((path, "accent")), line((kind, "dim")), tally(change.patch or "")]))
+
+
+def changed_files(changes: Sequence[NetChange], reasons: Mapping[str, Sequence[str]], root: str, width: int) -> Rows:
+    heading = line((tr(f"Changed {count(len(changes), 'file')}"), "bold"), (" · /diff · /rewind", "dim"))
+    rows = [clipped(heading, width)]
+    for change in changes[:MOST_FILES_LISTED]:
+        why = "; ".join(dict.fromkeys(reasons.get(change.path, ())[-3:]))
+        rows += wrapped(line(change_title(change, root), (f"  {why}", "")), width, "  ", "    ")
+    if rest := changes[MOST_FILES_LISTED:]:
+        rows += paragraph(tr(f"and {len(rest):,} more"), width, "dim", "  ")
+    return rows

@@ -1,0 +1,34 @@
+"""The user's own editor."""
+
+import asyncio
+import os
+import shlex
+import shutil
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from treadle.core.encoding import decode
+from treadle.core.errors import TreadleError
+from treadle.store.home import make_private_folder, treadle_home
+
+
+async def edited(text: str) -> str:
+    """The agent works on meanwhile. The file is kept where no command of the agent's can change it."""
+    editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or next(filter(shutil.which, ("nano", "vi")), "")
+    if not editor:
+        raise TreadleError("No editor was found. Set VISUAL or EDITOR.")
+    with tempfile.TemporaryDirectory(prefix="draft-", dir=make_private_folder(treadle_home())) as folder:
+        path = Path(folder, "message.md")
+        path.write_bytes(f"{text}\n".encode(errors="replace"))
+        process = await asyncio.create_subprocess_shell(f"exec {editor} {shlex.quote(str(path))}")
+        try:
+            code = await process.wait()
+        except asyncio.CancelledError:
+            with suppress(ProcessLookupError):
+                process.terminate()
+            await process.wait()
+            raise
+        if code:
+            raise TreadleError(f"The editor {editor} ended with code {code}, so the text is as it was.")
+        return decode(path.read_bytes()).replace("\r\n", "\n").rstrip("\n")

@@ -1,0 +1,138 @@
+"""A question on the screen: a list to pick from, with a field to search it or to answer in words."""
+
+import asyncio
+import time
+from functools import lru_cache
+
+from prompt_toolkit.buffer import Buffer
+from rich.text import Text
+
+from treadle.app.language import tr
+from treadle.frontends.terminal.drawing.text import Rows, clipped, indented, line, paragraph, wrapped
+from treadle.frontends.terminal.screen import Question, Reply, finds
+
+GUARD_SECONDS = 0.4
+"""A key that comes sooner after an unbidden question was on its way before anyone could have read it."""
+
+_MOST_FOUND_SHOWN = 7
+
+
+class Dialog:
+    def __init__(self, question: Question) -> None:
+        self.question = question
+        self.reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
+        self.field = Buffer(multiline=False, on_text_changed=self._search)
+        self.shown_at: float | None = None
+        self._found = list(range(len(question.choices)))
+        self._place = question.start
+        self._ticked: set[int] = set()
+        self._preview = lru_cache(maxsize=4)(self._draw_preview)
+
+    @property
+    def is_guarded(self) -> bool:
+        """Whether a key now must not count as an answer."""
+        return self.question.unbidden and (self.shown_at is None or time.monotonic() - self.shown_at < GUARD_SECONDS)
+
+    @property
+    def has_field(self) -> bool:
+        return self.question.searchable or self._is_in_words
+
+    @property
+    def _is_in_words(self) -> bool:
+        return bool(self.question.in_words) and self._place == len(self._found)
+
+    def move(self, step: int) -> None:
+        places = len(self._found) + bool(self.question.in_words)
+        wanted = self._place + step
+        self._place = wanted % max(places, 1) if abs(step) == 1 else max(0, min(wanted, places - 1))
+
+    def type(self, text: str) -> None:
+        """With no field in use, a digit picks, and anything else starts an answer in words."""
+        if text in list("123456789") and int(text) <= len(self._found) + bool(self.question.in_words):
+            self._place = int(text) - 1
+            if self.question.multiple and not self._is_in_words:
+                self._tick()
+            elif not self._is_in_words:
+                self.close(self._place)
+        elif text == " " and self.question.multiple:
+            self._tick()
+        elif text.isprintable() and not text.isdigit():
+            self.paste(text)
+
+    def paste(self, text: str) -> None:
+        if self.question.in_words and text.strip():
+            self._place = len(self._found)
+        if self.has_field:
+            self.field.insert_text(" ".join(text.split()))
+
+    def enter(self) -> None:
+        if self._is_in_words:
+            ticked = (str(self.question.choices[place].label) for place in sorted(self._ticked))
+            self.close("; ".join(filter(None, [*ticked, self.field.text.strip()])))
+        elif self._found:
+            self.close(sorted(self._ticked or [self._place]) if self.question.multiple else self._found[self._place])
+
+    def close(self, reply: Reply) -> None:
+        if not self.reply.done():
+            self.reply.set_result(reply)
+
+    def rows(self, width: int, height: int) -> tuple[Rows, Rows]:
+        """Those above the field, and those below it."""
+        title = paragraph(self.question.title, width, "bold")[-max(height // 3, 1) :]
+        hint = clipped(line((f"  {self._hint()}", "dim")), width)
+        room = max(height - len(title) - 3, 1)
+        if not self.question.searchable:
+            return [Text(), *title, *self._numbered(width, room)], [hint]
+        found = self._results(width, min(_MOST_FOUND_SHOWN, max(room // 3, 2)))
+        preview = self._preview(self._found[self._place], width - 2) if self._found else []
+        room = max(room - len(found) - 1, 0)
+        preview = [*preview[: room - 1], line(("…", "dim"))][:room] if len(preview) > room else preview
+        return [Text(), *title], [*found, hint, *([Text(), *indented(preview)] if preview else [])]
+
+    def _tick(self) -> None:
+        self._ticked ^= {self._place}
+
+    def _search(self, field: Buffer) -> None:
+        if self.question.searchable:
+            self._found = [place for place, choice in enumerate(self.question.choices) if finds(field.text, choice)]
+            self._place = 0
+
+    def _hint(self) -> str:
+        if self.question.searchable:
+            position = f"{min(self._place + 1, len(self._found))}/{len(self._found)}"
+            return f"{position} · {tr('Type to search · Enter picks · Esc closes')}"
+        if self._is_in_words:
+            return tr("Enter sends · Esc cancels")
+        return tr("Space ticks · Enter sends · Esc cancels" if self.question.multiple else "Enter picks · Esc cancels")
+
+    def _numbered(self, width: int, room: int) -> Rows:
+        """As many as fit, around the one that is chosen."""
+        question = self.question
+        labels = [line(one.label, (f"  {one.note}".rstrip(), "dim")) for one in question.choices]
+        if question.multiple:
+            labels = [line("[x] " if place in self._ticked else "[ ] ", label) for place, label in enumerate(labels)]
+        labels += [line(question.in_words)] if question.in_words and labels else []
+        blocks = [wrapped(label, width, f"{self._mark(place)}{place + 1}. ") for place, label in enumerate(labels)]
+        for row in blocks[self._place] if blocks else ():
+            row.stylize_before("chosen")
+        rows, end = [row for block in blocks for row in block], sum(map(len, blocks[: self._place + 1]))
+        return rows[max(end - room, 0) :][:room]
+
+    def _results(self, width: int, number: int) -> Rows:
+        first = max(0, min(self._place - number // 2, len(self._found) - number))
+        rows = []
+        for place, index in enumerate(self._found[first : first + number], first):
+            choice = self.question.choices[index]
+            note = line((f"  {choice.note}".rstrip(), "dim"))
+            rows.append(
+                clipped(line(clipped(line(self._mark(place), choice.label), width - note.cell_len), note), width)
+            )
+            rows[-1].stylize_before("chosen" if place == self._place else "")
+        return rows or [line((f"  {tr('Nothing matches.')}", "dim"))]
+
+    def _mark(self, place: int) -> str:
+        return "› " if place == self._place else "  "
+
+    def _draw_preview(self, index: int, width: int) -> Rows:
+        preview = self.question.choices[index].preview
+        return preview(width) if preview else []

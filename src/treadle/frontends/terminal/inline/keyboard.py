@@ -1,0 +1,155 @@
+"""Tells keys from pastes, whether the terminal marks a paste or not, and however its bytes are split."""
+
+import asyncio
+import codecs
+import os
+import re
+import select
+import sys
+import time
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+from prompt_toolkit.input.vt100 import Vt100Input
+from prompt_toolkit.input.vt100_parser import Vt100Parser
+from prompt_toolkit.key_binding import KeyPress
+from prompt_toolkit.keys import Keys
+
+ESCAPE = Keys.F24
+"""Esc with nothing after it. Under a name of its own, it need not wait to see if it starts Alt+something."""
+LIGHT_BACKGROUND, DARK_BACKGROUND = Keys.F23, Keys.F22
+"""The terminal's answers to ASK_BACKGROUND."""
+ASK_BACKGROUND = "\x1b]11;?\x1b\\"
+
+_START, _END = "\x1b[200~", "\x1b[201~"
+_UNFINISHED = re.compile(r"\x1b(\[[0-9;]{0,12}|O|\](1|11[^\x07\x1b]{0,40}\x1b?)?)?\Z")
+_BACKGROUND = re.compile(r"\x1b\]11;rgba?:([0-9a-f]{2})\w*/([0-9a-f]{2})\w*/([0-9a-f]{2})[\w/]*(?:\x07|\x1b\\)", re.I)
+_NEW_LINE_KEYS = re.compile(r"\x1b\[13;[235]u|\x1b\[27;[235];13~|\x1b\r")  # Enter with Shift, Alt or Ctrl
+_CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
+_GOES_ON_AFTER_A_LINE = re.compile(r"[\r\n][^\r\n]|[^\r\n]\r?\n")
+_LONGER_THAN_KEYS = 64
+
+# How long to wait for more, in seconds.
+_KEYS, _BURST, _SEQUENCE, _BRACKETS = 0.02, 0.2, 0.2, 10.0
+_ENTER_AFTER_A_BURST = 0.04
+
+
+class KeySorter:
+    """No hand types a line and the start of the next within 20 ms, so what does is taken for a paste."""
+
+    def __init__(self) -> None:
+        self.keys: list[KeyPress] = []
+        self._parser = Vt100Parser(self.keys.append)
+        self._held: list[str] = []
+        self._tail = ""  # the start of an escape sequence
+        self._in_brackets = self._in_burst = False
+
+    @property
+    def patience(self) -> float | None:
+        """How long until `release` is due, if anything is held."""
+        if self._in_brackets or self._in_burst:
+            return _BRACKETS if self._in_brackets else _BURST
+        return _SEQUENCE if self._tail[1:] else _KEYS if self._held or self._tail else None
+
+    def feed(self, text: str, quiet_before: float) -> None:
+        text = self._tail + text
+        cut = match.start() if (match := _UNFINISHED.search(text, max(len(text) - 50, 0))) else len(text)
+        text, self._tail = text[:cut], text[cut:]
+        while text:
+            before, mark, text = text.partition(_END if self._in_brackets else _START)
+            if self._in_brackets:
+                self._held.append(before)
+            else:
+                self._sort(_BACKGROUND.sub(self._note_background, before), quiet_before)
+            if mark:
+                opens = not self._in_brackets
+                self._release_held()
+                self._in_brackets = opens
+
+    def release(self) -> None:
+        self._release_held()
+        tail, self._tail = self._tail, ""
+        self._press(tail)
+
+    def _sort(self, text: str, quiet_before: float) -> None:
+        is_short = len(text) < _LONGER_THAN_KEYS
+        is_enter = self._in_burst and text == "\r" and quiet_before > _ENTER_AFTER_A_BURST
+        is_key = is_short and _CONTROL.search(text)
+        if is_enter or is_key or (not self._held and len(text) < 2 and text != "\r"):
+            self._release_held()
+            self._press(text)
+        else:
+            recent = self._held[-1][-2:] if self._held else ""
+            self._in_burst = self._in_burst or bool(_GOES_ON_AFTER_A_LINE.search(recent + text))
+            self._held += [text] if text else []
+
+    def _release_held(self) -> None:
+        text = "".join(self._held)
+        if self._in_brackets or self._in_burst:
+            self.keys.append(KeyPress(Keys.BracketedPaste, text))
+        elif len(text) >= _LONGER_THAN_KEYS:
+            self.keys.append(KeyPress(Keys.BracketedPaste, text.rstrip("\r")))
+            self._press(text[len(text.rstrip("\r")) :])
+        else:
+            self._press(text)
+        self._held, self._in_brackets, self._in_burst = [], False, False
+
+    def _press(self, text: str) -> None:
+        others = text.rstrip("\x1b")
+        self._parser.feed_and_flush(_NEW_LINE_KEYS.sub("\n", others))
+        self.keys += (KeyPress(ESCAPE, "") for _ in text[len(others) :])
+
+    def _note_background(self, reply: re.Match[str]) -> str:
+        is_light = sum(int(part, 16) for part in reply.groups()) > 3 * 127
+        self.keys.append(KeyPress(LIGHT_BACKGROUND if is_light else DARK_BACKGROUND, ""))
+        return ""
+
+
+class Keyboard(Vt100Input):
+    def __init__(self, admits: Callable[[KeyPress], bool]) -> None:
+        """A key reaches the bindings only if `admits` says so."""
+        super().__init__(sys.stdin)
+        self._admits = admits
+        self._sorter = KeySorter()
+        self._decoder = codecs.getincrementaldecoder(sys.stdin.encoding)("replace")
+        self._read_at = 0.0
+        self._timer: asyncio.TimerHandle | None = None
+        self._has_ended = False
+
+    @property
+    def closed(self) -> bool:
+        return self._has_ended
+
+    def attach(self, input_ready_callback: Callable[[], None]) -> AbstractContextManager[None]:
+        self._wake = input_ready_callback
+        return super().attach(input_ready_callback)
+
+    def read_keys(self) -> list[KeyPress]:
+        if self._has_input():
+            self._read()
+        keys = list(filter(self._admits, self._sorter.keys))
+        self._sorter.keys.clear()
+        return keys
+
+    def flush_keys(self) -> list[KeyPress]:
+        return []
+
+    def _has_input(self) -> bool:
+        return not self._has_ended and bool(select.select([self.fileno()], [], [], 0)[0])
+
+    def _read(self) -> None:
+        try:
+            data = os.read(self.fileno(), 1 << 16)
+        except OSError:
+            data = b""
+        self._has_ended, quiet, self._read_at = not data, time.monotonic() - self._read_at, time.monotonic()
+        self._sorter.feed(self._decoder.decode(data), quiet)
+        if self._timer:
+            self._timer.cancel()
+        if (patience := self._sorter.patience) is not None:
+            self._timer = asyncio.get_running_loop().call_later(patience, self._release)
+
+    def _release(self) -> None:
+        if not self._has_input():  # or it was we who were slow, and the next read sets a new timer
+            self._sorter.release()
+            self._wake()

@@ -1,0 +1,73 @@
+"""What the chat needs of a terminal, whether that can move its cursor or not."""
+
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Protocol
+
+from msgspec import Struct
+from rich.text import Text
+
+from treadle.app.settings import Settings
+from treadle.frontends.terminal.drawing.text import Rows
+
+if TYPE_CHECKING:
+    from treadle.frontends.terminal.chat import Chat
+
+
+class Message(Struct, frozen=True):
+    """What the user has entered. In the `draft`, each large paste is a short label."""
+
+    text: str
+    draft: str
+    pictures: tuple[bytes, ...] = ()
+
+
+class Choice(Struct, frozen=True):
+    label: str | Text
+    note: str = ""
+    preview: Callable[[int], Rows] | None = None  # takes the width
+    keywords: str = ""  # what a search finds besides
+
+
+class Question(Struct, frozen=True):
+    title: str
+    choices: Sequence[Choice] = ()
+    in_words: str = ""  # labels a field for an answer that is none of the choices
+    searchable: bool = False
+    multiple: bool = False
+    secret: bool = False
+    unbidden: bool = False  # it may appear while the user is typing something else
+    start: int = 0
+
+
+Reply = int | list[int] | str | None
+"""The place of a choice or of several, the words typed, or None for a question that was dismissed."""
+
+
+def finds(query: str, choice: Choice) -> bool:
+    text = f"{choice.label} {choice.note} {choice.keywords}".casefold()
+    return all(word in text for word in query.casefold().split())
+
+
+class Screen(Protocol):
+    @property
+    def width(self) -> int: ...
+
+    def configure(self, settings: Settings) -> None: ...
+
+    async def run(self, chat: "Chat") -> None:
+        """Pass what is typed to the chat, until cancelled. The terminal is then as it was found."""
+
+    def write(self, rows: Sequence[Text]) -> None:
+        """Add rows to the scrollback, for good."""
+
+    def refresh(self) -> None:
+        """The chat's state has changed."""
+
+    def offer(self, draft: str) -> None:
+        """Give text back to the user to work on."""
+
+    def ring(self) -> None: ...
+
+    async def ask(self, question: Question) -> Reply: ...
+
+    async def edit(self, text: str) -> str: ...

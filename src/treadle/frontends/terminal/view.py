@@ -1,0 +1,267 @@
+"""A session's events as rows: most go to the scrollback once, and a few are redrawn while they last."""
+
+import re
+import time
+from collections.abc import Sequence
+
+from rich.text import Text
+
+from treadle.app.language import tr
+from treadle.core import events
+from treadle.core.display import Checklist, Item
+from treadle.core.messages import Reply, Thinking
+from treadle.core.text import count, one_line, some
+from treadle.frontends.terminal.drawing.displays import bar, next_items
+from treadle.frontends.terminal.drawing.markdown import MarkdownStream
+from treadle.frontends.terminal.drawing.steps import Call, Step, Thought, run_of_reads
+from treadle.frontends.terminal.drawing.summaries import duration
+from treadle.frontends.terminal.drawing.text import Rows, clipped, indented, line, paragraph
+from treadle.frontends.terminal.screen import Screen
+
+_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
+_PROMPT_LINES = 12
+_PROMPT_CHARACTERS = 2_000
+_MOST_IN_A_RUN = 50
+_MOST_RUNNING_SHOWN = 4
+
+
+class View:
+    def __init__(self, screen: Screen, root: str, *, verbose: bool = False) -> None:
+        self.root = root
+        self.reasons: dict[str, list[str]] = {}  # for each file that this turn has changed
+        self.previewed: dict[str, object] = {}  # by call: what an approval has already shown
+        self._screen, self._verbose = screen, verbose
+        self._steps: list[Step] = []
+        self._last_kind = ""
+        self._answer: MarkdownStream | None = None
+        self._has_thought = self._has_written = False  # in deltas, which a stored session lacks
+        self._thinking: list[str] = []
+        self._thinking_since = 0.0
+        self._narration = ""
+        self._calls: dict[str, Call] = {}  # this turn's
+        self._running: dict[str, Call] = {}
+        self._reads: list[Step] = []
+        self._steering: list[str] = []
+        self._todos: Sequence[Item] = ()
+        self._activity = Text()
+        self._began: float | None = None
+        self._has_prompt = False
+
+    def show(self, rows: Rows) -> None:
+        """Something that is no event, such as a command's output."""
+        self._end_reads()
+        self._add(rows, "other")
+
+    def say(self, text: str, style: str = "") -> None:
+        self.show(paragraph(text, self._screen.width, style))
+
+    def warn(self, text: str) -> None:
+        self.show(paragraph(text, self._screen.width, "caution", "! "))
+
+    def fail(self, text: str) -> None:
+        self.show(paragraph(text, self._screen.width, "bad", "✗ "))
+
+    def echo(self, text: str) -> None:
+        lines = text.strip().split("\n")
+        shown = "\n".join(lines[:_PROMPT_LINES])[:_PROMPT_CHARACTERS]
+        rows = paragraph(shown, self._screen.width, "bold", line(("❯ ", "chosen")))
+        if len(shown) < len(text.strip()):
+            rows += paragraph(tr(f"… {count(len(lines), 'line')} in all"), self._screen.width, "dim", "  ")
+        self.show(rows)
+
+    def take(self, event: events.Event) -> None:
+        match event:
+            case events.RunStarted():
+                self._began, self._has_prompt, self._calls, self.reasons = time.monotonic(), False, {}, {}
+                self._activity, self._narration = line(tr("Working")), ""
+            case events.UserSaid(text) if self._has_prompt:
+                self._steering.append(text)
+            case events.UserSaid(text):
+                self._has_prompt = True
+                self.echo(text)
+            case events.RequestSent():
+                self._end_steering()
+                self._activity = line(tr("Waiting for the model"))
+                self._has_thought = self._has_written = False
+            case events.ThinkingDelta(text):
+                self._think(text)
+            case events.TextDelta(text):
+                self._write_answer(text)
+            case events.Replied(reply):
+                self._replied(reply)
+            case events.Retrying(reason, _, wait_seconds):
+                self._retry(reason, wait_seconds)
+            case events.Progress(label, done, total):
+                self._activity = line(tr(label), line(" ", bar(done / total), f" {done / total:.0%}") if total else "")
+            case events.ToolDecided(call):
+                self._calls[call.id] = self._running[call.id] = Call(event)
+                self._activity = line(tr("Working"))
+            case events.ToolProgress(call_id, text) if call_id in self._running:
+                self._running[call_id].output = text
+            case events.ToolFinished(call_id) if call_id in self._running:
+                self._finished(self._running.pop(call_id), event)
+            case events.FilesChanged(call_id, changes):
+                self._note_reason(call_id, [change.path for change in changes])
+            case events.HostDecided(_, host, allowed=False):
+                self.warn(tr(f"Blocked a connection to {host}. {event.reason}"))
+            case events.RuleAdded(rule):
+                self.say(tr(f"Allowed from now on: {rule}"), "dim")
+            case events.Warned(text):
+                self.warn(tr(text))
+            case events.Rewound():
+                self._rewound(event)
+            case events.Result():
+                self._ended(event)
+
+    def live_rows(self, width: int) -> Rows:
+        rows: Rows = []
+        if self._reads:
+            rows.append(run_of_reads(self._reads, self.root, width))
+        if self._thinking:
+            rows += paragraph(" ".join("".join(self._thinking[-60:])[-400:].split()), width, "dim", "  ")[-2:]
+        for call in list(self._running.values())[:_MOST_RUNNING_SHOWN]:
+            rows += call.while_running(self.root, width)
+        unfinished = self._answer.unfinished() if self._answer else []
+        if (unfinished or rows) and self._last_kind != ("answer" if unfinished else "step"):
+            rows.insert(0, Text())
+        rows += unfinished
+        if self._began is not None:
+            rows += [Text(), self._spinner(time.monotonic() - self._began, width), *next_items(self._todos, width)]
+        waiting = (line((f"  ↳ {tr('steering')}: {one_line(text)}", "dim")) for text in self._steering[-3:])
+        return rows + [clipped(row, width) for row in waiting]
+
+    def all_steps(self) -> list[Step]:
+        """Oldest first, with those under way."""
+        return [*self._steps, *self._running.values(), *([Thought("".join(self._thinking))] if self._thinking else [])]
+
+    def settle(self) -> None:
+        """Hand over all that is held back."""
+        self._end_thinking()
+        self._end_answer()
+        self._end_reads()
+
+    def end_turn(self) -> None:
+        self.settle()
+        self._end_steering()
+        self._began, self._running, self._has_prompt = None, {}, False
+
+    def _spinner(self, seconds: float, width: int) -> Text:
+        frame = _SPINNER[int(seconds * 10) % len(_SPINNER)]
+        hint = f" · {duration(seconds)} · {tr('Esc to interrupt')}"
+        return clipped(line((f"{frame} ", "accent"), self._activity, (hint, "dim")), width)
+
+    def _add(self, rows: Rows, kind: str) -> None:
+        """Steps stand close together, and so do the rows of one answer."""
+        if rows:
+            self._screen.write(rows if kind == self._last_kind != "other" else [Text(), *rows])
+            self._last_kind = kind
+
+    def _think(self, text: str) -> None:
+        if not self._thinking:
+            self._end_answer()
+            self._thinking_since, self._activity = time.monotonic(), line(tr("Thinking"))
+        self._thinking.append(text)
+        self._has_thought = True
+
+    def _end_thinking(self) -> None:
+        text, self._thinking = "".join(self._thinking), []
+        if text.strip():
+            self._add_step(Thought(text, time.monotonic() - self._thinking_since))
+
+    def _write_answer(self, text: str) -> None:
+        if not self._answer:
+            if not text.strip():
+                return
+            self.settle()
+            self._answer, self._activity = MarkdownStream(lambda: self._screen.width), line(tr("Writing"))
+            self._last_kind = ""
+        self._has_written = True
+        self._add(self._answer.feed(text), "answer")
+
+    def _end_answer(self) -> None:
+        if self._answer:
+            self._add(self._answer.finish(), "answer")
+        self._answer = None
+
+    def _replied(self, reply: Reply) -> None:
+        if not self._has_thought and (thoughts := [one.text for one in reply.blocks if isinstance(one, Thinking)]):
+            self._think("".join(thoughts))
+        self._end_thinking()
+        if not self._has_written:
+            self._write_answer(reply.text)
+        self._end_answer()
+        self._narration = reply.text
+
+    def _retry(self, reason: str, wait_seconds: float) -> None:
+        dropped = f" {tr('The unfinished reply above is dropped.')}" if self._answer else ""
+        self.settle()
+        self._has_thought = self._has_written = False
+        self.warn(f"{tr(reason)}{dropped} {tr(f'Trying again in {wait_seconds:.1f} s.')}")
+
+    def _finished(self, call: Call, finished: events.ToolFinished) -> None:
+        call.finished = finished
+        is_news = self.previewed.pop(finished.call_id, None) != finished.display
+        if isinstance(finished.display, Checklist):
+            is_news = [item.text for item in finished.display.items] != [item.text for item in self._todos]
+            self._todos = finished.display.items
+        self._add_step(call, with_display=is_news)
+
+    def _add_step(self, step: Step, *, with_display: bool = True) -> None:
+        width = self._screen.width
+        self._steps.append(step)
+        if self._verbose:
+            self._add([clipped(step.title(self.root), width), *indented(step.in_full(width - 2))], "step")
+        elif step.only_read if isinstance(step, Call) else self._reads:
+            self._reads.append(step)
+            if len(self._reads) >= _MOST_IN_A_RUN:
+                self._end_reads()
+        elif isinstance(step, Thought):
+            self._add([clipped(step.title(self.root), width)], "step")
+        else:
+            self._end_reads()
+            self._add(step.in_brief(self.root, width, with_display=with_display), "step")
+
+    def _end_reads(self) -> None:
+        if self._reads:
+            rows = [run_of_reads(self._reads, self.root, self._screen.width)]
+            if isinstance(last := self._reads[-1], Thought):  # it belongs to what comes next
+                rows.append(clipped(last.title(self.root), self._screen.width))
+            self._reads = []
+            self._add(rows, "step")
+
+    def _end_steering(self) -> None:
+        steering, self._steering = self._steering, []
+        for text in steering:
+            self.echo(text)
+
+    def _note_reason(self, call_id: str, paths: Sequence[str]) -> None:
+        """If the call itself gives none, the model's last sentence before it stands in."""
+        call = self._calls.get(call_id)
+        said = re.split(r"(?<=[.!?])\s+|(?<=[。！？])(?!$)|\n", self._narration[-1_000:].strip())[-1].rstrip(":：")
+        reason = call and (call.decided.purpose or one_line(said, 160))
+        for path in paths:
+            self.reasons.setdefault(path, []).extend([reason] if reason else [])
+
+    def _rewound(self, event: events.Rewound) -> None:
+        def names(paths: Sequence[str]) -> str:
+            return some([path.removeprefix(f"{self.root}/") for path in paths], 10)
+
+        sentences = [
+            tr("Took back the last rewind.") if event.is_redo else tr(f"Went back to before prompt {event.to}.")
+        ]
+        sentences += [] if event.conversation else [tr("The conversation is as it was.")]
+        sentences += [tr(f"Restored: {names(event.paths)}.") if event.paths else tr("No file was changed.")]
+        sentences += [tr(f"Kept as you left it: {names(event.kept)}.")] if event.kept else []
+        self.say(" ".join(sentences))
+        if event.lost:
+            self.warn(tr(f"Not undone, since no checkpoint holds it: {names(event.lost)}."))
+        if event.failed or event.conflicts:
+            self.fail(tr(f"Could not write {names(event.failed + event.conflicts)}."))
+        self._todos = () if event.conversation else self._todos
+
+    def _ended(self, result: events.Result) -> None:
+        self.end_turn()
+        if result.status == "interrupted":
+            self.warn(tr("Interrupted. The work so far is kept."))
+        elif result.status != "done":
+            self.fail(tr(result.reason))
