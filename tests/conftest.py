@@ -1,8 +1,11 @@
 import os
+import re
+import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
 from support.server import ModelServer
+from support.terminal import Terminal
 
 from treadle import Agent
 from treadle.providers.profiles import KEY_VARIABLES, PROVIDERS
@@ -70,6 +73,24 @@ def server(monkeypatch):
             monkeypatch.setenv(f"{name}_API_KEY", "a-made-up-key-0123")
         yield server
     assert not server.complaints
+
+
+@pytest.fixture
+def terminal(tmp_path):
+    """Start Treadle in a terminal. Ask for `server` too, unless it is to have no model."""
+    if not shutil.which("tmux"):
+        (pytest.fail if os.environ.get("TREADLE_TEST_EVERYTHING") else pytest.skip)("tmux is not installed")
+    opened = []
+
+    def start(*arguments, **options):
+        opened.append(Terminal(tmp_path, *arguments, **options))
+        return opened[-1]
+
+    yield start
+    texts = [one.text for one in opened]
+    for one in opened:
+        one.close()
+    assert not [text for text in texts if re.search(r"(?m)^(Traceback|✗ \w+Error)", text)]
 
 
 @pytest.fixture(params=["claude-sonnet-5-6", "openai-chat/any"])

@@ -47,7 +47,7 @@ def mechanism(request):
     if request.param not in _WORKING:
         _WORKING[request.param] = f"Sandbox      {request.param}" in treadle("doctor").stdout
     if not _WORKING[request.param]:
-        assert not os.environ.get("TREADLE_TEST_BOTH_SANDBOXES"), f"{request.param} cannot start"
+        assert not os.environ.get("TREADLE_TEST_EVERYTHING"), f"{request.param} cannot start"
         pytest.skip(f"{request.param} cannot start here")
     return request.param
 

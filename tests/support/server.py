@@ -29,6 +29,11 @@ def bash(command, call_id="call_1"):
     return Say(calls=[(call_id, "Bash", {"command": command})])
 
 
+def use(tool, /, **arguments):
+    """A reply that makes one call. Treadle mends the repeated id."""
+    return Say(calls=[("call_1", tool, arguments)])
+
+
 def _halves(text):
     return [text[: len(text) // 2], text[len(text) // 2 :]]
 

@@ -9,6 +9,7 @@ import time
 from support.processes import eventually
 
 GUARD = 0.5  # seconds after which a question takes keys
+WAIT = 20
 
 
 class Terminal:
@@ -66,16 +67,16 @@ class Terminal:
         return self.tmux("display-message", "-p", f"#{{{variable}}}").strip()
 
     def sees(self, *texts):
-        assert eventually(lambda: all(text in self.text for text in texts), 30), f"No {texts} in:\n{self.text}"
+        assert eventually(lambda: all(text in self.text for text in texts), WAIT), f"No {texts} in:\n{self.text}"
         return self
 
     def shows(self, *texts):
         """On the screen itself."""
-        assert eventually(lambda: all(text in self.screen for text in texts), 30), f"No {texts} in:\n{self.screen}"
+        assert eventually(lambda: all(text in self.screen for text in texts), WAIT), f"No {texts} in:\n{self.screen}"
         return self
 
     def loses(self, text):
-        assert eventually(lambda: text not in self.screen, 30), f"Still {text!r} in:\n{self.screen}"
+        assert eventually(lambda: text not in self.screen, WAIT), f"Still {text!r} in:\n{self.screen}"
         return self
 
     def idle(self):

@@ -9,8 +9,10 @@ import re
 from functools import cache, lru_cache
 from pathlib import Path
 
-_SENTENCE_END = r"(?<=[.?!]) (?=[A-Z`“/-])"
+_SENTENCE_END = r"(?<=[^\s./][.?!]) (?=[^`]*(?:`[^`]*`[^`]*)*$)"  # but not between backticks
+_SLOT = r"(\{[#*]?\})"
 _LONGEST = 2_000
+_DEEPEST = 3
 
 _is_chinese = False
 
@@ -32,7 +34,6 @@ def sentences(text: str) -> list[str]:
 
 @cache
 def catalogue() -> dict[str, str]:
-    """In the English, each {} stands for any text. The Chinese puts those back as {} in order, or as {0}, {1}."""
     import tomllib
 
     return tomllib.loads(Path(__file__).with_name("zh.toml").read_text(encoding="utf-8"))
@@ -40,36 +41,45 @@ def catalogue() -> dict[str, str]:
 
 @lru_cache(maxsize=500)
 def _in_chinese(text: str) -> str:
-    return re.sub(r"(?<=[。？！]) ", "", " ".join(map(_sentence, sentences(text))))
+    return re.sub(r"(?<=[。？！]) ", "", " ".join(_translated(one) or one for one in sentences(text)))
 
 
-def _sentence(text: str) -> str:
-    if text in catalogue() and "{}" not in text:
+def _translated(text: str, depth: int = 0) -> str | None:
+    if text in catalogue() and not re.search(_SLOT, text):
         return catalogue()[text]
-    for parts, chinese in _templates():
-        if (values := _values(text, parts)) is not None:
-            # Only a phrase is looked up in turn: a single word is likelier the name of a file or a command.
-            return chinese.format(*(_sentence(value) if " " in value and value != text else value for value in values))
-    return text
+    for words, slots, chinese in _templates() if depth < _DEEPEST else ():
+        if values := _between(words, text):
+            filled = [_filling(slot, value, depth) for slot, value in zip(slots, values, strict=True)]
+            if None not in filled:
+                return chinese.format(*filled)
+    return None
+
+
+def _filling(slot: str, value: str, depth: int) -> str | None:
+    if slot == "{*}":
+        return _translated(value, depth + 1)
+    if slot == "{#}":
+        return value if re.fullmatch(r"[\d,.<%]+", value) else None
+    return catalogue().get(value, value) if value.startswith("the ") else value
 
 
 @cache
-def _templates() -> list[tuple[list[str], str]]:
-    """The most specific first."""
-    templates = [(english.split("{}"), chinese) for english, chinese in catalogue().items() if "{}" in english]
-    return sorted(templates, key=lambda template: -sum(map(len, template[0])))
+def _templates() -> list[tuple[list[str], list[str], str]]:
+    """The words around the slots, the slots, and the Chinese. The most specific come first."""
+    split = ((re.split(_SLOT, english), chinese) for english, chinese in catalogue().items())
+    templates = [(parts[::2], parts[1::2], chinese) for parts, chinese in split if parts[1:]]
+    return sorted(templates, key=lambda template: (-len("".join(template[0])), template[1].count("{}")))
 
 
-def _values(text: str, parts: list[str]) -> list[str] | None:
-    first, *middle, last = parts
+def _between(words: list[str], text: str) -> list[str]:
+    """Nothing, unless the text has all of the words in order."""
+    first, *middle, last = words
     if not (text.startswith(first) and text[len(first) :].endswith(last)):
-        return None
+        return []
     rest, values = text[len(first) : len(text) - len(last)], []
-    for part in middle:
-        value, found, rest = rest.partition(part)
+    for word in middle:
+        value, found, rest = rest.partition(word)
         if not found:
-            return None
+            return []
         values.append(value)
-    values.append(rest)
-    # "{} files" is about a number, and must not take in any sentence that ends so.
-    return values if first or len("".join(parts)) > 24 or " " not in values[0] else None
+    return [*values, rest]

@@ -5,6 +5,7 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from treadle.core.display import Summary
 from treadle.core.effects import Effect
 from treadle.core.errors import ToolError
 from treadle.core.extension import Extension
@@ -54,7 +55,7 @@ class AskUserQuestion(Tool[QuestionsInput]):
             if answer is None and not answers:
                 raise ToolError(_PROMPTS["Nobody answers"])
             answers.append(f"{item.question}\nThe user answered: {answer or '(nothing)'}")
-        return ToolOutput("\n\n".join(answers))
+        return ToolOutput("\n\n".join(answers), display=Summary("answered"))
 
 
 class Questions(Extension):

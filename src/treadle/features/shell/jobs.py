@@ -142,7 +142,8 @@ class Jobs:
                 f"{MOST_RUNNING} background commands are running, which is the limit. Stop one with TaskStop."
             )
         _, job, moved = await self._start(command, context)
-        return ToolOutput(f"Started in the background, {self._keep(job)} {moved}".rstrip())
+        report = f"Started in the background, {self._keep(job)} {moved}".rstrip()
+        return ToolOutput(report, display=Summary(f"in the background as job {len(self.background)}"))
 
     async def output(self, task_id: str, seconds: float) -> ToolOutput:
         job = self._find(task_id)

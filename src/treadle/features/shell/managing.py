@@ -13,9 +13,7 @@ _STOP = "Stop it"
 async def manage(jobs: Jobs, context: Context) -> str | None:
     if not jobs.background:
         return "No command is running in the background."
-    labels = {
-        f"#{name} {one_line(job.command, 60)}: {await _state(job)}": name for name, job in jobs.background.items()
-    }
+    labels = {await _label(name, job): name for name, job in jobs.background.items()}
     name = labels.get(await context.ask("Background commands", list(labels)) or "")
     if name is None:
         return None
@@ -31,8 +29,8 @@ async def manage(jobs: Jobs, context: Context) -> str | None:
     return f"Part of job {name} is still running." if job.process.has_writers else f"Stopped job {name}."
 
 
-async def _state(job: Job) -> str:
+async def _label(name: str, job: Job) -> str:
     await job.wait(0.01)
     if job.process.has_writers:
-        return f"running for {time.monotonic() - job.began:.0f} s"
-    return f"ended with code {job.code}"
+        return f"#{name}, running for {time.monotonic() - job.began:.0f} s: {one_line(job.command, 60)}"
+    return f"#{name}, ended with code {job.code}: {one_line(job.command, 60)}"

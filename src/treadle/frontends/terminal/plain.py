@@ -30,6 +30,8 @@ _MOST_LISTED = 20
 class PlainScreen:
     """Implements `Screen`."""
 
+    tip = "/help lists commands · Ctrl+C interrupts · Ctrl+D exits"
+    can_redraw = False
     _chat: Chat
 
     def __init__(self) -> None:

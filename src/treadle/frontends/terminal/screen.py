@@ -49,6 +49,9 @@ def finds(query: str, choice: Choice) -> bool:
 
 
 class Screen(Protocol):
+    tip: str
+    can_redraw: bool
+
     @property
     def width(self) -> int: ...
 

@@ -92,10 +92,9 @@ class View:
             case events.Retrying(reason, _, wait_seconds):
                 self._retry(reason, wait_seconds)
             case events.Progress(label, done, total):
-                self._activity = line(tr(label), line(" ", bar(done / total), f" {done / total:.0%}") if total else "")
-            case events.ToolDecided(call):
-                self._calls[call.id] = self._running[call.id] = Call(event)
-                self._activity = line(tr("Working"))
+                self._progress(tr(label), done, total)
+            case events.ToolDecided():
+                self._started(Call(event))
             case events.ToolProgress(call_id, text) if call_id in self._running:
                 self._running[call_id].output = text
             case events.ToolFinished(call_id) if call_id in self._running:
@@ -198,6 +197,18 @@ class View:
         self._has_thought = self._has_written = False
         self.warn(f"{tr(reason)}{dropped} {tr(f'Trying again in {wait_seconds:.1f} s.')}")
 
+    def _progress(self, label: str, done: int, total: int) -> None:
+        if not self._screen.can_redraw and not self._activity.plain.startswith(label):
+            self.say(label)
+        self._activity = line(label, line(" ", bar(done / total), f" {done / total:.0%}") if total else "")
+
+    def _started(self, call: Call) -> None:
+        self._calls[call.decided.call.id] = self._running[call.decided.call.id] = call
+        self._activity = line(tr("Working"))
+        if not self._screen.can_redraw and call.is_command and call.decided.allowed:
+            self._end_reads()
+            self._add([clipped(call.title(self.root), self._screen.width)], "step")
+
     def _finished(self, call: Call, finished: events.ToolFinished) -> None:
         call.finished = finished
         is_news = self.previewed.pop(finished.call_id, None) != finished.display
@@ -255,8 +266,10 @@ class View:
         self.say(" ".join(sentences))
         if event.lost:
             self.warn(tr(f"Not undone, since no checkpoint holds it: {names(event.lost)}."))
-        if event.failed or event.conflicts:
-            self.fail(tr(f"Could not write {names(event.failed + event.conflicts)}."))
+        if event.conflicts:
+            self.warn(tr(f"Left for you to decide: {names(event.conflicts)}."))
+        if event.failed:
+            self.fail(tr(f"Could not write {names(event.failed)}."))
         self._todos = () if event.conversation else self._todos
 
     def _ended(self, result: events.Result) -> None:

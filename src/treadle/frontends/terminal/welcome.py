@@ -2,18 +2,20 @@
 
 from pathlib import Path
 
+from treadle.app.language import tr
 from treadle.app.settings import awaits_trust
 from treadle.core.errors import NoModelError
 from treadle.core.version import __version__
 from treadle.frontends.terminal.chat import Chat
-from treadle.frontends.terminal.drawing.text import line, wrapped
+from treadle.frontends.terminal.drawing.text import line, paragraph, wrapped
 
 
 async def welcome(chat: Chat) -> bool:
     """False if the user would rather leave."""
     root, launch = Path(chat.view.root), chat.launch
     place = f"~/{root.relative_to(Path.home())}".removesuffix("/.") if root.is_relative_to(Path.home()) else str(root)
-    chat.view.show(wrapped(line(("Treadle", "chosen"), (f" {__version__} · {place}", "dim")), chat.screen.width))
+    title = wrapped(line(("Treadle", "chosen"), (f" {__version__} · {place}", "dim")), chat.screen.width)
+    chat.view.show(title + paragraph(tr(chat.screen.tip), chat.screen.width, "dim"))
 
     if not launch.trust and awaits_trust(root):
         from treadle.frontends.terminal.trusting import ask_trust

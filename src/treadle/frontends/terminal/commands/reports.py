@@ -9,7 +9,7 @@ from treadle.core.text import count
 from treadle.core.version import __version__
 from treadle.frontends.terminal.chat import Chat
 from treadle.frontends.terminal.drawing.displays import bar
-from treadle.frontends.terminal.drawing.summaries import change_title, cost_of, mode_name
+from treadle.frontends.terminal.drawing.summaries import change_title, cost_of, mode_name, percent
 from treadle.frontends.terminal.drawing.tables import columns
 from treadle.frontends.terminal.drawing.text import indented, line, paragraph, wrapped
 
@@ -66,7 +66,7 @@ async def cost(chat: Chat, arguments: str) -> None:
         ("Output", usage.output_tokens),
     )
     rows = [(tr("Cost"), cost_of(usage)), *((tr(name), tr(count(number, "token"))) for name, number in tokens)]
-    _table(chat, [*rows, (tr("Context"), f"{bar(share).plain} {share:.0%}")])
+    _table(chat, [*rows, (tr("Context"), f"{bar(share).plain} {percent(share)}")])
 
 
 async def diff(chat: Chat, part_of_name: str) -> None:

@@ -47,7 +47,7 @@ async def config(chat: Chat, arguments: str) -> None:
     if not (value := value.strip() or await _pick_value(chat, key)):
         return
     if values and value not in values:
-        raise TreadleError(f"{key} cannot be {value}. Choose from {', '.join(values)}.")
+        raise TreadleError(f"/config cannot set {key} to {value}. Choose from {', '.join(values)}.")
     if key == "model":  # a name that cannot be opened would stop every later start
         await chat.session.set_model(value)
         chat.model = value

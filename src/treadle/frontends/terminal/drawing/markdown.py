@@ -200,7 +200,8 @@ class MarkdownStream:
 
 def _cells(source: str) -> list[str]:
     inside = re.sub(r"^\||(?<!\\)\|$", "", source.strip())
-    return [cell.strip().replace("\\|", "|") for cell in re.split(r"(?<!\\)\|", inside)]
+    cells = re.findall(r"((?:`[^`]{1,200}`|\\\||[^|])*)\|", f"{inside}|")  # a pipe in code divides nothing
+    return [cell.strip().replace("\\|", "|") for cell in cells] or [""]
 
 
 def _divides(heading: str, source: str) -> bool:
@@ -209,7 +210,7 @@ def _divides(heading: str, source: str) -> bool:
 
 
 def _fitted(cells: list[str], number: int) -> list[str]:
-    """Cells too many, as from a pipe in a command, stay in the last one."""
+    """Cells too many stay in the last one."""
     return [*cells[: number - 1], *[""] * (number - 1 - len(cells)), " | ".join(cells[number - 1 :])]
 
 

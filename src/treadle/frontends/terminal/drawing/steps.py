@@ -69,7 +69,9 @@ class Call(Struct):
         if decided.call.id.startswith(USERS_CALL) and self.is_command:
             return [title, *_all_lines(finished.text, width)]
         if finished.is_error:
-            return [title, *_last_lines(finished.text, _FAILURE_LINES, width)]
+            if self.is_command and finished.duration_ms:
+                return [title, *_last_lines(finished.text, _FAILURE_LINES, width)]
+            return [title, *paragraph(tr(finished.text[:1_000]), width, "dim", "  ")[:_FAILURE_LINES]]
         title = _with_note(title, self._outcome(finished), width)
         if with_display and finished.display and not isinstance(finished.display, Summary):
             return [title, *indented(display_rows(finished.display, width - 2, _DIFF_LINES))]
@@ -95,7 +97,7 @@ class Call(Struct):
                 return plain(tr(text), "dim")
         lines = [text for text in finished.text[-2_000:].split("\n") if text.strip()]
         last = next((text for text in reversed(lines) if not text.startswith("[")), "")  # those are for the model
-        return plain(tr(last.strip(" =-\t")), "dim")
+        return plain(last.strip(" =-\t"), "dim")
 
 
 Step = Thought | Call
@@ -132,13 +134,16 @@ def _with_note(title: Text, note: Text, width: int) -> Text:
 
 def _last_lines(text: str, number: int, width: int) -> Rows:
     lines = [one for one in text[-4_000:].split("\n") if one.strip()][-number:]
-    if len(lines) == 1:
-        return paragraph(tr(lines[0][:600]), width, "dim", "  ")[:number]
-    return [clipped(line("  ", (tr(one), "dim")), width) for one in lines]
+    return [clipped(line("  ", (_output_line(one), "dim")), width) for one in lines]
+
+
+def _output_line(text: str) -> str:
+    """Treadle's own remarks stand in brackets."""
+    return tr(text) if text.startswith("[") else text
 
 
 def _all_lines(text: str, width: int) -> Rows:
     lines = text.split("\n")
     skipped = [line((f"… {tr(count(len(lines) - _OWN_LINES, 'more line'))} (Ctrl+O)", "dim"))]
-    rows = [row for one in lines[-_OWN_LINES:] for row in folded(plain(tr(one) if one[:1] == "[" else one), width - 2)]
+    rows = [row for one in lines[-_OWN_LINES:] for row in folded(plain(_output_line(one)), width - 2)]
     return indented(skipped + rows if lines[_OWN_LINES:] else rows)

@@ -34,6 +34,10 @@ def cost_of(usage: Usage) -> str:
     return f"${usage.cost_usd:.2f}" if usage.cost_usd >= 0.1 or not usage.cost_usd else f"${usage.cost_usd:.3f}"
 
 
+def percent(share: float) -> str:
+    return "<1%" if 0 < share < 0.01 else f"{share:.0%}"
+
+
 def duration(seconds: float) -> str:
     minutes, rest = divmod(round(seconds), 60)
     return tr(f"{minutes} min {rest} s") if minutes else tr(f"{rest} s")
@@ -41,12 +45,11 @@ def duration(seconds: float) -> str:
 
 def status_rows(overview: Overview, width: int) -> Rows:
     share = overview.context_tokens / overview.window
-    percent = "<1%" if 0 < share < 0.01 else f"{share:.0%}"
     items = (
         (mode_name(overview.mode), _MODES[overview.mode][1]),
         (tr("sandbox on"), "dim") if overview.sandbox == "on" else (tr("no sandbox"), "bad"),
         (overview.model, "dim"),
-        (tr(f"{percent} of context"), "caution" if share >= _CROWDED else "dim"),
+        (tr(f"{percent(share)} of context"), "caution" if share >= _CROWDED else "dim"),
         (cost_of(overview.usage), "dim"),
     )
     rows: Rows = []

@@ -55,6 +55,8 @@ class _App(Application[None]):
 class InlineScreen:
     """Implements `Screen`."""
 
+    tip = "Shift+Tab changes the mode · Ctrl+O expands a step · /help"
+    can_redraw = True
     chat: Chat
     app: _App
     composer: Composer
@@ -261,7 +263,7 @@ class InlineScreen:
         if self._dialogs:
             return tr("A question is waiting for a pause in your typing")
         if self.app.editing_mode is EditingMode.VI and vi_navigation_mode():
-            return "-- NORMAL --"
+            return tr("-- NORMAL --")
         if self._is_shell:
             return tr("Runs as a shell command")
         if self.composer.has_folded_paste:

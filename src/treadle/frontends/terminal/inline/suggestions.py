@@ -83,7 +83,7 @@ class Suggestions:
     def _commands(self, query: str) -> list[Suggestion]:
         menu = self._chat.menu()
         names = [name for name in menu if query in name] or [name for name in menu if query in tr(menu[name][1])]
-        names.sort(key=lambda name: (name != query, not name.startswith(query)))
+        names.sort(key=lambda name: (name != (query or "help"), not name.startswith(query)))
         return [Suggestion(f"/{name}", f"/{name} {menu[name][0]}".strip(), tr(menu[name][1])) for name in names]
 
     async def _list_names(self) -> None:
