@@ -2,7 +2,7 @@
 
     python benchmarks/terminal.py [--treadle PROGRAM] [--claude PROGRAM]
 
-Linux only. With --claude, its time to the first keystroke is taken in the same rounds.
+Linux only. With --claude, its start-up is measured in the same rounds.
 """
 
 import argparse
@@ -95,19 +95,34 @@ def running(argv: list[str], home: Path, server: ModelServer, *, prompt: str = "
         os.close(program.terminal)
 
 
-def first_key(programs: dict[str, list[str]], home: Path, server: ModelServer) -> None:
-    times: dict[str, list[float]] = {name: [] for name in programs}
-    for _ in range(ROUNDS + 1):
-        for name, argv in programs.items():
-            with running(argv, home, server) as program:
-                times[name].append(1000 * (program.wait_for("§", typing="§") - program.began))
+def starting(programs: dict[str, list[str]], home: Path, server: ModelServer) -> None:
+    def first_key(program: Program) -> float:
+        return program.wait_for("§", typing="§")
+
+    def status_line(program: Program) -> float:
+        return program.wait_for(r"of context|mode( |\x1b\[\d*[CG])on")
+
+    def first_request(program: Program) -> float:
+        sent = len(server.requests)
+        first_key(program)
+        while len(server.requests) == sent:
+            program.rest(0.025)
+            program.type("\r")
+        return time.perf_counter() - (time.monotonic() - server.requests[sent].time)
+
+    for moment in (first_key, status_line, first_request):
+        times: dict[str, list[float]] = {name: [] for name in programs}
+        for _ in range(ROUNDS + 1):
+            for name, argv in programs.items():
+                with running(argv, home, server) as program:
+                    times[name].append(1000 * (moment(program) - program.began))
+        print(f"{moment.__name__}:", ", ".join(f"{name} {median(each[1:]):.0f} ms" for name, each in times.items()))
     for name, argv in programs.items():
         with running(argv, home, server) as program:
             program.rest(5)
             before = program.cpu_ms()
             program.rest(10)
-            idle = program.cpu_ms() - before
-        print(f"{name}: first key drawn after {median(times[name][1:]):.0f} ms; {idle:.1f} ms of CPU in 10 s idle")
+            print(f"{name}: {program.cpu_ms() - before:.1f} ms of CPU in 10 s idle")
 
 
 def interrupts(argv: list[str], home: Path, server: ModelServer) -> None:
@@ -160,7 +175,7 @@ def main() -> None:
         settled = {"hasCompletedOnboarding": True, "customApiKeyResponses": {"approved": ["none"]}}
         trusted = {"projects": {str(home / "project"): {"hasTrustDialogAccepted": True}}}
         (home / ".claude.json").write_text(json.dumps(settled | trusted))
-        first_key({"Treadle": [args.treadle]} | ({"Claude Code": [args.claude]} if args.claude else {}), home, server)
+        starting({"Treadle": [args.treadle]} | ({"Claude Code": [args.claude]} if args.claude else {}), home, server)
         interrupts([args.treadle, "--permission-mode", "auto"], home, server)
         drawing([args.treadle, "--permission-mode", "auto"], home, server)
 

@@ -91,7 +91,7 @@ def test_an_extension_brings_its_own_commands(terminal, server):
     program = """
 import asyncio
 from treadle import Agent, Command, Extension
-from treadle.frontends.terminal import Launch, run_terminal, screen_for_this_terminal
+from treadle.frontends.terminal.running import HeadStart, Launch, run_terminal, screen_after
 
 async def greet(name, context):
     return f"Greet {name} in {await context.ask('Which tongue?', ['Dutch', 'Thai'])}."
@@ -99,7 +99,7 @@ async def greet(name, context):
 class Greeter(Extension):
     commands = [Command("greet", "Greet somebody", greet, sends=True)]
 
-asyncio.run(run_terminal(Launch(lambda model: Agent(model, extensions=[Greeter()])), screen_for_this_terminal()))
+asyncio.run(run_terminal(Launch(lambda model: Agent(model, extensions=[Greeter()])), screen_after(HeadStart())))
 """
     app = terminal(command=[sys.executable, "-c", program]).idle().type("/gr").shows("Greet somebody").press("Tab")
     app.enter("Ada").shows("Which tongue?").press("2").sees("❯ Greet Ada in Thai.", "done")

@@ -177,6 +177,25 @@ def test_a_closed_terminal_ends_the_app_and_its_commands(terminal, server):
     assert eventually(lambda: not is_running("sleep 61.75") and not is_alive(pid))
 
 
+def test_keys_typed_while_it_loads_are_shown_and_kept(terminal, server, home):
+    program = f"""
+import os, sys, time
+from treadle import cli
+
+def wait(event, arguments):
+    while event == "import" and arguments[0] == "prompt_toolkit" and not os.path.exists("{home}/go"):
+        time.sleep(0.01)
+
+sys.addaudithook(wait)
+cli.main()
+"""
+    app = terminal(command=[sys.executable, "-c", program]).shows("❯").type("早x").press("BSpace").shows("❯ 早\n")
+    app.press("Enter").paste("/a\rb")
+    (home / "go").touch()
+    app.sees("done").shows("❯  /a\n  b")
+    assert (said(server), app.text.count("Treadle")) == ("早", 1)
+
+
 def test_suspending(terminal):
     app = terminal(command=["bash", "--norc", "-i"], env={"PS1": "shell> "}).shows("shell>")
     app.enter(f"{sys.executable} -m treadle").idle().type("draft").press("C-z").shows("Stopped").enter("fg")

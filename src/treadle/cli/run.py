@@ -97,21 +97,25 @@ def _headless(args: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
 
 
 def _terminal(args: argparse.Namespace) -> int:
-    import asyncio
+    from treadle.frontends.terminal.head_start import HeadStart
 
-    from treadle.frontends.terminal import Launch, run_terminal, screen_for_this_terminal
+    with HeadStart() as head_start:
+        import asyncio
 
-    launch = Launch(
-        partial(_agent, args),
-        prompt=args.prompt or "",
-        resume=args.resume,
-        fork=args.fork_session,
-        trust=args.trust,
-        verbose=args.verbose,
-    )
-    screen = screen_for_this_terminal()
-    _collect_garbage_again()
-    return asyncio.run(run_terminal(launch, screen))
+        from treadle.frontends.terminal.chat import Launch
+        from treadle.frontends.terminal.running import run_terminal, screen_after
+
+        screen = screen_after(head_start)
+        _collect_garbage_again()
+        launch = Launch(
+            partial(_agent, args),
+            prompt=args.prompt or "",
+            resume=args.resume,
+            fork=args.fork_session,
+            trust=args.trust,
+            verbose=args.verbose,
+        )
+        return asyncio.run(run_terminal(launch, screen))
 
 
 def _collect_garbage_again() -> None:

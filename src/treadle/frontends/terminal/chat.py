@@ -89,13 +89,14 @@ class Chat:
         self.work_off_queue()
 
     def work_off_queue(self) -> None:
-        if self.has_session and not self.is_busy:
+        if self.queued and self.has_session and not self.is_busy:
             self._worker = self.spawn(self._work())
         self.screen.refresh()
 
     def interrupt(self) -> None:
         if self.is_running:
             self.session.interrupt()
+            self.view.stopping()
         elif self._worker:
             self._worker.cancel()
         self._return_queued()

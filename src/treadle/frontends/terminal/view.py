@@ -139,6 +139,10 @@ class View:
         self._end_answer()
         self._end_reads()
 
+    def stopping(self) -> None:
+        """In a large project, it takes a moment to see what an interrupted command has changed."""
+        self._activity = line(tr("Stopping"))
+
     def end_turn(self) -> None:
         self.settle()
         self._end_steering()

@@ -45,7 +45,7 @@ def wrapped(text: Text, width: int, first: str | Text = "", rest: str | Text | N
 
 def broken(text: Text, width: int) -> Rows:
     """One line as rows, each with the spaces at its end."""
-    return list(text.divide(_breaks(text.plain, max(width, 2)))) or [Text()]
+    return [text.copy()] if text.cell_len <= width else list(text.divide(_breaks(text.plain, max(width, 2))))
 
 
 def folded(text: Text, width: int) -> Rows:

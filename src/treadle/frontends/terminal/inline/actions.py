@@ -14,7 +14,7 @@ from treadle.frontends.terminal.drawing.text import Rows, clipped, indented, par
 from treadle.frontends.terminal.screen import Choice, Message, Question
 
 if TYPE_CHECKING:
-    from treadle.frontends.terminal.inline import InlineScreen
+    from treadle.frontends.terminal.inline.screen import InlineScreen
 
 _TWICE_SECONDS = 1.5
 _MOST_STEPS_LISTED = 1_000

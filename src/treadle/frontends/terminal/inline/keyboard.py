@@ -7,7 +7,7 @@ import re
 import select
 import sys
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 
 from prompt_toolkit.input.vt100 import Vt100Input
@@ -75,11 +75,12 @@ class KeySorter:
         is_short = len(text) < _LONGER_THAN_KEYS
         is_enter = self._in_burst and text == "\r" and quiet_before > _ENTER_AFTER_A_BURST
         is_key = is_short and _CONTROL.search(text)
-        if is_enter or is_key or (not self._held and len(text) < 2 and text != "\r"):
+        recent = self._held[-1][-2:] if self._held else ""
+        is_typed = len(text) == 1 and not self._in_burst and "\r" not in recent + text  # however fast a key repeats
+        if is_enter or is_key or is_typed:
             self._release_held()
             self._press(text)
         else:
-            recent = self._held[-1][-2:] if self._held else ""
             self._in_burst = self._in_burst or bool(_GOES_ON_AFTER_A_LINE.search(recent + text))
             self._held += [text] if text else []
 
@@ -122,7 +123,16 @@ class Keyboard(Vt100Input):
 
     def attach(self, input_ready_callback: Callable[[], None]) -> AbstractContextManager[None]:
         self._wake = input_ready_callback
+        self._wait_for_more()
+        asyncio.get_running_loop().call_soon(input_ready_callback)  # for any keys that were replayed
         return super().attach(input_ready_callback)
+
+    def replay(self, reads: Iterable[tuple[float, bytes]]) -> None:
+        """What was typed before the keyboard was there, each read with its time."""
+        for when, data in reads:
+            if when - self._read_at > (self._sorter.patience or 0):
+                self._sorter.release()
+            self._sort(when, data)
 
     def read_keys(self) -> list[KeyPress]:
         if self._has_input():
@@ -142,8 +152,15 @@ class Keyboard(Vt100Input):
             data = os.read(self.fileno(), 1 << 16)
         except OSError:
             data = b""
-        self._has_ended, quiet, self._read_at = not data, time.monotonic() - self._read_at, time.monotonic()
-        self._sorter.feed(self._decoder.decode(data), quiet)
+        self._has_ended = not data
+        self._sort(time.monotonic(), data)
+        self._wait_for_more()
+
+    def _sort(self, when: float, data: bytes) -> None:
+        self._sorter.feed(self._decoder.decode(data), when - self._read_at)
+        self._read_at = when
+
+    def _wait_for_more(self) -> None:
         if self._timer:
             self._timer.cancel()
         if (patience := self._sorter.patience) is not None:

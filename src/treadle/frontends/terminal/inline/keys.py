@@ -11,8 +11,8 @@ from treadle.frontends.terminal.inline.dialog import Dialog
 from treadle.frontends.terminal.inline.keyboard import ESCAPE
 
 if TYPE_CHECKING:
-    from treadle.frontends.terminal.inline import InlineScreen
     from treadle.frontends.terminal.inline.actions import Actions
+    from treadle.frontends.terminal.inline.screen import InlineScreen
 
 _PAGE = 7
 

@@ -6,6 +6,8 @@ from collections.abc import Sequence
 from prompt_toolkit.data_structures import Point
 from prompt_toolkit.renderer import Renderer
 
+from treadle.frontends.terminal.head_start import ERASE_FROM_THIS_ROW
+
 BEGIN_FRAME, END_FRAME = "\x1b[?2026h", "\x1b[?2026l"  # a terminal that knows these shows nothing in between
 
 
@@ -18,9 +20,8 @@ class Region(Renderer):
         """Erase the region and put these where it was. The next frame draws it anew, in the same write."""
         output = self.output
         output.hide_cursor()
-        output.write_raw("\r")
         output.cursor_up(self._rows_above_cursor())
-        output.erase_down()
+        output.write_raw(ERASE_FROM_THIS_ROW)
         output.write_raw("".join(f"{line}\r\n" for line in lines))
         self._cursor_pos, self._last_screen, self._last_size = Point(0, 0), None, None
 
