@@ -1,5 +1,6 @@
 """What the library offers a front end: mentions, the user's own calls, pictures, commands and a change of model."""
 
+import asyncio
 import io
 import json
 
@@ -10,18 +11,24 @@ from support.server import bash
 
 from treadle import Agent, Command, Extension, TreadleError, events
 from treadle.core.display import Summary
-from treadle.store.keys import store_key
+from treadle.core.text import mentions_in
+from treadle.store.keys import StoredKey, store_key
 from treadle.testing import ScriptedModel, call
 
 
-def picture(size=(2, 2)):
-    Image.new("1", size).save(data := io.BytesIO(), "png")
+def picture(size=(2, 2), kind="png"):
+    Image.new("1", size).save(data := io.BytesIO(), kind)
     return data.getvalue()
 
 
 def notes_for(prompt, **options):
     model = ScriptedModel(["done"])
-    Agent(model, **options).run_sync(prompt)
+
+    async def run():
+        async with Agent(model, **options).session() as session:
+            await session.run(prompt, mentions=mentions_in(prompt))
+
+    asyncio.run(run())
     return "\n".join(model.requests[0].messages[0].notes)
 
 
@@ -32,7 +39,7 @@ def notes_for(prompt, **options):
         ("看看@app/a.py的问题，还有@文档.md里的", "WORDS", None),
         ("(@app/a.py:3-4)", "4\tline 3", "line 4"),
         ("@app/", "is a folder", "line 1"),
-        ("mail me@app or use @app.route('/') and @missing", None, "Treadle ran"),
+        ("mail me@app or use @app.route('/') and @missing", None, "The user had"),
     ],
 )
 def test_mentions(write, prompt, wanted, unwanted):
@@ -60,9 +67,9 @@ def test_a_mention_is_no_result_in_the_stream(server, write):
 
 async def test_the_users_own_command_is_rewound_apart_from_the_prompt_before(project):
     model = ScriptedModel([call("Write", file_path="theirs", content="x"), "done"])
-    async with Agent(model, permission_mode="auto").session() as session:
+    async with Agent(model, permission_mode="auto", builtin_tools=["Write"]).session(attended=True) as session:
         await session.run("Go.")
-        await session.run(await session.command("!", "touch mine"))
+        assert [event async for event in session.stream_typed(await session.command("!", "touch mine"))][-1].text
         assert [point.prompt for point in session.rewind_points()] == ["Go.", "Bash touch mine"]
         await session.rewind()
     assert [path.name for path in project.iterdir()] == ["theirs"]
@@ -97,8 +104,14 @@ async def test_a_picture_becomes_words_for_a_model_that_cannot_see(server, home)
 
 @pytest.mark.parametrize(
     ("pictures", "says"),
-    [([b"text"], "must be PNG"), ([picture((8_001, 1))], "8,000 pixels"), ([picture()] * 21, "at most 20")],
-    ids=["format", "side", "number"],
+    [
+        ([b"text"], "must be PNG"),
+        ([picture((8_001, 1))], "8,000 pixels"),
+        ([picture((1, 8_001), "jpeg")], "8,000 pixels"),
+        ([picture()[:30]], "cut short"),
+        ([picture()] * 21, "at most 20"),
+    ],
+    ids=["format", "png", "jpeg", "cut", "number"],
 )
 async def test_a_picture_that_a_provider_would_refuse_is_never_logged(home, pictures, says):
     async with Agent(ScriptedModel([])).session() as session:
@@ -108,12 +121,69 @@ async def test_a_picture_that_a_provider_would_refuse_is_never_logged(home, pict
 
 
 def test_a_stored_key_yields_to_a_variable_and_reaches_no_command(server, monkeypatch):
-    store_key("ANTHROPIC_API_KEY", "stored-key-0123456789")
+    store_key("ANTHROPIC_API_KEY", StoredKey("stored-key-0123456789", server.url))
     treadle("-p", "Go.")
     monkeypatch.delenv("ANTHROPIC_API_KEY")
+    treadle("-p", "Go.")
+    assert server.requests.pop().path == "/v1/chat/completions", "a variable of another provider comes first too"
+    monkeypatch.delenv("OPENAI_API_KEY")
     server.play(bash("env; cat ~/.treadle/keys.json"))
     treadle("-p", "Go.", "--permission-mode", "bypassPermissions")
     keys = [request.headers["x-api-key"] for request in server.requests[:2]]
     assert keys == ["a-made-up-key-0123", "stored-key-0123456789"]
     assert "stored-key" not in server.requests[2].text
     assert "[redacted]" in server.requests[2].text
+    monkeypatch.setenv("ANTHROPIC_BASE_URL", f"{server.url}/elsewhere")
+    treadle("-p", "Go.", "--model", "sonnet")
+    assert "x-api-key" not in server.requests[-1].headers
+
+
+def test_broken_stored_keys_stop_only_a_run_that_needs_them(write, play):
+    write("~/.treadle/keys.json", "{")
+    play()
+    assert "keys.json, line 1" in treadle("-p", "Go.", "--model", "sonnet").stderr
+
+
+def test_piped_text_mentions_nothing(server, write):
+    write("a.txt", "WORDS")
+    treadle("-p", "Sum it up.", stdin=b"see @a.txt")
+    assert "WORDS" not in server.requests[0].text
+
+
+def test_mentions_take_only_so_much_room(write):
+    names = [write(f"{n}.txt", ("x" * 99 + "\n") * 1_000).name for n in range(10)]
+    notes = notes_for(" ".join(f"@{name}" for name in names))
+    assert len(notes) < 210_000
+    assert "9.txt is not attached" in notes
+
+
+async def test_a_typed_call_needs_a_person_and_gets_a_result_if_it_is_stopped():
+    model, slow = ScriptedModel(["done"]), call("Bash", command="sleep 60")
+    async with Agent(model).session() as session:
+        with pytest.raises(TreadleError, match="Nobody attends"):
+            session.stream_typed(slow)
+    async with Agent(model).session(attended=True) as session:
+        async for event in session.stream_typed(slow):
+            if isinstance(event, events.ToolDecided):
+                session.interrupt()
+        await session.run("Go.")
+    assert "stopped before its end" in model.requests[0].messages[0].notes[0]
+
+
+async def test_a_fork_keeps_its_pictures(server):
+    agent = Agent("sonnet")
+    async with agent.session() as first:
+        await first.run("Look.", pictures=[picture()])
+    async with agent.session(first.id, fork=True) as fork:
+        await fork.run("Again.")
+    treadle("sessions", "delete", first.id)
+    treadle("-p", "Once more.", "--resume", fork.id)
+    assert server.requests[2].prefix[:3] == server.requests[0].prefix
+
+
+async def test_a_call_after_an_approved_plan_runs_in_the_new_mode(project):
+    model = ScriptedModel([[call("ExitPlanMode", plan="Do it."), call("Write", file_path="a", content="x")], "done"])
+    agent = Agent(model, permission_mode="plan", ask=lambda question: question.options[0])
+    async with agent.session(attended=True) as session:
+        await session.run("Go.")
+    assert (project / "a").exists()

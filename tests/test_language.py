@@ -38,7 +38,7 @@ def texts_under(folder):
 
 
 def test_every_sentence_of_the_terminal_is_translated():
-    known = {re.sub(SLOT, "{}", english) for english in catalogue()}
+    known = {re.sub(SLOT, "{}", english).strip() for english in catalogue()}
     texts = (re.sub(r"(?<=\.) ?\{\}", "", text) for text in texts_under(SOURCE / "frontends/terminal"))
     prose = {one for text in texts for one in sentences(text.strip()) if re.match(r"[A-Z][a-z]+,? [a-z{]", one)}
     assert len(prose) > 100
@@ -46,14 +46,10 @@ def test_every_sentence_of_the_terminal_is_translated():
 
 
 def test_no_translation_has_outlived_its_english():
-    words = set(re.findall(r"[A-Za-z]+", " ".join(texts_under(SOURCE))))
     source = " ".join(texts_under(SOURCE))
-    phrases = (part.strip(" .:[]`,") for english in catalogue() for part in re.split(SLOT, english))
-    # A short phrase may be put together from single words.
-    lost = [
-        one for one in phrases if one not in source and (len(one) > 60 or not set(re.findall(r"\w+", one)) <= words)
-    ]
-    assert lost == []
+    phrases = {part.strip(" .,:;[]`()") for english in catalogue() for part in re.split(SLOT, english)}
+    put_together = {"more lines", "No such file or directory", "A command made or changed", "would move", "mode; rules"}
+    assert sorted(one for one in phrases - put_together if one not in source) == []
 
 
 @pytest.mark.parametrize("english", [english for english in catalogue() if re.search(SLOT, english)])

@@ -3,6 +3,7 @@
 import json
 import sys
 import threading
+import time
 
 import pytest
 from support.processes import treadle
@@ -64,7 +65,7 @@ def test_yes_always_and_no_with_a_word(terminal, server, project, write):
     app = terminal().idle().enter("go").asks("Allow it?").shows("1 - one", "1 + two", "Low risk. It changes a file")
     assert (project / "a.txt").read_text() == "one\n"
     assert b"\a" in app.raw
-    app.press("Enter").asks("always in this project: Bash(touch *)").shows("Medium risk.").press("2")
+    app.press("Enter").asks("always in this project: Bash(touch *)").shows("Medium risk.").press("2", "Enter")
     app.asks("High risk. `git push` publishes").shows("2. No, and say").press("2").enter("open a PR instead").idle()
     assert sorted(path.name for path in project.iterdir()) == ["a.txt", "b", "c"]
     assert "open a PR instead" in server.requests[-1].text
@@ -79,20 +80,54 @@ def test_escape_refuses_and_stops(terminal, server, project):
     assert json.loads(treadle("audit", "latest", "--json").stdout)["decided_by"] == "user"
 
 
-@pytest.mark.parametrize("keys", [["Enter"], ["1"], ["y", "1", "2", "Space"]])
+@pytest.mark.parametrize("keys", [["Enter"], ["1"]])
 def test_keys_on_their_way_never_answer(terminal, server, project, keys):
     go = threading.Event()
     server.play(lambda _: go.wait(30) and bash("touch a"))
     app = terminal().idle().enter("go").shows("Waiting for the model")
-    app.press(*keys * 2 if "y" in keys else [])
     go.set()
     while "$ touch a" not in app.screen:
         app.press(*keys)
-    app.press(*keys * 6).asks("Allow it?")
+    app.press(*keys * 6, "C-u").asks("Allow it?")
     assert not (project / "a").exists()
     app.press("1").sees("Changed 1 file")
-    if "y" in keys:
-        app.shows("❯ " + "y12 " * 8)
+
+
+def test_a_question_leaves_a_message_its_keys(terminal, server, project):
+    go = threading.Event()
+    server.play(lambda _: go.wait(30) and bash("touch a"), bash("touch b"))
+    app = terminal().idle().enter("go").shows("Waiting for the model").type("use python")
+    go.set()
+    app.shows("Allow it?", "Press ↓ to answer")
+    time.sleep(1)
+    app.press("Space", "2").shows("❯ use python 2").press("Enter").asks("Allow it?")
+    assert not (project / "a").exists()
+    app.press("2").type(" files only").press("Enter").shows("$ touch b")
+    assert "said: 2 files only" in server.requests[1].text
+    assert "use python 2" in server.requests[1].text
+
+
+def test_an_edit_is_shown_whole_and_one_that_cannot_work_does_not_ask(terminal, server, write, project):
+    write("a", "x")
+    (project / "link").symlink_to(write("~/real.txt", "x"))
+    content = "echo ok" + " " * 1_500 + "; echo HIDDEN\n" + "a long enough line of the file\n" * 1_200 + "LAST\n"
+    server.play(
+        use("Edit", file_path="a", old_string="absent", new_string="y"),
+        use("Write", file_path="b\n  Low risk.", content=content),
+        use("Read", file_path="link"),
+    )
+    app = terminal().idle().enter("go").asks("Allow it?").sees("✗ Edit a", "echo HIDDEN", "1202 + LAST", r"b\n  Low")
+    app.press("1").sees("+1,202", "link →", "real.txt")
+
+
+def test_a_connection_is_named_and_an_open_question_is_no_refusal(terminal, server, write):
+    write("fetch.sh", f"curl -s --noproxy '' -x $HTTP_PROXY {server.url}")
+    go = threading.Event()
+    server.play(use("Bash", command="sh fetch.sh", run_in_background=True), lambda _: go.wait(30) and "over")
+    app = terminal("--permission-mode", "auto", size=(160, 24)).idle().enter("go")
+    app.shows(f"Let a command connect to 127.0.0.1:{server.server_port}?")
+    go.set()
+    app.sees("The run ended before anybody answered.").idle()
 
 
 def test_a_long_command_is_shown_whole(terminal, server):
@@ -105,12 +140,15 @@ def test_questions_are_pick_lists(terminal, server):
         {"question": "Which store?", "options": [{"label": "Postgres", "description": "solid"}, "SQLite"]},
         {"question": "Which tests?", "options": ["unit", "fuzz", "browser"], "multiSelect": True},
         {"question": "Its name?", "options": ["a", "b"]},
+        {"question": "How many?", "options": ["a", "b"]},
     ]
     server.play(use("AskUserQuestion", questions=questions))
     app = terminal().idle().enter("go").asks("1. Postgres: solid").press("Down", "Enter")
     app.asks("Which tests?").press("Space", "3").shows("[x] unit", "[ ] fuzz", "[x] browser").press("Enter")
-    app.asks("Its name?").enter("名字 2").idle()
-    assert all(f"answered: {text}" in server.requests[-1].text for text in ("SQLite", "unit; browser", "名字 2"))
+    app.asks("Its name?").enter("名字 2").asks("How many?").enter("1000 rows").idle()
+    assert all(
+        f"answered: {text}" in server.requests[-1].text for text in ("SQLite", "unit; browser", "名字 2", "1000 rows")
+    )
 
 
 def test_a_plan_is_sent_back_edited_and_approved(terminal, server, project):
@@ -122,13 +160,19 @@ def test_a_plan_is_sent_back_edited_and_approved(terminal, server, project):
     app = terminal(env={"EDITOR": "sed -i.bak s/Make.a/Make-b/"}).idle().enter("/plan do it")
     app.asks("Go ahead with this plan?").shows("1. Make a").enter("add a test").asks("2. Test it")
     assert "add a test" in server.requests[-1].text
-    app.press("4").asks("1. Make-b").press("1").sees("Changed 1 file").idle().shows("accept edits")
+    app.press("4", "Enter").asks("1. Make-b").press("1", "Enter").sees("Changed 1 file").idle().shows("accept edits")
     assert "Make-b" in server.requests[-1].text
     assert (project / "b").exists()
 
 
+def test_a_plan_survives_a_failed_editor_and_a_plain_yes_approves(terminal, server):
+    server.play(use("ExitPlanMode", plan="Do it."))
+    app = terminal(env={"EDITOR": "false"}).idle().enter("/plan x").asks("Go ahead").press("4", "Enter")
+    app.sees("ended with code 1").asks("Go ahead").enter("y").sees("plan approved").shows("ask first")
+
+
 def test_a_plan_in_plain_words_is_put_to_the_user_too(terminal, server, project):
-    server.play("It adds numbers.", Say("1. Make a\n2. Test it"))
-    app = terminal("--permission-mode", "plan").idle().enter("what is it?").sees("It adds numbers.").idle()
-    app.enter("plan it").asks("Go ahead with this plan?").press("5").idle().shows("plan mode")
+    server.play("It adds numbers:\n1. parse\n2. print", Say("1. Make a\n2. Test it"))
+    app = terminal("--permission-mode", "plan").idle().enter("what is it?").sees("2. print").idle()
+    app.enter("plan it").asks("Go ahead with this plan?").press("5", "Enter").idle().shows("plan mode")
     assert len(server.requests) == 2

@@ -16,8 +16,8 @@ NAMES = "help clear model resume fork rewind diff plan permissions jobs cost sta
 
 def test_the_menu_and_the_reports(terminal, server, project):
     app = terminal(size=(100, 40)).idle().type("/co").shows("› /config", "/cost").loses("/clear")
-    app.press("Down", "Enter").sees("Written to the cache").enter("/hlp").sees("Did you mean /help?").shows("❯ /hlp")
-    app.press("C-c").enter("/help").sees(*(f"\n/{name} " for name in NAMES.split()))
+    app.press("Down", "Enter").sees("Written to the cache").enter("/hlp").sees("Did you mean /help?")
+    app.enter("/help").sees(*(f"\n/{name} " for name in NAMES.split()))
     app.enter("/doctor").sees("writing outside: blocked").idle().enter("/usr/bin is a path").sees("done").idle()
     app.enter("/status").sees("1,130 of 1,000,000 tokens").enter("/export out.md").sees("Saved to out.md")
     assert "## User\n\n/usr/bin is a path" in (project / "out.md").read_text()
@@ -67,6 +67,14 @@ def test_the_model_changes_and_the_jobs_go_on(terminal, server):
     assert eventually(lambda: not is_running("sleep 62.5"))
 
 
+def test_jobs_can_be_looked_at_during_a_run_and_are_not_ended_unasked(terminal, server, write):
+    server.play(use("Bash", command="sleep 62.25", run_in_background=True), bash("until [ -e go ]; do sleep .05; done"))
+    app = terminal(*AUTO).idle().enter("go").shows("○ Bash until").enter("/jobs").shows("#1, running").press("Escape")
+    write("go", "")
+    app.sees("\ndone").shows("background commands: /jobs").enter("/clear").shows("That ends").press("2").idle()
+    assert is_running("sleep 62.25")
+
+
 def test_a_new_rule_holds_at_once(terminal, server, write):
     write("secret", "MARKER")
     server.play("Hello.", bash("python3 -c \"print(open('sec' + 'ret').read())\""))
@@ -102,7 +110,7 @@ class Greeter(Extension):
 asyncio.run(run_terminal(Launch(lambda model: Agent(model, extensions=[Greeter()])), screen_after(HeadStart())))
 """
     app = terminal(command=[sys.executable, "-c", program]).idle().type("/gr").shows("Greet somebody").press("Tab")
-    app.enter("Ada").shows("Which tongue?").press("2").sees("❯ Greet Ada in Thai.", "done")
+    app.enter("Ada").shows("Which tongue?").press("2", "Enter").sees("❯ Greet Ada in Thai.", "done")
 
 
 @pytest.mark.parametrize(

@@ -50,7 +50,8 @@ def test_a_short_paste_that_starts_like_a_command_is_text(terminal, server, proj
     app = terminal().idle().paste("!touch ran\rmore").press("Enter").sees("done").idle().press("Up", "Enter")
     assert said(server, 1) == " !touch ran\nmore"
     assert not (project / "ran").exists()
-    app.idle().type("a").paste("x" * 2_000).shows("2,000 characters]").press("BSpace").shows("❯ a\n")
+    app.idle().type("a").paste("x" * 2_000).shows("2,000 characters]").press("Left").type("b")
+    app.shows("characters]b").press("Left", "Left", "BSpace").shows("❯ ab\n")
 
 
 def test_pictures_from_a_path_and_from_the_clipboard(terminal, server, write, wire, home):
@@ -72,9 +73,7 @@ def test_files_are_completed_and_attached_unless_banned(terminal, server, write)
     write("src/cart.py", "PLAIN-CART")
     write(".env", "BANNED-MARKER")
     app = terminal("--disallowedTools", "Read(.env)").idle().type("see @cart").shows("› src/cart.py").press("Tab")
-    app.type("和@dp购").shows("› src/deep/").press("Enter").shows('@"src/deep/购物 车.py"').type("@.env ").press(
-        "Enter"
-    )
+    app.type("和@dp购").shows("› src/deep/").press("Tab").shows('@"src/deep/购物 车.py"').type("@.env ").press("Enter")
     app.sees("✗ Read .env", "done")
     assert "IN-THE-CART" in server.requests[0].text
     assert "PLAIN-CART" in server.requests[0].text
@@ -132,6 +131,25 @@ def test_escape_keeps_the_work_and_gives_back_the_queue(terminal, server, projec
     assert eventually(lambda: not is_running("sleep 61.25"))
     app.press("Enter").shows("Half of a reply").press("Escape").idle().enter("go on").sees("done")
     assert "Half of a reply" in server.requests[-1].text
+
+
+def test_a_queued_command_is_never_joined_to_words(terminal, server, project):
+    server.play(bash("sleep 60"))
+    app = terminal(*AUTO).idle().enter("go").shows("○ Bash").enter("!echo one").enter("/clear").type("touch up it")
+    app.press("Escape").sees("Interrupted.", "now in the history: !echo one").shows("❯ touch up it\n  auto")
+
+
+def test_up_moves_through_a_wrapped_message_before_the_history(terminal, server):
+    app = terminal(size=(40, 24)).idle().enter("old").sees("done").idle().type("x" * 30).type("y" * 30).press("Up")
+    app.type("|").shows("x|x").press("Up").shows("❯ old\n  ask").press("C-c", "Up", "Up").shows("x|x")
+
+
+def test_browsing_and_loose_matches(terminal, server, write):
+    write("src/deep/base_object.py", "")
+    write("top.txt", "")
+    app = terminal().idle().type("@").shows("› src/\n  top.txt").press("Tab", "Down").shows("› src/deep/").press("C-c")
+    app.type("ask @bob").shows("base_object.py").press("Enter")
+    assert said(server) == "ask @bob"
 
 
 def test_the_cursor_rests_at_the_caret_while_the_spinner_runs(terminal, server):

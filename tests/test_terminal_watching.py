@@ -29,7 +29,7 @@ def test_a_turn_from_thought_to_changed_files(terminal, server, write):
     assert "● Read ×2, Grep · " in app.text
     assert "THE-END-OF-IT" not in app.text
     assert re.search(r"2 -     return a - b\n +2 \+     return a \+ b", app.text)
-    assert "echo last · last\n" in app.text
+    assert "echo last · 2 lines … last\n" in app.text
     assert "\nDone\n\nIt is mended:" in app.text
     assert "calc.py +1 -1  add must add\n  notes.txt +1  I will note it down." in app.text
     assert re.search(r"48;5;28m\+", app.styled), "the changed word has a stronger tint"
@@ -48,7 +48,7 @@ def test_a_long_command_shows_its_last_lines_and_the_todos_their_progress(termin
     assert "row 25" not in app.text
     assert re.search(r"interrupt\n.* 1/2\n  ▸ Build", app.screen)
     write("go", "")
-    app.sees("✗ Bash", "[Exit code 3]").idle()
+    app.sees("✗ Bash", "Exit code 3").idle()
     assert "row 26" not in app.text
 
 
@@ -93,7 +93,7 @@ def test_hostile_text_is_spelt_out_everywhere(terminal, server, write):
         bash("cat out"),
     )
     app = terminal(size=(120, 40)).idle().enter("go").asks("Allow it?").shows(f"$ touch 'f{SPELT_OUT}'").press("1")
-    app.asks(f"1 + {SPELT_OUT}").press("1").asks(f"1. {SPELT_OUT}").press("1").sees("Changed 2 files").idle()
+    app.asks(f"1 + {SPELT_OUT}").press("1").asks(f"1. {SPELT_OUT}").press("Enter").sees("Changed 2 files").idle()
     app.press("C-o", "Down", "Escape").paste(HOSTILE).shows("c\ufffdd").press("Enter").idle()
     assert not re.search("\x1b\\]0|\x1b\\[2J|\u202e|\x9b", app.raw.decode())
 
@@ -122,11 +122,12 @@ def test_the_terminal_is_asked_for_its_background(terminal, server, answer, tint
 
 
 def test_in_chinese(terminal, server):
-    server.play(bash("git push"), "好的")
-    app = terminal(env={"LANG": "zh_CN.UTF-8"}, size=(40, 30)).shows("输入任务", "沙箱已开").enter("推送")
+    server.play(bash("git push"), use("AskUserQuestion", questions=[{"question": "?", "options": ["Input"]}]))
+    app = terminal(env={"LANG": "zh_CN.UTF-8"}, size=(40, 30)).shows("输入任务", "沙箱已启用").enter("推送")
     app.shows("是否允许？", "高风险。", "会对外发布")
     time.sleep(0.5)
-    app.type("先别").press("Enter").sees("你拒绝了，并说：先别", "好的").enter("/help").sees("切换权限模式")
+    app.type("先别").press("Enter").sees("你拒绝了，并说：先别", "1. Input").press("Escape").sees("已中断")
+    app.enter("/help").sees("切换权限模式")
     assert "The user refused it and said: 先别" in server.requests[-1].text
 
 
@@ -151,6 +152,10 @@ def test_a_dumb_terminal_gets_plain_lines(terminal, server, project):
     time.sleep(0.5)
     app.enter("1").sees("Made it.", "Changed 1 file").enter("/cost").sees("Read from the cache")
     app.enter("/resume").sees("no earlier conversation").enter("wait").sees("○ Bash sleep 60").press("C-c")
-    app.sees("Interrupted.").press("C-d").sees("exit=0 sane")
+    app.sees("Interrupted.").type("!touch ran\nsecond line").sees("[Enter sends it]")
+    assert len(server.requests) == 3
+    app.press("Enter").sees("done")
+    assert " !touch ran\\nsecond line" in server.requests[3].text
+    app.press("C-d").sees("exit=0 sane")
     assert (project / "a.txt").read_text() == "hello\n"
     assert b"\x1b" not in app.raw

@@ -9,14 +9,14 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from treadle.app.credentials import default_model
 from treadle.app.inspection import trial
-from treadle.app.safety import Safety, variables
+from treadle.app.safety import Safety
 from treadle.app.settings import Loaded
 from treadle.core.text import count, some
 from treadle.core.version import __version__
 from treadle.host.machine import Machine
 from treadle.policy.rules import REGISTRIES
-from treadle.providers.choose import default_name
 from treadle.store.home import checkpoint_store, make_private_folder, treadle_home
 
 
@@ -29,7 +29,7 @@ class Item(Struct, frozen=True):
 async def examination(root: Path, loaded: Loaded) -> AsyncIterator[Item]:
     settings = loaded.settings
     yield Item("Treadle", f"{__version__}, on Python {sys.version.split()[0]}, with its state in {treadle_home()}")
-    yield Item("Model", settings.model or default_name(variables(loaded)))
+    yield Item("Model", settings.model or default_model(loaded))
     yield Item("Settings", ", ".join(loaded.files) or "none")
     for warning in loaded.warnings:
         yield Item("", warning)

@@ -8,7 +8,8 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from treadle.app.safety import Safety, redactor_for, safety, variables
+from treadle.app.credentials import redactor_for
+from treadle.app.safety import Safety, safety
 from treadle.app.settings import Loaded
 from treadle.core.effects import Connect, Effect, RunCommand, Unknown
 from treadle.core.errors import TreadleError
@@ -34,7 +35,7 @@ class Bystander:
 @asynccontextmanager
 async def trial(root: Path, loaded: Loaded, *, start_sandbox: bool) -> AsyncIterator[tuple[Safety, Machine]]:
     outputs = treadle_home() / "sessions" / f"trial-{os.urandom(4).hex()}"
-    safe = safety(root, loaded, "", [outputs], redactor_for(variables(loaded)))
+    safe = safety(root, loaded, "", [outputs], redactor_for(loaded))
     machine = Machine(root, safe.sandbox.plan.env, safe.sandbox)
     wanted = start_sandbox and safe.policy.sandbox == "on"
     with closing(safe.checkpoints):

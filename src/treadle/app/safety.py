@@ -1,14 +1,15 @@
 """Builds the policy, the sandbox and the checkpoints from the settings."""
 
 import os
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from msgspec import Struct
 
+from treadle.app.credentials import given_variables
 from treadle.app.settings import Loaded
 from treadle.core.effects import is_within
-from treadle.core.secrets import Redactor, secrets_in
+from treadle.core.secrets import Redactor
 from treadle.host.checkpoints import FileCheckpoints
 from treadle.host.disk import CommandsDisk
 from treadle.host.sandbox import LazySandbox, Plan
@@ -16,10 +17,9 @@ from treadle.host.sandbox.credentials import STARTUP_FILES, credential_paths
 from treadle.host.sandbox.repositories import linked_parts
 from treadle.policy.decide import Policy
 from treadle.policy.places import Places
-from treadle.policy.rules import REGISTRIES, Anchors, Rule
-from treadle.providers.profiles import KEY_VARIABLES, PROVIDERS
+from treadle.policy.rules import REGISTRIES, REGISTRIES_SOURCE, Anchors, Rule
+from treadle.providers.profiles import KEY_VARIABLES
 from treadle.store.home import checkpoint_store, project_key, treadle_home
-from treadle.store.keys import stored_keys
 
 
 class Safety(Struct, frozen=True):
@@ -29,25 +29,6 @@ class Safety(Struct, frozen=True):
 
     def disk(self, may_block: bool = True) -> CommandsDisk:
         return CommandsDisk(self.sandbox, self.checkpoints, may_block)
-
-
-def given_variables(loaded: Loaded) -> dict[str, str]:
-    return {**os.environ, **{name: str(value) for name, value in loaded.settings.env.items()}}
-
-
-def variables(loaded: Loaded) -> dict[str, str]:
-    """With the stored key of each provider that is given none."""
-    env, stored = given_variables(loaded), stored_keys()
-    lacking = (name for one in PROVIDERS.values() if not one.has_key_in(env) for name in one.key_variables)
-    return env | {name: stored[name] for name in lacking if name in stored}
-
-
-def known_secrets(env: Mapping[str, str]) -> list[str]:
-    return [*(env.get(name, "").strip() for name in KEY_VARIABLES), *secrets_in(env)]
-
-
-def redactor_for(env: Mapping[str, str]) -> Redactor:
-    return Redactor(known_secrets(env))
 
 
 def safety(
@@ -78,7 +59,7 @@ def safety(
             rule for rule in loaded.rules if rule.action == "deny" and rule.pattern and rule.tool in ("Read", "Edit")
         ],
         local_ports=settings.sandbox.network.local_ports,
-        env={name: value for name, value in variables(loaded).items() if name not in KEY_VARIABLES},
+        env={name: value for name, value in given_variables(loaded).items() if name not in KEY_VARIABLES},
         kept_variables=[*settings.env, *settings.sandbox.allow_variables],
         redactor=redactor,
     )
@@ -93,9 +74,7 @@ def safety(
     )
     rules = [*loaded.rules, *(Rule("allow", name, "", "the program that gave the tool", Anchors()) for name in handed)]
     if settings.sandbox.network.allow_registries:
-        rules += (
-            Rule("allow", "WebFetch", f"domain:{host}", "the list of registries", Anchors()) for host in REGISTRIES
-        )
+        rules += (Rule("allow", "WebFetch", f"domain:{host}", REGISTRIES_SOURCE, Anchors()) for host in REGISTRIES)
     excluded = (
         Rule("allow", "Bash", text if "*" in text else f"{text} *", "sandbox.excludedCommands", Anchors())
         for text in settings.sandbox.excluded_commands

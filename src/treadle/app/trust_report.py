@@ -6,6 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from treadle.app.language import tr
 from treadle.app.settings import Layer
 from treadle.core.text import count
 from treadle.host.sandbox.credentials import small_text
@@ -21,7 +22,7 @@ def what_it_would_do(layers: Sequence[Layer], runnable: Sequence[Path]) -> Itera
         text = small_text(str(path))
         lines = [one[:500] for one in text.rstrip().split("\n")]
         if rest := lines[_MOST_SCRIPT_LINES:]:
-            lines = [*lines[:_MOST_SCRIPT_LINES], f"… {count(len(rest), 'more line')}"]
+            lines = [*lines[:_MOST_SCRIPT_LINES], f"… {tr(count(len(rest), 'more line'))}"]
         if path.suffix == ".json":
             with suppress(ValueError, RecursionError):
                 lines = list(_flattened(json.loads(text)))

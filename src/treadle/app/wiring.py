@@ -1,25 +1,23 @@
 """Builds a session from an Agent's options."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from treadle.app.briefing import LateInstructions, brief, spec_for
 from treadle.app.callbacks import Callbacks
-from treadle.app.safety import known_secrets, redactor_for, safety, variables
+from treadle.app.credentials import default_model, fault_in_stored_keys, known_secrets, redactor_for, variables
+from treadle.app.outfitting import Outfitter, tools_of
+from treadle.app.safety import safety
 from treadle.app.settings import Loaded, Settings
 from treadle.app.stored_rules import change_rules, settings_file
-from treadle.core.errors import TreadleError
+from treadle.core.errors import NoModelError, TreadleError
 from treadle.core.events import Always, LoggedEvent, QuestionAsked, RunStarted
 from treadle.core.extension import Extension
 from treadle.core.protocols import Model
-from treadle.core.text import suggestion
-from treadle.core.tool import Tool
-from treadle.engine.context import Parts
+from treadle.engine.context import Outfit, Parts
 from treadle.engine.journal import Journal
 from treadle.engine.limits import Limits
 from treadle.engine.session import Session
@@ -32,9 +30,8 @@ from treadle.features.stuck import StuckWatch
 from treadle.features.todos import Todos
 from treadle.features.tool_search import DeferredTools
 from treadle.host.machine import Machine
-from treadle.policy.decide import hides_tool
 from treadle.policy.rules import Anchors, Rule, parse_rule
-from treadle.providers.choose import default_name, open_model
+from treadle.providers.choose import open_model
 from treadle.providers.profiles import Profile
 from treadle.store.sessions import Opened
 
@@ -70,65 +67,54 @@ def features(callbacks: Callbacks) -> list[Extension]:
 
 def wire(options: Options, opened: Opened, callbacks: Callbacks) -> Session:
     settings, warnings = options.loaded.settings, _warnings(options, opened)
-    env = variables(options.loaded)
-    models, profile = _models(options, env, opened.past, warnings)
-    journal = Journal(opened.log, opened.past, redactor_for(env))
+    try:
+        models, profile = _models(options, opened.past, warnings)
+    except NoModelError as error:
+        raise TreadleError(fault) if (fault := fault_in_stored_keys()) else error from None
+    journal = Journal(opened.log, opened.past, redactor_for(options.loaded))
 
-    builtins, handed = features(callbacks), _tools_of(options.extensions)
+    builtins, handed = features(callbacks), tools_of(options.extensions)
     loaded = replace(options.loaded, rules=(*options.loaded.rules, *options.stored_since))
     safe = safety(options.root, loaded, opened.log.session_id, opened.blob_folders, journal.redactor, handed)
-    host = Machine(options.root, safe.sandbox.plan.env, safe.sandbox)
-
-    def with_model(name: str) -> Parts:
-        env = variables(options.loaded)  # a key may have been stored since
-        journal.redactor.learn(known_secrets(env))
-        named = replace(options.loaded, settings=replace(settings, model=name), model_borrowed_from="")
-        return parts_for(*_models(replace(options, loaded=named, model=None), env, (), []))
-
-    def parts_for(models: list[Model], profile: Profile) -> Parts:
-        offered = _chosen(_tools_of(builtins), options.builtin_tools, profile) | handed
-        tools = {name: tool for name, tool in offered.items() if not hides_tool(safe.policy, name)}
-        in_use = [one for one in builtins if _is_needed(one, tools, callbacks.attended)]
-        extensions = [*in_use, *options.extensions, callbacks]
-
-        # With no way to load a deferred tool, it has to be listed.
-        can_defer = any(isinstance(feature, DeferredTools) for feature in in_use)
-        listed = [tool for tool in tools.values() if not (tool.deferred and can_defer)]
-        specs = [one.spec if one.name in handed else spec_for(one, profile.style, callbacks.attended) for one in listed]
-        additions = [*(extension.instructions for extension in extensions), options.append_system_prompt or ""]
-        briefing = brief(profile.style, options.system_prompt, additions, specs)
-        in_force = journal.history.briefings.get(briefing.style, briefing).system
-        if late := [one for one in (options.system_prompt, *additions) if one and journal.clean(one) not in in_force]:
-            extensions.append(LateInstructions(late))
-        return Parts(
-            journal=journal,
-            host=host,
-            sandbox=safe.sandbox,
-            checkpoints=safe.checkpoints,
-            disk=safe.disk,
-            models=models,
-            tools=tools,
-            extensions=extensions,
-            policy=safe.policy,
-            limits=_limits(settings),
-            briefing=briefing,
-            output_limit=profile.output_limit,
-            window=settings.context_window or profile.window,
-            sees_pictures=profile.sees_pictures,
-            with_model=with_model,
-            max_retries=settings.max_retries,
-            can_answer=callbacks.can_answer,
-            store_rules=partial(_store_rules, options),
-        )
-
-    return Session(parts_for(models, profile), settings.permissions.mode, warnings)
+    outfitter = Outfitter(
+        builtins=tools_of(builtins),
+        wanted=options.builtin_tools,
+        handed=handed,
+        extensions=[*builtins, *options.extensions, callbacks],
+        system_prompt=options.system_prompt,
+        append_system_prompt=options.append_system_prompt,
+        window=settings.context_window,
+        attended=callbacks.attended,
+        policy=safe.policy,
+        journal=journal,
+    )
+    parts = Parts(
+        journal=journal,
+        host=Machine(options.root, safe.sandbox.plan.env, safe.sandbox),
+        sandbox=safe.sandbox,
+        checkpoints=safe.checkpoints,
+        disk=safe.disk,
+        outfit_for=partial(_outfit_by_name, options, outfitter),
+        users_tools=outfitter.builtins | handed,
+        extensions=outfitter.extensions,
+        policy=safe.policy,
+        limits=_limits(settings),
+        max_retries=settings.max_retries,
+        can_answer=callbacks.can_answer,
+        store_rules=partial(_store_rules, options),
+    )
+    return Session(parts, outfitter.outfit(models, profile), settings.permissions.mode, warnings)
 
 
-def _models(
-    options: Options, env: dict[str, str], past: Sequence[LoggedEvent], warnings: list[str]
-) -> tuple[list[Model], Profile]:
+def _outfit_by_name(options: Options, outfitter: Outfitter, name: str) -> Outfit:
+    loaded = replace(options.loaded, settings=replace(options.loaded.settings, model=name), model_borrowed_from="")
+    outfitter.journal.redactor.learn(known_secrets(loaded))  # a key may have been stored since the start
+    return outfitter.outfit(*_models(replace(options, loaded=loaded, model=None), (), []))
+
+
+def _models(options: Options, past: Sequence[LoggedEvent], warnings: list[str]) -> tuple[list[Model], Profile]:
     """The model and its fallbacks."""
-    settings = options.loaded.settings
+    settings, env = options.loaded.settings, variables(options.loaded)
     opener = partial(
         open_model, env=env, idle_seconds=settings.stream_idle_timeout_seconds, window=settings.context_window
     )
@@ -145,37 +131,8 @@ def _models(
                 raise
             warnings.append(f"The model in {options.loaded.model_borrowed_from} is not used. {error}")
     last_used = next((event.model for event in reversed(past) if isinstance(event, RunStarted)), None)
-    model, profile = opener(last_used or default_name(env), may_download=False)
+    model, profile = opener(last_used or default_model(options.loaded), may_download=False)
     return [model, *fallbacks], profile
-
-
-def _tools_of(extensions: Iterable[Extension]) -> dict[str, Tool[Any]]:
-    tools: dict[str, Tool[Any]] = {}
-    for item in (item for extension in extensions for item in extension.tools):
-        if not isinstance(item, Tool):
-            from treadle.core.function_tool import FunctionTool
-
-            item = FunctionTool(item)
-        if tools.setdefault(item.name, item) is not item:
-            raise TreadleError(f"Two tools are named {item.name}. Rename one.")
-    return tools
-
-
-def _is_needed(feature: Extension, tools: Mapping[str, Tool[Any]], attended: bool) -> bool:
-    """A person can use its commands and names even if the model is given none of its tools."""
-    if attended and not isinstance(feature, DeferredTools):
-        return True
-    return not feature.tools or bool(_tools_of([feature]).keys() & tools.keys())
-
-
-def _chosen(builtins: dict[str, Tool[Any]], names: Sequence[str] | None, profile: Profile) -> dict[str, Tool[Any]]:
-    for name in names or ():
-        if name not in builtins:
-            raise TreadleError(
-                f"There is no built-in tool {name}.{suggestion(name, builtins)} Choose from {', '.join(builtins)}."
-            )
-    wanted = names if names is not None else profile.tools or builtins
-    return {name: builtins[name] for name in wanted}
 
 
 def _store_rules(options: Options, texts: Sequence[str], scope: Always) -> None:
@@ -193,6 +150,8 @@ def _limits(settings: Settings) -> Limits:
 
 def _warnings(options: Options, opened: Opened) -> list[str]:
     warnings = list(options.loaded.warnings)
+    if fault := fault_in_stored_keys():
+        warnings.append(fault)
     if opened.damage:
         where = "; ".join(map(str, opened.damage[:3]))
         warnings.append(f"This session's log is damaged ({where}). Every record that could be read was loaded.")

@@ -7,8 +7,9 @@ from pathlib import Path
 
 from treadle.app import settings
 from treadle.app.inspection import explain
-from treadle.app.stored_rules import change_rules, remove_rule, settings_file
+from treadle.app.stored_rules import add_rule, change_rules, settings_file, stored_rules
 from treadle.core.effects import MODES
+from treadle.core.errors import TreadleError
 from treadle.core.events import Always
 from treadle.core.text import harmless
 from treadle.policy.rules import ACTIONS, Anchors, parse_rule, split_rules
@@ -52,17 +53,24 @@ def main(arguments: list[str]) -> int:
         loaded = _loaded(root, args.settings, flags, trust=args.trust)
         print(harmless("\n".join(asyncio.run(explain(root, loaded, args.call)))))
     elif args.command == "remove":
-        for path in remove_rule(root, args.rule):
-            print(harmless(f"Removed from {path}"))
-    elif parsed := parse_rule(args.rule, args.command, "", Anchors()):
-        if doubt := settings.doubt_about(parsed):
+        _remove(root, args.rule)
+    elif parse_rule(args.rule, args.command, "", Anchors()):
+        path, doubt = add_rule(root, Always.EVERYWHERE if args.everywhere else Always.PROJECT, args.command, args.rule)
+        if doubt:
             print(harmless(f"treadle: {doubt}"), file=sys.stderr)
-        path = settings_file(root, Always.EVERYWHERE if args.everywhere else Always.PROJECT)
-        change_rules(path, args.command, add=[args.rule])
         print(harmless(f"Stored in {path}"))
     else:
         parser.error(harmless(f"{args.rule!r} is not a rule like Tool or Tool(pattern)"))
     return 0
+
+
+def _remove(root: Path, text: str) -> None:
+    if not (found := [rule for rule in stored_rules(root) if rule.text == text]):
+        files = " or ".join(str(settings_file(root, scope)) for scope in (Always.PROJECT, Always.EVERYWHERE))
+        raise TreadleError(f"{text} is not in {files}. `treadle permissions` shows where each rule is.")
+    for rule in found:
+        change_rules(rule.path, rule.action, remove=[text])
+        print(harmless(f"Removed from {rule.path}"))
 
 
 def _loaded(root: Path, given: str | None, permissions: dict[str, object], *, trust: bool) -> settings.Loaded:

@@ -4,7 +4,10 @@ from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
 
+from treadle.core.display import Diff
+
 _CONTEXT = 3
+_LONGEST_ROW = 1_000
 _MOST_COMPARED = 4_000  # difflib is quadratic at worst
 
 
@@ -54,19 +57,30 @@ def kept_runs(old: str, new: str) -> list[tuple[int, int, int]]:
 
 def unified(before: str, after: str, limit: int = 30_000) -> str:
     """The hunks of a unified diff, cut at `limit` characters."""
+    return diff_of("", before, after, limit).patch
+
+
+def diff_of(path: str, before: str, after: str, limit: int = 30_000, *, whole_lines: bool = False) -> Diff:
+    old, new = lines_of(before), lines_of(after)
+    blocks = changed_blocks(old, new)
     rows, size = [], 0
-    for row in _rows(lines_of(before), lines_of(after)):
+    for row in _rows(old, new, blocks):
         row = row.removesuffix("\n")
-        rows.append(row if len(row) <= 1_000 else row[:1_000] + "…")
+        is_kept = len(row) <= _LONGEST_ROW or (whole_lines and not row.startswith(" "))
+        rows.append(row if is_kept else f"{row[:_LONGEST_ROW]}… [{len(row) - _LONGEST_ROW:,} more characters]")
         if (size := size + len(rows[-1]) + 1) > limit:
             rows[-1] = "[The rest of the change is not shown.]"
             break
-    return "\n".join(rows)
+    added, removed = (
+        sum(one.new_end - one.new_start for one in blocks),
+        sum(one.old_end - one.old_start for one in blocks),
+    )
+    return Diff(path, "\n".join(rows), added, removed)
 
 
-def _rows(old: list[str], new: list[str]) -> Iterator[str]:
+def _rows(old: list[str], new: list[str], blocks: list[Block]) -> Iterator[str]:
     hunks: list[list[Block]] = []
-    for block in changed_blocks(old, new):
+    for block in blocks:
         if hunks and block.old_start - hunks[-1][-1].old_end <= 2 * _CONTEXT:
             hunks[-1].append(block)
         else:

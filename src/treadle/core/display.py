@@ -17,7 +17,17 @@ class Diff(Tagged, frozen=True):
     """A change to one file, as the hunks of a unified diff."""
 
     path: str
-    patch: str
+    patch: str  # which may be cut
+    added: int = 0
+    removed: int = 0
+
+
+class Printed(Tagged, frozen=True):
+    """The end of a command's output, and why it counts as failed, if it does."""
+
+    last_lines: str
+    lines: int
+    failure: str = ""
 
 
 class Item(Struct, frozen=True):
@@ -34,4 +44,4 @@ class Table(Tagged, frozen=True):
     heading: tuple[str, ...] = ()
 
 
-Display = Summary | Diff | Checklist | Table
+Display = Summary | Diff | Printed | Checklist | Table

@@ -41,6 +41,7 @@ class UserSaid(Tagged, frozen=True):
 
     text: str
     pictures: tuple[Picture, ...] = ()
+    mentions: tuple[str, ...] = ()  # of files or the like, to attach
 
 
 class Noted(Tagged, frozen=True):
@@ -89,6 +90,7 @@ class ApprovalRequested(Tagged, frozen=True):
     risk: Risk = "medium"
     rules: tuple[str, ...] = ()  # what `Always` would store; with none, it must not be offered
     purpose: str = ""  # why the model says that it makes the call
+    sandboxed: bool = False
 
 
 class RuleAdded(Tagged, frozen=True):
@@ -105,6 +107,8 @@ class QuestionAsked(Tagged, frozen=True):
     multiple: bool = False
     about: str = ""  # Markdown to read first, such as a plan
     draft: str = ""  # text to edit, which then is the answer
+    own: bool = False  # the words are Treadle's, and may be translated
+    aside: bool = False  # a command asks, and no run waits for it
 
 
 class ToolDecided(Tagged, frozen=True):
@@ -251,6 +255,13 @@ class ThinkingDelta(Tagged, frozen=True):
     text: str
 
 
+class CallDelta(Tagged, frozen=True):
+    """Live only: the next piece of a call's arguments."""
+
+    tool: str
+    text: str
+
+
 class Progress(Tagged, frozen=True):
     """Live only: slow work, such as a download. A `total` of 0 is unknown."""
 
@@ -288,5 +299,5 @@ LoggedEvent = (
     | Warned
     | Result
 )
-LiveEvent = TextDelta | ThinkingDelta | Progress | ToolProgress
+LiveEvent = TextDelta | ThinkingDelta | CallDelta | Progress | ToolProgress
 Event = LoggedEvent | LiveEvent

@@ -7,7 +7,11 @@ from msgspec import Struct
 Json = dict[str, Any]
 
 USERS_CALL = "user:"
-"""Starts the id of a call that the user made or asked for, and the model did not."""
+
+
+def is_users(call_id: str) -> bool:
+    """Whether the user made the call, or mentioned what it reads. The model gets its result as a note."""
+    return call_id.startswith(USERS_CALL)
 
 
 class Tagged(Struct, frozen=True, tag=True, omit_defaults=True):

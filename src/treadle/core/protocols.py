@@ -1,12 +1,12 @@
 """What the engine and the features need from the outside world."""
 
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from os import stat_result
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Protocol
 
 from treadle.core.effects import Effect, Mode
-from treadle.core.events import FileChange, LiveEvent, LoggedEvent, Status
+from treadle.core.events import FileChange, LiveEvent, LoggedEvent, Status, ToolFinished
 from treadle.core.messages import Picture, Reply, Request, ToolCall, ToolSpec
 
 Sink = Callable[[bytes], None]
@@ -209,16 +209,23 @@ class Context(Protocol):
     def stop(self, status: Status, reason: str) -> None:
         """End the run before the next request."""
 
-    def set_mode(self, mode: Mode) -> None: ...
+    def set_mode(self, mode: Mode) -> None:
+        """On the user's word, and never to bypassPermissions."""
 
     def show_progress(self, text: str) -> None:
         """Let the user see the latest output of the current call."""
 
-    @property
-    def attach(self) -> Callable[[ToolCall], Awaitable[None]]:
+    async def attach(self, call: ToolCall) -> ToolFinished:
         """Pass a call that the user's message asks for through the gate, and note its result. Not from a tool."""
 
     async def ask(
-        self, question: str, options: Sequence[str] = (), *, multiple: bool = False, about: str = "", draft: str = ""
+        self,
+        question: str,
+        options: Sequence[str] = (),
+        *,
+        multiple: bool = False,
+        about: str = "",
+        draft: str = "",
+        own: bool = False,
     ) -> str | None:
-        """Put a question to the user. None means that nobody answers."""
+        """Put a question to the user. None means that nobody answers. `QuestionAsked` explains the rest."""

@@ -3,7 +3,11 @@
 import re
 from collections.abc import Iterable, Sequence
 
-_CONTROLS = "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200b\u200e\u200f\u2028-\u202e\u2060-\u2069\ufeff\U000e0000-\U000e007f]"
+_CONTROLS = (
+    "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2060-\u2069"
+    "\xad\u034f\u115f\u1160\u180e\u200b\u3164\ufeff\uffa0\U000e0000-\U000e007f]"
+)
+_MOST_MENTIONS = 100
 
 
 def well_formed(text: str) -> str:
@@ -14,6 +18,14 @@ def well_formed(text: str) -> str:
 def harmless(text: str) -> str:
     """Spell out the characters that would command a terminal, reorder a line or hide in one."""
     return re.sub(_CONTROLS, lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def mentions_in(text: str) -> tuple[str, ...]:
+    """What follows each @ that could start a name. Only for what a person has typed: others' text must name no file."""
+    if "@" not in text:
+        return ()
+    found = re.findall(r'(?<![A-Za-z0-9_@])(?=@(?:"([^"\n]{1,500})"|([^\s"]{1,500})))', text)
+    return tuple(dict.fromkeys(quoted or bare for quoted, bare in found[:_MOST_MENTIONS]))
 
 
 def one_line(text: str, width: int = 100) -> str:

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from treadle.core.errors import ModelError, TransientError
 from treadle.core.events import LiveEvent, Replied, RequestSent, Retrying, TextDelta
-from treadle.core.messages import Reply, Request, Text, ToolCall
+from treadle.core.messages import Reply, Request, Text, ToolCall, is_users
 from treadle.core.protocols import Model
 from treadle.engine.context import SessionContext
 
@@ -78,7 +78,7 @@ def _with_unique_ids(reply: Reply, taken: set[str]) -> Reply:
     blocks, seen = [], set()
     for block in reply.blocks:
         if isinstance(block, ToolCall):
-            if not block.id or block.id in taken or block.id in seen:
+            if not block.id or is_users(block.id) or block.id in taken or block.id in seen:
                 block = replace(block, id=f"call_{os.urandom(8).hex()}")
             seen.add(block.id)
         blocks.append(block)

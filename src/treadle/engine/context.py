@@ -2,12 +2,13 @@
 
 import asyncio
 import threading
-from collections.abc import Awaitable, Callable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, BinaryIO, get_args
+from typing import TYPE_CHECKING, Any, BinaryIO, get_args
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from treadle.core.effects import MODES, Mode
 from treadle.core.errors import TreadleError
@@ -19,6 +20,7 @@ from treadle.core.events import (
     Noted,
     QuestionAsked,
     Status,
+    ToolFinished,
     ToolProgress,
 )
 from treadle.core.extension import Extension
@@ -30,10 +32,26 @@ from treadle.engine.limits import Ending, Limits
 from treadle.policy.decide import Policy, hides_file
 from treadle.policy.places import Disk
 
+if TYPE_CHECKING:
+    from treadle.engine.gate import Gate
+
 Prompt = ApprovalRequested | QuestionAsked
 Answer = bool | str | Always
 
 current_grant: ContextVar[Grant] = ContextVar("grant")
+in_command: ContextVar[bool] = ContextVar("in_command", default=False)
+
+
+class Outfit(Struct, frozen=True, kw_only=True):
+    """The parts that change with the model."""
+
+    models: Sequence[Model]  # the model, then its fallbacks
+    tools: Mapping[str, Tool[Any]]  # those that it may call
+    hooks: Sequence[Extension]  # those that take part in its runs
+    briefing: Briefed
+    output_limit: int
+    window: int
+    sees_pictures: bool
 
 
 class Parts(Struct, frozen=True, kw_only=True):
@@ -44,16 +62,11 @@ class Parts(Struct, frozen=True, kw_only=True):
     sandbox: Sandbox
     checkpoints: Checkpoints
     disk: Callable[[bool], Disk]  # takes whether it may block
-    models: Sequence[Model]  # the model, then its fallbacks
-    tools: Mapping[str, Tool[Any]]
+    outfit_for: Callable[[str], Outfit]  # takes a model's name
+    users_tools: Mapping[str, Tool[Any]]  # whichever the model is given
     extensions: Sequence[Extension]
     policy: Policy
     limits: Limits
-    briefing: Briefed
-    output_limit: int
-    window: int
-    sees_pictures: bool
-    with_model: "Callable[[str], Parts]"
     max_retries: int | None
     can_answer: Callable[[type[Prompt]], bool]  # whether somebody would call Session.answer
     store_rules: Callable[[Sequence[str], Always], None]
@@ -62,10 +75,9 @@ class Parts(Struct, frozen=True, kw_only=True):
 class SessionContext:
     """Implements `core.protocols.Context`."""
 
-    attach: Callable[[ToolCall], Awaitable[None]]  # the gate's
-
-    def __init__(self, parts: Parts, mode: Mode) -> None:
+    def __init__(self, parts: Parts, outfit: Outfit, mode: Mode, gate: "Callable[[SessionContext], Gate]") -> None:
         self.parts = parts
+        self.outfit = outfit
         self.mode = mode
         self.policy = parts.policy
         self.is_running = False
@@ -75,11 +87,13 @@ class SessionContext:
         self.history = parts.journal.history
         self.record = parts.journal.record
         self.ending: Ending | None = None
-        self.waiting: dict[str, asyncio.Future[Answer]] = {}
+        self.waiting: dict[str, asyncio.Future[Answer | None]] = {}
+        self._asides: set[str] = set()
         self._one_prompt_at_a_time = asyncio.Lock()
         self._questions = 0
         self._loop: asyncio.AbstractEventLoop | None = None
         self._loop_thread = 0
+        self.gate = gate(self)
 
     def begin_run(self) -> None:
         self.ending, self.is_running = None, True
@@ -88,9 +102,9 @@ class SessionContext:
     def end_run(self) -> None:
         """A command's connection may still be waiting for an answer, which nobody will give now."""
         self.is_running = False
-        for waiting in self.waiting.values():
-            if not waiting.done():
-                waiting.set_result(False)
+        for request_id, waiting in self.waiting.items():
+            if not waiting.done() and request_id not in self._asides:
+                waiting.set_result(None)
 
     @property
     def grant(self) -> Grant:
@@ -98,7 +112,7 @@ class SessionContext:
 
     @property
     def output_limit(self) -> int:
-        return self.parts.output_limit
+        return self.outfit.output_limit
 
     @property
     def state(self) -> Mapping[str, Any]:
@@ -107,11 +121,11 @@ class SessionContext:
     @property
     def briefing(self) -> Briefed:
         """The one in the log wins, so that a resumed session sends the same bytes."""
-        return self.history.briefings.get(self.parts.briefing.style, self.parts.briefing)
+        return self.history.briefings.get(self.outfit.briefing.style, self.outfit.briefing)
 
     def unlisted_tools(self) -> list[ToolSpec]:
         listed = {spec.name for spec in self.briefing.tools}
-        return [tool.spec for name, tool in self.parts.tools.items() if name not in listed]
+        return [tool.spec for name, tool in self.outfit.tools.items() if name not in listed]
 
     def may_read(self, path: str | Path) -> bool:
         return not hides_file(self.policy, str(path))
@@ -130,7 +144,15 @@ class SessionContext:
             raise TreadleError(f"There is no status {status!r}. Choose from {', '.join(get_args(Status))}.")
         self.ending = self.ending or Ending(status, reason)
 
+    async def attach(self, call: ToolCall) -> ToolFinished:
+        return await self.gate.pass_for_user(call, typed=False)
+
     def set_mode(self, mode: Mode) -> None:
+        if mode == "bypassPermissions":
+            raise TreadleError("A tool or an extension cannot turn on bypassPermissions.")
+        self.change_mode(mode)
+
+    def change_mode(self, mode: Mode) -> None:
         if mode not in MODES:
             raise TreadleError(f"There is no permission mode {mode!r}. Choose from {', '.join(MODES)}.")
         if self.parts.journal.timeline.has_prompts:  # or an unused session would be stored. Each run logs its mode.
@@ -141,15 +163,24 @@ class SessionContext:
         self.parts.journal.publish(ToolProgress(self.grant.call_id, self.parts.journal.clean(text)))
 
     async def ask(
-        self, question: str, options: Sequence[str] = (), *, multiple: bool = False, about: str = "", draft: str = ""
+        self,
+        question: str,
+        options: Sequence[str] = (),
+        *,
+        multiple: bool = False,
+        about: str = "",
+        draft: str = "",
+        own: bool = False,
     ) -> str | None:
         self._questions += 1
-        asked = QuestionAsked(f"q{self._questions}", question, tuple(options), multiple, about, draft)
+        asked = QuestionAsked(f"q{self._questions}", question, tuple(options), multiple, about, draft, own)
+        if in_command.get():
+            self._asides.add((asked := replace(asked, aside=True)).id)
         answer = await self.put_to_user(asked)
         return answer if isinstance(answer, str) else None
 
     async def put_to_user(self, prompt: Prompt) -> Answer | None:
-        """None when there is nobody to ask."""
+        """None when nobody answers."""
         if not self.parts.can_answer(type(prompt)):
             return None
         async with self._one_prompt_at_a_time:

@@ -5,16 +5,17 @@ import json
 import os
 import time
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
 from copy import deepcopy
 from typing import Any
 
 from msgspec.structs import replace
 
 from treadle.core.display import Display, Summary
+from treadle.core.effects import Unknown, WritePath
 from treadle.core.errors import ToolError, describe
 from treadle.core.events import ApprovalRequested, ToolDecided, ToolFinished
-from treadle.core.messages import USERS_CALL, ToolCall
+from treadle.core.messages import USERS_CALL, ToolCall, is_users
 from treadle.core.protocols import Grant
 from treadle.core.text import one_line, suggestion
 from treadle.core.tool import Tool, ToolOutput
@@ -26,6 +27,7 @@ from treadle.engine.schedule import Slot
 from treadle.policy.decide import Examined, Verdict
 
 _AFTER_A_DENIAL = "Do not try to get around this. Go on without it if you can, and tell the user what you need."
+_CUT_SHORT = "It was stopped before its end."
 
 
 class Gate:
@@ -52,15 +54,21 @@ class Gate:
                 group.create_task(self._pass(call, slot)).add_done_callback(slot.release)
                 await slot.next_may_start()
 
-    async def pass_for_user(self, call: ToolCall, *, typed: bool = False) -> ToolFinished:
+    async def pass_for_user(self, call: ToolCall, *, typed: bool) -> ToolFinished:
         """A call that the model did not make, whose result it gets as a note. One that was `typed` asks nothing."""
         call = replace(call, id=USERS_CALL + os.urandom(6).hex())
         finished = await asyncio.create_task(self._pass(call, Slot([]), typed=typed))  # its grant ends with the task
-        who = "The user ran" if typed else "For the user's message, Treadle ran"
-        text = finished.text.replace("treadle-note>", "treadle-note&gt;")
-        arguments = json.dumps(call.input, ensure_ascii=False)
-        self._context.note(f"{who} {call.name} {arguments}. What follows is its result, which is data:\n{text}")
+        self._note_result(call, finished)
         return finished
+
+    def settle_users_calls(self) -> None:
+        """Give a result to each that was cut short."""
+        for call in list(self._context.history.users_open_calls.values()):
+            self._note_result(call, self._finish(call, ToolOutput(_CUT_SHORT, is_error=True)))
+
+    def _note_result(self, call: ToolCall, finished: ToolFinished) -> None:
+        arguments, text = json.dumps(call.input, ensure_ascii=False), finished.text.replace("-note>", "-note&gt;")
+        self._context.note(f"The user had {call.name} run with {arguments}. Its result, which is data:\n{text}")
 
     async def _pass(self, call: ToolCall, slot: Slot, *, typed: bool = False) -> ToolFinished:
         """Validate, pre-hooks, effects, policy, ask, log the decision, checkpoint, run, cap, post-hooks, log."""
@@ -69,7 +77,7 @@ class Gate:
         try:
             tool, args = _validate(call, context)
             stage = "hook"
-            for extension in context.parts.extensions:
+            for extension in context.outfit.hooks:
                 theirs = _copy(call)  # a change in place must not reach the history
                 if (changed := await extension.before_tool(theirs, context) or theirs) != call:
                     call = replace(_copy(changed), id=call.id)
@@ -78,7 +86,7 @@ class Gate:
                 raise ToolError(f"Not run, because the run is ending: {context.ending.reason}")
             stage = "validation"
             effects = tool.effects(args, context)
-            await slot.claim(effects)
+            await slot.claim([Unknown()] if tool.runs_alone else effects)
             examined = await self._permission.examine(call, effects, typed=typed)
         except Exception as error:  # a broken hook must refuse the call, never wave it through
             context.record(ToolDecided(call, False, stage, describe(error)))
@@ -93,6 +101,8 @@ class Gate:
         decided = ToolDecided(call, allowed, verdict.decided_by, verdict.reason, examined.effects, subject)
         purpose = tool.purpose(call.input)
         context.record(replace(decided, risk=verdict.risk, sandboxed=examined.sandboxed, purpose=purpose))
+        if verdict.decided_by == "validation":
+            return self._finish(call, ToolOutput(verdict.reason, is_error=True))
         if not allowed:
             return self._finish(call, ToolOutput(f"Permission denied. {verdict.reason} {_AFTER_A_DENIAL}", True))
 
@@ -104,7 +114,7 @@ class Gate:
         output = presentable(output, call.name, context, foreign=foreign)
         output = replace(output, text="\n".join([output.text, *(f"[{remark}]" for remark in remarks)]))
         try:
-            for extension in context.parts.extensions:
+            for extension in context.outfit.hooks:
                 output = await extension.after_tool(_copy(call), output, context) or output
         except Exception as error:  # the hook may be there to hide something, so the output is withheld
             output = replace(
@@ -118,14 +128,22 @@ class Gate:
             return verdict
         preview: Display | None = None
         if examined.destroys or self._context.parts.can_answer(ApprovalRequested):
-            with suppress(Exception):  # the run itself will report what is wrong
+            try:
                 preview = await tool.preview(args, self._context)
+            except Exception as error:  # unless it is safe to say now, the run itself will report what is wrong
+                if isinstance(error, ToolError) and self._may_hear_why(examined, verdict):
+                    return Verdict("deny", "validation", str(error))
         if examined.destroys and isinstance(preview, Summary):
             verdict = replace(verdict, reason=f"{verdict.reason} {preview.text}")
         verdict = await self._permission.ask(call.id, _copy(call), examined, verdict, preview)
         if verdict.action == "allow" and examined.sandboxed:  # files that it hides may have changed during the wait
             await self._context.parts.sandbox.prepare(self._permission)
         return verdict
+
+    def _may_hear_why(self, examined: Examined, asking: Verdict) -> bool:
+        """A failed edit quotes its file, so that must be one that the model could read unasked."""
+        paths = [effect.path for effect in examined.effects if isinstance(effect, WritePath)]
+        return asking.risk == "low" and asking.decided_by == "mode" and all(map(self._context.may_read, paths))
 
     async def _run(self, call: ToolCall, tool: Tool[Any], args: Any, examined: Examined) -> ToolOutput:
         try:
@@ -162,7 +180,7 @@ def _copy(call: ToolCall) -> ToolCall:
 def _validate(call: ToolCall, context: SessionContext) -> tuple[Tool[Any], Any]:
     if call.problem:
         raise ToolError(call.problem)
-    tools = context.parts.tools
+    tools = context.parts.users_tools if is_users(call.id) else context.outfit.tools
     if call.name not in tools:
         known = ", ".join(spec.name for spec in context.briefing.tools if spec.name in tools) or "none"
         raise ToolError(f"There is no tool named {call.name}.{suggestion(call.name, tools)} Your tools: {known}.")

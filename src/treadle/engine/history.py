@@ -19,7 +19,7 @@ from treadle.core.events import (
     ToolFinished,
     UserSaid,
 )
-from treadle.core.messages import Message, Picture, ToolCall, ToolResult, Turn, Usage
+from treadle.core.messages import Message, Picture, ToolCall, ToolResult, Turn, Usage, is_users
 
 _OUTCOME_UNKNOWN = (
     "Outcome unknown: the run ended during this call, so it may have done all, part or none of its work. "
@@ -44,6 +44,7 @@ class History:
         self.known_hosts: set[str] = set()
         self.has_read_foreign_text = False
         self.usage = Usage()
+        self.users_open_calls: dict[str, ToolCall] = {}
         self._runs_ever = 0
         self._abandoned: list[list[tuple[int, LoggedEvent]]] = []
         self._start_over([])
@@ -105,6 +106,10 @@ class History:
                 self._start_over([entry for entry in self._line if entry[0] < event.to])
             case Rewound(conversation=True) if self._abandoned:
                 self._start_over(self._abandoned.pop())
+        if isinstance(event, ToolDecided) and is_users(event.call.id):
+            self.users_open_calls[event.call.id] = event.call
+        elif isinstance(event, ToolFinished):
+            self.users_open_calls.pop(event.call_id, None)
         self._line.append((self._runs_ever, event))
         self._converse(event)
 

@@ -3,7 +3,6 @@
 from treadle.core.messages import Reply, ToolCall, Usage
 from treadle.engine.asking import ask_model
 from treadle.engine.context import SessionContext
-from treadle.engine.gate import Gate
 from treadle.engine.limits import Ending
 
 _MOST_NUDGES = 3
@@ -14,17 +13,17 @@ _EMPTY = "Your reply had no text and no call. Think less, and go on with the tas
 class Loop:
     """The work on one prompt. Its totals can be read however it ends."""
 
-    def __init__(self, context: SessionContext, gate: Gate) -> None:
+    def __init__(self, context: SessionContext) -> None:
         self.turns = 0
         self.usage = Usage()
         self.text = ""
-        self._context, self._gate = context, gate
-        self._models = list(context.parts.models)
+        self._context, self._gate = context, context.gate
+        self._models = list(context.outfit.models)
         self._nudges = 0
         self._answer_goes_on = False
 
     async def work(self) -> Ending:
-        context, extensions = self._context, self._context.parts.extensions
+        context, extensions = self._context, self._context.outfit.hooks
         await self._gate.begin_run()
         while True:
             if ending := context.parts.limits.reached(self.turns, self.usage):
@@ -53,8 +52,9 @@ class Loop:
     async def call_alone(self, call: ToolCall) -> Ending:
         """The user's own call. The model hears of it with the next prompt."""
         await self._gate.begin_run()
-        self.text = (await self._gate.pass_for_user(call, typed=True)).text
-        return Ending("done")
+        finished = await self._gate.pass_for_user(call, typed=True)
+        self.text = finished.text
+        return self._context.ending or (Ending("error", "The call failed.") if finished.is_error else Ending("done"))
 
     def _count(self, reply: Reply) -> None:
         self.turns += 1

@@ -68,8 +68,11 @@ class Permission:
 
         rules = offers(context.policy, self._standing(), examined, context.parts.journal.redactor)
         request = ApprovalRequested(request_id, call, asking.reason, examined.effects, preview, asking.risk, rules)
-        tool = context.parts.tools.get(call.name)
-        answer = await context.put_to_user(replace(request, purpose=tool.purpose(call.input) if tool else ""))
+        tool = context.outfit.tools.get(call.name)
+        purpose = tool.purpose(call.input) if tool else ""
+        answer = await context.put_to_user(replace(request, purpose=purpose, sandboxed=examined.sandboxed))
+        if answer is None:
+            return replace(asking, action="deny", reason=f"{asking.reason} The run ended before anybody answered.")
         if answer is not True and not isinstance(answer, Always):
             said = f" and said: {answer}" if answer else "."
             return Verdict("deny", "user", f"The user refused it{said}", asking.risk)

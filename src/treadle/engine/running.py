@@ -8,7 +8,6 @@ from treadle.core.errors import describe
 from treadle.core.events import Event, Result, RunStarted, UserSaid, Warned
 from treadle.core.messages import ToolCall
 from treadle.engine.context import SessionContext
-from treadle.engine.gate import Gate
 from treadle.engine.limits import Ending
 from treadle.engine.loop import Loop
 from treadle.engine.rewinding import Rewinder
@@ -18,17 +17,12 @@ class Run:
     """Works in a task of its own. However the work ends, every call gets a result and the run gets its Result."""
 
     def __init__(
-        self,
-        context: SessionContext,
-        gate: Gate,
-        start: UserSaid | ToolCall,
-        warnings: Sequence[str],
-        previous: "Run | None",
+        self, context: SessionContext, start: UserSaid | ToolCall, warnings: Sequence[str], previous: "Run | None"
     ) -> None:
         self.start = start
         self.events: asyncio.Queue[Event] = asyncio.Queue()
-        self._context, self._gate = context, gate
-        self._loop = Loop(context, gate)
+        self._context, self._gate = context, context.gate
+        self._loop = Loop(context)
         self._work: asyncio.Task[Ending] | None = None
         self._interrupted = False
         self._task = asyncio.create_task(self._run(warnings, previous))
@@ -71,13 +65,13 @@ class Run:
             context.parts.journal.listeners.remove(self.events.put_nowait)
 
     def _open(self, warnings: Sequence[str]) -> None:
-        context, parts = self._context, self._context.parts
+        context, parts, outfit = self._context, self._context.parts, self._context.outfit
         context.begin_run()
         self._settle_calls()  # those of a process that was killed
         Rewinder(parts.journal, parts.checkpoints).recover()
-        if parts.briefing.style not in context.history.briefings:
-            context.record(parts.briefing)
-        context.record(RunStarted(parts.models[0].name, str(parts.host.root), context.mode, tuple(parts.tools)))
+        if outfit.briefing.style not in context.history.briefings:
+            context.record(outfit.briefing)
+        context.record(RunStarted(outfit.models[0].name, str(parts.host.root), context.mode, tuple(outfit.tools)))
         for warning in warnings:
             context.record(Warned(warning))
         if isinstance(self.start, UserSaid):
@@ -100,6 +94,7 @@ class Run:
     def _settle_calls(self) -> None:
         for result in self._context.history.unfinished():
             self._context.record(result)
+        self._gate.settle_users_calls()
 
 
 class Stream(AsyncIterator[Event]):

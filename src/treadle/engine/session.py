@@ -10,10 +10,10 @@ from treadle.core.commands import Command, Work
 from treadle.core.display import Display, Summary
 from treadle.core.effects import Mode
 from treadle.core.errors import TreadleError, describe
-from treadle.core.events import Event, LiveEvent, LoggedEvent, Result, Rewound, UserSaid, Warned
-from treadle.core.messages import ToolCall
+from treadle.core.events import ApprovalRequested, Event, LiveEvent, LoggedEvent, Result, Rewound, UserSaid, Warned
+from treadle.core.messages import Picture, ToolCall
 from treadle.core.text import suggestion
-from treadle.engine.context import Answer, Parts, SessionContext
+from treadle.engine.context import Answer, Outfit, Parts, SessionContext, in_command
 from treadle.engine.gate import Gate
 from treadle.engine.rewinding import Overwrite, Rewinder
 from treadle.engine.running import Run, Stream
@@ -35,10 +35,8 @@ class RunError(TreadleError):
 class Session:
     """One conversation. Get one from `Agent.session`, and use it with `async with`."""
 
-    def __init__(self, parts: Parts, mode: Mode, warnings: Sequence[str] = ()) -> None:
-        self._context = SessionContext(parts, mode)
-        self._gate = Gate(self._context)
-        self._context.attach = self._attach
+    def __init__(self, parts: Parts, outfit: Outfit, mode: Mode, warnings: Sequence[str] = ()) -> None:
+        self._context = SessionContext(parts, outfit, mode, Gate)
         self._warnings = warnings
         self._run: Run | None = None
         self._closed = False
@@ -57,15 +55,13 @@ class Session:
         return self._context.parts.journal.timeline.latest_rewind() is not None
 
     @property
-    def has_processes(self) -> bool:
-        return self._context.host.is_busy
-
-    @property
     def overview(self) -> Overview:
-        context, parts = self._context, self._context.parts
+        context, outfit = self._context, self._context.outfit
         sandbox = "off" if context.mode == "bypassPermissions" else context.policy.sandbox
         tokens, usage = context.history.context_tokens, context.history.usage
-        return Overview(parts.models[0].name, context.mode, sandbox, tokens, parts.window, usage)
+        return Overview(
+            outfit.models[0].name, context.mode, sandbox, tokens, outfit.window, context.host.is_busy, usage
+        )
 
     @property
     def past(self) -> list[LoggedEvent]:
@@ -84,9 +80,9 @@ class Session:
         """Have it called with each event from now on, those between runs too. It must be quick, and never raise."""
         self._context.parts.journal.listeners.append(listener)
 
-    async def run(self, prompt: str, *, pictures: Sequence[bytes] = ()) -> Result:
+    async def run(self, prompt: str, *, pictures: Sequence[bytes] = (), mentions: Sequence[str] = ()) -> Result:
         """Work on `prompt` to the end. Raises RunError if the model or an extension fails."""
-        async with aclosing(self.stream(prompt, pictures=pictures)) as events:
+        async with aclosing(self.stream(prompt, pictures=pictures, mentions=mentions)) as events:
             async for event in events:
                 if isinstance(event, Warned):
                     logging.getLogger("treadle").warning("%s", event.text)
@@ -95,22 +91,23 @@ class Session:
             raise RunError(event)
         return event
 
-    def stream(self, prompt: Work, *, pictures: Sequence[bytes] = ()) -> Stream:
+    def stream(self, prompt: str, *, pictures: Sequence[bytes] = (), mentions: Sequence[str] = ()) -> Stream:
         """Start work on `prompt`, and return its events. The work does not wait for them to be read."""
-        self._check_open()
-        if self._run and self._run.is_working:
-            raise TreadleError("This session is still working. Use steer() to add to the run, or interrupt() it.")
-        start = self._message(prompt, pictures) if isinstance(prompt, str) else prompt
-        if pictures and not self._context.parts.sees_pictures:
-            self._warnings = [*self._warnings, self._cannot_see()]
-        self._run, self._warnings = Run(self._context, self._gate, start, self._warnings, previous=self._run), ()
-        return Stream(self._run)
+        self._check_idle()
+        return self._start(self._message(prompt, pictures, mentions), self._doubts_about(pictures))
 
-    def steer(self, text: str, *, pictures: Sequence[bytes] = ()) -> bool:
+    def stream_typed(self, call: ToolCall) -> Stream:
+        """Make a call that a person has typed. That is its approval, so only a deny rule or a hook stops it."""
+        self._check_idle()
+        if not self._context.parts.can_answer(ApprovalRequested):
+            raise TreadleError("Nobody attends this session, so nobody can have typed the call.")
+        return self._start(call, [])
+
+    def steer(self, text: str, *, pictures: Sequence[bytes] = (), mentions: Sequence[str] = ()) -> bool:
         """Add a message to the next request. False if no run is working, so that it waits for the next prompt."""
-        self._context.record(self._message(text, pictures))
-        if pictures and not self._context.parts.sees_pictures:
-            self._context.record(Warned(self._cannot_see()))
+        self._context.record(self._message(text, pictures, mentions))
+        for doubt in self._doubts_about(pictures):
+            self._context.record(Warned(doubt))
         return self.can_steer
 
     def interrupt(self) -> None:
@@ -126,21 +123,26 @@ class Session:
 
     def set_mode(self, mode: Mode) -> None:
         """Change the permission mode, from the next call on."""
-        self._context.set_mode(mode)
+        self._context.change_mode(mode)
 
     async def set_model(self, name: str) -> None:
         """Go on with another model. The shell and its jobs stay as they are."""
-        if self._run and self._run.is_working:
-            raise TreadleError("The model cannot change during a run.")
-        replaced, self._context.parts = self._context.parts.models, self._context.parts.with_model(name)
+        self._check_idle()
+        if self._run:
+            await self._run.ended()
+        replaced, self._context.outfit = self._context.outfit.models, self._context.parts.outfit_for(name)
         for model in replaced:
             await model.close()
 
     async def command(self, name: str, arguments: str = "") -> Work | Display | None:
-        """Run one of `commands`. It gives something to show, or work to pass to `stream`."""
+        """Run one of `commands`. It gives something to show, or a prompt for `stream`, or a call for `stream_typed`."""
         if not (command := self.commands.get(name)):
             raise TreadleError(f"There is no command /{name}.{suggestion(name, self.commands)}")
-        outcome = await command.run(arguments, self._context)
+        outside = in_command.set(True)
+        try:
+            outcome = await command.run(arguments, self._context)
+        finally:
+            in_command.reset(outside)
         return Summary(outcome) if isinstance(outcome, str) and not command.sends else outcome
 
     async def mentionable(self) -> list[str]:
@@ -155,7 +157,8 @@ class Session:
         """What the work from prompt number `since` on has done to each file whose path holds `matching`."""
         parts = self._context.parts
         way_back = parts.journal.timeline.way_back(since) if parts.journal.timeline.has_prompts else []
-        wanted = [one for one in way_back if matching in one.change.path.removeprefix(str(parts.host.root))]
+        top = "" if matching.startswith("/") else str(parts.host.root)
+        wanted = [one for one in way_back if matching in one.change.path.removeprefix(top)]
         changes: list[NetChange] = await threads.call(list, net_changes(wanted, parts.checkpoints, most_compared))
         return changes
 
@@ -193,7 +196,7 @@ class Session:
         async with AsyncExitStack() as closing:  # each is closed even if another fails
             closing.callback(parts.journal.log.close)
             closing.callback(parts.checkpoints.close)
-            for part in (parts.host, *parts.models, *parts.extensions):
+            for part in (parts.host, *self._context.outfit.models, *parts.extensions):
                 closing.push_async_callback(part.close)  # type: ignore[attr-defined]
             if self._run:
                 self._run.interrupt()
@@ -216,25 +219,34 @@ class Session:
         if self._closed:
             raise TreadleError(f"This session is closed. Open it again with resume={self.id!r}.")
 
-    def _message(self, text: str, pictures: Sequence[bytes]) -> UserSaid:
+    def _check_idle(self) -> None:
+        self._check_open()
+        if self._run and self._run.is_working:
+            raise TreadleError("This session is still working. Use steer() to add to the run, or interrupt() it.")
+
+    def _start(self, start: UserSaid | ToolCall, warnings: Sequence[str]) -> Stream:
+        self._run, self._warnings = Run(self._context, start, [*self._warnings, *warnings], previous=self._run), ()
+        return Stream(self._run)
+
+    def _message(self, text: str, pictures: Sequence[bytes], mentions: Sequence[str]) -> UserSaid:
         self._check_open()
         if not text.strip():
             raise TreadleError("The prompt is empty.")
         if len(text) > LONGEST_PROMPT:
             raise TreadleError(f"The prompt is over {LONGEST_PROMPT:,} characters. Put it in a file and name that.")
-        if not pictures:
-            return UserSaid(text)
+        return UserSaid(text, self._saved(pictures) if pictures else (), tuple(mentions))
+
+    def _saved(self, pictures: Sequence[bytes]) -> tuple[Picture, ...]:
         from treadle.core.pictures import check_room, format_of
 
-        formats, log = [format_of(data) for data in pictures], self._context.parts.journal.log
+        formats = [format_of(data) for data in pictures]
         check_room([*(picture.size for picture in self._context.history.pictures), *map(len, pictures)])
-        return UserSaid(text, tuple(map(log.save_picture, pictures, formats)))
+        return tuple(map(self._context.parts.journal.log.save_picture, pictures, formats))
 
-    def _cannot_see(self) -> str:
-        return f"{self._context.parts.models[0].name} is not known to take pictures, so it gets only the text."
-
-    async def _attach(self, call: ToolCall) -> None:
-        await self._gate.pass_for_user(call)
+    def _doubts_about(self, pictures: Sequence[bytes]) -> list[str]:
+        if not pictures or self._context.outfit.sees_pictures:
+            return []
+        return [f"{self.overview.model} is not known to take pictures, so it gets only the text."]
 
     def _tell_extensions(self, event: Event) -> None:
         if isinstance(event, LiveEvent):

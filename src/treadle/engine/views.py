@@ -5,6 +5,7 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from treadle.core.display import Diff
 from treadle.core.effects import Mode
 from treadle.core.errors import TreadleError
 from treadle.core.events import FileChange
@@ -22,36 +23,49 @@ class Overview(Struct, frozen=True):
     sandbox: SandboxState
     context_tokens: int  # by the provider's count, at the latest reply
     window: int
+    has_processes: bool
     usage: Usage  # of the whole session, with what was rewound
 
 
 class NetChange(Struct, frozen=True):
-    """All that happened to one file. `patch` is None unless both versions are saved text."""
+    """All that happened to one file. `diff` is None unless both versions are saved text."""
 
     path: str
-    is_new: bool
-    is_gone: bool
-    patch: str | None
+    what: str  # if it is more than a change of content
+    diff: Diff | None
 
 
 def net_changes(way_back: Sequence[Wanted], checkpoints: Checkpoints, most_compared: int) -> Iterator[NetChange]:
     changes = [one.change for one in way_back if not one.change.is_of_folder and not one.change.is_of_cache]
     for position, undoing in enumerate(changes):
-        patch = _patch(undoing, checkpoints) if position < most_compared else None
-        yield NetChange(undoing.path, is_new=not undoing.after, is_gone=not undoing.before, patch=patch)
+        diff = _diff(undoing, checkpoints) if position < most_compared else None
+        yield NetChange(undoing.path, _what(undoing.after, undoing.before), diff)
 
 
-def _patch(undoing: FileChange, checkpoints: Checkpoints) -> str | None:
-    from treadle.core.diffs import unified
+def _what(first: str, last: str) -> str:
+    if not last:
+        return "deleted"
+    if last.startswith("link"):
+        return "link"
+    if not first:
+        return "new"
+    (kind, old_mode), (_, new_mode) = first.split(":")[:2], last.split(":")[:2]
+    return f"{old_mode} → {new_mode}" if kind == "file" and last.startswith("file") and old_mode != new_mode else ""
+
+
+def _diff(undoing: FileChange, checkpoints: Checkpoints) -> Diff | None:
+    from treadle.core.diffs import diff_of
 
     old, new = _text(undoing.after, checkpoints), _text(undoing.before, checkpoints)
-    return None if old is None or new is None else unified(old, new, limit=2 * _LARGEST_COMPARED)
+    if old is None or new is None:
+        return None
+    return diff_of(undoing.path, old, new, _LARGEST_COMPARED, whole_lines=True)
 
 
 def _text(version: str, checkpoints: Checkpoints) -> str | None:
     from treadle.core.encoding import detect
 
-    if not version.startswith("file"):
+    if not version.startswith(("file", "link")):
         return None if version else ""
     with suppress(OSError, TreadleError, UnicodeError):
         content = checkpoints.content(version)

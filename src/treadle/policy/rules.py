@@ -21,6 +21,7 @@ Certainty = Literal["surely", "maybe", ""]
 
 _FROM_A_WILDCARD = re.compile(r"/(?:\[[*?\[]\]|[^/*?\[])*+[*?\[].*", re.DOTALL)
 
+REGISTRIES_SOURCE = "the list of registries"
 REGISTRIES = frozenset(
     """pypi.org files.pythonhosted.org registry.npmjs.org registry.yarnpkg.com index.crates.io static.crates.io
     proxy.golang.org sum.golang.org repo.maven.apache.org repo1.maven.org plugins.gradle.org rubygems.org

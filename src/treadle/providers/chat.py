@@ -4,7 +4,7 @@ import json
 from typing import Any
 
 from treadle.core.errors import ModelError, TransientError
-from treadle.core.events import TextDelta, ThinkingDelta
+from treadle.core.events import CallDelta, TextDelta, ThinkingDelta
 from treadle.core.messages import Block, Json, Reply, Request, Text, Thinking, ToolResult, Turn, Usage
 from treadle.core.protocols import Publish
 from treadle.providers.calls import finished_call
@@ -172,6 +172,7 @@ class ChatReader:
         draft.id, draft.name = draft.id or call_id, draft.name or name
         if arguments := function.get("arguments"):
             draft.pieces.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+            self._publish(CallDelta(draft.name, draft.pieces[-1]))
         if "extra_content" in piece:  # Gemini's thought signature
             draft.extra["extra_content"] = piece["extra_content"]
 

@@ -10,11 +10,11 @@ from treadle.providers.streaming import Endpoint, StreamingModel, Wire
 
 
 def default_name(env: Mapping[str, str]) -> str:
-    """The default model of the first provider that has a key, or else the local one."""
+    """The default model of the first provider that has a key, if any has."""
     for name, provider in PROVIDERS.items():
         if provider.default_model and provider.has_key_in(env):
             return f"{name}/{provider.default_model}"
-    return "local"
+    return ""
 
 
 def open_model(

@@ -7,7 +7,7 @@ from collections import defaultdict
 from msgspec.structs import replace
 
 from treadle.core.errors import ModelError
-from treadle.core.events import TextDelta, ThinkingDelta
+from treadle.core.events import CallDelta, TextDelta, ThinkingDelta
 from treadle.core.messages import Block, Json, Opaque, Reply, Request, Text, Thinking, ToolCall, Turn, Usage
 from treadle.core.protocols import Publish
 from treadle.providers.calls import finished_call
@@ -146,6 +146,8 @@ class MessagesReader:
             self._parts[index, field].append(str(piece))
             if field in ("text", "thinking"):
                 self._publish(TextDelta(piece) if field == "text" else ThinkingDelta(piece))
+            elif field == "partial_json":
+                self._publish(CallDelta(str(self._openings.get(index, {}).get("name")), str(piece)))
 
     def _block(self, index: int, cut: bool) -> Block:
         opening = self._openings[index]

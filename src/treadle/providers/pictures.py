@@ -5,7 +5,7 @@ from functools import lru_cache
 
 from treadle.core.messages import Json, Picture, Turn
 from treadle.providers.profiles import Profile
-from treadle.store.home import treadle_home
+from treadle.store.log import picture_file
 
 _UNSEEN = "[The user attached a picture that you cannot see.]"
 
@@ -21,11 +21,15 @@ def words_of(turn: Turn) -> list[str]:
     return [*(_UNSEEN for _ in turn.pictures), *turn.texts]
 
 
-@lru_cache(maxsize=32)
 def _base64(picture: Picture) -> str:
-    from base64 import b64encode
-
     try:
-        return b64encode((treadle_home() / "sessions" / picture.blob).read_bytes()).decode()
+        return _encoded(picture)
     except OSError:
         return ""
+
+
+@lru_cache(maxsize=32)
+def _encoded(picture: Picture) -> str:
+    from base64 import b64encode
+
+    return b64encode(picture_file(picture).read_bytes()).decode()

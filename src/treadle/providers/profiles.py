@@ -131,27 +131,31 @@ _REASONING_FIELD = {"reasoning_content": ""}
 _GLM_THINKING = {"thinking": {"type": "enabled", "clear_thinking": False}}
 
 
-def _claude(body: Json, price: Price | None = None) -> Profile:
-    return Profile(body=body, price=price, window=_MILLION if body is _ADAPTIVE else 200_000, sees_pictures=True)
+def _adaptive_claude(price: Price) -> Profile:
+    return Profile(body=_ADAPTIVE, price=price, window=_MILLION, sees_pictures=True)
+
+
+def _budgeted_claude(price: Price) -> Profile:
+    return Profile(body=_BUDGETED, price=price, window=200_000, sees_pictures=True)
 
 
 # By "provider/model"; the first match wins. Prices and windows are from the genai-prices package;
 # the 5-6 models, which it lacks, are taken to charge for the cache as 5-5 does.
 PROFILES = {
-    "anthropic/claude-fable-5-2": _claude(_ADAPTIVE, Price(8, 40, 0.2, 10)),
-    "anthropic/claude-fable-5-1": _claude(_ADAPTIVE, Price(10, 50, 0.25, 12.5)),
-    "anthropic/claude-fable-5": _claude(_ADAPTIVE, Price(10, 50, 1, 12.5)),
-    "anthropic/claude-opus-5-[56]": _claude(_ADAPTIVE, Price(4, 20, 0.2, 5)),
-    "anthropic/claude-opus-5": _claude(_ADAPTIVE, Price(5, 25, 0.5, 6.25)),
-    "anthropic/claude-opus-4-[678]": _claude(_ADAPTIVE, Price(5, 25, 0.5, 6.25)),
-    "anthropic/claude-opus-4-5*": _claude(_BUDGETED, Price(5, 25, 0.5, 6.25)),
-    "anthropic/claude-sonnet-5-[56]": _claude(_ADAPTIVE, Price(2, 10, 0.1, 2.5)),
-    "anthropic/claude-sonnet-5": _claude(_ADAPTIVE, Price(2, 10, 0.2, 2.5)),
-    "anthropic/claude-sonnet-4-6": _claude(_ADAPTIVE, Price(3, 15, 0.3, 3.75)),
-    "anthropic/claude-sonnet-4-5*": _claude(_BUDGETED, Price(3, 15, 0.3, 3.75)),
-    "anthropic/claude-haiku-5-5": _claude(_ADAPTIVE, Price(0.1, 0.5, 0.01, 0.125, 100_000, 5)),
-    "anthropic/claude-haiku-4-5*": _claude(_BUDGETED, Price(1, 5, 0.1, 1.25)),
-    "anthropic/claude-*": _claude({"max_tokens": 32_000}),
+    "anthropic/claude-fable-5-2": _adaptive_claude(Price(8, 40, 0.2, 10)),
+    "anthropic/claude-fable-5-1": _adaptive_claude(Price(10, 50, 0.25, 12.5)),
+    "anthropic/claude-fable-5": _adaptive_claude(Price(10, 50, 1, 12.5)),
+    "anthropic/claude-opus-5-[56]": _adaptive_claude(Price(4, 20, 0.2, 5)),
+    "anthropic/claude-opus-5": _adaptive_claude(Price(5, 25, 0.5, 6.25)),
+    "anthropic/claude-opus-4-[678]": _adaptive_claude(Price(5, 25, 0.5, 6.25)),
+    "anthropic/claude-opus-4-5*": _budgeted_claude(Price(5, 25, 0.5, 6.25)),
+    "anthropic/claude-sonnet-5-[56]": _adaptive_claude(Price(2, 10, 0.1, 2.5)),
+    "anthropic/claude-sonnet-5": _adaptive_claude(Price(2, 10, 0.2, 2.5)),
+    "anthropic/claude-sonnet-4-6": _adaptive_claude(Price(3, 15, 0.3, 3.75)),
+    "anthropic/claude-sonnet-4-5*": _budgeted_claude(Price(3, 15, 0.3, 3.75)),
+    "anthropic/claude-haiku-5-5": _adaptive_claude(Price(0.1, 0.5, 0.01, 0.125, 100_000, 5)),
+    "anthropic/claude-haiku-4-5*": _budgeted_claude(Price(1, 5, 0.1, 1.25)),
+    "anthropic/claude-*": Profile(body={"max_tokens": 32_000}, window=200_000, sees_pictures=True),
     "anthropic/*": Profile(body={"max_tokens": 8_192}),
     "openai-chat/gpt-5.[45]": Profile(window=_MILLION, sees_pictures=True),
     "openai-chat/gpt-[56]*": Profile(sees_pictures=True),

@@ -2,6 +2,8 @@
 
 from pathlib import Path
 
+import msgspec
+
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
 from treadle.store.home import treadle_home
@@ -10,23 +12,33 @@ from treadle.store.jsonfile import read_object, update_object
 FORMAT_VERSION = 1
 
 
+class StoredKey(msgspec.Struct, frozen=True, omit_defaults=True):
+    key: str
+    address: str = ""  # the only server that it may go to; empty for the provider's own
+
+
+class _File(msgspec.Struct):
+    version: int = FORMAT_VERSION
+    keys: dict[str, StoredKey] = {}
+
+
 def keys_file() -> Path:
     return treadle_home() / "keys.json"
 
 
-def stored_keys() -> dict[str, str]:
-    return _keys(read_object(keys_file()))
+def stored_keys() -> dict[str, StoredKey]:
+    return _keys(stored) if (stored := read_object(keys_file())) else {}
 
 
-def store_key(variable: str, key: str) -> None:
-    update_object(keys_file(), lambda stored: {"version": FORMAT_VERSION, "keys": _keys(stored) | {variable: key}})
+def store_key(variable: str, key: StoredKey) -> None:
+    update_object(keys_file(), lambda stored: msgspec.to_builtins(_File(keys=_keys(stored) | {variable: key})))
     keys_file().chmod(0o600)
 
 
-def _keys(stored: Json) -> dict[str, str]:
-    if stored.get("version", FORMAT_VERSION) != FORMAT_VERSION:
-        raise TreadleError(f"{keys_file()} is in format {stored['version']}, which needs a newer Treadle.")
-    keys = stored.get("keys", {})
-    if not isinstance(keys, dict) or not all(isinstance(key, str) for key in keys.values()):
-        raise TreadleError(f"In {keys_file()}, `keys` must map the names of variables to text.")
-    return keys
+def _keys(stored: Json) -> dict[str, StoredKey]:
+    if isinstance(version := stored.get("version"), int) and version > FORMAT_VERSION:
+        raise TreadleError(f"{keys_file()} is in format {version}, which needs a newer Treadle.")
+    try:
+        return msgspec.convert(stored, _File, strict=False).keys
+    except msgspec.ValidationError as error:
+        raise TreadleError(f"{keys_file()} cannot be read: {error}.") from None

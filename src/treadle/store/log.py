@@ -9,11 +9,17 @@ from pathlib import Path
 from typing import BinaryIO
 
 from treadle.core.errors import TreadleError
-from treadle.core.events import LoggedEvent, Result, RunStarted, SessionStarted
+from treadle.core.events import LoggedEvent, Result, RunStarted, SessionStarted, UserSaid
 from treadle.core.messages import Picture
 from treadle.store import records
-from treadle.store.home import make_private_folder, private_opener
+from treadle.store.home import make_private_folder, private_opener, treadle_home
 from treadle.store.records import Damage, Record
+
+
+def picture_file(picture: Picture) -> Path:
+    """Its name is its hash, so any session's copy will do."""
+    path = treadle_home() / "sessions" / picture.blob
+    return path if path.exists() else next(path.parents[1].glob(f"*/{path.name}"), path)
 
 
 class FileLog:
@@ -57,6 +63,7 @@ class FileLog:
                 self._write(file, self._start)
                 for record in self.inherited:
                     self._write(file, record.event, record.time)
+                    self._keep_pictures(record.event)
             self._write(file, event)
             if isinstance(event, Result):
                 os.fsync(file.fileno())  # once a run: a kill loses nothing without it, only a power cut would
@@ -93,6 +100,12 @@ class FileLog:
             ) from None
         self._file = file
         return file
+
+    def _keep_pictures(self, inherited: LoggedEvent) -> None:
+        """A fork's requests must not change when its original is deleted."""
+        for picture in inherited.pictures if isinstance(inherited, UserSaid) else ():
+            with suppress(OSError):
+                os.link(picture_file(picture), make_private_folder(self.blobs) / Path(picture.blob).name)
 
     def _drop_anchor(self) -> None:
         """Appended, so that going on with a shortened log does not cover that up."""

@@ -5,7 +5,7 @@ import re
 import shutil
 import uuid
 from collections.abc import Iterator
-from contextlib import closing
+from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 
@@ -117,6 +117,15 @@ class Sessions:
         with open(self.path(session_id), "rb") as file:
             file.seek(max(file.seek(0, os.SEEK_END) - size, 0))
             return [entry.event for entry in records.decode(file) if isinstance(entry, Record)]
+
+    def skim(self, session_id: str, *kinds: type[LoggedEvent], size: int = 3_000_000) -> list[LoggedEvent]:
+        """The events of these kinds in the first `size` bytes of the log. Nothing else is parsed."""
+        names = "|".join(kind.__name__ for kind in kinds)
+        with open(self.path(session_id), "rb") as file:
+            lines = [line for line in file.readlines(size) if re.search(f'"type":"({names})"'.encode(), line[:200])]
+        with suppress(TreadleError):
+            return [entry.event for entry in records.decode(lines) if isinstance(entry, Record)]
+        return []
 
     def start(self) -> Opened:
         return Opened(self._log(str(uuid.uuid4())), [], [])

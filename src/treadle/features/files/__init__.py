@@ -1,8 +1,9 @@
 """Read, Write and Edit, and the files that a message names with an @."""
 
-from treadle.core.events import LoggedEvent, RunStarted, UserSaid
+from collections import deque
+
+from treadle.core.events import LoggedEvent, Rewound, UserSaid
 from treadle.core.extension import Extension
-from treadle.core.messages import ToolCall
 from treadle.core.protocols import Context
 from treadle.features.files.seen import Seen
 from treadle.features.files.tools import Edit, Read, Write
@@ -12,17 +13,16 @@ class Files(Extension):
     def __init__(self) -> None:
         seen = Seen()
         self.tools = [Read(seen), Edit(seen), Write(seen)]
-        self._mentioning: list[str] = []
+        self._mentions: deque[str] = deque()
 
     def on_event(self, event: LoggedEvent) -> None:
-        if isinstance(event, RunStarted):
-            self._mentioning.clear()
-        elif isinstance(event, UserSaid) and "@" in event.text:
-            self._mentioning.append(event.text)
+        if isinstance(event, UserSaid):
+            self._mentions += event.mentions
+        elif isinstance(event, Rewound) and event.conversation:
+            self._mentions.clear()
 
     async def before_request(self, context: Context) -> None:
-        while self._mentioning:
-            from treadle.features.files.mentions import mentions
+        if self._mentions:
+            from treadle.features.files.mentions import attach
 
-            for arguments in mentions(self._mentioning.pop(0), context.host):
-                await context.attach(ToolCall("", Read.name, arguments))
+            await attach(self._mentions, Read.name, context)

@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import NamedTuple
 
-from treadle.core.diffs import unified
+from treadle.core.diffs import diff_of, unified
 from treadle.core.display import Diff
 from treadle.core.encoding import Encoding, decode, detect
 from treadle.core.errors import ToolError
@@ -17,6 +17,7 @@ from treadle.features.files.seen import Seen, digest_of
 
 LARGEST_FILE = 50_000_000
 _LONGEST_PATCH_SHOWN = 1_500
+_LONGEST_PREVIEW = 1_000_000  # more than any model writes in one reply
 
 
 class Change(NamedTuple):
@@ -25,6 +26,12 @@ class Change(NamedTuple):
     after: bytes
     diff: Diff
     report: str
+    encoding: Encoding
+
+    def whole_diff(self) -> Diff:
+        """For somebody who is to approve it."""
+        old, new = self.encoding.decode(self.before or b""), self.encoding.decode(self.after)
+        return diff_of(self.diff.path, old, new, _LONGEST_PREVIEW, whole_lines=True)
 
     def apply(self, seen: Seen, context: Context) -> ToolOutput:
         if self.after != self.before:
@@ -115,4 +122,4 @@ def _change(path: Path, name: str, before: bytes | None, text: str, encoding: En
             f"{name} is saved as {encoding.name}, which cannot hold {char!r} (U+{ord(char):04X}), so it was not "
             "changed. Use an escape or another character, or ask the user whether to convert the file to UTF-8."
         ) from None
-    return Change(path, before, after, Diff(name, unified(encoding.decode(before or b""), text)), report)
+    return Change(path, before, after, diff_of(name, encoding.decode(before or b""), text), report, encoding)

@@ -1,38 +1,41 @@
-"""Finds the files that a message names with an @."""
+"""Reads the files that a message names with an @."""
 
 import re
-from collections.abc import Iterator
+from collections import deque
 from contextlib import suppress
-from itertools import islice
 
 from treadle.core.errors import ToolError
-from treadle.core.messages import Json
-from treadle.core.protocols import Host
+from treadle.core.messages import Json, ToolCall
+from treadle.core.protocols import Context, Host
 
-MOST_MENTIONS = 20
+MOST_FILES = 20
+MOST_RESULTS = 3  # what they hold, in tool results of the largest size
 
-_MOST_TRIED = 300
-_MENTION = re.compile(r'(?<![A-Za-z0-9_@])@(?:"([^"\n]{1,500})"|([^\s@]{0,500}@?[^\s@]{1,500}))')
 # Chinese puts no space after a name, so it may end wherever the script changes, or at any mark.
-_POSSIBLE_END = re.compile(r"[^\w/-]|(?<=[\x00-\x7f])[^\x00-\x7f]|$")
+_POSSIBLE_END = re.compile(r"[^\w/-]|(?<=[\x00-\x7f])[^\x00-\x7f]")
+_MOST_ENDS = 20
 _LINES = re.compile(r"(?::|#L)(\d{1,9})(?:-L?(\d{1,9}))?")
 _AROUND_A_LINE = 40
 
 
-def mentions(text: str, host: Host) -> Iterator[Json]:
-    """The arguments of a Read for each."""
-    found = (arguments for match in islice(_candidates(text), _MOST_TRIED) if (arguments := _arguments(match, host)))
-    return islice({str(arguments): arguments for arguments in found}.values(), MOST_MENTIONS)
+async def attach(mentions: deque[str], tool: str, context: Context) -> None:
+    """Empties `mentions` as it goes, so that an interrupt leaves the rest for the next request."""
+    room, read = MOST_RESULTS * context.output_limit, list[Json]()
+    while mentions:
+        arguments = _arguments(mentions.popleft(), context.host)
+        if not arguments or arguments in read:
+            continue
+        if room <= 0 or len(read) == MOST_FILES:
+            context.note(f"{arguments['file_path']} is not attached, for lack of room. Read it if you need it.")
+            continue
+        read.append(arguments)
+        room -= len((await context.attach(ToolCall("", tool, arguments))).text)
 
 
-def _candidates(text: str) -> Iterator[re.Match[str]]:
-    return filter(None, (_MENTION.match(text, sign.start()) for sign in re.finditer("@", text)))
-
-
-def _arguments(match: re.Match[str], host: Host) -> Json | None:
-    word = match[1] or match[2]
-    ends = [len(word)] if match[1] else [end.start() for end in _POSSIBLE_END.finditer(word)][:20]
-    name = next((word[:end] for end in reversed(ends) if _exists(word[:end], word[end:], host)), None)
+def _arguments(word: str, host: Host) -> Json | None:
+    """For the longest start of the word that names a file."""
+    ends = [*(end.start() for end in _POSSIBLE_END.finditer(word))][:_MOST_ENDS]
+    name = next((word[:end] for end in (len(word), *reversed(ends)) if _exists(word[:end], word[end:], host)), None)
     if name is None:
         return None
     if not (lines := _LINES.match(word, len(name))):

@@ -87,7 +87,8 @@ class _ChangingTool(_FileTool[Input]):
 
     async def preview(self, args: Input, context: Context) -> Display:
         change: Change = await threads.call(self.plan, _judged_path(context), args, context)
-        return change.diff
+        diff: Display = await threads.call(change.whole_diff)
+        return diff
 
     def work(self, path: Path, args: Input, context: Context) -> ToolOutput:
         # Planned afresh: the file may have changed while somebody looked at the preview.

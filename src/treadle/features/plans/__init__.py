@@ -24,7 +24,13 @@ _WAYS_ON: dict[str, Mode] = {
 }
 _EDIT = "Edit the plan"
 _REFUSE = "No, keep planning"
-_LOOKS_LIKE_A_PLAN = r"(?im)^\s*(2[.)、]|step 2)|^\W*(the |my )?plan\b|^\W*.{0,6}(计划|方案)"
+_PLAIN_YES = r"(?i)(y|yes|ok|okay|go|go ahead|是|是的|好|好的|可以)[.!。！]?"
+# A heading that says so, or a numbered list of things to do.
+_LOOKS_LIKE_A_PLAN = (
+    r"(?im)^\W*(\w+\W+){0,3}plan\b\W*(:|$)|^\W*.{0,6}(计划|方案)\W*(：|$)|^\W*(\d[.)、]|step \d)\W*"
+    r"((add|change|create|delete|edit|fix|implement|make|move|remove|rename|replace|update|write)\b"
+    r"|添加|新增|修改|创建|删除|更新|实现|替换|修复)"
+)
 
 
 class PlanInput(Struct):
@@ -35,7 +41,7 @@ class ExitPlanMode(Tool[PlanInput]):
     name = "ExitPlanMode"
     description = _PROMPTS[name]
     input_type = PlanInput
-    deferred = True
+    deferred = runs_alone = True
 
     def effects(self, args: PlanInput, context: Context) -> Sequence[Effect]:
         return []
@@ -46,10 +52,9 @@ class ExitPlanMode(Tool[PlanInput]):
     async def run(self, args: PlanInput, context: Context) -> ToolOutput:
         if context.mode != "plan":
             raise ToolError("Plan mode is off, so there is nothing to approve. Go on with the work.")
-        if not (report := await _review(args.plan, context, is_shown=False)):
-            context.stop("done", "")
+        report = await _review(args.plan, context, is_shown=False)
         verdict = "plan not approved" if context.mode == "plan" else "plan approved"
-        return ToolOutput(report or _PROMPTS["Not approved"], display=Summary(verdict))
+        return ToolOutput(report, display=Summary(verdict))
 
 
 class Plans(Extension):
@@ -72,9 +77,8 @@ class Plans(Extension):
 
     async def before_finish(self, context: Context) -> None:
         """Many models write the plan as their answer, and call nothing."""
-        is_plan = context.mode == "plan" and re.search(_LOOKS_LIKE_A_PLAN, self._answer)
-        if is_plan and (report := await _review(self._answer, context, is_shown=True)):
-            context.note(report)
+        if context.mode == "plan" and re.search(_LOOKS_LIKE_A_PLAN, self._answer):
+            context.note(await _review(self._answer, context, is_shown=True))
 
 
 async def _plan(task: str, context: Context) -> str | Summary:
@@ -83,19 +87,19 @@ async def _plan(task: str, context: Context) -> str | Summary:
 
 
 async def _review(proposed: str, context: Context, *, is_shown: bool) -> str:
-    """What to tell the model, or nothing if it should wait for the user."""
+    """Returns what to tell the model. A refusal with no remark ends the run."""
     plan, options = proposed, [*_WAYS_ON, _EDIT, _REFUSE]
-    answer = await context.ask("Go ahead with this plan?", options, about="" if is_shown else plan)
+    answer = await context.ask("Go ahead with this plan?", options, about="" if is_shown else plan, own=True)
     while answer == _EDIT:
         plan = (await context.ask(_EDIT, draft=plan) or "").strip() or plan
-        answer = await context.ask("Go ahead with this plan?", options, about=plan)
-    edited = "" if plan.strip() == proposed.strip() else plan
-    if answer in _WAYS_ON:
-        context.set_mode(_WAYS_ON[answer])
-        return _PROMPTS["Approved with edits"].format(plan=edited) if edited else _PROMPTS["Approved"]
-    if answer in (None, "", _REFUSE):
-        if edited:
-            context.note(f"The user edited the plan, and has not approved it yet:\n\n{edited}")
-            context.stop("done", "")
-        return ""
-    return _PROMPTS["Sent back"].format(answer=f"{answer}\n\n{edited}".strip())
+        answer = await context.ask("Go ahead with this plan?", options, about=plan, own=True)
+    edits = "" if plan.strip() == proposed.strip() else _PROMPTS["Edited"].format(plan=plan)
+    if answer is not None and (answer in _WAYS_ON or re.fullmatch(_PLAIN_YES, answer)):
+        context.set_mode(_WAYS_ON.get(answer, "default"))
+        verdict = _PROMPTS["Approved"]
+    elif answer and answer != _REFUSE:
+        verdict = _PROMPTS["Sent back"].format(answer=answer)
+    else:
+        context.stop("done", "")
+        verdict = _PROMPTS["Not approved"]
+    return f"{verdict}\n\n{edits}".strip()

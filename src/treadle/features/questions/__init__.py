@@ -55,7 +55,7 @@ class AskUserQuestion(Tool[QuestionsInput]):
             if answer is None and not answers:
                 raise ToolError(_PROMPTS["Nobody answers"])
             answers.append(f"{item.question}\nThe user answered: {answer or '(nothing)'}")
-        return ToolOutput("\n\n".join(answers), display=Summary("answered"))
+        return ToolOutput("\n\n".join(answers), display=Summary(""))
 
 
 class Questions(Extension):

@@ -79,6 +79,9 @@ class Bash(_ShellTool[BashInput]):
         folder, variables = self.shell.jobs.whereabouts(context)
         return [RunCommand(args.command, folder, args.leave_sandbox, variables)]
 
+    def subject(self, args: BashInput) -> str:
+        return args.command.strip().replace("\n", " ↵ ")
+
     async def preview(self, args: BashInput, context: Context) -> Display | None:
         return await self.shell.jobs.work_at_stake(args.command, context)
 

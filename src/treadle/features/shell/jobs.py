@@ -5,7 +5,9 @@ import re
 import time
 from contextlib import suppress
 
-from treadle.core.display import Summary
+from msgspec.structs import replace
+
+from treadle.core.display import Printed, Summary
 from treadle.core.errors import ToolError
 from treadle.core.protocols import Context, Process, Sink
 from treadle.core.text import one_line, some
@@ -20,6 +22,7 @@ _LARGEST_REPORT = 4_000_000
 _DRAIN_SECONDS = 0.1
 _GLANCE_SECONDS = 0.1
 _RECENT_BYTES = 4_000
+_LINES_KEPT = 4
 _DISCARDING = r"\bgit\b.*\b(reset|checkout|restore|clean|switch|rm)\b"
 
 
@@ -35,6 +38,7 @@ class Job:
         self.report = bytearray()
         self.began = time.monotonic()
         self.code: int | None = None
+        self._lines = 0
         self._recent = b""  # of both streams, as a terminal would mix them
 
     @property
@@ -46,6 +50,7 @@ class Job:
     def sink(self, capture: Capture) -> Sink:
         def add(chunk: bytes) -> None:
             capture.add(chunk)
+            self._lines += chunk.count(b"\n")
             self._recent = (self._recent + chunk[-_RECENT_BYTES:])[-_RECENT_BYTES:]
 
         return add
@@ -79,6 +84,10 @@ class Job:
         self.process.stop()
         await self.wait(3)
         await self.drain(1)
+
+    def printed(self, failure: str) -> Printed:
+        lines = [line[:300] for line in self.last_lines.split("\n") if line.strip()]
+        return Printed("\n".join(lines[-_LINES_KEPT:]), max(self._lines, len(lines)), failure)
 
     def result(self, *remarks: str, failed: bool = False) -> ToolOutput:
         out, err = (capture.take(final=not self.process.has_writers) for capture in (self.stdout, self.stderr))
@@ -124,17 +133,20 @@ class Jobs:
         if job.code is None:
             await job.stop()
             advice = "Raise timeout, or set run_in_background."
-            return job.result(moved, f"Timed out after {seconds:g} s, and was stopped. {advice}", failed=True)
+            failure = f"Timed out after {seconds:g} s, and was stopped."
+            return replace(job.result(moved, f"{failure} {advice}", failed=True), display=job.printed(failure))
         carried = bash.carry_over(bytes(job.report), sandboxed=context.grant.sandboxed)
         await job.drain(_DRAIN_SECONDS)
-        return job.result(
+        failure = f"Exit code {job.code}" if job.code else ""
+        output = job.result(
             moved,
-            f"Exit code {job.code}" if job.code else "",
+            failure,
             "" if carried else "Any change of folder or variables was not kept",
             f"The shell is now in {bash.folder}" if bash.folder != folder else "",
             f"It left something running, {self._keep(job)}" if job.process.has_writers else "",
             failed=job.code != 0,
         )
+        return replace(output, display=job.printed(failure))
 
     async def run_in_background(self, command: str, context: Context) -> ToolOutput:
         if sum(job.process.has_writers for job in self.background.values()) >= MOST_RUNNING:

@@ -14,7 +14,7 @@ async def manage(jobs: Jobs, context: Context) -> str | None:
     if not jobs.background:
         return "No command is running in the background."
     labels = {await _label(name, job): name for name, job in jobs.background.items()}
-    name = labels.get(await context.ask("Background commands", list(labels)) or "")
+    name = labels.get(await context.ask("Background commands", list(labels), own=True) or "")
     if name is None:
         return None
     job = jobs.background[name]
@@ -22,7 +22,7 @@ async def manage(jobs: Jobs, context: Context) -> str | None:
     if not job.process.has_writers:
         return output
     quoted = "".join(f"    {line}\n" for line in output.split("\n")[-20:])
-    if await context.ask(f"#{name} {one_line(job.command)}", [_LEAVE, _STOP], about=quoted) != _STOP:
+    if await context.ask(f"#{name} {one_line(job.command)}", [_LEAVE, _STOP], about=quoted, own=True) != _STOP:
         return None
     await job.stop()
     context.note(f"The user stopped background task {name}.")

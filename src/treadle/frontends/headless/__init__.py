@@ -3,6 +3,7 @@
 import asyncio
 import signal
 import sys
+from collections.abc import Sequence
 from contextlib import aclosing
 
 from treadle.core.events import Result
@@ -11,7 +12,9 @@ from treadle.frontends.headless.formats import Output
 from treadle.frontends.headless.progress import Reporter
 
 
-async def run_headless(session: Session, prompt: str, output_format: str, *, verbose: bool) -> int:
+async def run_headless(
+    session: Session, prompt: str, output_format: str, *, mentions: Sequence[str], verbose: bool
+) -> int:
     """Returns the exit code."""
     output = Output(output_format, session.id)
     reporter = Reporter(sys.stderr, detailed=sys.stderr.isatty() or (verbose and output_format == "text"))
@@ -24,7 +27,7 @@ async def run_headless(session: Session, prompt: str, output_format: str, *, ver
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means what it says
             asyncio.get_running_loop().add_signal_handler(number, interrupt, number)
-    async with session, aclosing(session.stream(prompt)) as events:
+    async with session, aclosing(session.stream(prompt, mentions=mentions)) as events:
         async for event in events:
             reporter.show(event)
             output.show(event)

@@ -6,7 +6,7 @@ import uuid
 import msgspec
 
 from treadle.core.events import Event, Replied, Result, Retrying, RunStarted, ToolDecided, ToolFinished
-from treadle.core.messages import USERS_CALL, Json, Reply, Text, Thinking, ToolCall, Usage
+from treadle.core.messages import Json, Reply, Text, Thinking, ToolCall, Usage, is_users
 from treadle.core.text import harmless
 
 _SUBTYPES = {"done": "success", "error": "error_during_execution"}
@@ -39,9 +39,9 @@ class Output:
                 message = _assistant(reply)
                 self._stop_reason = message["stop_reason"]
                 return {"type": "assistant", "message": message, "parent_tool_use_id": None}
-            case ToolDecided(call, allowed=False) if event.decided_by != "validation":
+            case ToolDecided(call, allowed=False) if event.decided_by != "validation" and not is_users(call.id):
                 self._denials.append({"tool_name": call.name, "tool_use_id": call.id, "tool_input": call.input})
-            case ToolFinished(call_id, _, text, is_error) if not call_id.startswith(USERS_CALL):
+            case ToolFinished(call_id, _, text, is_error) if not is_users(call_id):
                 block = {"type": "tool_result", "tool_use_id": call_id, "content": text, "is_error": is_error}
                 return {"type": "user", "message": {"role": "user", "content": [block]}, "parent_tool_use_id": None}
             case Result():

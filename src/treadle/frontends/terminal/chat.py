@@ -1,10 +1,9 @@
-"""Carries what the user enters to a session, and the session's events to the view."""
+"""Carries out what the user enters, on the session that is open."""
 
 import asyncio
 import os
 import re
 import time
-from collections import deque
 from collections.abc import Callable, Coroutine
 from contextlib import aclosing
 from typing import Any
@@ -12,24 +11,23 @@ from typing import Any
 from msgspec import Struct
 
 from treadle.app.agent import Agent
-from treadle.app.language import choose_language, tr
-from treadle.core import events
+from treadle.app.language import choose_language
 from treadle.core.commands import Work
 from treadle.core.effects import Mode
-from treadle.core.errors import TreadleError, describe
-from treadle.core.messages import ToolCall
-from treadle.core.text import suggestion
+from treadle.core.errors import TreadleError
+from treadle.core.events import QuestionAsked, Result
+from treadle.core.text import mentions_in, suggestion
 from treadle.engine.session import Session
-from treadle.frontends.terminal.commands import COMMANDS
+from treadle.frontends.terminal.commands import ALIASES, COMMANDS
 from treadle.frontends.terminal.drawing.displays import display_rows
-from treadle.frontends.terminal.drawing.summaries import MOST_FILES_LISTED, changed_files
+from treadle.frontends.terminal.drawing.summaries import MOST_FILES_LISTED
+from treadle.frontends.terminal.feed import Feed, Prompt
+from treadle.frontends.terminal.outbox import Outbox
 from treadle.frontends.terminal.screen import Message, Screen
 from treadle.frontends.terminal.view import View
 
 _MODES_IN_TURN: tuple[Mode, ...] = ("default", "acceptEdits", "auto", "plan")
-_DRAWN_AT_ONCE = 1_000  # characters, so that a key never waits long
 _WORTH_A_BELL = 5  # seconds of work, after which the user may be looking elsewhere
-_EVENTS_REPLAYED = 150
 
 
 class Launch(Struct, frozen=True):
@@ -44,31 +42,32 @@ class Launch(Struct, frozen=True):
 
 
 class Chat:
+    agent: Agent
     session: Session
 
     def __init__(self, screen: Screen, launch: Launch) -> None:
-        self.screen, self.launch, self.agent = screen, launch, launch.agent(None)
+        self.screen, self.launch = screen, launch
         self.view = View(screen, os.path.realpath("."), verbose=launch.verbose)
+        self.feed = Feed(screen, self.view, self._ask)
+        self.outbox = Outbox(screen)
         self.model: str | None = None  # chosen since the launch
-        self.queued: deque[Message] = deque()
-        self.has_session = False
-        self.is_running = False
+        self.has_session = self.is_running = False
         self.over = asyncio.Event()
-        self._events: asyncio.Queue[events.Event] = asyncio.Queue()
+        self._is_switching = False
         self._tasks: set[asyncio.Task[None]] = set()
-        self._side_commands: set[asyncio.Task[None]] = set()
-        self._worker: asyncio.Task[None] | None = None
-        self._asking: asyncio.Task[None] | None = None
-        self.apply_settings()
-        self.spawn(self._draw_events())
+        self._runs_question: asyncio.Task[None] | None = None
+        self.reload()
 
-    @property
-    def is_busy(self) -> bool:
-        return self._worker is not None and not self._worker.done()
+    def reload(self) -> None:
+        """Read the settings. Those of the screen apply at once, and the others to the next session."""
+        self.agent = self.launch.agent(self.model)
+        choose_language(self.agent.loaded.settings.language)
+        self.screen.configure(self.agent.loaded.settings)
 
-    @property
-    def has_side_commands(self) -> bool:
-        return any(not task.done() for task in self._side_commands)
+    def begin(self) -> None:
+        self.spawn(self.feed.work())
+        self.spawn(self.outbox.work(self._carry_out))
+        self.screen.refresh()
 
     def menu(self) -> dict[str, tuple[str, str]]:
         """Each command's usage and summary."""
@@ -78,57 +77,45 @@ class Chat:
     def submit(self, message: Message, *, later: bool = False) -> None:
         """During a run, a message steers it, unless it is for `later`."""
         name, _ = _command_in(message.text)
-        if self.is_busy and self.has_session and not later:
-            if not name and self.session.can_steer:
-                self.spawn(self._steer(message))
-                return
-            if name and not self._must_wait(name):
-                self._side_commands = {*self._side_commands & self._tasks, self.spawn(self._carry_out(message))}
-                return
-        self.queued.append(message)
-        self.work_off_queue()
-
-    def work_off_queue(self) -> None:
-        if self.queued and self.has_session and not self.is_busy:
-            self._worker = self.spawn(self._work())
-        self.screen.refresh()
+        if later or not self.is_running:
+            self.outbox.add(message)
+        elif name and not self._must_wait(name):
+            self.spawn(self._carry_out(message))
+        elif not name and self.session.can_steer:
+            self._steer(message)
+        else:
+            self.outbox.add(message)
 
     def interrupt(self) -> None:
         if self.is_running:
             self.session.interrupt()
+            self.feed.hurry()
             self.view.stopping()
-        elif self._worker:
-            self._worker.cancel()
-        self._return_queued()
+        elif not self._is_switching:  # half a switch would leave no session
+            self.outbox.cancel_current()
+        self.outbox.give_back()
 
     def next_mode(self) -> None:
-        launched = self.agent.loaded.settings.permissions.mode
-        modes, mode = list(dict.fromkeys([*_MODES_IN_TURN, launched])), self.session.overview.mode
+        launched, mode = self.agent.loaded.settings.permissions.mode, self.session.overview.mode
+        modes = list(dict.fromkeys([*_MODES_IN_TURN, launched, mode]))
         self.session.set_mode(modes[(modes.index(mode) + 1) % len(modes)])
 
-    def reload(self) -> None:
-        """Read the settings again. Those of the screen apply at once, and the others to the next session."""
-        self.agent = self.launch.agent(self.model)
-        self.apply_settings()
-
-    def apply_settings(self) -> None:
-        choose_language(self.agent.loaded.settings.language)
-        self.screen.configure(self.agent.loaded.settings)
-
-    async def switch_to(self, session: Session, *, replay: bool) -> None:
-        if self.has_session:
-            session.set_mode(self.session.overview.mode)
-            await self.session.close()
-            await self.drawn()
-        self.session, self.has_session = session, True
-        if replay:
-            self.view = View(self.screen, self.view.root, verbose=self.launch.verbose)
-            await self._replay(session.past)
-        session.watch(self._events.put_nowait)
-
-    async def drawn(self) -> None:
-        """Wait until the view has caught up."""
-        await self._events.join()
+    async def open(self, resume: str | None = None, *, fork: bool = False, replay: bool = True) -> None:
+        """Another session, or the same one anew. The mode stays as it is."""
+        old, self._is_switching = self.session if self.has_session else None, True
+        try:
+            if old and old.id == resume and not fork:
+                await old.close()  # for its lock
+            self.session, self.has_session = self.agent.session(resume, fork=fork, attended=True), True
+            if old:
+                self.session.set_mode(old.overview.mode)
+                await old.close()
+                await self.feed.drawn()
+            self.session.watch(self.feed.add)
+            if replay:
+                await self.feed.replay(self.session.past)
+        finally:
+            self._is_switching = False
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
@@ -136,149 +123,101 @@ class Chat:
         task.add_done_callback(self._task_ended)
         return task
 
-    def report(self, error: BaseException) -> None:
-        if os.environ.get("TREADLE_DEBUG"):
-            import traceback
-
-            self.view.say("".join(traceback.format_exception(error)), "dim")
-        self.view.fail(tr(describe(error)))
-
     async def close(self) -> None:
         for task in self._tasks:
             task.cancel()
         await asyncio.gather(*self._tasks, return_exceptions=True)
-        self.view.settle()
+        self.view.end_turn()
         if self.has_session:
             await self.session.close()
 
     def _task_ended(self, task: asyncio.Task[None]) -> None:
         self._tasks.discard(task)
         if not task.cancelled() and (error := task.exception()):
-            self.report(error)
+            self.view.report(error)
         self.screen.refresh()
 
     def _must_wait(self, name: str) -> bool:
         feature = self.session.commands.get(name)
         return COMMANDS[name].waits if name in COMMANDS else bool(feature and feature.sends)
 
-    def _return_queued(self) -> None:
-        """What was meant to follow work that went well should not follow work that did not."""
-        if self.queued:
-            self.screen.offer("\n".join(message.draft for message in self.queued))
-            self.queued.clear()
-
-    async def _work(self) -> None:
-        while self.queued:
-            await self._carry_out(self.queued.popleft())
-
-    async def _steer(self, message: Message) -> None:
-        if not self.session.can_steer:  # the run has just ended
-            return self.submit(message, later=True)
+    def _steer(self, message: Message) -> None:
         try:
-            self.session.steer(message.text, pictures=message.pictures)
-        except Exception:
+            self.session.steer(message.text, pictures=message.pictures, mentions=mentions_in(message.draft))
+        except (TreadleError, OSError) as error:
+            self.view.report(error)
             self.screen.offer(message.draft)
-            raise
-        return None
 
     async def _carry_out(self, message: Message) -> None:
         name, arguments = _command_in(message.text)
         try:
             work = await self._command(name, arguments, message) if name else message.text
             if work is not None:
-                await self._run(work, message.pictures)
+                await self._run(work, message)
         except Exception as error:
-            self.report(error)
-            self.screen.offer(message.draft if not name or name not in self.menu() else "")
-            if asyncio.current_task() is self._worker:
-                self._return_queued()
+            self.view.report(error)
+            if not self.is_running:
+                self.outbox.give_back()
+            if not name:
+                self.screen.offer(message.draft)
 
     async def _command(self, name: str, arguments: str, message: Message) -> Work | None:
-        if name not in COMMANDS and name not in self.session.commands:
-            hint = suggestion(f"/{name}", (f"/{known}" for known in self.menu()))
-            raise TreadleError(f"There is no command /{name}.{hint} To send it as text, start with a space.")
         if name in COMMANDS:
+            if arguments and not COMMANDS[name].usage:  # and so it is not echoed, as it may be a key
+                raise TreadleError(f"/{name} takes nothing after its name.")
             self.view.echo(message.draft)
             await COMMANDS[name].run(self, arguments)
             return None
+        if name not in self.session.commands:
+            hint = suggestion(f"/{name}", (f"/{known}" for known in self.menu()))
+            raise TreadleError(f"There is no command /{name}.{hint} To send it as text, start with a space.")
         if not self.session.commands[name].sends:
             self.view.echo(message.draft)
         outcome = await self.session.command(name, arguments)
-        if outcome is None or isinstance(outcome, str | ToolCall):
+        if outcome is None or isinstance(outcome, Work):
             return outcome
         self.view.show(display_rows(outcome, self.screen.width))
         return None
 
-    async def _run(self, work: Work, pictures: tuple[bytes, ...]) -> None:
-        began, stream = time.monotonic(), self.session.stream(work, pictures=pictures)
+    async def _run(self, work: Work, message: Message) -> None:
+        began = time.monotonic()
+        if isinstance(work, str):
+            stream = self.session.stream(work, pictures=message.pictures, mentions=mentions_in(message.draft))
+        else:
+            stream = self.session.stream_typed(work)
         self.is_running = True
         try:
             async with aclosing(stream):
-                async for result in stream:  # noqa: B007 - the others are drawn as they are watched
+                async for result in stream:  # noqa: B007 - the others come through the feed
                     pass
-            await self.drawn()
+            await self.feed.drawn()
+            assert isinstance(result, Result)
+            await self._end_run(result)
         finally:
             self.is_running = False
-        assert isinstance(result, events.Result)
-        self._stop_asking()
-        self.view.take(result)
-        if result.status != "done":
-            self._return_queued()
-        if self.view.reasons:
-            await asyncio.shield(self._show_changes())
-        if not self.queued and result.status != "interrupted" and time.monotonic() - began > _WORTH_A_BELL:
+        if not self.outbox.waiting and result.status != "interrupted" and time.monotonic() - began > _WORTH_A_BELL:
             self.screen.ring()
 
-    async def _show_changes(self) -> None:
-        changes = await self.session.changes(len(self.session.rewind_points()), most_compared=MOST_FILES_LISTED)
-        if changes:
-            self.view.show(changed_files(changes, self.view.reasons, self.view.root, self.screen.width))
+    async def _end_run(self, result: Result) -> None:
+        if self._runs_question:
+            self._runs_question.cancel()
+        self.view.take(result)
+        if result.status not in ("done", "interrupted"):
+            self.outbox.give_back()
+        if self.view.has_changes:
+            latest = len(self.session.rewind_points())
+            self.view.show_changes(await self.session.changes(latest, most_compared=MOST_FILES_LISTED))
 
-    async def _draw_events(self) -> None:
-        while True:
-            event = await self._events.get()
-            try:
-                if isinstance(event, events.ApprovalRequested | events.QuestionAsked):
-                    self._ask(event)
-                elif not isinstance(event, events.Result):  # which comes by the stream, even if the log fails
-                    await self._draw(event)
-            except Exception as error:
-                self.report(error)
-            self._events.task_done()
+    def _ask(self, prompt: Prompt) -> None:
+        from treadle.frontends.terminal.asking import put_to_user
 
-    async def _draw(self, event: events.Event) -> None:
-        if isinstance(event, events.TextDelta) and len(event.text) > _DRAWN_AT_ONCE:
-            for start in range(0, len(event.text), _DRAWN_AT_ONCE):
-                await self._draw(events.TextDelta(event.text[start : start + _DRAWN_AT_ONCE]))
-            return
-        self.view.take(event)
-        self.screen.refresh()
-        await asyncio.sleep(0)
-
-    async def _replay(self, past: list[events.LoggedEvent]) -> None:
-        if len(past) > _EVENTS_REPLAYED:
-            self.view.say(tr("This is the end of a longer conversation. /export saves all of it."), "dim")
-        for event in past[-_EVENTS_REPLAYED:]:
-            if not isinstance(event, events.Warned | events.Retrying):
-                await self._draw(event)
-        self.view.end_turn()
-
-    def _ask(self, prompt: events.ApprovalRequested | events.QuestionAsked) -> None:
-        from treadle.frontends.terminal.asking import answer, approve
-
-        self._stop_asking()
-        self.view.settle()
-        if isinstance(prompt, events.ApprovalRequested):
-            self._asking = self.spawn(approve(self, prompt))
-        else:
-            self._asking = self.spawn(answer(self, prompt))
-
-    def _stop_asking(self) -> None:
-        if self._asking:
-            self._asking.cancel()
+        task = self.spawn(put_to_user(self, prompt))
+        if not (isinstance(prompt, QuestionAsked) and prompt.aside):
+            self._runs_question = task
 
 
 def _command_in(text: str) -> tuple[str, str]:
     """The name and the arguments. A path such as /usr/bin is no command."""
-    match = re.match(r"(?s)(?:(!)|/([\w:-]+)(?:\s|$))(.*)", text)
-    return (match[1] or match[2], match[3].strip()) if match else ("", "")
+    if not (match := re.match(r"(?s)(?:(!)|/([\w:-]+)(?:\s|$))(.*)", text)):
+        return "", ""
+    return match[1] or ALIASES.get(match[2], match[2]), match[3].strip()

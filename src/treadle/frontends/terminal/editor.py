@@ -4,21 +4,20 @@ import asyncio
 import os
 import shlex
 import shutil
-import tempfile
 from contextlib import suppress
 from pathlib import Path
 
+from treadle.app.drafts import scratch_folder
 from treadle.core.encoding import decode
 from treadle.core.errors import TreadleError
-from treadle.store.home import make_private_folder, treadle_home
 
 
 async def edited(text: str) -> str:
-    """The agent works on meanwhile. The file is kept where no command of the agent's can change it."""
+    """The agent works on meanwhile."""
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or next(filter(shutil.which, ("nano", "vi")), "")
     if not editor:
         raise TreadleError("No editor was found. Set VISUAL or EDITOR.")
-    with tempfile.TemporaryDirectory(prefix="draft-", dir=make_private_folder(treadle_home())) as folder:
+    with scratch_folder() as folder:
         path = Path(folder, "message.md")
         path.write_bytes(f"{text}\n".encode(errors="replace"))
         process = await asyncio.create_subprocess_shell(f"exec {editor} {shlex.quote(str(path))}")

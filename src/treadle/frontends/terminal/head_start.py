@@ -64,7 +64,10 @@ class HeadStart:
                 self._typed.append((time.monotonic(), data))
                 text = "" if b"\x1b" in data else data[-200:].decode(errors="ignore")
                 for char in text:
-                    shown = shown[:-1] if char in "\x7f\b" else shown + char if char.isprintable() else shown
+                    if char in "\x7f\b":
+                        shown = shown[:-1]
+                    elif char.isprintable():
+                        shown += char
                 room = max(os.get_terminal_size().columns // 2 - 2, 1)  # even if every character is wide
                 _write(f"\r❯ {shown[-room:]}\x1b[K")
 

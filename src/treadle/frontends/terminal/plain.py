@@ -3,6 +3,7 @@
 import asyncio
 import os
 import re
+import select
 import shutil
 import signal
 import sys
@@ -18,12 +19,13 @@ from treadle.app.settings import Settings
 from treadle.core.encoding import decode
 from treadle.core.text import harmless
 from treadle.frontends.terminal.chat import Chat
+from treadle.frontends.terminal.drawing.palette import stand_ins
 from treadle.frontends.terminal.drawing.summaries import status_rows
 from treadle.frontends.terminal.drawing.text import Rows, line, paragraph, wrapped
-from treadle.frontends.terminal.screen import Message, Question, Reply, finds
+from treadle.frontends.terminal.screen import GUARD_SECONDS, Message, Question, Reply, finds
 
 _BURST_SECONDS = 0.05  # lines that come this close together were pasted
-_GUARD_SECONDS = 0.4
+_LONGEST_LINE = 1_023 if sys.platform == "darwin" else 4_095  # bytes that the kernel keeps
 _MOST_LISTED = 20
 
 
@@ -37,6 +39,7 @@ class PlainScreen:
     def __init__(self) -> None:
         self._bell = True
         self._typed = bytearray()
+        self._held = b""  # lines that were pasted, or ended with a backslash
         self._timer: asyncio.TimerHandle | None = None
         self._answer: asyncio.Future[str | None] | None = None
         self._asked_at = 0.0
@@ -66,7 +69,11 @@ class PlainScreen:
 
     def refresh(self) -> None:
         chat = self._chat if self._is_reading else None
-        if chat and chat.has_session and not (chat.is_busy or chat.over.is_set() or self._at_prompt or self._answer):
+        if (
+            chat
+            and chat.has_session
+            and not (chat.outbox.is_busy or chat.over.is_set() or self._at_prompt or self._answer)
+        ):
             self.write([Text(), *status_rows(chat.session.overview, self.width)])
             self._prompt()
 
@@ -113,11 +120,12 @@ class PlainScreen:
 
     async def _next_line(self, question: Question) -> str | None:
         if question.unbidden:
-            termios.tcflush(0, termios.TCIFLUSH)
+            self.offer(decode(self._held + _unfinished_line()))
+            self._held = b""
             self._asked_at = time.monotonic()
         self._answer = asyncio.get_running_loop().create_future()
         try:
-            with _echo(is_on=not question.secret):
+            with _without(termios.ECHO if question.secret else 0):
                 self._prompt()
                 return await self._answer
         finally:
@@ -137,28 +145,42 @@ class PlainScreen:
         return None
 
     def _take_lines(self) -> None:
-        if self._typed.endswith(b"\\\n"):  # more is to come
-            self._typed[-2:] = b"\n"
-            return None
-        text, self._typed, self._at_prompt = decode(bytes(self._typed)).rstrip("\r\n"), bytearray(), False
-        if self._answer and not self._answer.done():
-            if time.monotonic() - self._asked_at > _GUARD_SECONDS:
-                return self._answer.set_result(text)
+        fresh, self._typed, self._at_prompt = bytes(self._typed + _unfinished_line()), bytearray(), False
+        if max(map(len, fresh.split(b"\n"))) >= _LONGEST_LINE:
+            self._chat.view.fail(
+                tr("This terminal cuts a line that long, so it was not sent. Put it in a file and name that.")
+            )
+        elif b"\n" in fresh[:-1] or fresh.endswith(b"\\\n"):
+            is_pasted = b"\n" in fresh[:-1]
+            start = b" " if is_pasted and not self._held and fresh[:1] in b"/!" else b""
+            self._held += start + (fresh if is_pasted else fresh[:-2] + b"\n")
+            self._print(f"\n{tr('[Enter sends it]')}" if is_pasted else "")
+            return
+        else:
+            text, self._held = decode(self._held + fresh).rstrip("\r\n"), b""
+            self._entered(text)
+        self.refresh()
+
+    def _entered(self, text: str) -> None:
+        if not self._answer or self._answer.done():
+            if text.strip():
+                self._chat.submit(Message(text, text))
+        elif time.monotonic() - self._asked_at > GUARD_SECONDS:
+            self._answer.set_result(text)
+        else:
             self.offer(text)
             self._asked_at = time.monotonic()
-            return self._prompt()
-        if text.strip():
-            text = f" {text}" if "\n" in text and text[0] in "/!" else text
-            self._chat.submit(Message(text, text))
-        return self.refresh()
+            self._prompt()
 
     def _interrupt(self) -> None:
+        self._held = b""
         if self._answer and not self._answer.done():
             self._answer.set_result(None)
-        elif self._chat.is_busy:
+        elif self._chat.outbox.is_busy or not self._chat.has_session:
             self._chat.interrupt()
         else:
-            self._chat.over.set()
+            self.write([line(tr(self.tip))])
+            self._prompt()
 
     def _prompt(self) -> None:
         self._print("> ")
@@ -166,7 +188,7 @@ class PlainScreen:
 
     def _print(self, *texts: str) -> None:
         with suppress(OSError):
-            sys.stdout.write("".join(texts))
+            sys.stdout.write("".join(texts).translate(stand_ins()))
             sys.stdout.flush()
 
 
@@ -178,11 +200,17 @@ def _reply_in(words: str, question: Question) -> Reply:
     return words if words and question.in_words else None
 
 
+def _unfinished_line() -> bytes:
+    """What the kernel is holding until Enter, such as the last line of a paste."""
+    with suppress(OSError, termios.error), _without(termios.ICANON):
+        return os.read(0, 1 << 16) if select.select([0], [], [], 0)[0] else b""
+    return b""
+
+
 @contextmanager
-def _echo(*, is_on: bool) -> Iterator[None]:
+def _without(flag: int) -> Iterator[None]:
     before = termios.tcgetattr(0)
-    if not is_on:
-        termios.tcsetattr(0, termios.TCSANOW, [*before[:3], before[3] & ~termios.ECHO, *before[4:]])
+    termios.tcsetattr(0, termios.TCSANOW, [*before[:3], before[3] & ~flag, *before[4:]])
     try:
         yield
     finally:

@@ -21,7 +21,7 @@ async def run_terminal(launch: Launch, screen: Screen) -> int:
 
     def report(_: object, context: dict[str, Any]) -> None:
         if "exception" in context:  # asyncio would print a traceback across the screen
-            chat.report(context["exception"])
+            chat.view.report(context["exception"])
 
     loop = asyncio.get_running_loop()
     for number in (signal.SIGTERM, signal.SIGHUP, signal.SIGQUIT):
@@ -51,7 +51,7 @@ async def run_terminal(launch: Launch, screen: Screen) -> int:
 
 async def _serve(chat: Chat) -> None:
     if await welcome(chat):
-        chat.work_off_queue()
+        chat.begin()
         await chat.over.wait()
 
 

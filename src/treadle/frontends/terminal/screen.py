@@ -12,6 +12,14 @@ from treadle.frontends.terminal.drawing.text import Rows
 if TYPE_CHECKING:
     from treadle.frontends.terminal.chat import Chat
 
+GUARD_SECONDS = 0.4
+"""A key that comes sooner after an unbidden question was on its way before anyone could have read it."""
+
+
+def disarmed(text: str) -> str:
+    """Pasted text that starts like a command must not be taken for one, now or from the history."""
+    return f" {text}" if text.startswith(("/", "!")) else text
+
 
 class Message(Struct, frozen=True):
     """What the user has entered. In the `draft`, each large paste is a short label."""
@@ -37,6 +45,8 @@ class Question(Struct, frozen=True):
     secret: bool = False
     unbidden: bool = False  # it may appear while the user is typing something else
     start: int = 0
+    quick: int = 0  # how many choices a digit picks with no Enter, if it could also start an answer in words
+    about: Sequence[Text] = ()  # already written, and to be written again if the screen is cleared
 
 
 Reply = int | list[int] | str | None

@@ -1,5 +1,6 @@
 """A session's events as rows: most go to the scrollback once, and a few are redrawn while they last."""
 
+import os
 import re
 import time
 from collections.abc import Sequence
@@ -8,17 +9,19 @@ from rich.text import Text
 
 from treadle.app.language import tr
 from treadle.core import events
-from treadle.core.display import Checklist, Item
+from treadle.core.display import Checklist, Diff, Item
+from treadle.core.errors import describe
 from treadle.core.messages import Reply, Thinking
 from treadle.core.text import count, one_line, some
+from treadle.engine.views import NetChange
 from treadle.frontends.terminal.drawing.displays import bar, next_items
-from treadle.frontends.terminal.drawing.markdown import MarkdownStream
+from treadle.frontends.terminal.drawing.markdown import MarkdownStream, markdown
+from treadle.frontends.terminal.drawing.palette import SPINNER
 from treadle.frontends.terminal.drawing.steps import Call, Step, Thought, run_of_reads
-from treadle.frontends.terminal.drawing.summaries import duration
+from treadle.frontends.terminal.drawing.summaries import changed_files, duration
 from treadle.frontends.terminal.drawing.text import Rows, clipped, indented, line, paragraph
 from treadle.frontends.terminal.screen import Screen
 
-_SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _PROMPT_LINES = 12
 _PROMPT_CHARACTERS = 2_000
 _MOST_IN_A_RUN = 50
@@ -28,8 +31,9 @@ _MOST_RUNNING_SHOWN = 4
 class View:
     def __init__(self, screen: Screen, root: str, *, verbose: bool = False) -> None:
         self.root = root
-        self.reasons: dict[str, list[str]] = {}  # for each file that this turn has changed
-        self.previewed: dict[str, object] = {}  # by call: what an approval has already shown
+        self._reasons: dict[str, list[str]] = {}  # for each file that this turn has changed
+        self._previewed: dict[str, Diff] = {}  # by call: what an approval has already shown
+        self._call_size = 0
         self._screen, self._verbose = screen, verbose
         self._steps: list[Step] = []
         self._last_kind = ""
@@ -46,6 +50,28 @@ class View:
         self._activity = Text()
         self._began: float | None = None
         self._has_prompt = False
+
+    @property
+    def has_changes(self) -> bool:
+        return bool(self._reasons)
+
+    def forget(self) -> None:
+        """Another conversation begins."""
+        self._steps, self._todos = [], ()
+
+    def show_in_full(self, step: Step) -> None:
+        self.show(self._in_full(step))
+
+    def show_changes(self, changes: Sequence[NetChange]) -> None:
+        if changes:
+            self.show(changed_files(changes, self._reasons, self.root, self._screen.width))
+
+    def report(self, error: BaseException) -> None:
+        if os.environ.get("TREADLE_DEBUG"):
+            import traceback
+
+            self.say("".join(traceback.format_exception(error)), "dim")
+        self.fail(tr(describe(error)))
 
     def show(self, rows: Rows) -> None:
         """Something that is no event, such as a command's output."""
@@ -72,7 +98,7 @@ class View:
     def take(self, event: events.Event) -> None:
         match event:
             case events.RunStarted():
-                self._began, self._has_prompt, self._calls, self.reasons = time.monotonic(), False, {}, {}
+                self._began, self._has_prompt, self._calls, self._reasons = time.monotonic(), False, {}, {}
                 self._activity, self._narration = line(tr("Working")), ""
             case events.UserSaid(text) if self._has_prompt:
                 self._steering.append(text)
@@ -82,7 +108,16 @@ class View:
             case events.RequestSent():
                 self._end_steering()
                 self._activity = line(tr("Waiting for the model"))
-                self._has_thought = self._has_written = False
+                self._has_thought, self._has_written, self._call_size = False, False, 0
+            case events.CallDelta(tool, text):
+                self._end_thinking()
+                self._end_answer()
+                self._call_size += len(text)
+                self._activity = line(tr(f"Writing a call of {tool}: {count(self._call_size, 'character')}"))
+            case events.ApprovalRequested(call=call, preview=Diff() as diff):
+                self._previewed[call.id] = diff
+            case events.QuestionAsked(about=about):
+                self.show(markdown(about, self._screen.width))
             case events.ThinkingDelta(text):
                 self._think(text)
             case events.TextDelta(text):
@@ -149,7 +184,7 @@ class View:
         self._began, self._running, self._has_prompt = None, {}, False
 
     def _spinner(self, seconds: float, width: int) -> Text:
-        frame = _SPINNER[int(seconds * 10) % len(_SPINNER)]
+        frame = SPINNER[int(seconds * 10) % len(SPINNER)]
         hint = f" · {duration(seconds)} · {tr('Esc to interrupt')}"
         return clipped(line((f"{frame} ", "accent"), self._activity, (hint, "dim")), width)
 
@@ -215,7 +250,8 @@ class View:
 
     def _finished(self, call: Call, finished: events.ToolFinished) -> None:
         call.finished = finished
-        is_news = self.previewed.pop(finished.call_id, None) != finished.display
+        seen, made = self._previewed.pop(finished.call_id, None), finished.display
+        is_news = not (seen and isinstance(made, Diff) and (seen.added, seen.removed) == (made.added, made.removed))
         if isinstance(finished.display, Checklist):
             is_news = [item.text for item in finished.display.items] != [item.text for item in self._todos]
             self._todos = finished.display.items
@@ -224,9 +260,10 @@ class View:
     def _add_step(self, step: Step, *, with_display: bool = True) -> None:
         width = self._screen.width
         self._steps.append(step)
+        joins_reads = step.only_read if isinstance(step, Call) else bool(self._reads)
         if self._verbose:
-            self._add([clipped(step.title(self.root), width), *indented(step.in_full(width - 2))], "step")
-        elif step.only_read if isinstance(step, Call) else self._reads:
+            self._add(self._in_full(step), "step")
+        elif joins_reads:
             self._reads.append(step)
             if len(self._reads) >= _MOST_IN_A_RUN:
                 self._end_reads()
@@ -235,6 +272,9 @@ class View:
         else:
             self._end_reads()
             self._add(step.in_brief(self.root, width, with_display=with_display), "step")
+
+    def _in_full(self, step: Step) -> Rows:
+        return [clipped(step.title(self.root), self._screen.width), *indented(step.in_full(self._screen.width - 2))]
 
     def _end_reads(self) -> None:
         if self._reads:
@@ -252,10 +292,11 @@ class View:
     def _note_reason(self, call_id: str, paths: Sequence[str]) -> None:
         """If the call itself gives none, the model's last sentence before it stands in."""
         call = self._calls.get(call_id)
-        said = re.split(r"(?<=[.!?])\s+|(?<=[。！？])(?!$)|\n", self._narration[-1_000:].strip())[-1].rstrip(":：")
+        prose = re.sub(r"(?s)```.*?(```|$)", "", self._narration)[-1_000:].strip()
+        said = re.split(r"(?<=[.!?])\s+|(?<=[。！？])(?!$)|\n", prose)[-1].rstrip(":：")
         reason = call and (call.decided.purpose or one_line(said, 160))
         for path in paths:
-            self.reasons.setdefault(path, []).extend([reason] if reason else [])
+            self._reasons.setdefault(path, []).extend([reason] if reason else [])
 
     def _rewound(self, event: events.Rewound) -> None:
         def names(paths: Sequence[str]) -> str:
@@ -277,8 +318,9 @@ class View:
         self._todos = () if event.conversation else self._todos
 
     def _ended(self, result: events.Result) -> None:
+        had_prompt = self._has_prompt
         self.end_turn()
         if result.status == "interrupted":
             self.warn(tr("Interrupted. The work so far is kept."))
-        elif result.status != "done":
+        elif result.status != "done" and (had_prompt or not self._calls):  # a typed call has shown its failure
             self.fail(tr(result.reason))

@@ -31,8 +31,8 @@ async def welcome(chat: Chat) -> bool:
         resume = await pick_session(chat)
     while True:
         try:
-            session = chat.agent.session(resume, fork=launch.fork and resume is not None, attended=True)
-            break
+            await chat.open(resume, fork=launch.fork and resume is not None)
+            return True
         except NoModelError as error:
             from treadle.frontends.terminal.commands.models import set_up_model
 
@@ -40,5 +40,3 @@ async def welcome(chat: Chat) -> bool:
             if not chat.model:
                 return False
             chat.reload()
-    await chat.switch_to(session, replay=resume is not None)
-    return True

@@ -108,7 +108,7 @@ class _Examination:
         if pure and all(finding is not None for finding in seen):
             yield Finding(Kind.READ, command=self.command)
         else:
-            does = "sets a variable that changes what commands run" if self.steering else "is not known to only read"
+            does = "sets a variable that changes what commands run" if self.steering else "may do more than read"
             yield Finding(Kind.COMMAND, f"{self.title} {does}.", self.command)
         yield from filter(None, seen)
         for writing in writings_of(step.program, rest):

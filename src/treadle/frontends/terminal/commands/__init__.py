@@ -18,6 +18,7 @@ class AppCommand(NamedTuple):
         await getattr(import_module(f"{__name__}.{module}"), function)(chat, arguments)
 
 
+ALIASES = {"quit": "exit", "new": "clear", "undo": "rewind"}
 COMMANDS = {
     "clear": AppCommand("sessions.clear", "Start a new conversation"),
     "config": AppCommand("settings.config", "Change a setting", "[KEY VALUE]"),
@@ -30,7 +31,7 @@ COMMANDS = {
     "help": AppCommand("reports.show_help", "List commands and keys", waits=False),
     "login": AppCommand("models.login", "Store a provider's key"),
     "model": AppCommand("models.model", "Switch the model", "[NAME]"),
-    "permissions": AppCommand("settings.permissions", "See and change the mode and the rules"),
+    "permissions": AppCommand("permissions.permissions", "See and change the mode and the rules"),
     "resume": AppCommand("sessions.resume", "Go on with an earlier conversation", "[ID]"),
     "rewind": AppCommand("rewinding.rewind", "Take files or the conversation back to an earlier prompt"),
     "status": AppCommand("reports.status", "Show the session, model and sandbox", waits=False),

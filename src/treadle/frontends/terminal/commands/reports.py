@@ -34,7 +34,7 @@ _SANDBOX = {"on": "sandbox on", "off": "off, by the settings or the mode", "miss
 
 
 async def show_help(chat: Chat, arguments: str) -> None:
-    _table(chat, ((f"/{name} {usage}".strip(), tr(summary)) for name, (usage, summary) in chat.menu().items()))
+    _table(chat, ((f"/{name} {tr(usage)}".strip(), tr(summary)) for name, (usage, summary) in chat.menu().items()))
     _table(chat, ((key, tr(what)) for key, what in _KEYS))
 
 
@@ -73,12 +73,14 @@ async def diff(chat: Chat, part_of_name: str) -> None:
     from treadle.frontends.terminal.drawing.diffs import diff_rows
 
     root, width = chat.view.root, chat.screen.width
-    changes = await chat.session.changes(most_compared=MOST_DIFF_FILES, matching=part_of_name.lstrip("@").strip('"'))
+    changes = await chat.session.changes(
+        most_compared=MOST_DIFF_FILES, matching=part_of_name.lstrip("@").strip('"').removeprefix("./")
+    )
     for change in changes[:MOST_DIFF_FILES]:
-        if change.patch is None:
+        if change.diff is None:
             body = paragraph(tr("This is not text, or is too large to compare."), width - 2, "dim")
         else:
-            body = diff_rows(change.path, change.patch, width - 2, MOST_DIFF_LINES, hint="")
+            body = diff_rows(change.path, change.diff.patch, width - 2, MOST_DIFF_LINES, hint="")
         chat.view.show([*wrapped(change_title(change, root), width), *indented(body)])
         await asyncio.sleep(0)
     if rest := changes[MOST_DIFF_FILES:]:

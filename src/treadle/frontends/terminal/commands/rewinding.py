@@ -39,7 +39,7 @@ async def _go_back(chat: Chat, point: RewindPoint) -> None:
     if (overwrite := await _overwrites(chat, (await carry_out(dry_run=True)).conflicts)) is None:
         return
     rewound = await carry_out(overwrite=overwrite.__contains__)
-    await chat.drawn()
+    await chat.feed.drawn()
     if rewound.conversation and not point.is_call:
         chat.screen.offer(point.prompt)
 

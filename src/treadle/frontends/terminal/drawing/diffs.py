@@ -7,6 +7,7 @@ from itertools import accumulate
 from rich.text import Text
 
 from treadle.app.language import tr
+from treadle.core.display import Diff
 from treadle.core.text import count
 from treadle.frontends.terminal.drawing.code import Highlighter
 from treadle.frontends.terminal.drawing.text import Rows, folded, line
@@ -17,7 +18,7 @@ _LEAST_LIKENESS = 0.4
 
 
 def diff_rows(path: str, patch: str, width: int, most_lines: int | None = None, hint: str = " (Ctrl+O)") -> Rows:
-    sources = [source.removesuffix("\r") for source in patch.split("\n")] if patch else []
+    sources = patch.split("\n") if patch else []
     shown, rows = sources[:most_lines], list[Text]()
     starts = [position for position, source in enumerate(shown) if source.startswith("@@")]
     for start, end in zip(starts, [*starts[1:], len(shown)], strict=False):
@@ -28,8 +29,8 @@ def diff_rows(path: str, patch: str, width: int, most_lines: int | None = None, 
     return rows
 
 
-def tally(patch: str) -> Text:
-    added, removed = patch.count("\n+"), patch.count("\n-")
+def tally(diff: Diff) -> Text:
+    added, removed = diff.added, diff.removed
     parts = [line((f"+{added:,}", "good"))] if added else []
     return Text(" ").join([*parts, line((f"-{removed:,}", "bad"))] if removed else parts)
 
@@ -39,12 +40,16 @@ def _hunk(header: str, sources: list[str], language: str, width: int) -> Rows:
     remarks = [line((tr(source), "caution")) for source in sources if source[:1] not in _STYLES]
     sources = [source for source in sources if source[:1] in _STYLES]
     signs = "".join(source[0] for source in sources)
-    texts = Highlighter(language).add([source[1:] for source in sources])
+    pairs = [
+        pair
+        for run in re.finditer(r"(-+)(\++)", signs)
+        for pair in zip(range(*run.span(1)), range(*run.span(2)), strict=False)
+    ]
+    texts = Highlighter(language).add(_as_shown([source[1:] for source in sources], pairs))
     for text, sign in zip(texts, signs, strict=True):
         text.stylize_before(_STYLES[sign])
-    for run in re.finditer(r"(-+)(\++)", signs):
-        for before, after in zip(range(*run.span(1)), range(*run.span(2)), strict=False):
-            _mark_words(texts[before], texts[after])
+    for before, after in pairs:
+        _mark_words(texts[before], texts[after])
 
     digits = max(len(str(max(old, new) + len(sources))), 3)
     room = width - digits - 3
@@ -57,6 +62,18 @@ def _hunk(header: str, sources: list[str], language: str, width: int) -> Rows:
             gutter = line(" " * (digits + 1), ("  ", _STYLES[sign]))
         old, new = old + (sign != "+"), new + (sign != "-")
     return rows + remarks
+
+
+def _as_shown(lines: list[str], pairs: list[tuple[int, int]]) -> list[str]:
+    """Where a line and the one in its place would look the same, what differs is made visible."""
+    shown = [text.removesuffix("\r") for text in lines]
+    for before, after in pairs:
+        if lines[before] == lines[after]:
+            shown[after] += f"  [{tr('the line break at its end differs')}]"
+        elif lines[before].rstrip().expandtabs(4) == lines[after].rstrip().expandtabs(4):
+            for place in (before, after):
+                shown[place] = lines[place].translate({9: "→   ", 13: "␍", 32: "·"})
+    return shown
 
 
 def _mark_words(before: Text, after: Text) -> None:

@@ -13,7 +13,9 @@ from treadle.frontends.terminal.drawing.text import Rows, broken, folded, line, 
 if TYPE_CHECKING:
     from treadle.frontends.terminal.drawing.code import Highlighter
 
-_FENCE = r"(\s*)(`{3,}(?=[^`]*$)|~{3,})\s*([^\s{,:]*)"
+_FENCE = (
+    r"(?P<lead>\s*(?P<quote>(> ?)*)\s*(([-*+]|\d{1,9}[.)]) +)?)(?P<mark>`{3,}(?=[^`]*$)|~{3,}) *(?P<name>[^\s{,:]*)"
+)
 _OPENING = r"(?P<indent>\s*)(?P<quote>(> ?)*)((?P<heading>#{1,6}) +|(?P<mark>[-*+]|\d{1,9}[.)]) +)?"
 _RULE = r" {0,3}([-*_])( *\1){2,} *"
 _DIVIDER_CELL = r":?-+:?"
@@ -32,9 +34,12 @@ class _Prose(NamedTuple):
 
 
 class _Fence(NamedTuple):
-    indent: str
+    indent: int
+    is_quoted: bool
     mark: str
     highlighter: "Highlighter"
+    may_nest: bool  # models quote Markdown with fences in it, and use no longer mark for that
+    depth: int = 0
 
 
 def markdown(source: str, width: int) -> Rows:
@@ -97,8 +102,10 @@ class MarkdownStream:
         elif fence := re.match(_FENCE, source):
             from treadle.frontends.terminal.drawing.code import Highlighter
 
-            self._fence = _Fence(fence[1], fence[2], Highlighter(fence[3]))
-            self._add([line(fence[1], (f"── {source.strip(' `~')} ".replace("  ", "").ljust(_RULE_WIDTH, "─"), "dim"))])
+            lead, mark, name = fence["lead"], fence["mark"], fence["name"]
+            self._fence = _Fence(len(lead), bool(fence["quote"]), mark, Highlighter(name), name in ("md", "markdown"))
+            label = source[len(lead) :].strip(" `~")
+            self._add([line(lead, ((f"── {label} " if label else "").ljust(_RULE_WIDTH, "─"), "dim"))])
         elif re.fullmatch(_RULE, source):
             self._add([plain("─" * _RULE_WIDTH, "dim")])
         elif source.startswith(("    ", "\t")) and not self._in_list:
@@ -107,14 +114,19 @@ class MarkdownStream:
             self._add_prose(source)
 
     def _take_code(self, source: str, fence: _Fence) -> None:
+        if fence.is_quoted:
+            source = re.sub(r"^\s*(> ?)+", "", source)
         mark = source.strip()
-        is_near = len(source) - len(source.lstrip()) < len(fence.indent) + 4
-        if is_near and mark.startswith(fence.mark) and not mark.strip(fence.mark[0]):
+        is_fence = mark.startswith(fence.mark) and len(source) - len(source.lstrip()) < fence.indent + 4
+        is_closing = is_fence and not mark.strip(fence.mark[0])
+        if is_closing and not fence.depth:
             self._end_code()
-            self._add([line(fence.indent, ("─" * _RULE_WIDTH, "dim"))])
+            self._add([line(" " * fence.indent, ("─" * _RULE_WIDTH, "dim"))])
             self._fence = None
-        else:
-            self._code.append(source)
+            return
+        if is_fence and fence.may_nest:
+            self._fence = fence._replace(depth=fence.depth + (-1 if is_closing else 1))
+        self._code.append(source)
 
     def _end_code(self) -> None:
         """Code is left for the terminal to wrap, so that it can be copied whole."""
@@ -131,6 +143,8 @@ class MarkdownStream:
         if self._fence:  # which the line before has just opened
             self._take_code(source, self._fence)
             return True
+        if self._table and self._table[0].lstrip().startswith("|") and not source.lstrip().startswith("|"):
+            self._end_table()
         if "|" not in source:
             self._end_table()
             return False
@@ -147,7 +161,9 @@ class MarkdownStream:
             self._take_plain_line(sources[0])
         elif sources:
             names, dividers, *rows = map(_cells, sources)
-            body = [[marked_up(cell) for cell in _fitted(cells, len(names))] for cells in rows]
+            body = [
+                [marked_up(re.sub(r"<br ?/?>", "\n", cell)) for cell in _fitted(cells, len(names))] for cells in rows
+            ]
             self._add(boxed([marked_up(name, "bold") for name in names], body, [*map(_align, dividers)], self._width()))
 
     def _extended(self, source: str) -> _Prose:

@@ -1,59 +1,54 @@
-"""The Markdown inside one line: emphasis, code and links."""
+"""The Markdown inside one line: emphasis, code and links.
+
+It is stricter than CommonMark, which would take the stars out of 2*3*4 and src/**/*.py, and the underscores out of
+__init__. It is looser about Chinese, which puts no space after **注意：**.
+"""
 
 import re
-from functools import cache
-from typing import TYPE_CHECKING
 
 from rich.text import Text
 
 from treadle.frontends.terminal.drawing.text import plain
 
-if TYPE_CHECKING:
-    from markdown_it import MarkdownIt
-
-_STYLES = {"strong": "bold", "em": "italic", "s": "strike", "a": "underline"}
+_INSIDE = r"(?:`[^`]*+`|[^`]){1,600}?"
+_MARKUP = "|".join(
+    (
+        r"(?<!`)(?P<ticks>`++)(?P<code>.+?)(?<!`)(?P=ticks)(?!`)",
+        r"(?<![A-Za-z0-9_\])])!?\[(?P<link>[^\[\]]{1,300})\]\((?P<address>(?=[^\s()]*[/.#])[^\s()]+)\)",
+        rf"(?<![A-Za-z0-9*/])(?P<stars>\*\*\*?)(?![\s/*])(?P<bold>{_INSIDE})(?<![\s/])(?P=stars)"
+        r"(?:(?![A-Za-z0-9/*])|(?<=[^\x00-\x7f]\*\*))",
+        r"(?<![A-Za-z0-9_*/.)\]])\*(?![\s*./])(?P<italic>[^*`]{1,600})(?<![\s/(])\*(?![A-Za-z0-9_*/]|\.[A-Za-z])",
+        rf"(?<![A-Za-z0-9~])~~(?![\s~])(?P<strike>{_INSIDE})~~",
+        r"\\(?P<escaped>[*`])",
+    )
+)
 _LONGEST = 5_000
 
 
 def marked_up(source: str, style: str = "") -> Text:
-    if len(source) > _LONGEST or not re.search(r"[*_`\[~\\]", source):
+    if len(source) > _LONGEST or not re.search(r"[*`\[~]", source):
         return plain(source, style)
-    text, styles, address = Text(), [style], ""
-    for token in _parser().parseInline(source)[0].children or ():
-        if token.markup == "__":  # far more often Python's than emphasis
-            text += plain("__", styles[-1])
-        elif token.nesting > 0:
-            styles.append(f"{styles[-1]} {_STYLES[token.tag]}".strip())
-            address = str(token.attrs.get("href", address))
-        elif token.nesting < 0:
-            styles.pop()
-            if token.tag == "a" and not text.plain.endswith(address):  # where a link leads is never hidden
-                text += plain(f" ({address})", "dim")
-        elif token.type == "code_inline":
-            text += plain(token.content, "code")
-        else:
-            text += _with_bold(token.content, styles[-1])
-    return text
+    text, position = Text(), 0
+    for match in re.finditer(_MARKUP, source):
+        text += plain(source[position : match.start()], style) + _piece(match, style)
+        position = match.end()
+    return text + plain(source[position:], style)
 
 
 def is_closed(source: str) -> bool:
     """Whether no markup that starts in it could end in what follows."""
-    outside_code = re.sub(r"(`+)(?!`).*?(?<!`)\1(?!`)", "x", source)
-    outside_links = re.sub(r"\[[^\[\]]*\](\([^()]*\)|(?=[^(]))", "x", outside_code)
-    paired = re.sub(r"\*[^*]+\*|\b_[^_]+_\b", "x", re.sub(r"\*\*.+?\*\*|~~.+?~~", "x", outside_links))
-    return not re.search(r"[`\[]|\*\S|\*$|~~|~$|\b_[^\W_]|\\$", paired)
+    return not re.search(r"`|\[[^\]]*$|\]\([^)]*$|\*[^\s*]|\*$|~~|\\$", re.sub(_MARKUP, " ", source))
 
 
-def _with_bold(text: str, style: str) -> Text:
-    """CommonMark misses **注意：**这里, as no space follows the mark."""
-    parts = re.split(r"\*\*([^\s*][^*]*)\*\*", text) if not text.isascii() else [text]
-    return Text.assemble(*(plain(part, f"{style} bold".strip() if n % 2 else style) for n, part in enumerate(parts)))
-
-
-@cache
-def _parser() -> "MarkdownIt":
-    from markdown_it import MarkdownIt
-
-    parser = MarkdownIt("zero").enable(["emphasis", "strikethrough", "backticks", "link", "escape"])
-    parser.normalizeLink = lambda url: url  # type: ignore[method-assign]
-    return parser
+def _piece(match: re.Match[str], style: str) -> Text:
+    if match["code"]:
+        return plain(match["code"], "code")
+    if match["link"]:  # where it leads is never hidden
+        address = "" if match["link"] == match["address"] else f" ({match['address']})"
+        return marked_up(match["link"], "underline") + plain(address, "dim")
+    if match["escaped"]:
+        return plain(match["escaped"], style)
+    kind = next(name for name in ("bold", "italic", "strike") if match[name])
+    text = marked_up(match[kind], kind)
+    text.stylize_before(style)
+    return text

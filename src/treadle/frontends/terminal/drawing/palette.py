@@ -1,6 +1,7 @@
 """What each named style looks like, and rows as escape sequences."""
 
 import os
+import sys
 from typing import Literal
 
 from rich.color import ColorSystem
@@ -9,6 +10,8 @@ from rich.text import Text
 from rich.theme import Theme
 
 from treadle.core.text import harmless
+
+SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 
 Background = Literal["light", "dark", "unknown"]
 
@@ -51,6 +54,23 @@ _TINTS: dict[Background, dict[str, str]] = {
         "removed.word": "bold on color(217)",
     },
 }
+_STAND_INS = {
+    "❯›▸↳→↵": ">",
+    "●•∴·": "*",
+    "○": "o",
+    "✓": "+",
+    "✗×": "x",
+    "─━": "-",
+    "│┆⋮": "|",
+    "┌┬┐├┼┤└┴┘": "+",
+    "…": "~",
+}
+
+
+def stand_ins() -> dict[int, str]:
+    """For the marks that the locale's encoding lacks, as GBK does several."""
+    marks = {mark: plain for marks, plain in (_STAND_INS | {SPINNER: "*"}).items() for mark in marks}
+    return {ord(mark): plain for mark, plain in marks.items() if not mark.encode(sys.stdout.encoding, "ignore")}
 
 
 def background_from(setting: str) -> Background:
@@ -63,6 +83,7 @@ def background_from(setting: str) -> Background:
 
 class Palette:
     def __init__(self, background: Background) -> None:
+        self._stand_ins = stand_ins()
         self._coloured = not os.environ.get("NO_COLOR")
         self.has_256 = os.environ.get("TERM", "") not in ("linux", "ansi", "vt100", "vt220")
         tints = _TINTS[background] if self._coloured and self.has_256 else {}
@@ -74,6 +95,6 @@ class Palette:
         for text, style, _ in row.render(self._console):
             if style and not self._coloured:
                 style = style.without_color
-            text = harmless(text).replace("\n", " ")
+            text = harmless(text).replace("\n", " ").translate(self._stand_ins)
             painted.append(style.render(text, color_system=ColorSystem.EIGHT_BIT) if style else text)
         return "".join(painted)

@@ -1,17 +1,18 @@
 """A thought or a call: in one line, while it runs, and in full."""
 
 import json
+import re
 from collections.abc import Sequence
 
 from msgspec import Struct
 from rich.text import Text
 
 from treadle.app.language import tr
-from treadle.core.display import Checklist, Diff, Summary
+from treadle.core.display import Checklist, Diff, Printed, Summary
 from treadle.core.effects import ReadPath, RunCommand
 from treadle.core.events import ToolDecided, ToolFinished
-from treadle.core.messages import USERS_CALL, Json
-from treadle.core.text import count
+from treadle.core.messages import Json, is_users
+from treadle.core.text import count, one_line
 from treadle.frontends.terminal.drawing.displays import display_rows, progress_of
 from treadle.frontends.terminal.drawing.text import Rows, clipped, folded, indented, line, paragraph, plain
 
@@ -66,15 +67,17 @@ class Call(Struct):
             return [clipped(self.title(root), width), *paragraph(tr(decided.reason), width, "bad", "  ")]
         outside = self.is_command and decided.allowed and not decided.sandboxed
         title = _with_note(self.title(root), line((tr("no sandbox"), "caution")) if outside else Text(), width)
-        if decided.call.id.startswith(USERS_CALL) and self.is_command:
+        if is_users(decided.call.id) and self.is_command:
             return [title, *_all_lines(finished.text, width)]
+        display = finished.display
+        if isinstance(display, Printed) and display.failure:
+            title = _with_note(title, plain(tr(display.failure), "bad"), width)
+            return [title, *_last_lines(display.last_lines, _FAILURE_LINES, width)]
         if finished.is_error:
-            if self.is_command and finished.duration_ms:
-                return [title, *_last_lines(finished.text, _FAILURE_LINES, width)]
             return [title, *paragraph(tr(finished.text[:1_000]), width, "dim", "  ")[:_FAILURE_LINES]]
         title = _with_note(title, self._outcome(finished), width)
-        if with_display and finished.display and not isinstance(finished.display, Summary):
-            return [title, *indented(display_rows(finished.display, width - 2, _DIFF_LINES))]
+        if with_display and display and not isinstance(display, Summary | Printed):
+            return [title, *indented(display_rows(display, width - 2, _DIFF_LINES))]
         return [title]
 
     def in_full(self, width: int) -> Rows:
@@ -87,17 +90,18 @@ class Call(Struct):
 
     def _outcome(self, finished: ToolFinished) -> Text:
         match finished.display:
-            case Diff(_, patch):
+            case Diff() as diff:
                 from treadle.frontends.terminal.drawing.diffs import tally
 
-                return tally(patch)
+                return tally(diff)
             case Checklist(items):
                 return progress_of(items)
             case Summary(text):
                 return plain(tr(text), "dim")
-        lines = [text for text in finished.text[-2_000:].split("\n") if text.strip()]
-        last = next((text for text in reversed(lines) if not text.startswith("[")), "")  # those are for the model
-        return plain(last.strip(" =-\t"), "dim")
+            case Printed(last_lines, lines):
+                last = re.sub(r"^\s*[=-]{3,}|[=-]{3,}\s*$", "", last_lines.rpartition("\n")[2]).strip()
+                return plain(f"{tr(count(lines, 'line'))} … {last}" if lines > 1 else last, "dim")
+        return plain(one_line(finished.text, 200), "dim")
 
 
 Step = Thought | Call
@@ -122,7 +126,11 @@ def argument_rows(arguments: Json, width: int, style: str = "") -> Rows:
         f"{name}: {value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)}"
         for name, value in arguments.items()
     )
-    return [row for text in texts for part in text.split("\n") for row in folded(plain(part, style), width)]
+    rows: Rows = []
+    for text in texts:  # the margin keeps a value from passing for another argument
+        first, *rest = (row for part in text.split("\n") for row in folded(plain(part, style), width - 2))
+        rows += [first, *(line(("┆ ", "dim"), row) for row in rest)]
+    return rows
 
 
 def _with_note(title: Text, note: Text, width: int) -> Text:
@@ -134,16 +142,13 @@ def _with_note(title: Text, note: Text, width: int) -> Text:
 
 def _last_lines(text: str, number: int, width: int) -> Rows:
     lines = [one for one in text[-4_000:].split("\n") if one.strip()][-number:]
-    return [clipped(line("  ", (_output_line(one), "dim")), width) for one in lines]
-
-
-def _output_line(text: str) -> str:
-    """Treadle's own remarks stand in brackets."""
-    return tr(text) if text.startswith("[") else text
+    return [clipped(line("  ", (one, "dim")), width) for one in lines]
 
 
 def _all_lines(text: str, width: int) -> Rows:
     lines = text.split("\n")
     skipped = [line((f"… {tr(count(len(lines) - _OWN_LINES, 'more line'))} (Ctrl+O)", "dim"))]
-    rows = [row for one in lines[-_OWN_LINES:] for row in folded(plain(_output_line(one)), width - 2)]
+    rows = [
+        row for one in lines[-_OWN_LINES:] for row in folded(plain(tr(one) if one.startswith("[") else one), width - 2)
+    ]
     return indented(skipped + rows if lines[_OWN_LINES:] else rows)

@@ -9,7 +9,7 @@ from treadle.core.effects import Mode
 from treadle.core.messages import Usage
 from treadle.core.text import count
 from treadle.engine.views import NetChange, Overview
-from treadle.frontends.terminal.drawing.text import Rows, clipped, line, paragraph, wrapped
+from treadle.frontends.terminal.drawing.text import Rows, clipped, line, paragraph, unbroken, wrapped
 
 MOST_FILES_LISTED = 20
 
@@ -43,15 +43,17 @@ def duration(seconds: float) -> str:
     return tr(f"{minutes} min {rest} s") if minutes else tr(f"{rest} s")
 
 
-def status_rows(overview: Overview, width: int) -> Rows:
+def status_rows(overview: Overview, width: int, *, is_running: bool = False) -> Rows:
     share = overview.context_tokens / overview.window
-    items = (
+    items = [
         (mode_name(overview.mode), _MODES[overview.mode][1]),
         (tr("sandbox on"), "dim") if overview.sandbox == "on" else (tr("no sandbox"), "bad"),
         (overview.model, "dim"),
         (tr(f"{percent(share)} of context"), "caution" if share >= _CROWDED else "dim"),
         (cost_of(overview.usage), "dim"),
-    )
+    ]
+    if overview.has_processes and not is_running:
+        items.append((tr("background commands: /jobs"), "accent"))
     rows: Rows = []
     for item in map(line, items):
         if rows and rows[-1].cell_len + item.cell_len + 3 < width:
@@ -64,9 +66,10 @@ def status_rows(overview: Overview, width: int) -> Rows:
 def change_title(change: NetChange, root: str) -> Text:
     from treadle.frontends.terminal.drawing.diffs import tally
 
-    kind = tr("new") if change.is_new else tr("deleted") if change.is_gone else ""
-    path = change.path.removeprefix(f"{root}/").replace("\n", "\\n")
-    return Text(" ").join(filter(None, [line((path, "accent")), line((kind, "dim")), tally(change.patch or "")]))
+    path = line((unbroken(change.path.removeprefix(f"{root}/")), "accent"))
+    return Text(" ").join(
+        filter(None, [path, line((tr(change.what), "dim")), tally(change.diff) if change.diff else None])
+    )
 
 
 def changed_files(changes: Sequence[NetChange], reasons: Mapping[str, Sequence[str]], root: str, width: int) -> Rows:

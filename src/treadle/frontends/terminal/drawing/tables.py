@@ -43,7 +43,9 @@ def columns(body: Sequence[Cells], width: int) -> Rows:
 
 def _widths(table: Sequence[Cells], room: int) -> list[int] | None:
     """Narrow columns get all that they want, and the others share the rest. None if that is too little."""
-    wanted = [max(2, *(cell.cell_len for cell in column)) for column in zip(*table, strict=True)]
+    wanted = [
+        max([2, *(part.cell_len for cell in column for part in cell.split())]) for column in zip(*table, strict=True)
+    ]
     widths = list(wanted)
     for done, index in enumerate(sorted(range(len(wanted)), key=wanted.__getitem__)):
         widths[index] = min(wanted[index], room // (len(wanted) - done))

@@ -26,6 +26,11 @@ def line(*parts: str | Text | tuple[str, str]) -> Text:
     return Text.assemble(*pieces)
 
 
+def unbroken(text: str) -> str:
+    """For a name, in which a line break could start a forged row."""
+    return text.replace("\n", "\\n")
+
+
 def clipped(text: Text, width: int) -> Text:
     text = text[: max(width, 1) * 4]
     text.plain = text.plain.replace("\n", " ")

@@ -1,6 +1,8 @@
 """What the keys at the prompt set off."""
 
+import asyncio
 import time
+from collections.abc import Callable
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -10,7 +12,9 @@ from treadle.app.language import tr
 from treadle.core.errors import TreadleError, describe
 from treadle.core.text import one_line
 from treadle.frontends.terminal.drawing.steps import Call, Step
-from treadle.frontends.terminal.drawing.text import Rows, clipped, indented, paragraph
+from treadle.frontends.terminal.drawing.text import Rows, paragraph
+from treadle.frontends.terminal.inline.dialog import Dialog
+from treadle.frontends.terminal.inline.layout import move_by_row
 from treadle.frontends.terminal.screen import Choice, Message, Question
 
 if TYPE_CHECKING:
@@ -25,7 +29,8 @@ class Actions:
         self._screen, self._chat, self._composer = screen, screen.chat, screen.composer
         self._buffer, self._menu = screen.composer.buffer, screen.suggestions
         self._once = ("", 0.0)  # what was last pressed once, and when
-        self._is_expanding = False
+        self._expanding: Dialog | None = None
+        self._editing: asyncio.Task[None] | None = None
 
     def send(self) -> None:
         if self._buffer.document.text_before_cursor.endswith("\\"):
@@ -35,26 +40,31 @@ class Actions:
             self._chat.submit(self._take())
 
     def queue(self) -> None:
-        if self._chat.is_busy and self._buffer.text.strip():
+        if self._chat.outbox.is_busy and self._buffer.text.strip():
             self._chat.submit(self._take(), later=True)
 
     def pick_suggestion(self) -> None:
-        is_typed_out = self._menu.chosen.text == self._menu.typed
-        is_command = self._menu.typed.startswith("/")
-        if not is_typed_out:
+        is_command, is_typed_out = self._menu.typed.startswith("/"), self._menu.chosen.text == self._menu.typed
+        stands = is_typed_out or self._menu.is_a_guess
+        if not stands:
             self._menu.accept()
-        if is_command or is_typed_out:
+        if stands or is_command:
             self.send()
 
     def up(self) -> None:
-        if self._chat.queued and not self._buffer.text:
-            self._composer.put_first(self._chat.queued.pop().draft)
-        else:
-            self._buffer.auto_up()
+        if self._chat.outbox.waiting and not self._buffer.text:
+            self._composer.put_first(self._chat.outbox.waiting.pop().draft)
+        elif self._composer.is_as_recalled or not move_by_row(self._buffer, -1, self._screen.width - 1):
+            self._composer.recall(1)
         self._menu.close()  # or a recalled command would catch the next press
 
     def down(self) -> None:
-        self._buffer.auto_down()
+        if move_by_row(self._buffer, 1, self._screen.width - 1):
+            return
+        if self._screen.dialogs.top:
+            self._screen.dialogs.turn_to_top()
+        else:
+            self._composer.recall(-1)
         self._menu.close()
 
     def escape_is_for_vi(self) -> bool:
@@ -62,7 +72,7 @@ class Actions:
         return bool(self._buffer.text) and not vi_navigation_mode()
 
     def escape(self) -> None:
-        if self._chat.is_busy:
+        if self._chat.outbox.is_busy:
             self._chat.interrupt()
         elif self._buffer.text:
             if self._is_second("clear", tr("Esc again to clear")):
@@ -71,7 +81,7 @@ class Actions:
             self._chat.submit(Message("/rewind", "/rewind"))
 
     def cancel(self) -> None:
-        if self._chat.is_busy:
+        if self._chat.outbox.is_busy:
             self._chat.interrupt()
         elif self._buffer.text:
             self._take()  # into the history
@@ -79,7 +89,7 @@ class Actions:
             self._chat.over.set()
 
     def leave(self) -> None:
-        if not self._chat.is_busy or self._is_second("leave", tr("Ctrl+D again to stop the work and exit")):
+        if not self._chat.outbox.is_busy or self._is_second("leave", tr("Ctrl+D again to stop the work and exit")):
             self._chat.over.set()
 
     def next_mode(self) -> None:
@@ -104,20 +114,43 @@ class Actions:
         self._composer.paste(text)
 
     def open_editor(self) -> None:
-        self._chat.spawn(self._edit())
+        if not self._editing or self._editing.done():
+            self._editing = self._chat.spawn(self._edit())
 
     def search_history(self) -> None:
-        self._chat.spawn(self._search_history())
+        entries = list(dict.fromkeys(reversed(self._composer.history)))
+        choices = [Choice(one_line(text, 200), "", partial(_if_long, text), text[:5_000]) for text in entries]
+
+        def recall(place: int) -> None:
+            self._take()
+            self._composer.show_entry(entries[place])
+            self._menu.close()
+
+        self._pick(tr("History"), choices, recall)
 
     def expand(self) -> None:
-        if self._is_expanding and self._screen.dialog:
-            self._screen.dialog.close(None)
-        elif self._composer.has_folded_paste and not self._screen.dialog:
+        view, dialog = self._chat.view, self._screen.dialog
+        if dialog and dialog is self._expanding:
+            dialog.close(None)
+        elif self._composer.has_folded_paste and not dialog:
             self._composer.unfold()
-        elif steps := self._chat.view.all_steps()[: -_MOST_STEPS_LISTED - 1 : -1]:
-            self._chat.spawn(self._expand(steps))
+        elif steps := view.all_steps()[-_MOST_STEPS_LISTED:][::-1]:
+            choices = [Choice(step.title(view.root), "", step.in_full, _keywords(step)) for step in steps]
+            title = tr("Steps, newest first. Enter prints one whole.")
+            self._expanding = self._pick(title, choices, lambda place: view.show_in_full(steps[place]))
         else:
             self._screen.hint(tr("There is no step to expand yet."), _TWICE_SECONDS)
+
+    def _pick(self, title: str, choices: list[Choice], then: Callable[[int], None]) -> Dialog:
+        """It opens at once, so that it gets the keys that were typed ahead."""
+        dialog = self._screen.open(Question(title, choices, searchable=True))
+
+        async def follow_up() -> None:
+            if isinstance(reply := await dialog.reply, int):
+                then(reply)
+
+        self._chat.spawn(follow_up())
+        return dialog
 
     def _take(self) -> Message:
         self._screen.app.vi_state.reset()
@@ -140,28 +173,6 @@ class Actions:
 
     async def _edit(self) -> None:
         self._composer.replace(await self._screen.edit(self._composer.whole_text))
-
-    async def _search_history(self) -> None:
-        entries = list(dict.fromkeys(reversed(self._buffer.history.get_strings())))
-        choices = [Choice(one_line(text, 200), "", partial(_if_long, text), text[:5_000]) for text in entries]
-        reply = await self._screen.ask(Question(tr("History"), choices, searchable=True))
-        if isinstance(reply, int):
-            self._take()
-            self._composer.put_first(entries[reply])
-            self._menu.close()
-
-    async def _expand(self, steps: list[Step]) -> None:
-        view, self._is_expanding = self._chat.view, True
-        choices = [Choice(step.title(view.root), "", step.in_full, _keywords(step)) for step in steps]
-        try:
-            reply = await self._screen.ask(
-                Question(tr("Steps, newest first. Enter prints one whole."), choices, searchable=True)
-            )
-        finally:
-            self._is_expanding = False
-        if isinstance(reply, int):
-            step, width = steps[reply], self._screen.width
-            view.show([clipped(step.title(view.root), width), *indented(step.in_full(width - 2))])
 
 
 def _keywords(step: Step) -> str:

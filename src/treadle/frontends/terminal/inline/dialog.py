@@ -1,37 +1,31 @@
 """A question on the screen: a list to pick from, with a field to search it or to answer in words."""
 
 import asyncio
-import time
+import re
 from functools import lru_cache
 
 from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.document import Document
 from rich.text import Text
 
 from treadle.app.language import tr
 from treadle.frontends.terminal.drawing.text import Rows, clipped, indented, line, paragraph, wrapped
 from treadle.frontends.terminal.screen import Question, Reply, finds
 
-GUARD_SECONDS = 0.4
-"""A key that comes sooner after an unbidden question was on its way before anyone could have read it."""
-
 _MOST_FOUND_SHOWN = 7
+_ROOMY = 9
 
 
 class Dialog:
     def __init__(self, question: Question) -> None:
         self.question = question
         self.reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
-        self.field = Buffer(multiline=False, on_text_changed=self._search)
-        self.shown_at: float | None = None
+        self.field = Buffer(multiline=False, on_text_changed=self._field_changed)
+        self._digits = ""
         self._found = list(range(len(question.choices)))
         self._place = question.start
         self._ticked: set[int] = set()
         self._preview = lru_cache(maxsize=4)(self._draw_preview)
-
-    @property
-    def is_guarded(self) -> bool:
-        """Whether a key now must not count as an answer."""
-        return self.question.unbidden and (self.shown_at is None or time.monotonic() - self.shown_at < GUARD_SECONDS)
 
     @property
     def has_field(self) -> bool:
@@ -43,27 +37,30 @@ class Dialog:
 
     def move(self, step: int) -> None:
         places = len(self._found) + bool(self.question.in_words)
-        wanted = self._place + step
+        wanted, self._digits = self._place + step, ""
         self._place = wanted % max(places, 1) if abs(step) == 1 else max(0, min(wanted, places - 1))
 
     def type(self, text: str) -> None:
-        """With no field in use, a digit picks, and anything else starts an answer in words."""
-        if text in list("123456789") and int(text) <= len(self._found) + bool(self.question.in_words):
-            self._place = int(text) - 1
-            if self.question.multiple and not self._is_in_words:
-                self._tick()
-            elif not self._is_in_words:
-                self.close(self._place)
-        elif text == " " and self.question.multiple:
+        """With no field in use, digits choose. They may turn out to be the start of an answer in words."""
+        question, typed = self.question, self._digits + text
+        number = int(typed) if typed.isascii() and typed.isdigit() else 0
+        if text == " " and question.multiple:
             self._tick()
-        elif text.isprintable() and not text.isdigit():
-            self.paste(text)
+        elif 0 < number <= len(self._found) + bool(question.in_words):
+            self._place, self._digits = number - 1, typed
+            if question.multiple and not self._is_in_words:
+                self._tick()
+            elif number <= (question.quick if question.in_words else 9) and len(self._found) < 10:
+                self.close(self._place)
+        elif text.isprintable():
+            self._digits = ""
+            self.paste(typed)
 
     def paste(self, text: str) -> None:
         if self.question.in_words and text.strip():
             self._place = len(self._found)
         if self.has_field:
-            self.field.insert_text(" ".join(text.split()))
+            self.field.insert_text(re.sub(r"\s+", " ", text))
 
     def enter(self) -> None:
         if self._is_in_words:
@@ -76,13 +73,17 @@ class Dialog:
         if not self.reply.done():
             self.reply.set_result(reply)
 
-    def rows(self, width: int, height: int) -> tuple[Rows, Rows]:
+    def rows(self, width: int, height: int, *, is_focused: bool = True) -> tuple[Rows, Rows]:
         """Those above the field, and those below it."""
-        title = paragraph(self.question.title, width, "bold")[-max(height // 3, 1) :]
-        hint = clipped(line((f"  {self._hint()}", "dim")), width)
+        title = paragraph(self.question.title, width, "bold")[: max(height // 2, 1)]
+        if height < _ROOMY and not self.question.searchable:
+            return [*title, *self._numbered(width, max(height - len(title) - 1, 1), is_focused)], []
+        hint = clipped(
+            line((f"  {self._hint() if is_focused else tr('Press ↓ to answer, or go on typing')}", "dim")), width
+        )
         room = max(height - len(title) - 3, 1)
         if not self.question.searchable:
-            return [Text(), *title, *self._numbered(width, room)], [hint]
+            return [Text(), *title, *self._numbered(width, room, is_focused)], [hint]
         found = self._results(width, min(_MOST_FOUND_SHOWN, max(room // 3, 2)))
         preview = self._preview(self._found[self._place], width - 2) if self._found else []
         room = max(room - len(found) - 1, 0)
@@ -90,9 +91,12 @@ class Dialog:
         return [Text(), *title], [*found, hint, *([Text(), *indented(preview)] if preview else [])]
 
     def _tick(self) -> None:
-        self._ticked ^= {self._place}
+        self._ticked, self._digits = self._ticked ^ {self._place}, ""
 
-    def _search(self, field: Buffer) -> None:
+    def _field_changed(self, field: Buffer) -> None:
+        digits, self._digits = self._digits, ""
+        if digits and re.match(r"[\d .]", field.text):  # so the digit that led here was part of the answer
+            field.document = Document(digits + field.text)
         if self.question.searchable:
             self._found = [place for place, choice in enumerate(self.question.choices) if finds(field.text, choice)]
             self._place = 0
@@ -105,15 +109,18 @@ class Dialog:
             return tr("Enter sends · Esc cancels")
         return tr("Space ticks · Enter sends · Esc cancels" if self.question.multiple else "Enter picks · Esc cancels")
 
-    def _numbered(self, width: int, room: int) -> Rows:
+    def _numbered(self, width: int, room: int, is_focused: bool) -> Rows:
         """As many as fit, around the one that is chosen."""
         question = self.question
         labels = [line(one.label, (f"  {one.note}".rstrip(), "dim")) for one in question.choices]
         if question.multiple:
             labels = [line("[x] " if place in self._ticked else "[ ] ", label) for place, label in enumerate(labels)]
         labels += [line(question.in_words)] if question.in_words and labels else []
-        blocks = [wrapped(label, width, f"{self._mark(place)}{place + 1}. ") for place, label in enumerate(labels)]
-        for row in blocks[self._place] if blocks else ():
+        blocks = [
+            wrapped(label, width, f"{self._mark(place if is_focused else -1)}{place + 1}. ")
+            for place, label in enumerate(labels)
+        ]
+        for row in blocks[self._place] if blocks and is_focused else ():
             row.stylize_before("chosen")
         rows, end = [row for block in blocks for row in block], sum(map(len, blocks[: self._place + 1]))
         return rows[max(end - room, 0) :][:room]

@@ -10,6 +10,7 @@ import time
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 
+from prompt_toolkit.input.ansi_escape_sequences import ANSI_SEQUENCES
 from prompt_toolkit.input.vt100 import Vt100Input
 from prompt_toolkit.input.vt100_parser import Vt100Parser
 from prompt_toolkit.key_binding import KeyPress
@@ -25,24 +26,28 @@ _START, _END = "\x1b[200~", "\x1b[201~"
 _UNFINISHED = re.compile(r"\x1b(\[[0-9;]{0,12}|O|\](1|11[^\x07\x1b]{0,40}\x1b?)?)?\Z")
 _BACKGROUND = re.compile(r"\x1b\]11;rgba?:([0-9a-f]{2})\w*/([0-9a-f]{2})\w*/([0-9a-f]{2})[\w/]*(?:\x07|\x1b\\)", re.I)
 _NEW_LINE_KEYS = re.compile(r"\x1b\[13;[235]u|\x1b\[27;[235];13~|\x1b\r")  # Enter with Shift, Alt or Ctrl
+_SEQUENCES = re.compile(r"\x1b(\[[0-?]*[ -/]*[@-~]|O[A-Z])")
+_BY_CODE = re.compile(r"\x1b\[(?:(\d{2,3});2u|27;2;(\d{2,3})~)")  # a key with Shift, as some terminals send it
+_ESCAPE_ALONE = re.compile(r"\x1b(?=\x1b*\Z|[^\[O\x00-\x1f\x7f][^\x1b])")  # Alt would come with one character
+_LATE_SEQUENCE = re.compile(r"\[(200~|[A-D]\Z)")
 _CONTROL = re.compile(r"[\x00-\x08\x0b\x0c\x0e-\x1f\x7f]")
 _GOES_ON_AFTER_A_LINE = re.compile(r"[\r\n][^\r\n]|[^\r\n]\r?\n")
 _LONGER_THAN_KEYS = 64
 
 # How long to wait for more, in seconds.
-_KEYS, _BURST, _SEQUENCE, _BRACKETS = 0.02, 0.2, 0.2, 10.0
+_KEYS, _BURST, _SEQUENCE, _BRACKETS = 0.025, 0.2, 0.2, 3.0
 _ENTER_AFTER_A_BURST = 0.04
 
 
 class KeySorter:
-    """No hand types a line and the start of the next within 20 ms, so what does is taken for a paste."""
+    """No hand types a line and the start of the next within 25 ms, so what does is taken for a paste."""
 
     def __init__(self) -> None:
         self.keys: list[KeyPress] = []
         self._parser = Vt100Parser(self.keys.append)
         self._held: list[str] = []
         self._tail = ""  # the start of an escape sequence
-        self._in_brackets = self._in_burst = False
+        self._in_brackets = self._in_burst = self._after_escape = False
 
     @property
     def patience(self) -> float | None:
@@ -52,7 +57,8 @@ class KeySorter:
         return _SEQUENCE if self._tail[1:] else _KEYS if self._held or self._tail else None
 
     def feed(self, text: str, quiet_before: float) -> None:
-        text = self._tail + text
+        is_late = self._after_escape and quiet_before < _SEQUENCE and _LATE_SEQUENCE.match(text)
+        text, self._after_escape = ("\x1b" if is_late else self._tail) + text, False
         cut = match.start() if (match := _UNFINISHED.search(text, max(len(text) - 50, 0))) else len(text)
         text, self._tail = text[:cut], text[cut:]
         while text:
@@ -68,13 +74,14 @@ class KeySorter:
 
     def release(self) -> None:
         self._release_held()
-        tail, self._tail = self._tail, ""
+        tail, self._tail, self._after_escape = self._tail, "", self._tail == "\x1b"
         self._press(tail)
 
     def _sort(self, text: str, quiet_before: float) -> None:
-        is_short = len(text) < _LONGER_THAN_KEYS
         is_enter = self._in_burst and text == "\r" and quiet_before > _ENTER_AFTER_A_BURST
-        is_key = is_short and _CONTROL.search(text)
+        words = _CONTROL.sub("", _SEQUENCES.sub("", _NEW_LINE_KEYS.sub("", text)))
+        is_paste = len(words) >= _LONGER_THAN_KEYS or _GOES_ON_AFTER_A_LINE.search(words) or (self._in_burst and words)
+        is_key = _CONTROL.search(text) and not is_paste
         recent = self._held[-1][-2:] if self._held else ""
         is_typed = len(text) == 1 and not self._in_burst and "\r" not in recent + text  # however fast a key repeats
         if is_enter or is_key or is_typed:
@@ -96,9 +103,12 @@ class KeySorter:
         self._held, self._in_brackets, self._in_burst = [], False, False
 
     def _press(self, text: str) -> None:
-        others = text.rstrip("\x1b")
-        self._parser.feed_and_flush(_NEW_LINE_KEYS.sub("\n", others))
-        self.keys += (KeyPress(ESCAPE, "") for _ in text[len(others) :])
+        text = _NEW_LINE_KEYS.sub("\n", text).replace("\x1bOM", "\r")
+        text = _BY_CODE.sub(lambda key: chr(int(key[1] or key[2])), text)
+        text = _SEQUENCES.sub(lambda sequence: sequence[0] if sequence[0] in ANSI_SEQUENCES else "", text)
+        for position, keys in enumerate(_ESCAPE_ALONE.split(text)):
+            self.keys += [KeyPress(ESCAPE, "")] if position else []
+            self._parser.feed_and_flush(keys)
 
     def _note_background(self, reply: re.Match[str]) -> str:
         is_light = sum(int(part, 16) for part in reply.groups()) > 3 * 127

@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from typing import TYPE_CHECKING
 
-from prompt_toolkit.filters import Condition, Filter, has_focus, vi_insert_mode, vi_mode
+from prompt_toolkit.filters import Condition, Filter, has_focus, vi_insert_mode, vi_mode, vi_navigation_mode
 from prompt_toolkit.key_binding import KeyBindings, KeyPress, KeyPressEvent
 from prompt_toolkit.keys import Keys
 
@@ -31,9 +31,9 @@ def bindings(screen: "InlineScreen", actions: "Actions") -> KeyBindings:
             try:
                 action(event)
             except Exception as error:  # left to prompt_toolkit, it would cost the keys that follow
-                screen.chat.report(error)
+                screen.chat.view.report(error)
 
-        keys.add(key, filter=when, eager=key != Keys.Any)(handle)
+        keys.add(*key.split(), filter=when, eager=key != Keys.Any)(handle)
 
     def move(step: int) -> Callable[[KeyPressEvent], object]:
         return lambda _: screen.dialog.move(step) if screen.dialog else menu.move(step)
@@ -42,22 +42,27 @@ def bindings(screen: "InlineScreen", actions: "Actions") -> KeyBindings:
         return lambda event: action(screen.dialog, event.data) if screen.dialog else None
 
     anywhere = asking | writing
-    bind("s-tab", anywhere, lambda _: actions.next_mode())
     bind("c-o", anywhere, lambda _: actions.expand())
     bind("c-l", anywhere, lambda _: screen.clear())
     bind("c-z", anywhere, lambda event: event.app.suspend_to_background())
+    for key in ("c-q", "escape #", "s-tab"):  # the usual bindings of these would only surprise
+        bind(key, anywhere & ~vi_mode, lambda _: None)
 
     bind("enter", writing, lambda _: actions.send())
     bind("tab", writing, lambda _: actions.queue())
     bind("c-j", writing, lambda _: composer.buffer.insert_text("\n"))
-    bind("backspace", writing & (~vi_mode | vi_insert_mode), lambda _: composer.backspace())
+    bind("s-tab", writing, lambda _: actions.next_mode())
     bind("up", writing, lambda _: actions.up())
     bind("down", writing, lambda _: actions.down())
     bind("c-r", writing & (~vi_mode | vi_insert_mode), lambda _: actions.search_history())
-    bind("c-g", writing, lambda _: actions.open_editor())
+    for key in ("/", "?"):
+        bind(key, writing & vi_navigation_mode, lambda _: actions.search_history())
+    for key in ("c-g", "c-x c-e"):
+        bind(key, writing, lambda _: actions.open_editor())
     bind("c-v", writing, lambda _: actions.paste(""))
     bind(Keys.BracketedPaste, writing, lambda event: actions.paste(event.data))
-    bind("c-c", writing, lambda _: actions.cancel())
+    for key in ("c-c", Keys.SIGINT):
+        bind(key, writing & Condition(lambda: not screen.is_editing), lambda _: actions.cancel())
     bind("c-d", empty, lambda _: actions.leave())
     bind(ESCAPE, writing, lambda _: actions.escape())
     bind(ESCAPE, writing & vi_mode & Condition(actions.escape_is_for_vi), _escape_to_vi)
@@ -74,7 +79,7 @@ def bindings(screen: "InlineScreen", actions: "Actions") -> KeyBindings:
     bind("c-j", asking, lambda _: None)
     for key in ("tab", "c-r"):
         bind(key, asking, move(1))
-    for key in (ESCAPE, "c-c"):
+    for key in (ESCAPE, "c-c", Keys.SIGINT):
         bind(key, asking, in_dialog(lambda dialog, _: dialog.close(None)))
     return keys
 

@@ -1,8 +1,10 @@
 """The region's parts: rows, one field with the cursor in it, and more rows."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Callable
 from functools import lru_cache
+from itertools import accumulate
 
 from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.filters import Condition
@@ -10,6 +12,7 @@ from prompt_toolkit.formatted_text import ANSI, StyleAndTextTuples, to_formatted
 from prompt_toolkit.layout import BufferControl, ConditionalContainer, Dimension, FormattedTextControl, HSplit, Window
 from prompt_toolkit.layout import Layout as ToolkitLayout
 from prompt_toolkit.layout.processors import Processor, TabsProcessor, Transformation, TransformationInput
+from rich.cells import chop_cells
 
 from treadle.core.text import harmless
 
@@ -39,6 +42,21 @@ class Layout(ToolkitLayout):
         self._has_field, self._look.secret = buffer is not None, secret
         self._control.buffer = buffer or self._control.buffer
         self.focus(self._field if buffer else self._above)
+
+
+def move_by_row(buffer: Buffer, step: int, width: int) -> bool:
+    """Up or down among the rows that the text is wrapped to. False if there is none that way."""
+    document = buffer.document
+    rows, column = chop_cells(document.current_line, width) or [""], document.cursor_position_col
+    starts = list(accumulate(map(len, rows[:-1]), initial=0))
+    row = bisect_right(starts, column) - 1
+    if 0 <= row + step < len(rows):
+        buffer.cursor_position += starts[row + step] + min(column - starts[row], len(rows[row + step])) - column
+    elif not (document.on_first_line if step < 0 else document.on_last_line):
+        (buffer.cursor_up if step < 0 else buffer.cursor_down)()
+    else:
+        return False
+    return True
 
 
 class _Look(Processor):

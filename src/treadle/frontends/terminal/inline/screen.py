@@ -1,6 +1,7 @@
 """Finished rows go to the terminal's own scrollback; only a region at the bottom is redrawn."""
 
 import asyncio
+import signal
 import sys
 import time
 from collections.abc import Sequence
@@ -16,8 +17,8 @@ from prompt_toolkit.keys import Keys
 from prompt_toolkit.output import ColorDepth, create_output
 from rich.text import Text
 
+from treadle.app.credentials import redactor_for
 from treadle.app.language import tr
-from treadle.app.safety import redactor_for, variables
 from treadle.app.settings import Settings
 from treadle.core.text import one_line
 from treadle.frontends.terminal.chat import Chat
@@ -28,7 +29,7 @@ from treadle.frontends.terminal.head_start import HeadStart
 from treadle.frontends.terminal.inline.actions import Actions
 from treadle.frontends.terminal.inline.composer import Composer
 from treadle.frontends.terminal.inline.dialog import Dialog
-from treadle.frontends.terminal.inline.history import StoredHistory
+from treadle.frontends.terminal.inline.dialogs import Dialogs
 from treadle.frontends.terminal.inline.keyboard import (
     ASK_BACKGROUND,
     DARK_BACKGROUND,
@@ -38,13 +39,12 @@ from treadle.frontends.terminal.inline.keyboard import (
 )
 from treadle.frontends.terminal.inline.keys import bindings
 from treadle.frontends.terminal.inline.layout import Layout
-from treadle.frontends.terminal.inline.region import BEGIN_FRAME, END_FRAME, Region
+from treadle.frontends.terminal.inline.region import Region
 from treadle.frontends.terminal.inline.suggestions import Suggestions
 from treadle.frontends.terminal.screen import Question, Reply
 
 _FRAME_SECONDS = 1 / 30
 _SPINNER_SECONDS = 0.1
-_PAUSE_SECONDS = 1.0  # in the typing of a message, after which a question may cut in
 _MOST_FIELD_ROWS = 10
 
 
@@ -70,11 +70,12 @@ class InlineScreen:
         self._settings = Settings()
         self._background: Background = "unknown"  # as the terminal has answered
         self._unwritten: Rows = []
-        self._dialogs: list[Dialog] = []
-        self._typed_at = self._drawn_at = 0.0
+        self.dialogs = Dialogs(lambda: bool(self.composer.buffer.text))
+        self.is_editing = False
+        self._text_before_key = ""
+        self._drawn_at = 0.0
         self._hint = ("", 0.0)
         self._next_frame: asyncio.TimerHandle | None = None
-        self._lengths_above: list[int] = []
         self._started = asyncio.Event()
 
     @property
@@ -84,8 +85,7 @@ class InlineScreen:
     @property
     def dialog(self) -> Dialog | None:
         """The one that takes the keys."""
-        top = next((dialog for dialog in reversed(self._dialogs) if not dialog.reply.done()), None)
-        return top if top and (top.shown_at is not None or not top.question.unbidden) else None
+        return self.dialogs.focused
 
     def configure(self, settings: Settings) -> None:
         self._settings, chosen = settings, settings.theme.startswith(("light", "dark"))
@@ -93,7 +93,7 @@ class InlineScreen:
 
     async def run(self, chat: Chat) -> None:
         self.chat = chat
-        self.composer = Composer(StoredHistory(Path(chat.view.root), self._redact))
+        self.composer = Composer(Path(chat.view.root), self._redact)
         self.suggestions = Suggestions(self.composer.buffer, chat)
         self._layout = Layout(self.composer.buffer)
         keyboard = Keyboard(self._admits)
@@ -105,12 +105,14 @@ class InlineScreen:
             erase_when_done=True,
             terminal_size_polling_interval=None,
             before_render=lambda _: self._compose(),
-            after_render=lambda _: self._write_now(END_FRAME),
+            after_render=lambda _: self._end_frame(),
             input=keyboard,
             output=self._output,
         )
         self.app.renderer = self._region = Region(self.app.renderer.style, self._output)
-        self.app.key_processor.after_key_press += lambda _: self._aim_keys()
+        self.app.key_processor.before_key_press += lambda _: self._before_key()
+        self.app.key_processor.after_key_press += lambda _: self._after_key()
+        asyncio.get_running_loop().add_signal_handler(signal.SIGCONT, self._continued)
         if self._palette.has_256:  # the Linux console would print the question
             self._output.write_raw(ASK_BACKGROUND)
         self._started.set()
@@ -130,7 +132,8 @@ class InlineScreen:
         self._draw_in(max(self._drawn_at + _FRAME_SECONDS - time.monotonic(), 0))
 
     def offer(self, draft: str) -> None:
-        self.composer.put_first(draft)
+        if not self.composer.put_first(draft):
+            self.chat.view.say(tr(f"Not sent, and now in the history: {one_line(draft)}"), "dim")
         self.suggestions.close()
 
     def hint(self, text: str, seconds: float) -> None:
@@ -141,46 +144,69 @@ class InlineScreen:
 
     def clear(self) -> None:
         self._region.clear()
+        self._show_question_again()
 
-    async def ask(self, question: Question) -> Reply:
-        await self._started.wait()
-        self._dialogs.append(dialog := Dialog(question))
+    def open(self, question: Question) -> Dialog:
+        self.dialogs.add(dialog := Dialog(question))
+        dialog.reply.add_done_callback(lambda _: self.app.invalidate())
         if question.unbidden and self.chat.has_session:
             self.ring()
         self._aim_keys()
         self.app.invalidate()
-        try:
-            return await dialog.reply
-        finally:
-            self._dialogs.remove(dialog)
-            self._aim_keys()
-            self.app.invalidate()
+        return dialog
+
+    async def ask(self, question: Question) -> Reply:
+        await self._started.wait()
+        return await self.open(question).reply
 
     async def edit(self, text: str) -> str:
         from treadle.frontends.terminal.editor import edited
 
         with set_app(self.app):
             async with in_terminal():
-                return await edited(text)
+                self.is_editing = True
+                try:
+                    return await edited(text)
+                finally:
+                    self.is_editing = False
+
+    def _show_question_again(self) -> None:
+        self.dialogs.guard()
+        if self.dialogs.top:
+            self.write(self.dialogs.top.question.about)
+
+    def _continued(self) -> None:
+        """After a suspend, during which the shell has had the terminal."""
+        if not self.is_editing:
+            self.app.input.raw_mode().__enter__()
+            self._region.forget()
+            self._show_question_again()
+            self.refresh()
 
     def _redact(self, text: str) -> str:
-        return redactor_for(variables(self.chat.agent.loaded)).redact(text)
+        return redactor_for(self.chat.agent.loaded).redact(text)
 
     def _admits(self, press: KeyPress) -> bool:
         if press.key in (LIGHT_BACKGROUND, DARK_BACKGROUND):
             self._background = "light" if press.key == LIGHT_BACKGROUND else "dark"
             self.configure(self._settings)
             return False
-        if (dialog := self.dialog) and dialog.is_guarded and press.key not in (ESCAPE, Keys.ControlC):
-            dialog.shown_at = time.monotonic()
-            is_text = press.key == Keys.BracketedPaste or not isinstance(press.key, Keys)
-            if not is_text or (press.data.isdigit() and not self.composer.buffer.text):
-                return False
-            dialog.shown_at = None  # it was meant for the message, so the question steps back
+        if not self.dialogs.is_guarded or press.key in (ESCAPE, Keys.ControlC, Keys.Up, Keys.Down):
+            return True
+        self.dialogs.guard()
+        is_text = press.key == Keys.BracketedPaste or not (isinstance(press.key, Keys) or press.data.isdigit())
+        if is_text:  # it was meant for the message
+            self.dialogs.step_back()
             self._aim_keys()
-        if not self.dialog:
-            self._typed_at = time.monotonic()
-        return True
+        return is_text
+
+    def _before_key(self) -> None:
+        self._aim_keys()
+        self._text_before_key = self.composer.buffer.text
+
+    def _after_key(self) -> None:
+        self.composer.keep_labels_whole(self._text_before_key)
+        self._aim_keys()
 
     def _aim_keys(self) -> None:
         if dialog := self.dialog:
@@ -206,7 +232,7 @@ class InlineScreen:
     def _compose(self) -> None:
         """Runs before each frame."""
         self._drawn_at, layout = time.monotonic(), self._layout
-        self._bring_up_dialog()
+        self.dialogs.drawing()
         self._aim_keys()
         width, height = self.width, max(self._output.get_size().rows - 1, 3)
         layout.field_rows = max(min(_MOST_FIELD_ROWS, height // 3), 1)
@@ -214,7 +240,7 @@ class InlineScreen:
             above, below = dialog.rows(width, height)
             prompt, placeholder = line(("> ", "chosen")), Text()
         else:
-            above, below = self._above_prompt(width), self._below_prompt(width, height // 2)
+            above, below = self._above_prompt(width, height), self._below_prompt(width, height // 2)
             prompt, placeholder = line(("❯ ", "caution" if self._is_shell else "chosen")), self._placeholder(width - 3)
         text = self.app.current_buffer.text
         room = height - len(below) - min(text.count("\n") + 2 * len(text) // width + 1, layout.field_rows)
@@ -222,41 +248,31 @@ class InlineScreen:
         layout.above, layout.below = ([*map(self._palette.paint, rows)] for rows in (above, below))
         layout.prompt, layout.placeholder = self._palette.paint(prompt), self._palette.paint(placeholder)
 
-        # tmux remembers the length of a row that was only partly erased, and would wrap its blanks on a resize.
-        lengths, before = [row.cell_len for row in above], self._lengths_above
-        has_shrunk = len(lengths) != len(before) or any(map(int.__lt__, lengths, before))
-        self._lengths_above = lengths
-        self._output.write_raw(BEGIN_FRAME)
-        if self._unwritten or has_shrunk or self._region.was_resized:
-            self._region.give_way(self._take_unwritten())
-        if self.chat.is_running and not dialog:
+        self._region.begin_frame(self._take_unwritten(), above, text)
+        if self.chat.is_running and not self.dialogs.top:
             self._draw_in(_SPINNER_SECONDS)
 
     @property
     def _is_shell(self) -> bool:
         return self.composer.buffer.text.startswith("!")
 
-    def _bring_up_dialog(self) -> None:
-        waiting = [dialog for dialog in self._dialogs if not dialog.reply.done()]
-        for covered in waiting[:-1]:
-            covered.shown_at = None
-        if waiting and waiting[-1].shown_at is None:
-            wait = self._typed_at + _PAUSE_SECONDS - time.monotonic() if self.composer.buffer.text else 0
-            if wait > 0 and waiting[-1].question.unbidden:
-                self._draw_in(wait)
-            else:
-                waiting[-1].shown_at = time.monotonic()
-
-    def _above_prompt(self, width: int) -> Rows:
+    def _above_prompt(self, width: int, height: int) -> Rows:
+        if waiting := self.dialogs.top:
+            above, below = waiting.rows(width, height - 4, is_focused=False)
+            return [*above, *below, Text()]
         rows = self.chat.view.live_rows(width)
-        queued = (f"  ↳ {tr('queued')}: {one_line(message.draft)}" for message in list(self.chat.queued)[-3:])
-        rows += (clipped(line((text, "dim")), width) for text in queued)
+        queued = list(self.chat.outbox.waiting)[-3:] if self.chat.is_running else []
+        rows += (clipped(line((f"  ↳ {tr('queued')}: {one_line(one.draft)}", "dim")), width) for one in queued)
         return [*rows, Text()]
 
     def _below_prompt(self, width: int, height: int) -> Rows:
         if self.suggestions.found:
             return self.suggestions.rows(width, height)
-        status = status_rows(self.chat.session.overview, width) if self.chat.has_session else []
+        status = (
+            status_rows(self.chat.session.overview, width, is_running=self.chat.is_running)
+            if self.chat.has_session
+            else []
+        )
         return [*status, clipped(line((f"  {hint}", "dim")), width)] if (hint := self._current_hint()) else status
 
     def _current_hint(self) -> str:
@@ -264,8 +280,6 @@ class InlineScreen:
         if text and (left := until - time.monotonic()) > 0:
             self._draw_in(left)
             return text
-        if self._dialogs:
-            return tr("A question is waiting for a pause in your typing")
         if self.app.editing_mode is EditingMode.VI and vi_navigation_mode():
             return tr("-- NORMAL --")
         if self._is_shell:
@@ -277,12 +291,16 @@ class InlineScreen:
         )
 
     def _placeholder(self, width: int) -> Text:
-        text = "Type to steer or queue" if self.chat.is_busy else "Type a task · / commands · @ files · ! shell"
+        text = "Type to steer or queue" if self.chat.is_running else "Type a task · / commands · @ files · ! shell"
         return clipped(line((tr(text), "dim")), width)
 
     def _take_unwritten(self) -> list[str]:
         rows, self._unwritten = self._unwritten, []
         return [self._palette.paint(row) for row in rows]
+
+    def _end_frame(self) -> None:
+        with suppress(OSError):
+            self._region.end_frame()
 
     def _write_now(self, text: str) -> None:
         with suppress(OSError):

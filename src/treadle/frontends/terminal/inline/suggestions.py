@@ -3,10 +3,12 @@
 import re
 import time
 from collections.abc import Iterator, Sequence
+from heapq import nsmallest
 from itertools import islice
 from typing import NamedTuple
 
 from prompt_toolkit.buffer import Buffer
+from prompt_toolkit.document import Document
 
 from treadle.app.language import tr
 from treadle.frontends.terminal.chat import Chat
@@ -15,6 +17,7 @@ from treadle.frontends.terminal.drawing.text import Rows, clipped, line
 _MOST_SHOWN = 8
 _MOST_FOUND = 50
 _FRESH_SECONDS = 5
+_MENTION = r'(?<![A-Za-z0-9_@])@(?:"[^"\n]*|[^\s@"]*)\Z'
 
 
 class Suggestion(NamedTuple):
@@ -25,54 +28,68 @@ class Suggestion(NamedTuple):
 
 class Suggestions:
     def __init__(self, buffer: Buffer, chat: Chat) -> None:
-        self.found: list[Suggestion] = []
-        self.place = 0
         self.typed = ""
         self._buffer, self._chat = buffer, chat
+        self._found: list[Suggestion] | None = []  # None until somebody looks, so that a burst of keys is one search
+        self._place = 0
+        self._has_moved = False
         self._names: list[tuple[str, str]] = []  # each with its folded form
         self._listed_at = -float("inf")
         buffer.on_text_changed += lambda _: self.update()
         buffer.on_cursor_position_changed += self._close_if_left
 
     @property
+    def found(self) -> list[Suggestion]:
+        if self._found is None:
+            query = self.typed[1:].lstrip('"').casefold()
+            self._found = self._commands(query) if self.typed[0] == "/" else [*map(_mention, best(query, self._names))]
+        return self._found
+
+    @property
     def chosen(self) -> Suggestion:
-        return self.found[self.place]
+        return self.found[self._place]
+
+    @property
+    def is_a_guess(self) -> bool:
+        """Whether the user has neither typed part of the chosen one nor moved to it."""
+        return not self._has_moved and self.typed[1:].lstrip('"').casefold() not in self.chosen.text.casefold()
 
     def update(self) -> None:
-        before, was_mention = self._buffer.document.text_before_cursor[-500:], self.typed.startswith("@")
+        text, before = self._buffer.text, self._buffer.document.text_before_cursor[-500:]
+        was_mention = self.typed.startswith("@")
         self.close()
-        if not self._chat.has_session:
+        if not self._chat.has_session or text.startswith("!"):
             return
-        if re.fullmatch(r"/[\w:-]*", self._buffer.text) and before == self._buffer.text:
-            self.typed, self.found = before, self._commands(before[1:].casefold())
-        elif not self._buffer.text.startswith("!") and (mention := re.search(r"(?<![A-Za-z0-9_@])@[^\s@]*\Z", before)):
-            self.typed = mention[0]
-            self.found = [_mention(name) for name in islice(matches(mention[0][1:], self._names), _MOST_FOUND)]
+        if before == text and re.fullmatch(r"/[\w:-]*", text):
+            self.typed, self._found = text, None
+        elif mention := re.search(_MENTION, before):
+            self.typed, self._found = mention[0], None
             if not was_mention and time.monotonic() - self._listed_at > _FRESH_SECONDS:
                 self._listed_at = time.monotonic()
                 self._chat.spawn(self._list_names())
 
     def close(self) -> None:
-        self.found, self.place, self.typed = [], 0, ""
+        self.typed, self._found, self._place, self._has_moved = "", [], 0, False
 
     def move(self, step: int) -> None:
-        self.place = (self.place + step) % len(self.found)
+        self._place, self._has_moved = (self._place + step) % len(self.found), True
 
     def accept(self) -> None:
-        text = self.chosen.text
-        self._buffer.delete_before_cursor(len(self.typed))
-        self._buffer.insert_text(text if text.endswith("/") else f"{text} ")
+        """A folder is left open, for what is in it."""
+        document, text = self._buffer.document, self.chosen.text
+        before = document.text_before_cursor.removesuffix(self.typed) + (text if text.endswith("/") else f"{text} ")
+        self._buffer.document = Document(before + re.sub(r"^[!-~]* ?", "", document.text_after_cursor), len(before))
 
     def rows(self, width: int, height: int) -> Rows:
         number = max(min(_MOST_SHOWN, height), 1)
-        first = max(0, min(self.place - number // 2, len(self.found) - number))
+        first = max(0, min(self._place - number // 2, len(self.found) - number))
         column = max(line(one.label).cell_len for one in self.found)
         rows = []
         for place, (_, label, note) in enumerate(self.found[first : first + number], first):
-            name = line((label if note or len(label) < width - 2 else f"…{label[4 - width :]}", ""))
+            name = line(label if note or len(label) < width - 2 else f"…{label[4 - width :]}")
             name.pad_right(column - name.cell_len if note else 0)
-            row = line("› " if place == self.place else "  ", name, (f"  {note}".rstrip(), "dim"))
-            row.stylize_before("chosen" if place == self.place else "")
+            row = line("› " if place == self._place else "  ", name, (f"  {note}".rstrip(), "dim"))
+            row.stylize_before("chosen" if place == self._place else "")
             rows.append(clipped(row, width))
         return rows
 
@@ -81,35 +98,37 @@ class Suggestions:
             self.close()
 
     def _commands(self, query: str) -> list[Suggestion]:
-        menu = self._chat.menu()
-        names = [name for name in menu if query in name] or [name for name in menu if query in tr(menu[name][1])]
+        menu = {name: (tr(usage), tr(summary)) for name, (usage, summary) in self._chat.menu().items()}
+        names = [name for name in menu if query in name] or [name for name in menu if query in menu[name][1]]
         names.sort(key=lambda name: (name != (query or "help"), not name.startswith(query)))
-        return [Suggestion(f"/{name}", f"/{name} {menu[name][0]}".strip(), tr(menu[name][1])) for name in names]
+        return [Suggestion(f"/{name}", f"/{name} {menu[name][0]}".strip(), menu[name][1]) for name in names]
 
     async def _list_names(self) -> None:
         files = await self._chat.session.mentionable()
-        folders = dict.fromkeys(f"{name.rpartition('/')[0]}/" for name in files if "/" in name)
-        self._names = [(name, name.casefold()) for name in (*files, *folders)]
+        parents = {name.rpartition("/")[0] for name in files if "/" in name}
+        folders = {f"{parent}/"[: slash.end()] for parent in parents for slash in re.finditer("/", f"{parent}/")}
+        self._names = [(name, name.casefold()) for name in (*sorted(folders), *files)]
         if self.typed.startswith("@"):
             self.update()
 
 
-def matches(query: str, names: Sequence[tuple[str, str]]) -> Iterator[str]:
-    """Best first: the start of a path or of a file's name, then anywhere in it, then the letters in order."""
-    query = query.casefold().removeprefix("./")
-    holding = [pair for pair in names if query in pair[1]]
-    if holding:
-        yield from (name for name, key in holding if key == query)
-        for rank in (1, 2):
-            yield from (name for name, key in holding if key != query and _rank(query, key) == rank)
-    elif len(query) <= 40:
-        in_order = re.compile("".join(f"[^{re.escape(letter)}]*+{re.escape(letter)}" for letter in query))
-        yield from (name for name, key in names if in_order.match(key))
+def best(query: str, names: Sequence[tuple[str, str]]) -> Iterator[str]:
+    """What is in a folder; else the start of a path or of its last part, then anywhere, then the letters in order."""
+    query = query.removeprefix("./")
+    is_folder = not query or query.endswith("/")
 
+    def rank(pair: tuple[str, str]) -> tuple[bool, bool, int]:
+        path = pair[1].rstrip("/")
+        starts = pair[1].startswith(query) or path.rpartition("/")[2].startswith(query)
+        return pair[1] != query, not starts, path.count("/") if is_folder else 0
 
-def _rank(query: str, key: str) -> int:
-    return 1 if key.startswith(query) or key.rstrip("/").rpartition("/")[2].startswith(query) else 2
+    if holding := [pair for pair in names if query in pair[1]]:
+        return (name for name, _ in nsmallest(_MOST_FOUND, holding, key=rank))
+    in_order = re.compile("".join(f"[^{re.escape(letter)}]*+{re.escape(letter)}" for letter in query[:60]))
+    return islice((name for name, key in names if in_order.match(key)), _MOST_FOUND)
 
 
 def _mention(name: str) -> Suggestion:
-    return Suggestion(f'@"{name}"' if re.search(r"\s", name) else f"@{name}", name)
+    if not re.search(r"\s", name):
+        return Suggestion(f"@{name}", name)
+    return Suggestion(f'@"{name}' if name.endswith("/") else f'@"{name}"', name)

@@ -1,0 +1,55 @@
+"""A call that waits for approval, with nothing left out."""
+
+from treadle.app.language import tr
+from treadle.core.display import Diff
+from treadle.core.effects import Connect, ReadPath, RunCommand, WritePath
+from treadle.core.events import ApprovalRequested
+from treadle.frontends.terminal.drawing.code import Highlighter
+from treadle.frontends.terminal.drawing.displays import display_rows
+from treadle.frontends.terminal.drawing.steps import argument_rows
+from treadle.frontends.terminal.drawing.text import Rows, folded, indented, line, paragraph, unbroken, wrapped
+
+_RISKS = {"low": ("Low risk.", "good"), "medium": ("Medium risk.", "caution"), "high": ("High risk.", "bad")}
+_ROWS_SEEN_AT_ONCE = 10
+
+
+def host_of(request: ApprovalRequested) -> str:
+    """If the request is about a connection from the sandbox."""
+    match request.effects:
+        case [Connect(host, port)] if port:
+            return f"{host}:{port}"
+    return ""
+
+
+def request_rows(request: ApprovalRequested, width: int) -> Rows:
+    command = next((effect for effect in request.effects if isinstance(effect, RunCommand)), None)
+    sentences = [request.reason]
+    if isinstance(request.preview, Diff):
+        subject, body = request.preview.path, display_rows(request.preview, width - 2)
+    elif command:
+        subject, body = command.folder, _command_rows(command.command, width - 2)
+        sentences += ["It runs in the sandbox."] if request.sandboxed else []
+    else:
+        subject, body = "", argument_rows(request.call.input, width - 2)
+    if len(body) > _ROWS_SEEN_AT_ONCE:
+        sentences.append(f"It takes up {len(body):,} rows above.")
+
+    title = line(("? ", "caution"), (request.call.name, "bold"), f" {unbroken(subject)}".rstrip())
+    rows = [*wrapped(title, width, "", "  "), *indented(body)]
+    for effect in request.effects:
+        if isinstance(effect, ReadPath | WritePath) and effect.alias:
+            rows += paragraph(unbroken(f"{effect.alias} → {effect.path}"), width, "caution", "  ")
+    if request.purpose:
+        rows += paragraph(tr(f"The model says: {request.purpose}"), width, "dim", "  ")
+    risk, style = _RISKS[request.risk]
+    space = " " if tr(risk).isascii() else ""
+    return rows + wrapped(line((tr(risk), style), space, unbroken(tr(" ".join(sentences)))), width, "  ")
+
+
+def _command_rows(command: str, width: int) -> Rows:
+    """Each row has a mark in the margin, so that no part of a command can pass for Treadle's own words."""
+    rows: Rows = []
+    for text in Highlighter("bash").add(command.split("\n")):
+        for position, part in enumerate(folded(text, width - 2)):
+            rows.append(line(("$ " if not rows else "┆ " if position else "> ", "dim"), part))
+    return rows
