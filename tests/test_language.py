@@ -48,7 +48,14 @@ def test_every_sentence_of_the_terminal_is_translated():
 def test_no_translation_has_outlived_its_english():
     source = " ".join(texts_under(SOURCE))
     phrases = {part.strip(" .,:;[]`()") for english in catalogue() for part in re.split(SLOT, english)}
-    put_together = {"more lines", "No such file or directory", "A command made or changed", "would move", "mode; rules"}
+    put_together = {
+        "more lines",
+        "No such file or directory",
+        "A command made or changed",
+        "would move",
+        "mode; rules",
+        "The user refused it and said",
+    }
     assert sorted(one for one in phrases - put_together if one not in source) == []
 
 

@@ -44,7 +44,7 @@ def test_diff_and_rewind(terminal, server, write):
     app = terminal(*AUTO).idle().enter("add two").sees("Changed 1").idle().enter("add three").sees("Changed 2").idle()
     app.enter("/diff").sees("a.txt +2", "2 + two\n    3 + three", "not text")
     app.press("Escape", "Escape").shows("Changed since then: a.txt, b.bin").press("Enter").shows("Take back what?")
-    app.press("1").sees("Restored: a.txt, b.bin").shows("❯ add three\n  auto")
+    app.press("1").sees("Restored: a.txt.", "Removed: b.bin.").shows("❯ add three\n  auto")
     assert path.read_text() == "one\ntwo\n"
     app.press("C-c").enter("/rewind").type("last rewind").press("Enter").sees("Took back the last rewind.")
     assert path.read_text() == "one\ntwo\nthree\n"

@@ -55,7 +55,9 @@ async def _answer(chat: "Chat", asked: QuestionAsked) -> str | None:
     if len(rows := paragraph(title, width)) > _MOST_TITLE_ROWS:
         chat.view.show(rows)
         title = tr("Your answer")
-    in_words = "" if asked.own and asked.aside else tr("Something else" if choices else "Your answer")
+    in_words = tr("Something else" if choices else "Your answer")
+    if asked.own and choices:
+        in_words = "" if asked.aside else tr("No, and say what to do instead")
     reply = await chat.screen.ask(Question(title, choices, in_words, multiple=asked.multiple, unbidden=not asked.aside))
     if reply is None:
         return None

@@ -12,13 +12,13 @@ from treadle.core import events
 from treadle.core.display import Checklist, Diff, Item
 from treadle.core.errors import describe
 from treadle.core.messages import Reply, Thinking
-from treadle.core.text import count, one_line, some
+from treadle.core.text import count, one_line
 from treadle.engine.views import NetChange
 from treadle.frontends.terminal.drawing.displays import bar, next_items
 from treadle.frontends.terminal.drawing.markdown import MarkdownStream, markdown
 from treadle.frontends.terminal.drawing.palette import SPINNER
 from treadle.frontends.terminal.drawing.steps import Call, Step, Thought, run_of_reads
-from treadle.frontends.terminal.drawing.summaries import changed_files, duration
+from treadle.frontends.terminal.drawing.summaries import changed_files, duration, rewind_rows
 from treadle.frontends.terminal.drawing.text import Rows, clipped, indented, line, paragraph
 from treadle.frontends.terminal.screen import Screen
 
@@ -143,7 +143,8 @@ class View:
             case events.Warned(text):
                 self.warn(tr(text))
             case events.Rewound():
-                self._rewound(event)
+                self.show(rewind_rows(event, self.root, self._screen.width))
+                self._todos = () if event.conversation else self._todos
             case events.Result():
                 self._ended(event)
 
@@ -297,25 +298,6 @@ class View:
         reason = call and (call.decided.purpose or one_line(said, 160))
         for path in paths:
             self._reasons.setdefault(path, []).extend([reason] if reason else [])
-
-    def _rewound(self, event: events.Rewound) -> None:
-        def names(paths: Sequence[str]) -> str:
-            return some([path.removeprefix(f"{self.root}/") for path in paths], 10)
-
-        sentences = [
-            tr("Took back the last rewind.") if event.is_redo else tr(f"Went back to before prompt {event.to}.")
-        ]
-        sentences += [] if event.conversation else [tr("The conversation is as it was.")]
-        sentences += [tr(f"Restored: {names(event.paths)}.") if event.paths else tr("No file was changed.")]
-        sentences += [tr(f"Kept as you left it: {names(event.kept)}.")] if event.kept else []
-        self.say(" ".join(sentences))
-        if event.lost:
-            self.warn(tr(f"Not undone, since no checkpoint holds it: {names(event.lost)}."))
-        if event.conflicts:
-            self.warn(tr(f"Left for you to decide: {names(event.conflicts)}."))
-        if event.failed:
-            self.fail(tr(f"Could not write {names(event.failed)}."))
-        self._todos = () if event.conversation else self._todos
 
     def _ended(self, result: events.Result) -> None:
         had_prompt = self._has_prompt

@@ -28,7 +28,8 @@ class Thought(Struct):
 
     def title(self, root: str) -> Text:
         length = tr(f"Thought for {self.seconds:.0f} s") if self.seconds >= 1 else tr("Thought")
-        return line((f"∴ {length} · {' '.join(self.text[:400].split())}", "dim"))
+        is_json = self.text.startswith("{")  # as the local model's are
+        return line((f"∴ {length}" if is_json else f"∴ {length} · {one_line(self.text, 400)}", "dim"))
 
     def in_full(self, width: int) -> Rows:
         return paragraph(self.text.strip(), width, "dim")

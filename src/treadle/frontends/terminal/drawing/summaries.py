@@ -1,4 +1,4 @@
-"""The status line, and what a turn ends with."""
+"""The status line, and what a turn or a rewind ends with."""
 
 from collections.abc import Mapping, Sequence
 
@@ -6,8 +6,9 @@ from rich.text import Text
 
 from treadle.app.language import tr
 from treadle.core.effects import Mode
+from treadle.core.events import Rewound
 from treadle.core.messages import Usage
-from treadle.core.text import count
+from treadle.core.text import count, some
 from treadle.engine.views import NetChange, Overview
 from treadle.frontends.terminal.drawing.text import Rows, clipped, line, paragraph, unbroken, wrapped
 
@@ -80,4 +81,24 @@ def changed_files(changes: Sequence[NetChange], reasons: Mapping[str, Sequence[s
         rows += wrapped(line(change_title(change, root), (f"  {why}", "")), width, "  ", "    ")
     if rest := changes[MOST_FILES_LISTED:]:
         rows += paragraph(tr(f"and {len(rest):,} more"), width, "dim", "  ")
+    return rows
+
+
+def rewind_rows(event: Rewound, root: str, width: int) -> Rows:
+    gone = {change.path for change in event.changes if not change.after}
+    lists = (
+        ("Restored: {}.", [path for path in event.paths if path not in gone], ""),
+        ("Removed: {}.", [path for path in event.paths if path in gone], ""),
+        ("Kept as you left it: {}.", event.kept, ""),
+        ("Not undone, since no checkpoint holds it: {}.", event.lost, "caution"),
+        ("Left for you to decide: {}.", event.conflicts, "caution"),
+        ("Could not write {}.", event.failed, "bad"),
+    )
+    sentences = ["Took back the last rewind." if event.is_redo else f"Went back to before prompt {event.to}."]
+    sentences += [] if event.conversation else ["The conversation is as it was."]
+    sentences += [] if event.paths else ["No file was changed."]
+    rows = paragraph(tr(" ".join(sentences)), width)
+    for form, paths, style in lists:
+        if names := some([path.removeprefix(f"{root}/") for path in paths], 10):
+            rows += paragraph(tr(form.format(names)), width, style, "  ")
     return rows
