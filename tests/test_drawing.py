@@ -77,6 +77,8 @@ def test_no_markdown_loses_a_letter_or_reaches_the_terminal(source, width, piece
             for text in ("2*3*4 = a*b + c*d", "2**10 和 3**2", "src/**/*.py and **/*.ts", "*args, **kwargs")
         ),
         *((text, text) for text in ("handlers[name](a.b)", r"C:\Users\.config \\server \d+\.\d+", "*.py or *.ts")),
+        *((text, text) for text in (r"C:\dir\*.txt", "char *p, *q; int* r", "LIKE '*a*'", ">= 5", ">>> x", "+ added")),
+        ("**/help** and **src/** but src/**/*.py, tests/**/a", "/help and src/ but src/**/*.py, tests/**/a"),
         ("1. ```sh\n   rm *a*\n   ```\n**b**", f"1. ── sh {'─' * 18}\n   rm *a*\n   {'─' * 24}\nb"),
         ("```md\n```sh\nx\n```\n```\n**b**", f"── md {'─' * 18}\n```sh\nx\n```\n{'─' * 24}\nb"),
         ("[docs](https://example.com/a)", "docs (https://example.com/a)"),

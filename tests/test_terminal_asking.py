@@ -73,6 +73,13 @@ def test_yes_always_and_no_with_a_word(terminal, server, project, write):
     assert app.text.count("1 + two") == 1
 
 
+def test_a_yes_in_words_counts_unless_no_was_chosen(terminal, server, project):
+    server.play(bash("touch a"), bash("touch b"))
+    app = terminal().idle().enter("go").asks("$ touch a").press("4").enter("ok").asks("$ touch b")
+    app.type("y").shows("› 1. Yes").press("Enter").sees("done")
+    assert [path.name for path in project.iterdir()] == ["b"]
+
+
 def test_escape_refuses_and_stops(terminal, server, project):
     server.play(bash("touch a"))
     terminal().idle().enter("go").asks("Allow it?").press("Escape").sees("Interrupted.").idle()

@@ -51,7 +51,9 @@ def test_a_short_paste_that_starts_like_a_command_is_text(terminal, server, proj
     assert said(server, 1) == " !touch ran\nmore"
     assert not (project / "ran").exists()
     app.idle().type("a").paste("x" * 2_000).shows("2,000 characters]").press("Left").type("b")
-    app.shows("characters]b").press("Left", "Left", "BSpace").shows("❯ ab\n")
+    app.shows("characters]b").press("Left", "Left", "BSpace").shows("❯ ab\n").press("C-u", "C-k")
+    app.paste("one\n" * 10).press("Home").paste("two\n" * 10).press("Enter")
+    assert said(server, 2) == "two\n" * 10 + "one\n" * 10
 
 
 def test_pictures_from_a_path_and_from_the_clipboard(terminal, server, write, wire, home):
@@ -142,13 +144,15 @@ def test_a_queued_command_is_never_joined_to_words(terminal, server, project):
 def test_up_moves_through_a_wrapped_message_before_the_history(terminal, server):
     app = terminal(size=(40, 24)).idle().enter("old").sees("done").idle().type("x" * 30).type("y" * 30).press("Up")
     app.type("|").shows("x|x").press("Up").shows("❯ old\n  ask").press("C-c", "Up", "Up").shows("x|x")
+    app.press("C-u").type("new").press("Down").shows("❯ new")
 
 
 def test_browsing_and_loose_matches(terminal, server, write):
     write("src/deep/base_object.py", "")
     write("top.txt", "")
     app = terminal().idle().type("@").shows("› src/\n  top.txt").press("Tab", "Down").shows("› src/deep/").press("C-c")
-    app.type("ask @bob").shows("base_object.py").press("Enter")
+    app.type("see (), ok").press(*["Left"] * 5).type("@top").shows("› top").press("Tab").shows("(@top.txt ), ok")
+    app.press("C-c").type("ask @bob").shows("base_object.py").press("Enter")
     assert said(server) == "ask @bob"
 
 
@@ -217,7 +221,8 @@ cli.main()
 def test_suspending(terminal):
     app = terminal(command=["bash", "--norc", "-i"], env={"PS1": "shell> "}).shows("shell>")
     app.enter(f"{sys.executable} -m treadle").idle().type("draft").press("C-z").shows("Stopped").enter("fg")
-    app.shows("❯ draft").press("Enter").sees("done")
+    app.shows("❯ draft").press("Enter").sees("done").idle()
+    assert (app.text.count("❯ draft"), app.text.count("sandbox on")) == (1, 1)
 
 
 def test_the_first_prompt_loads_nothing_that_it_does_not_need(terminal, home):

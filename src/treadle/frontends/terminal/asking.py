@@ -41,9 +41,10 @@ async def _approval(chat: "Chat", request: ApprovalRequested) -> Answer | None:
         answers[Always.SESSION] = Choice(tr("Yes, and keep that rule for this session only"))
     title = tr(f"Let a command connect to {host}?" if (host := host_of(request)) else "Allow it?")
     no = tr("No, and say what to do instead")
-    reply = await chat.screen.ask(Question(title, [*answers.values()], no, unbidden=True, quick=1, about=rows))
+    question = Question(title, [*answers.values()], no, unbidden=True, quick=1, yes_words=_YES, about=rows)
+    reply = await chat.screen.ask(question)
     if isinstance(reply, str):
-        return reply.lower() in _YES if reply.lower() in (*_YES, *_NO) else reply
+        return False if reply.lower() in _NO else reply
     return list(answers)[reply] if isinstance(reply, int) else None
 
 

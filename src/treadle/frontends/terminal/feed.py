@@ -27,7 +27,8 @@ class Feed:
 
     async def work(self) -> None:
         while True:
-            event = await self._events.get()
+            if isinstance(event := await self._events.get(), events.RunStarted):
+                self._allowance = None
             try:
                 await self._draw(event)
                 if isinstance(event, Prompt):
@@ -40,7 +41,6 @@ class Feed:
     async def drawn(self) -> None:
         """Wait until the view has caught up."""
         await self._events.join()
-        self._allowance = None
 
     def hurry(self) -> None:
         """After an interrupt, nobody wants to watch the rest of a long reply go by."""

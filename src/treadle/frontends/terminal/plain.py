@@ -150,6 +150,9 @@ class PlainScreen:
             self._chat.view.fail(
                 tr("This terminal cuts a line that long, so it was not sent. Put it in a file and name that.")
             )
+        elif b"\n" not in fresh:  # handed over by Ctrl+D
+            self._held += fresh
+            return
         elif b"\n" in fresh[:-1] or fresh.endswith(b"\\\n"):
             is_pasted = b"\n" in fresh[:-1]
             start = b" " if is_pasted and not self._held and fresh[:1] in b"/!" else b""
@@ -197,7 +200,10 @@ def _reply_in(words: str, question: Question) -> Reply:
     places = [int(number) - 1 for number in re.findall(r"\d{1,6}", words)] if re.fullmatch(r"[\d\s,]+", words) else []
     if places and all(0 <= place < len(question.choices) for place in places):
         return places if question.multiple else places[0] if len(places) == 1 else None
-    return words if words and question.in_words else None
+    if words.lower() in question.yes_words:
+        return 0
+    is_a_slip = len(places) == 1 and bool(question.yes_words)
+    return words if words and question.in_words and not is_a_slip else None
 
 
 def _unfinished_line() -> bytes:

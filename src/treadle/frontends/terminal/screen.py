@@ -46,6 +46,7 @@ class Question(Struct, frozen=True):
     unbidden: bool = False  # it may appear while the user is typing something else
     start: int = 0
     quick: int = 0  # how many choices a digit picks with no Enter, if it could also start an answer in words
+    yes_words: Sequence[str] = ()  # typed straight at the list, these pick the first choice
     about: Sequence[Text] = ()  # already written, and to be written again if the screen is cleared
 
 

@@ -14,9 +14,10 @@ if TYPE_CHECKING:
     from treadle.frontends.terminal.drawing.code import Highlighter
 
 _FENCE = (
-    r"(?P<lead>\s*(?P<quote>(> ?)*)\s*(([-*+]|\d{1,9}[.)]) +)?)(?P<mark>`{3,}(?=[^`]*$)|~{3,}) *(?P<name>[^\s{,:]*)"
+    r"(?P<lead>\s*+(?P<quote>(> ?)*+)\s*+(([-*+]|\d{1,9}[.)]) +)?)"
+    r"(?P<mark>`{3,}+(?=[^`]*$)|~{3,}+(?=[^~]*$)) *(?P<name>[^\s{,:]*)"
 )
-_OPENING = r"(?P<indent>\s*)(?P<quote>(> ?)*)((?P<heading>#{1,6}) +|(?P<mark>[-*+]|\d{1,9}[.)]) +)?"
+_OPENING = r"(?P<indent>\s*)(?P<quote>(>( |$))*)((?P<heading>#{1,6}) +|(?P<mark>[-*+]|\d{1,9}[.)]) +)?"
 _RULE = r" {0,3}([-*_])( *\1){2,} *"
 _DIVIDER_CELL = r":?-+:?"
 _LONGEST_UNCLOSED = 600  # characters to wait for the end of some markup
@@ -115,7 +116,7 @@ class MarkdownStream:
 
     def _take_code(self, source: str, fence: _Fence) -> None:
         if fence.is_quoted:
-            source = re.sub(r"^\s*(> ?)+", "", source)
+            source = re.sub(r"^\s*> ?", "", source)
         mark = source.strip()
         is_fence = mark.startswith(fence.mark) and len(source) - len(source.lstrip()) < fence.indent + 4
         is_closing = is_fence and not mark.strip(fence.mark[0])
@@ -162,7 +163,11 @@ class MarkdownStream:
         elif sources:
             names, dividers, *rows = map(_cells, sources)
             body = [
-                [marked_up(re.sub(r"<br ?/?>", "\n", cell)) for cell in _fitted(cells, len(names))] for cells in rows
+                [
+                    marked_up(re.sub(r"(`[^`]*`)|<br ?/?>", lambda found: found[1] or "\n", cell))
+                    for cell in _fitted(cells, len(names))
+                ]
+                for cells in rows
             ]
             self._add(boxed([marked_up(name, "bold") for name in names], body, [*map(_align, dividers)], self._width()))
 
@@ -176,7 +181,7 @@ class MarkdownStream:
         assert opening
         indent = opening["indent"].expandtabs(4)[: self._width() // 3]
         margin = line(indent, ("│ " * min(opening["quote"].count(">"), 3), "dim"))
-        mark = "" if not opening["mark"] else f"{opening['mark']} " if opening["mark"][0].isdigit() else "• "
+        mark = "" if not opening["mark"] else f"{opening['mark']} " if opening["mark"] not in "-*" else "• "
         style = "heading" if opening["heading"] else ""
         return _Prose(
             line(margin, mark), line(margin, " " * len(mark)), style, marked_up(source[opening.end() :], style)

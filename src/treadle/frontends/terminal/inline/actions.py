@@ -36,6 +36,8 @@ class Actions:
         if self._buffer.document.text_before_cursor.endswith("\\"):
             self._buffer.delete_before_cursor()
             self._buffer.insert_text("\n")
+        elif (waiting := self._screen.dialogs.top) and self._buffer.text.lower() in waiting.question.yes_words:
+            self._buffer.reset()  # it came too soon to count as the answer, and is no message either
         elif self._buffer.text.strip():
             self._chat.submit(self._take())
 
@@ -46,14 +48,15 @@ class Actions:
     def pick_suggestion(self) -> None:
         is_command, is_typed_out = self._menu.typed.startswith("/"), self._menu.chosen.text == self._menu.typed
         stands = is_typed_out or self._menu.is_a_guess
+        is_sure = is_command and not self._menu.is_one_of_several
         if not stands:
             self._menu.accept()
-        if stands or is_command:
+        if stands or is_sure:
             self.send()
 
     def up(self) -> None:
         if self._chat.outbox.waiting and not self._buffer.text:
-            self._composer.put_first(self._chat.outbox.waiting.pop().draft)
+            self._composer.show_entry(self._chat.outbox.waiting.pop().draft)
         elif self._composer.is_as_recalled or not move_by_row(self._buffer, -1, self._screen.width - 1):
             self._composer.recall(1)
         self._menu.close()  # or a recalled command would catch the next press
@@ -81,7 +84,7 @@ class Actions:
             self._chat.submit(Message("/rewind", "/rewind"))
 
     def cancel(self) -> None:
-        if self._chat.outbox.is_busy:
+        if self._chat.outbox.is_busy and not self._screen.dialogs.top:
             self._chat.interrupt()
         elif self._buffer.text:
             self._take()  # into the history

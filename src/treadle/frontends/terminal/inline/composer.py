@@ -48,7 +48,8 @@ class Composer:
 
     @property
     def is_as_recalled(self) -> bool:
-        return self._recalled == self.buffer.text and self.buffer.document.is_cursor_at_the_end
+        is_untouched = self._recalled == self.buffer.text and self.buffer.document.is_cursor_at_the_end
+        return is_untouched and self._steps_back > 0
 
     def paste(self, text: str) -> None:
         if len(text) > LONGEST_PROMPT:
@@ -77,15 +78,16 @@ class Composer:
         self._show(self._fold(text) if len(text) > _LONGEST_EDITED_IN_PLACE else text)
 
     def put_first(self, draft: str) -> bool:
-        """Words joined to a command would be run, so then the draft goes to the history, and this is False."""
-        if self.buffer.text and (_is_command(draft) or _is_command(self.buffer.text)):
-            self._remember(draft)
-            return False
-        self._show("\n".join(filter(None, (draft, self.buffer.text))))
-        return True
+        """False, and nothing changes, if either is a command: words joined to one would be run."""
+        if is_safe := not (_is_command(draft) or _is_command(self.buffer.text)):
+            self._show("\n".join(filter(None, (draft, self.buffer.text))))
+        return is_safe
 
     def recall(self, step: int) -> None:
         """One entry back in the history, or with -1, forward."""
+        if self._steps_back and self.buffer.text != self._recalled:  # it has become a message of its own
+            self.remember(self._set_aside)
+            self._steps_back = 0
         if not 0 <= self._steps_back + step <= len(self.history):
             return
         if not self._steps_back:
@@ -102,11 +104,9 @@ class Composer:
         after = self.buffer.text
         if after in (before, self._recalled) or not (self._pastes or self._pictures):
             return
-        from treadle.core.diffs import shared_ends
-
-        start = min(shared_ends(before, after)[0], self.buffer.cursor_position)
-        deleted = len(before) - len(after)
-        end, typed = start + max(deleted, 0), after[start : start - min(deleted, 0)]
+        cursor, growth = self.buffer.cursor_position, len(after) - len(before)
+        start, end = (cursor - growth,) * 2 if growth > 0 else (cursor, cursor - growth)
+        typed = after[start:cursor]
         if before[:start] + typed + before[end:] != after:
             return
         for label in _LABEL.finditer(before):
@@ -118,8 +118,8 @@ class Composer:
         draft, text = self.buffer.text, self.whole_text
         pictures = (self._pictures[label] for label in dict.fromkeys(_LABEL.findall(text)) if label in self._pictures)
         if self._steps_back:
-            self._remember(self._set_aside)
-        self._remember(draft)
+            self.remember(self._set_aside)
+        self.remember(draft)
         self._steps_back, self._recalled = 0, None
         self.buffer.reset()
         return Message(text if _is_command(draft) else disarmed(text), draft, tuple(pictures))
@@ -136,7 +136,7 @@ class Composer:
     def _unfolded(self, draft: str) -> str:
         return _LABEL.sub(lambda label: self._pastes.get(label[0], label[0]), draft)
 
-    def _remember(self, draft: str) -> None:
+    def remember(self, draft: str) -> None:
         """In the file, which outlives the labels, pastes are written out and pictures are left out."""
         if draft.strip() and self.history[-1:] != [draft]:
             self.history.append(draft)

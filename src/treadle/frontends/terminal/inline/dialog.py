@@ -2,6 +2,7 @@
 
 import asyncio
 import re
+import time
 from functools import lru_cache
 
 from prompt_toolkit.buffer import Buffer
@@ -14,6 +15,7 @@ from treadle.frontends.terminal.screen import Question, Reply, finds
 
 _MOST_FOUND_SHOWN = 7
 _ROOMY = 9
+_ONE_NUMBER_SECONDS = 0.35  # between its digits
 
 
 class Dialog:
@@ -21,7 +23,8 @@ class Dialog:
         self.question = question
         self.reply: asyncio.Future[Reply] = asyncio.get_running_loop().create_future()
         self.field = Buffer(multiline=False, on_text_changed=self._field_changed)
-        self._digits = ""
+        self._digits, self._typed_at = "", 0.0
+        self._has_drifted = False  # into the field, by typing and not by choice
         self._found = list(range(len(question.choices)))
         self._place = question.start
         self._ticked: set[int] = set()
@@ -35,14 +38,23 @@ class Dialog:
     def _is_in_words(self) -> bool:
         return bool(self.question.in_words) and self._place == len(self._found)
 
+    @property
+    def is_at_the_top(self) -> bool:
+        return not self._place
+
+    @property
+    def _marked(self) -> int:
+        return 0 if self._has_drifted and self.field.text.strip().lower() in self.question.yes_words else self._place
+
     def move(self, step: int) -> None:
         places = len(self._found) + bool(self.question.in_words)
-        wanted, self._digits = self._place + step, ""
+        wanted, self._digits, self._has_drifted = self._place + step, "", False
         self._place = wanted % max(places, 1) if abs(step) == 1 else max(0, min(wanted, places - 1))
 
     def type(self, text: str) -> None:
         """With no field in use, digits choose. They may turn out to be the start of an answer in words."""
-        question, typed = self.question, self._digits + text
+        is_quick, self._typed_at = time.monotonic() - self._typed_at < _ONE_NUMBER_SECONDS, time.monotonic()
+        question, typed = self.question, self._digits + text if is_quick or not text.isdigit() else text
         number = int(typed) if typed.isascii() and typed.isdigit() else 0
         if text == " " and question.multiple:
             self._tick()
@@ -57,13 +69,15 @@ class Dialog:
             self.paste(typed)
 
     def paste(self, text: str) -> None:
-        if self.question.in_words and text.strip():
-            self._place = len(self._found)
+        if self.question.in_words and text.strip() and not self._is_in_words:
+            self._place, self._has_drifted = len(self._found), True
         if self.has_field:
             self.field.insert_text(re.sub(r"\s+", " ", text))
 
     def enter(self) -> None:
-        if self._is_in_words:
+        if self._marked != self._place:
+            self.close(self._marked)
+        elif self._is_in_words:
             ticked = (str(self.question.choices[place].label) for place in sorted(self._ticked))
             self.close("; ".join(filter(None, [*ticked, self.field.text.strip()])))
         elif self._found:
@@ -120,7 +134,7 @@ class Dialog:
             wrapped(label, width, f"{self._mark(place if is_focused else -1)}{place + 1}. ")
             for place, label in enumerate(labels)
         ]
-        for row in blocks[self._place] if blocks and is_focused else ():
+        for row in blocks[self._marked] if blocks and is_focused else ():
             row.stylize_before("chosen")
         rows, end = [row for block in blocks for row in block], sum(map(len, blocks[: self._place + 1]))
         return rows[max(end - room, 0) :][:room]
@@ -138,7 +152,7 @@ class Dialog:
         return rows or [line((f"  {tr('Nothing matches.')}", "dim"))]
 
     def _mark(self, place: int) -> str:
-        return "› " if place == self._place else "  "
+        return "› " if place == self._marked else "  "
 
     def _draw_preview(self, index: int, width: int) -> Rows:
         preview = self.question.choices[index].preview

@@ -30,7 +30,9 @@ class Dialogs:
         return self.focused is not None and self.focused.question.unbidden and self._clock() < self._armed_at
 
     def add(self, dialog: Dialog) -> None:
-        self._open = [*(one for one in self._open if not one.reply.done()), dialog]
+        """One that the user has opened stays on top."""
+        others = (one for one in self._open if not one.reply.done())
+        self._open = sorted([*others, dialog], key=lambda one: not one.question.unbidden)
 
     def drawing(self) -> None:
         """The top one is about to be seen."""
@@ -44,6 +46,10 @@ class Dialogs:
 
     def guard(self) -> None:
         self._armed_at = self._clock() + GUARD_SECONDS
+
+    @property
+    def covers_draft(self) -> bool:
+        return bool(self.focused and self.focused.question.unbidden and self._has_draft())
 
     def step_back(self) -> None:
         self._focused = None

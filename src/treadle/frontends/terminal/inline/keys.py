@@ -44,7 +44,7 @@ def bindings(screen: "InlineScreen", actions: "Actions") -> KeyBindings:
     anywhere = asking | writing
     bind("c-o", anywhere, lambda _: actions.expand())
     bind("c-l", anywhere, lambda _: screen.clear())
-    bind("c-z", anywhere, lambda event: event.app.suspend_to_background())
+    bind("c-z", anywhere, lambda _: screen.suspend())
     for key in ("c-q", "escape #", "s-tab"):  # the usual bindings of these would only surprise
         bind(key, anywhere & ~vi_mode, lambda _: None)
 
@@ -73,6 +73,8 @@ def bindings(screen: "InlineScreen", actions: "Actions") -> KeyBindings:
     for key, step in (("up", -1), ("c-p", -1), ("down", 1), ("c-n", 1), ("pageup", -_PAGE), ("pagedown", _PAGE)):
         bind(key, suggesting | asking, move(step))
 
+    at_the_top = Condition(lambda: screen.dialog is not None and screen.dialog.is_at_the_top)
+    bind("up", at_the_top & Condition(lambda: screen.dialogs.covers_draft), lambda _: screen.dialogs.step_back())
     bind(Keys.Any, listing, in_dialog(Dialog.type))
     bind(Keys.BracketedPaste, asking, in_dialog(Dialog.paste))
     bind("enter", asking, in_dialog(lambda dialog, _: dialog.enter()))

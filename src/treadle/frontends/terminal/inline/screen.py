@@ -70,8 +70,8 @@ class InlineScreen:
         self._settings = Settings()
         self._background: Background = "unknown"  # as the terminal has answered
         self._unwritten: Rows = []
-        self.dialogs = Dialogs(lambda: bool(self.composer.buffer.text))
-        self.is_editing = False
+        self.dialogs = Dialogs(lambda: bool(self.composer.buffer.text.strip()))
+        self.is_editing = self._is_suspending = False
         self._text_before_key = ""
         self._drawn_at = 0.0
         self._hint = ("", 0.0)
@@ -132,7 +132,8 @@ class InlineScreen:
         self._draw_in(max(self._drawn_at + _FRAME_SECONDS - time.monotonic(), 0))
 
     def offer(self, draft: str) -> None:
-        if not self.composer.put_first(draft):
+        if self.is_editing or not self.composer.put_first(draft):
+            self.composer.remember(draft)
             self.chat.view.say(tr(f"Not sent, and now in the history: {one_line(draft)}"), "dim")
         self.suggestions.close()
 
@@ -145,6 +146,10 @@ class InlineScreen:
     def clear(self) -> None:
         self._region.clear()
         self._show_question_again()
+
+    def suspend(self) -> None:
+        self._is_suspending = True
+        self.app.suspend_to_background()
 
     def open(self, question: Question) -> Dialog:
         self.dialogs.add(dialog := Dialog(question))
@@ -177,11 +182,12 @@ class InlineScreen:
 
     def _continued(self) -> None:
         """After a suspend, during which the shell has had the terminal."""
-        if not self.is_editing:
+        if not (self.is_editing or self._is_suspending):  # it came from outside, so prompt_toolkit knows nothing of it
             self.app.input.raw_mode().__enter__()
             self._region.forget()
-            self._show_question_again()
-            self.refresh()
+        self._is_suspending = False
+        self._show_question_again()
+        self.refresh()
 
     def _redact(self, text: str) -> str:
         return redactor_for(self.chat.agent.loaded).redact(text)
@@ -238,6 +244,8 @@ class InlineScreen:
         layout.field_rows = max(min(_MOST_FIELD_ROWS, height // 3), 1)
         if dialog := self.dialog:
             above, below = dialog.rows(width, height)
+            if not dialog.question.searchable:
+                below = self._hint_rows(self._passing_hint(), width) or below
             prompt, placeholder = line(("> ", "chosen")), Text()
         else:
             above, below = self._above_prompt(width, height), self._below_prompt(width, height // 2)
@@ -268,27 +276,31 @@ class InlineScreen:
     def _below_prompt(self, width: int, height: int) -> Rows:
         if self.suggestions.found:
             return self.suggestions.rows(width, height)
-        status = (
-            status_rows(self.chat.session.overview, width, is_running=self.chat.is_running)
-            if self.chat.has_session
-            else []
-        )
-        return [*status, clipped(line((f"  {hint}", "dim")), width)] if (hint := self._current_hint()) else status
+        if not self.chat.has_session:
+            return []
+        status = status_rows(self.chat.session.overview, width, is_running=self.chat.is_running)
+        return status + self._hint_rows(self._passing_hint() or self._standing_hint(), width)
 
-    def _current_hint(self) -> str:
+    def _hint_rows(self, text: str, width: int) -> Rows:
+        return [clipped(line((f"  {text}", "dim")), width)] if text else []
+
+    def _passing_hint(self) -> str:
         text, until = self._hint
-        if text and (left := until - time.monotonic()) > 0:
-            self._draw_in(left)
-            return text
+        if (left := until - time.monotonic()) <= 0:
+            return ""
+        self._draw_in(left)
+        return text
+
+    def _standing_hint(self) -> str:
         if self.app.editing_mode is EditingMode.VI and vi_navigation_mode():
             return tr("-- NORMAL --")
         if self._is_shell:
             return tr("Runs as a shell command")
         if self.composer.has_folded_paste:
             return tr("Ctrl+O unfolds the paste")
-        return (
-            tr("Enter steers now · Tab queues for later") if self.chat.is_running and self.composer.buffer.text else ""
-        )
+        if self.chat.session.can_steer and self.composer.buffer.text:
+            return tr("Enter steers now · Tab queues for later")
+        return ""
 
     def _placeholder(self, width: int) -> Text:
         text = "Type to steer or queue" if self.chat.is_running else "Type a task · / commands · @ files · ! shell"

@@ -54,6 +54,10 @@ class Suggestions:
         """Whether the user has neither typed part of the chosen one nor moved to it."""
         return not self._has_moved and self.typed[1:].lstrip('"').casefold() not in self.chosen.text.casefold()
 
+    @property
+    def is_one_of_several(self) -> bool:
+        return not self._has_moved and sum(one.text.startswith(self.typed) for one in self.found) > 1
+
     def update(self) -> None:
         text, before = self._buffer.text, self._buffer.document.text_before_cursor[-500:]
         was_mention = self.typed.startswith("@")
@@ -78,7 +82,10 @@ class Suggestions:
         """A folder is left open, for what is in it."""
         document, text = self._buffer.document, self.chosen.text
         before = document.text_before_cursor.removesuffix(self.typed) + (text if text.endswith("/") else f"{text} ")
-        self._buffer.document = Document(before + re.sub(r"^[!-~]* ?", "", document.text_after_cursor), len(before))
+        after = document.text_after_cursor
+        if (rest := re.match(r"[\w./-]+", after)) and text.endswith(rest[0]):  # completed in the middle of the name
+            after = after[rest.end() :]
+        self._buffer.document = Document(before + after.removeprefix(" "), len(before))
 
     def rows(self, width: int, height: int) -> Rows:
         number = max(min(_MOST_SHOWN, height), 1)
