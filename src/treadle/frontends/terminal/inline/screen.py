@@ -250,7 +250,7 @@ class InlineScreen:
         else:
             above, below = self._above_prompt(width, height), self._below_prompt(width, height // 2)
             prompt, placeholder = line(("❯ ", "caution" if self._is_shell else "chosen")), self._placeholder(width - 3)
-        text = self.app.current_buffer.text
+        text, below = self.app.current_buffer.text, below[: height - 2]
         room = height - len(below) - min(text.count("\n") + 2 * len(text) // width + 1, layout.field_rows)
         above = above[-max(room, 1) :]
         layout.above, layout.below = ([*map(self._palette.paint, rows)] for rows in (above, below))
