@@ -67,7 +67,7 @@ def test_each_line_is_in_the_scrollback_once_however_it_is_resized(terminal, ser
 
 def test_narrowing_leaves_nothing_of_a_wide_region_behind(terminal, server):
     server.play(Say("kept", calls=[("1", "Bash", {"command": f"echo {'x' * 70}; sleep 60"})]))
-    app = terminal(*AUTO).idle().enter("go").shows(f"  {'x' * 70}").type("y" * 60)
+    app = terminal(*AUTO).idle().enter("go").shows(f"  {'x' * 70}").type("y" * 60).shows("y" * 60)
     app.resize(45, 24)
     app.loses("x" * 45)
     time.sleep(0.3)
