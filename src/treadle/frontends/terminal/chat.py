@@ -17,11 +17,12 @@ from treadle.core.effects import Mode
 from treadle.core.errors import TreadleError
 from treadle.core.events import QuestionAsked, Result
 from treadle.core.text import mentions_in, suggestion
+from treadle.engine.context import Prompt
 from treadle.engine.session import Session
 from treadle.frontends.terminal.commands import ALIASES, COMMANDS
 from treadle.frontends.terminal.drawing.displays import display_rows
 from treadle.frontends.terminal.drawing.summaries import MOST_FILES_LISTED
-from treadle.frontends.terminal.feed import Feed, Prompt
+from treadle.frontends.terminal.feed import Feed
 from treadle.frontends.terminal.outbox import Outbox
 from treadle.frontends.terminal.screen import Message, Screen
 from treadle.frontends.terminal.view import View

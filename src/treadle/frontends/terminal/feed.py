@@ -5,10 +5,9 @@ from collections.abc import Callable, Sequence
 
 from treadle.app.language import tr
 from treadle.core import events
+from treadle.engine.context import Prompt
 from treadle.frontends.terminal.screen import Screen
 from treadle.frontends.terminal.view import View
-
-Prompt = events.ApprovalRequested | events.QuestionAsked
 
 _DRAWN_AT_ONCE = 1_000  # characters
 _DRAWN_IN_A_HURRY = 3_000

@@ -16,9 +16,13 @@ GUARD_SECONDS = 0.4
 """A key that comes sooner after an unbidden question was on its way before anyone could have read it."""
 
 
+def looks_like_command(text: str) -> bool:
+    return text.startswith(("/", "!"))
+
+
 def disarmed(text: str) -> str:
     """Pasted text that starts like a command must not be taken for one, now or from the history."""
-    return f" {text}" if text.startswith(("/", "!")) else text
+    return f" {text}" if looks_like_command(text) else text
 
 
 class Message(Struct, frozen=True):

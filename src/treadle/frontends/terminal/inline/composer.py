@@ -13,7 +13,7 @@ from treadle.app.language import tr
 from treadle.core.errors import TreadleError
 from treadle.core.text import count
 from treadle.engine.session import LONGEST_PROMPT
-from treadle.frontends.terminal.screen import Message, disarmed
+from treadle.frontends.terminal.screen import Message, disarmed, looks_like_command
 
 _LONGEST_UNFOLDED = 1_000
 _MOST_LINES_UNFOLDED = 8
@@ -73,13 +73,13 @@ class Composer:
 
     def replace(self, text: str) -> None:
         """With text that has been edited elsewhere."""
-        if "\n" in text and not _is_command(self.buffer.text):
+        if "\n" in text and not looks_like_command(self.buffer.text):
             text = disarmed(text)
         self._show(self._fold(text) if len(text) > _LONGEST_EDITED_IN_PLACE else text)
 
     def put_first(self, draft: str) -> bool:
         """False, and nothing changes, if either is a command: words joined to one would be run."""
-        if is_safe := not (_is_command(draft) or _is_command(self.buffer.text)):
+        if is_safe := not (looks_like_command(draft) or looks_like_command(self.buffer.text)):
             self._show("\n".join(filter(None, (draft, self.buffer.text))))
         return is_safe
 
@@ -96,7 +96,7 @@ class Composer:
         self.show_entry(self.history[-self._steps_back] if self._steps_back else self._set_aside)
 
     def show_entry(self, entry: str) -> None:
-        self._show(self._fold(entry) if len(entry) > _LONGEST_RECALLED and not _is_command(entry) else entry)
+        self._show(self._fold(entry) if len(entry) > _LONGEST_RECALLED and not looks_like_command(entry) else entry)
         self._recalled = self.buffer.text
 
     def keep_labels_whole(self, before: str) -> None:
@@ -122,7 +122,7 @@ class Composer:
         self.remember(draft)
         self._steps_back, self._recalled = 0, None
         self.buffer.reset()
-        return Message(text if _is_command(draft) else disarmed(text), draft, tuple(pictures))
+        return Message(text if looks_like_command(draft) else disarmed(text), draft, tuple(pictures))
 
     def _show(self, text: str) -> None:
         self.buffer.document = Document(text)
@@ -141,11 +141,7 @@ class Composer:
         if draft.strip() and self.history[-1:] != [draft]:
             self.history.append(draft)
             text = _LABEL.sub(lambda label: "" if label[0] in self._pictures else label[0], self._unfolded(draft))
-            add_to_history(self._root, self._redact(text if _is_command(draft) else disarmed(text)))
-
-
-def _is_command(draft: str) -> bool:
-    return draft.startswith(("/", "!"))
+            add_to_history(self._root, self._redact(text if looks_like_command(draft) else disarmed(text)))
 
 
 def _lines(text: str) -> int:
