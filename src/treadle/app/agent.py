@@ -13,8 +13,10 @@ from treadle.core.effects import Mode
 from treadle.core.errors import TreadleError
 from treadle.core.events import Event, Result
 from treadle.core.extension import Extension
+from treadle.core.memory import MemoryStore
 from treadle.core.messages import Json
 from treadle.core.protocols import Model
+from treadle.core.retrieval import Retriever
 from treadle.engine.session import Session
 from treadle.policy.rules import split_rules
 from treadle.store.sessions import Sessions
@@ -32,6 +34,8 @@ class Agent:
         *,
         tools: Sequence[Callable[..., Any]] = (),
         extensions: Sequence[Extension] = (),
+        retriever: Retriever | None = None,
+        memory: MemoryStore | None = None,
         cwd: str | Path = ".",
         system_prompt: str | None = None,
         append_system_prompt: str | None = None,
@@ -77,6 +81,8 @@ class Agent:
             loaded=layers.load(root, settings, arguments, trust=trust),
             model=None if isinstance(model, str) else model,
             extensions=[handed, *extensions],
+            retriever=retriever,
+            memory=memory,
             builtin_tools=None if builtin_tools is None else split_rules(_several(builtin_tools)),
             system_prompt=system_prompt,
             append_system_prompt=append_system_prompt,

@@ -36,7 +36,8 @@ def sentences(text: str) -> list[str]:
 def catalogue() -> dict[str, str]:
     import tomllib
 
-    return tomllib.loads(Path(__file__).with_name("zh.toml").read_text(encoding="utf-8"))
+    files = sorted(Path(__file__).with_name("zh").glob("*.toml"))
+    return {english: zh for file in files for english, zh in tomllib.loads(file.read_text(encoding="utf-8")).items()}
 
 
 @lru_cache(maxsize=500)

@@ -14,7 +14,11 @@ from treadle.core.effects import MODES, Mode
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
 from treadle.core.text import suggestion
+from treadle.features.code_search import IndexSettings
+from treadle.features.memory import MemorySettings
+from treadle.features.web import WebSettings
 from treadle.policy.rules import ACTIONS, Action, Anchors, Rule, escaped, parse_rule
+from treadle.providers.embeddings import EmbeddingSettings
 from treadle.store.home import project_key, treadle_home
 from treadle.store.jsonfile import parse_object, read_object
 
@@ -72,6 +76,10 @@ class Settings(Struct, rename="camel"):
     permissions: Permissions = field(default_factory=Permissions)
     sandbox: Sandbox = field(default_factory=Sandbox)
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
+    memory: MemorySettings = field(default_factory=MemorySettings)
+    index: IndexSettings = field(default_factory=IndexSettings)
+    embeddings: EmbeddingSettings = field(default_factory=EmbeddingSettings)
+    web: WebSettings = field(default_factory=WebSettings)
     max_turns: _Count | None = None
     max_total_tokens: _Count | None = None
     max_seconds: _Amount | None = None
@@ -86,14 +94,6 @@ class Settings(Struct, rename="camel"):
     bell: bool = True
 
 
-_SECTIONS: dict[str, type[Struct]] = {
-    "": Settings,
-    "permissions": Permissions,
-    "sandbox": Sandbox,
-    "sandbox.filesystem": Filesystem,
-    "sandbox.network": Network,
-    "checkpoints": Checkpoints,
-}
 # Lists that are rules by another name: their place, action and form.
 _RULE_LISTS: tuple[tuple[str, Action, str], ...] = (
     ("sandbox.filesystem.denyRead", "deny", "Read({path})"),
@@ -212,19 +212,24 @@ def _given(given: SettingsSource | None, root: Path) -> Iterator[Layer]:
 def _check(layer: Layer) -> Iterator[str]:
     """Raise for a wrong value, and yield a warning for each key that looks misspelt."""
     try:
-        msgspec.convert(layer.values, Settings)
+        settings = msgspec.convert(layer.values, Settings)
     except msgspec.ValidationError as error:
         fault, _, place = str(error).removesuffix("`").partition(" - at `$.")
         choices = f" Choose from {', '.join(MODES)}." if "defaultMode" in place else ""
         raise TreadleError(f"In {layer.source}, `{place}` is wrong: {fault}.{choices}") from None
-    for place, kind in _SECTIONS.items():
-        values = _section(layer.values, place)
-        known = kind.__struct_encode_fields__
-        for key in values:
-            if layer.ours and key not in known and ((hint := suggestion(key, known)) or place):
-                yield f"In {layer.source}, the key {key!r} is unknown.{hint}"
+    if layer.ours:
+        yield from (f"In {layer.source}, {fault}" for fault in _unknown_keys(layer.values, settings))
     if layer.values.get("hooks"):
         yield f"Treadle does not run hooks, so those in {layer.source} have no effect."
+
+
+def _unknown_keys(values: Json, section: Struct) -> Iterator[str]:
+    known = dict(zip(section.__struct_encode_fields__, msgspec.structs.astuple(section), strict=True))
+    for key, value in values.items():
+        if isinstance(inner := known.get(key), Struct):
+            yield from _unknown_keys(value, inner)
+        elif key not in known and ((hint := suggestion(key, known)) or not isinstance(section, Settings)):
+            yield f"the key {key!r} is unknown.{hint}"
 
 
 def _section(values: Json, place: str) -> Any:

@@ -7,16 +7,22 @@ from pathlib import Path
 from msgspec import Struct, field
 from msgspec.structs import replace
 
+from treadle.app.browsing import web_features
 from treadle.app.callbacks import Callbacks
 from treadle.app.credentials import default_model, fault_in_stored_keys, known_secrets, redactor_for, variables
 from treadle.app.outfitting import Outfitter, tools_of
+from treadle.app.remembering import memory_features
 from treadle.app.safety import safety
+from treadle.app.searching import search_features
 from treadle.app.settings import Loaded, Settings
+from treadle.app.setup import Setup
 from treadle.app.stored_rules import change_rules, settings_file
 from treadle.core.errors import NoModelError, TreadleError
 from treadle.core.events import Always, LoggedEvent, QuestionAsked, RunStarted
 from treadle.core.extension import Extension
+from treadle.core.memory import MemoryStore
 from treadle.core.protocols import Model
+from treadle.core.retrieval import Retriever
 from treadle.engine.context import Outfit, Parts
 from treadle.engine.journal import Journal
 from treadle.engine.limits import Limits
@@ -41,19 +47,24 @@ class Options(Struct, frozen=True, kw_only=True):
     loaded: Loaded
     model: Model | None  # an object in place of the name in the settings
     extensions: Sequence[Extension]
+    retriever: Retriever | None
+    memory: MemoryStore | None
     builtin_tools: Sequence[str] | None
     system_prompt: str | None
     append_system_prompt: str | None
     stored_since: list[Rule] = field(default_factory=list)  # by "always allow", after the settings were read
 
 
-def features(callbacks: Callbacks) -> list[Extension]:
+def features(options: Options, setup: Setup, callbacks: Callbacks) -> list[Extension]:
     extensions = [
         DeferredTools(),  # first, so that every other hook sees the call that it stands for
         Environment(),
         Files(),
         Search(),
+        *search_features(setup, options.retriever),
         Shell(),
+        *web_features(setup),
+        *memory_features(setup, options.memory),
         Todos(),
         Questions(attended=callbacks.can_answer(QuestionAsked)),
         StuckWatch(),
@@ -73,9 +84,19 @@ def wire(options: Options, opened: Opened, callbacks: Callbacks) -> Session:
         raise TreadleError(fault) if (fault := fault_in_stored_keys()) else error from None
     journal = Journal(opened.log, opened.past, redactor_for(options.loaded))
 
-    builtins, handed = features(callbacks), tools_of(options.extensions)
+    handed = tools_of(options.extensions)
     loaded = replace(options.loaded, rules=(*options.loaded.rules, *options.stored_since))
     safe = safety(options.root, loaded, opened.log.session_id, opened.blob_folders, journal.redactor, handed)
+    host = Machine(options.root, safe.sandbox.plan.env, safe.sandbox)
+    setup = Setup(
+        root=options.root,
+        loaded=loaded,
+        host=host,
+        policy=safe.policy,
+        redactor=journal.redactor,
+        attended=callbacks.attended,
+    )
+    builtins = features(options, setup, callbacks)
     outfitter = Outfitter(
         builtins=tools_of(builtins),
         wanted=options.builtin_tools,
@@ -90,7 +111,7 @@ def wire(options: Options, opened: Opened, callbacks: Callbacks) -> Session:
     )
     parts = Parts(
         journal=journal,
-        host=Machine(options.root, safe.sandbox.plan.env, safe.sandbox),
+        host=host,
         sandbox=safe.sandbox,
         checkpoints=safe.checkpoints,
         disk=safe.disk,

@@ -191,6 +191,23 @@ class Context(Protocol):
     @property
     def grant(self) -> Grant: ...
 
+    @property
+    def model_name(self) -> str: ...
+
+    @property
+    def past(self) -> list[LoggedEvent]:
+        """The events that no rewind has taken back, with those that were compacted."""
+
+    @property
+    def has_read_foreign_text(self) -> bool:
+        """Whether the model has seen a web page or the like, which may be steering it."""
+
+    async def permit(self, host: str, port: int) -> Permit:
+        """The verdict on one more host that the current call would reach, as after a redirect. It may ask."""
+
+    def warn(self, text: str) -> None:
+        """Tell the user, and not the model."""
+
     def redact(self, text: str) -> str:
         """Without any known secret."""
 

@@ -16,16 +16,18 @@ from treadle.core.events import (
     Always,
     ApprovalRequested,
     Briefed,
+    LoggedEvent,
     ModeChanged,
     Noted,
     QuestionAsked,
     Status,
     ToolFinished,
     ToolProgress,
+    Warned,
 )
 from treadle.core.extension import Extension
 from treadle.core.messages import ToolCall, ToolSpec
-from treadle.core.protocols import Checkpoints, Grant, Host, Model, Sandbox
+from treadle.core.protocols import Checkpoints, Grant, Host, Model, Permit, Sandbox
 from treadle.core.tool import Tool
 from treadle.engine.journal import Journal
 from treadle.engine.limits import Ending, Limits
@@ -122,6 +124,24 @@ class SessionContext:
     def briefing(self) -> Briefed:
         """The one in the log wins, so that a resumed session sends the same bytes."""
         return self.history.briefings.get(self.outfit.briefing.style, self.outfit.briefing)
+
+    @property
+    def model_name(self) -> str:
+        return self.outfit.models[0].name
+
+    @property
+    def past(self) -> list[LoggedEvent]:
+        return self.history.events
+
+    @property
+    def has_read_foreign_text(self) -> bool:
+        return self.history.has_read_foreign_text
+
+    async def permit(self, host: str, port: int) -> Permit:
+        return await self.gate.permit(host, port)
+
+    def warn(self, text: str) -> None:
+        self.record(Warned(text))
 
     def unlisted_tools(self) -> list[ToolSpec]:
         listed = {spec.name for spec in self.briefing.tools}

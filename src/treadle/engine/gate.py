@@ -16,7 +16,7 @@ from treadle.core.effects import Unknown, WritePath
 from treadle.core.errors import ToolError, describe
 from treadle.core.events import ApprovalRequested, ToolDecided, ToolFinished
 from treadle.core.messages import USERS_CALL, ToolCall, is_users
-from treadle.core.protocols import Grant
+from treadle.core.protocols import Grant, Permit
 from treadle.core.text import one_line, suggestion
 from treadle.core.tool import Tool, ToolOutput
 from treadle.engine.checkpointing import Checkpointing
@@ -60,6 +60,9 @@ class Gate:
         finished = await asyncio.create_task(self._pass(call, Slot([]), typed=typed))  # its grant ends with the task
         self._note_result(call, finished)
         return finished
+
+    async def permit(self, host: str, port: int) -> Permit:
+        return await self._permission.permit(host, port)
 
     def settle_users_calls(self) -> None:
         """Give a result to each that was cut short."""

@@ -1,0 +1,19 @@
+"""What the features that keep state, or reach the network, are built from."""
+
+from pathlib import Path
+
+from msgspec import Struct
+
+from treadle.app.settings import Loaded
+from treadle.core.protocols import Host
+from treadle.core.secrets import Redactor
+from treadle.policy.decide import Policy
+
+
+class Setup(Struct, frozen=True, kw_only=True):
+    root: Path
+    loaded: Loaded
+    host: Host
+    policy: Policy
+    redactor: Redactor
+    attended: bool

@@ -1,0 +1,7 @@
+"""CodeSearch: code and documents by name, words or meaning."""
+
+from msgspec import Struct
+
+
+class IndexSettings(Struct, rename="camel"):
+    enabled: bool = True
