@@ -17,8 +17,8 @@ from support.server import Loopback, Say, chat_events, frames
 from treadle import Agent, TreadleError
 from treadle.core.messages import Request, ToolResult, ToolSpec, Turn
 from treadle.host.http import Http
+from treadle.providers.hub import Hub
 from treadle.providers.local import catalogue
-from treadle.providers.local.hub import Hub
 from treadle.providers.local.weights import Weights
 from treadle.providers.local.wire import ConstrainedWire
 from treadle.providers.profiles import profile_for

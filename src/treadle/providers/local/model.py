@@ -10,7 +10,7 @@ from treadle.core.messages import Reply, Request
 from treadle.core.protocols import Publish
 from treadle.host.http import Http
 from treadle.host.locks import locked
-from treadle.providers.local.hub import Hub
+from treadle.providers.hub import Hub
 from treadle.providers.local.runtime import Runtime
 from treadle.providers.local.server import Server
 from treadle.providers.local.weights import Weights

@@ -15,7 +15,7 @@ from treadle.core.protocols import Publish
 from treadle.core.text import one_line
 from treadle.host.http import Http, NetworkError
 from treadle.host.locks import locked, try_lock
-from treadle.providers.local.needs import require_memory
+from treadle.providers.needs import require_memory
 from treadle.providers.profiles import KEY_VARIABLES
 from treadle.providers.streaming import Endpoint
 from treadle.store.home import make_private_folder

@@ -3,7 +3,6 @@
 import os
 import shutil
 from contextlib import suppress
-from importlib.util import find_spec
 from pathlib import Path
 
 from treadle.core.errors import TreadleError
@@ -11,11 +10,6 @@ from treadle.core.errors import TreadleError
 
 def size_text(size: float) -> str:
     return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
-
-
-def require_modules(*names: str) -> None:
-    if not all(map(find_spec, names)):
-        raise TreadleError(f"Setting up the local model needs Treadle's `local` extra: {_install_command()}")
 
 
 def require_disk(folder: Path, size: int) -> None:
@@ -42,18 +36,3 @@ def _memory() -> int:
     with suppress(OSError, ValueError):
         amounts.append(int(Path("/sys/fs/cgroup/memory.max").read_text()))
     return min(amounts)
-
-
-def _install_command() -> str:
-    """Names the extra's packages, which is right wherever Treadle itself came from."""
-    import shlex
-    import sys
-    from importlib.metadata import requires
-
-    packages = [
-        line.partition(";")[0].strip() for line in requires("treadle") or () if "local" in line.partition(";")[2]
-    ]
-    pip = (
-        [sys.executable, "-m", "pip", "install"] if find_spec("pip") else ["uv", "pip", "install", "-p", sys.executable]
-    )
-    return shlex.join([*pip, *packages])
