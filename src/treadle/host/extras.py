@@ -16,10 +16,10 @@ def has_modules(*modules: str) -> bool:
 def require_extra(extra: str, purpose: str, *modules: str) -> None:
     """`purpose` starts the error's sentence, as in "Search by meaning"."""
     if not has_modules(*modules):
-        raise TreadleError(f"{purpose} needs Treadle's `{extra}` extra: {_install_command(extra)}")
+        raise TreadleError(f"{purpose} needs Treadle's `{extra}` extra: {install_command(extra)}")
 
 
-def _install_command(extra: str) -> str:
+def install_command(extra: str) -> str:
     """Names the extra's packages, which is right wherever Treadle itself came from."""
     from importlib.metadata import requires
 

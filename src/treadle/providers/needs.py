@@ -6,10 +6,16 @@ from contextlib import suppress
 from pathlib import Path
 
 from treadle.core.errors import TreadleError
+from treadle.host.extras import has_modules, install_command
 
 
 def size_text(size: float) -> str:
     return f"{size / 1e9:.1f} GB" if size >= 1e9 else f"{size / 1e6:.0f} MB"
+
+
+def require_modules(*names: str) -> None:
+    if not has_modules(*names):
+        raise TreadleError(f"Setting up the local model needs Treadle's `local` extra: {install_command('local')}")
 
 
 def require_disk(folder: Path, size: int) -> None:

@@ -13,9 +13,8 @@ from treadle.core.errors import TreadleError, describe
 from treadle.core.events import Progress
 from treadle.core.protocols import Publish
 from treadle.core.text import one_line
-from treadle.host.extras import require_extra
 from treadle.host.http import Http
-from treadle.providers.needs import require_disk
+from treadle.providers.needs import require_disk, require_modules
 
 BUILD = 9222  # kernels.SOURCE must match it
 
@@ -35,7 +34,7 @@ class Runtime:
         return self._prefix / "bin" / "llama-server" if self._stamp.exists() else None
 
     async def install(self, http: Http, publish: Publish) -> Path:
-        require_extra("local", "Setting up the local model", "rattler")
+        require_modules("rattler")
         require_disk(self._folder, _DISK_NEEDED)
         scratch = self._folder / "setup"
         shutil.rmtree(self._prefix, ignore_errors=True)  # what an interrupted set-up left

@@ -10,10 +10,9 @@ from treadle.core.events import Progress
 from treadle.core.protocols import Publish
 from treadle.core.text import suggestion
 from treadle.host.download import Remote
-from treadle.host.extras import require_extra
 from treadle.providers.hub import Hub
 from treadle.providers.local.catalogue import CATALOGUE, PREFERRED_QUANTS, Entry
-from treadle.providers.needs import require_disk, require_memory, size_text
+from treadle.providers.needs import require_disk, require_memory, require_modules, size_text
 from treadle.store.jsonfile import read_object, update_object
 
 FORMAT_VERSION = 1
@@ -70,7 +69,7 @@ class Weights:
         if not gguf:
             if not {*_DESCRIPTIONS[:2]} <= {*names} or not any(name.endswith(".safetensors") for name in names):
                 raise TreadleError(f"{entry.repository} has neither a single GGUF file nor safetensors weights.")
-            require_extra("local", "Setting up the local model", "gguf", "numpy")
+            require_modules("gguf", "numpy")
             from treadle.providers.local import convert
 
             await hub.fetch(entry.repository, files["config.json"], staging / "config.json", lambda _: None)
