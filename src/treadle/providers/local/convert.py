@@ -14,21 +14,16 @@ from numpy.typing import NDArray
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
 from treadle.providers.local.catalogue import ARCHITECTURES, Architecture
-
-_STORED_TYPES = {"BF16": np.uint16, "F16": np.float16, "F32": np.float32}
-_ROWS_AT_ONCE = 1024
+from treadle.providers.safetensors import Stored, as_floats, tensors_in
 
 
 class Tensor(NamedTuple):
     name: str  # in the GGUF file
-    file: Path
-    offset: int
-    stored_type: str
-    shape: tuple[int, ...]
+    stored: Stored
 
     @property
     def quant(self) -> Quant:
-        if len(self.shape) == 1:
+        if len(self.stored.shape) == 1:
             return Quant.F32
         # These two choose the next token, and suffer most from rounding.
         return Quant.Q8_0 if self.name in ("token_embd.weight", "output.weight") else Quant.Q4_0
@@ -50,8 +45,9 @@ def to_gguf(folder: Path, target: Path) -> Iterator[tuple[int, int]]:
         _describe_tokenizer(writer, folder, config, architecture)
         tensors = list(_tensors(folder, config["num_hidden_layers"]))
         for tensor in tensors:
-            size = math.prod(gguf.quant_shape_to_byte_shape(tensor.shape, tensor.quant))
-            writer.add_tensor_info(tensor.name, tensor.shape, np.dtype(np.float32), size, raw_dtype=tensor.quant)
+            shape = tensor.stored.shape
+            size = math.prod(gguf.quant_shape_to_byte_shape(shape, tensor.quant))
+            writer.add_tensor_info(tensor.name, shape, np.dtype(np.float32), size, raw_dtype=tensor.quant)
         writer.write_header_to_file()
         writer.write_kv_data_to_file()
         writer.write_ti_data_to_file()
@@ -107,26 +103,15 @@ def _describe_tokenizer(writer: gguf.GGUFWriter, folder: Path, config: Json, arc
 
 def _tensors(folder: Path, layers: int) -> Iterator[Tensor]:
     names = gguf.get_tensor_name_map(gguf.MODEL_ARCH.LLAMA, layers)
-    for path in sorted(folder.glob("*.safetensors")):
-        with open(path, "rb") as file:
-            header = json.loads(file.read(int.from_bytes(file.read(8), "little")))
-            start = file.tell()
-        for stored_name, entry in header.items():
-            if name := names.get_name(stored_name, try_suffixes=(".weight",)):
-                yield Tensor(name, path, start + entry["data_offsets"][0], entry["dtype"], tuple(entry["shape"]))
+    for stored_name, stored in tensors_in(folder):
+        if name := names.get_name(stored_name, try_suffixes=(".weight",)):
+            yield Tensor(name, stored)
 
 
 def _quantised(tensor: Tensor, config: Json) -> NDArray[Any]:
-    values: NDArray[Any] = np.memmap(tensor.file, _STORED_TYPES[tensor.stored_type], "r", tensor.offset, tensor.shape)
+    values = tensor.stored.mapped()
     heads = {"attn_q": config["num_attention_heads"], "attn_k": config["num_key_value_heads"]}
     if count := heads.get(tensor.name.split(".")[-2]):
         # The hub's layout has a head's rotary pairs half a head apart; llama.cpp wants them side by side.
-        values = values.reshape(count, 2, -1, tensor.shape[1]).swapaxes(1, 2).reshape(tensor.shape)
-    parts = []
-    for first in range(0, len(values), _ROWS_AT_ONCE):
-        rows = np.asarray(values[first : first + _ROWS_AT_ONCE])
-        floats = (
-            (rows.astype(np.uint32) << 16).view(np.float32) if tensor.stored_type == "BF16" else rows.astype(np.float32)
-        )
-        parts.append(gguf.quantize(floats, tensor.quant))
-    return np.concatenate(parts)
+        values = values.reshape(count, 2, -1, values.shape[1]).swapaxes(1, 2).reshape(values.shape)
+    return np.concatenate([gguf.quantize(rows, tensor.quant) for rows in as_floats(values)])

@@ -10,7 +10,7 @@ from treadle.core.events import Progress
 from treadle.core.protocols import Publish
 from treadle.core.text import suggestion
 from treadle.host.download import Remote
-from treadle.providers.hub import Hub
+from treadle.providers.hub import REPOSITORY_NAME, Hub
 from treadle.providers.local.catalogue import CATALOGUE, PREFERRED_QUANTS, Entry
 from treadle.providers.needs import require_disk, require_memory, require_modules, size_text
 from treadle.store.jsonfile import read_object, update_object
@@ -53,8 +53,7 @@ class Weights:
                 publish(Progress(f"The local model is {entry.name}, from {entry.repository}."))
             self._candidates, self.name = [entry], entry.name
             return self._path(entry)
-        repositories = " or ".join(entry.repository for entry in self._candidates)
-        raise TreadleError(f"{hub.endpoint} does not serve {repositories}. Check the name, HF_TOKEN and HF_ENDPOINT.")
+        raise hub.not_served(" or ".join(entry.repository for entry in self._candidates))
 
     def _path(self, entry: Entry) -> Path:
         return self._folder / "models" / f"{entry.repository.replace('/', '--')}.gguf"
@@ -79,15 +78,7 @@ class Weights:
         require_disk(
             staging, total + converted - sum(path.stat().st_size for path in staging.glob("*") if path.exists())
         )
-
-        label, before = f"Downloading {entry.repository} ({size_text(total)}, once)", 0
-
-        def progress(done: int) -> None:
-            publish(Progress(label) if hub.quiet else Progress(label, before + done, total))
-
-        for name in names:
-            await hub.fetch(entry.repository, files[name], staging / name, progress)
-            before += files[name].size
+        await hub.fetch_all(entry.repository, {name: files[name] for name in names}, staging, publish)
         if not gguf:
             gguf = "converted.gguf"
             steps = convert.to_gguf(staging, staging / gguf)
@@ -102,7 +93,7 @@ def _candidates(name: str) -> list[Entry]:
         return [entry for entry in CATALOGUE if entry.automatic]
     if known := [entry for entry in CATALOGUE if name.lower() in (entry.name, entry.repository.lower())]:
         return known
-    if re.fullmatch(r"\w[\w.-]*/\w[\w.-]*", name, re.ASCII):
+    if re.fullmatch(REPOSITORY_NAME, name):
         return [Entry(name, name)]
     names = [entry.name for entry in CATALOGUE]
     raise TreadleError(
