@@ -5,8 +5,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from treadle.core.globs import glob_matcher
 from treadle.features.files.reading import Page, Window
-from treadle.features.search.ripgrep import glob_matcher
 from treadle.testing import call
 
 

@@ -61,7 +61,8 @@ def test_nothing_waits_for_input(play, command):
 
 
 def test_a_command_longer_than_an_argument_can_be(play):
-    assert play(bash(f"wc -c <<'END'\n{'x' * 500_000}\nEND"))[0].text.strip() == "500001"
+    command = f"wc -c <<'END'\n{'x' * 500_000}\nEND"
+    assert play(bash(command), settings={"contextWindow": 10**6})[0].text.strip() == "500001"
 
 
 def test_commands_do_not_see_model_keys(play, monkeypatch):

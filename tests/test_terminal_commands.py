@@ -15,8 +15,8 @@ NAMES = "help clear model resume fork rewind diff plan permissions jobs cost sta
 
 
 def test_the_menu_and_the_reports(terminal, server, project):
-    app = terminal(size=(100, 40)).idle().type("/co").shows("› /config", "/cost").loses("/clear")
-    app.press("Down", "Enter").sees("Written to the cache").enter("/hlp").sees("Did you mean /help?")
+    app = terminal(size=(100, 40)).idle().type("/co").shows("› /compact", "/cost").loses("/clear")
+    app.press("Down", "Down", "Down", "Enter").sees("Written to the cache").enter("/hlp").sees("Did you mean /help?")
     app.enter("/help").sees(*(f"\n/{name} " for name in NAMES.split()))
     app.enter("/doctor").sees("writing outside: blocked").idle().enter("/usr/bin is a path").sees("done").idle()
     app.enter("/status").sees("1,130 of 1,000,000 tokens").enter("/export out.md").sees("Saved to out.md")

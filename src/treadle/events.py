@@ -2,6 +2,7 @@
 
 from treadle.core.events import (
     ApprovalRequested,
+    Compacted,
     Event,
     FilesChanged,
     HostDecided,
@@ -23,6 +24,7 @@ from treadle.core.events import (
 
 __all__ = [
     "ApprovalRequested",
+    "Compacted",
     "Event",
     "FilesChanged",
     "HostDecided",

@@ -34,6 +34,7 @@ class Agent:
         *,
         tools: Sequence[Callable[..., Any]] = (),
         extensions: Sequence[Extension] = (),
+        context: Callable[..., Any] | None = None,
         retriever: Retriever | None = None,
         memory: MemoryStore | None = None,
         cwd: str | Path = ".",
@@ -75,12 +76,15 @@ class Agent:
         for extension in (extensions := _several(extensions)):
             if not isinstance(extension, Extension):
                 raise TreadleError(f"{extension!r} is not an instance of Extension.")
+        if context is not None and not callable(context):
+            raise TreadleError("context must be a function. For fixed text, use append_system_prompt.")
         self._approve, self._ask = approve, ask
         self._options = Options(
             root=root,
             loaded=layers.load(root, settings, arguments, trust=trust),
             model=None if isinstance(model, str) else model,
             extensions=[handed, *extensions],
+            background=context,
             retriever=retriever,
             memory=memory,
             builtin_tools=None if builtin_tools is None else split_rules(_several(builtin_tools)),

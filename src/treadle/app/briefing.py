@@ -1,6 +1,6 @@
 """The system prompt and the tool list: what every request starts with."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from treadle.core.events import Briefed
@@ -9,14 +9,16 @@ from treadle.core.messages import ToolSpec
 from treadle.core.prompts import sections
 from treadle.core.protocols import Context
 from treadle.core.tool import Tool
+from treadle.core.window import tokens_in
 
 _KEPT_FOR_SMALL_MODELS = {"offset"}  # beside the required parameters; without it, a long file cannot be read
 
 
-def brief(style: str, base: str | None, additions: Sequence[str], specs: Iterable[ToolSpec]) -> Briefed:
-    """`base` replaces Treadle's own prompt."""
-    parts = [sections(__file__)[style] if base is None else base, *additions]
-    return Briefed(style, "\n\n".join(filter(None, parts)), tuple(specs))
+def brief(style: str, base: str | None, additions: Mapping[str, str], specs: Iterable[ToolSpec]) -> Briefed:
+    """`base` replaces Treadle's own prompt. `additions` are by their source."""
+    parts = {"conduct": sections(__file__)[style] if base is None else base, **additions}
+    sizes = tuple((source, tokens_in(text)) for source, text in parts.items() if text)
+    return Briefed(style, "\n\n".join(filter(None, parts.values())), tuple(specs), sizes)
 
 
 def spec_for(tool: Tool[Any], style: str, attended: bool) -> ToolSpec:

@@ -7,7 +7,7 @@ from msgspec import Struct
 
 from treadle.app.briefing import LateInstructions, brief, spec_for
 from treadle.core.errors import TreadleError
-from treadle.core.extension import Extension
+from treadle.core.extension import Briefer, Extension
 from treadle.core.protocols import Model
 from treadle.core.text import suggestion
 from treadle.core.tool import Tool
@@ -43,7 +43,11 @@ class Outfitter(Struct, frozen=True, kw_only=True):
         specs = [one.spec if one.name in self.handed else spec_for(one, profile.style, self.attended) for one in listed]
 
         additions = [*(extension.instructions for extension in hooks), self.append_system_prompt or ""]
-        briefing = brief(profile.style, self.system_prompt, additions, specs)
+        window, parts = self.window or profile.window, dict[str, str]()
+        for briefer in (one for one in hooks if isinstance(one, Briefer)):
+            parts |= briefer.briefing(profile.style, window)
+        parts["additions"] = "\n\n".join(filter(None, additions))
+        briefing = brief(profile.style, self.system_prompt, parts, specs)
         in_force = self.journal.history.briefings.get(briefing.style, briefing).system
         texts = filter(None, (self.system_prompt, *additions))
         if late := [text for text in texts if self.journal.clean(text) not in in_force]:
@@ -54,7 +58,7 @@ class Outfitter(Struct, frozen=True, kw_only=True):
             hooks=hooks,
             briefing=briefing,
             output_limit=profile.output_limit,
-            window=self.window or profile.window,
+            window=window,
             sees_pictures=profile.sees_pictures,
         )
 

@@ -15,6 +15,8 @@ from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
 from treadle.core.text import suggestion
 from treadle.features.code_search import IndexSettings
+from treadle.features.compaction import CompactionSettings
+from treadle.features.instructions import InstructionSettings
 from treadle.features.memory import MemorySettings
 from treadle.features.web import WebSettings
 from treadle.policy.rules import ACTIONS, Action, Anchors, Rule, escaped, parse_rule
@@ -76,6 +78,9 @@ class Settings(Struct, rename="camel"):
     permissions: Permissions = field(default_factory=Permissions)
     sandbox: Sandbox = field(default_factory=Sandbox)
     checkpoints: Checkpoints = field(default_factory=Checkpoints)
+    instructions: InstructionSettings = field(default_factory=InstructionSettings)
+    claude_md_excludes: list[str] = field(default_factory=list)
+    compaction: CompactionSettings = field(default_factory=CompactionSettings)
     memory: MemorySettings = field(default_factory=MemorySettings)
     index: IndexSettings = field(default_factory=IndexSettings)
     embeddings: EmbeddingSettings = field(default_factory=EmbeddingSettings)

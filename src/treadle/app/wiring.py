@@ -1,8 +1,9 @@
 """Builds a session from an Agent's options."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
+from typing import Any
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -10,6 +11,7 @@ from msgspec.structs import replace
 from treadle.app.browsing import web_features
 from treadle.app.callbacks import Callbacks
 from treadle.app.credentials import default_model, fault_in_stored_keys, known_secrets, redactor_for, variables
+from treadle.app.instructing import project_features
 from treadle.app.outfitting import Outfitter, tools_of
 from treadle.app.remembering import memory_features
 from treadle.app.safety import safety
@@ -27,6 +29,7 @@ from treadle.engine.context import Outfit, Parts
 from treadle.engine.journal import Journal
 from treadle.engine.limits import Limits
 from treadle.engine.session import Session
+from treadle.features.compaction import Compaction
 from treadle.features.environment import Environment
 from treadle.features.files import Files
 from treadle.features.questions import Questions
@@ -47,6 +50,7 @@ class Options(Struct, frozen=True, kw_only=True):
     loaded: Loaded
     model: Model | None  # an object in place of the name in the settings
     extensions: Sequence[Extension]
+    background: Callable[..., Any] | None
     retriever: Retriever | None
     memory: MemoryStore | None
     builtin_tools: Sequence[str] | None
@@ -60,6 +64,7 @@ def features(options: Options, setup: Setup, callbacks: Callbacks) -> list[Exten
         DeferredTools(),  # first, so that every other hook sees the call that it stands for
         Environment(),
         Files(),
+        *project_features(setup),
         Search(),
         *search_features(setup, options.retriever),
         Shell(),
@@ -73,7 +78,11 @@ def features(options: Options, setup: Setup, callbacks: Callbacks) -> list[Exten
         from treadle.features.plans import Plans
 
         extensions.append(Plans())
-    return extensions
+    if options.background:
+        from treadle.features.background import Background
+
+        extensions.append(Background(options.background))
+    return [*extensions, Compaction(setup.loaded.settings.compaction)]  # last, so that it counts the others' notes
 
 
 def wire(options: Options, opened: Opened, callbacks: Callbacks) -> Session:

@@ -82,7 +82,6 @@ def main(arguments: list[str]) -> int:
 def _headless(args: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     import asyncio
 
-    from treadle.core.text import mentions_in
     from treadle.frontends.headless import run_headless
     from treadle.frontends.headless.stdin import piped_text
 
@@ -94,8 +93,7 @@ def _headless(args: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
         parser.error(f"{needs}the prompt is empty; put it right after -p, or pipe it in")
     session = _agent(args, None).session(args.resume, fork=args.fork_session)
     _collect_garbage_again()
-    mentions = mentions_in(args.prompt or "")
-    return asyncio.run(run_headless(session, prompt, args.output_format, mentions=mentions, verbose=args.verbose))
+    return asyncio.run(run_headless(session, prompt, args.output_format, typed=args.prompt or "", verbose=args.verbose))
 
 
 def _terminal(args: argparse.Namespace) -> int:

@@ -20,3 +20,4 @@ class Command(Struct, frozen=True):
     run: Callable[[str, Context], Awaitable[Work | Display | None]]
     usage: str = ""
     sends: bool = False
+    waits: bool = False  # whether it must not overlap a run

@@ -44,4 +44,27 @@ class Table(Tagged, frozen=True):
     heading: tuple[str, ...] = ()
 
 
-Display = Summary | Diff | Printed | Checklist | Table
+class Share(Struct, frozen=True):
+    label: str
+    amount: int
+    parts: "tuple[Share, ...]" = ()  # the largest
+
+
+class Shares(Tagged, frozen=True):
+    """How a whole is taken up."""
+
+    whole: int
+    shares: tuple[Share, ...]
+    remark: str = ""
+
+    def as_table(self) -> Table:
+        """With what is free. A part's label is indented."""
+        free = Share("Free", max(self.whole - sum(share.amount for share in self.shares), 0))
+        rows = []
+        for share in (*self.shares, free):
+            rows.append((share.label, f"{share.amount:,}", f"{share.amount / self.whole:.1%}"))
+            rows += ((f"  {part.label}", f"{part.amount:,}", "") for part in share.parts)
+        return Table(tuple(rows))
+
+
+Display = Summary | Diff | Printed | Checklist | Table | Shares

@@ -21,6 +21,14 @@ class ModelError(TreadleError):
     """A request to the model failed."""
 
 
+class ContextFullError(ModelError):
+    """The request is too long. Its `tokens` and the model's `window` are 0 unless the provider has named them."""
+
+    def __init__(self, message: str, *, tokens: int = 0, window: int = 0) -> None:
+        super().__init__(message)
+        self.tokens, self.window = tokens, window
+
+
 class TransientError(ModelError):
     """The same request may succeed later. `busy` means the service is up but asks for patience."""
 

@@ -27,6 +27,7 @@ class Briefed(Tagged, frozen=True):
     style: str
     system: str
     tools: tuple[ToolSpec, ...]
+    parts: tuple[tuple[str, int], ...] = ()  # of the system prompt: the source of each, and its estimated tokens
 
 
 class RunStarted(Tagged, frozen=True):
@@ -69,6 +70,46 @@ class Retrying(Tagged, frozen=True):
 class Replied(Tagged, frozen=True):
     reply: Reply
     duration_ms: int
+
+
+class Overflowed(Tagged, frozen=True):
+    """The provider refused a request of `tokens` for its length. So the window is `window`, and not `believed`."""
+
+    model: str
+    tokens: int
+    window: int
+    believed: int
+
+
+class Consulted(Tagged, frozen=True):
+    """A request apart from the conversation, as for a summary. All that it shows the model is in the file `blob`."""
+
+    model: str
+    blob: str
+
+
+class Spent(Tagged, frozen=True):
+    """What a request apart from the conversation has cost."""
+
+    usage: Usage
+
+
+class Compacted(Tagged, frozen=True):
+    """The first `dropped` messages give way to a `note` and the user's `request`. See `window.after_compaction`."""
+
+    strategy: str
+    tokens_before: int
+    tokens_after: int
+    by_user: bool = False
+    dropped: int = 0
+    note: str = ""
+    request: str = ""  # the latest, if it is among what is dropped
+    summary: str = ""  # the part of the note that a model wrote
+    shortened: dict[str, str] = {}  # noqa: RUF012 - new texts, by the id of a call or by `window.key_of`
+
+    @property
+    def report(self) -> str:
+        return f"Compacted the conversation from {self.tokens_before:,} to about {self.tokens_after:,} tokens."
 
 
 class Always(Enum):
@@ -286,6 +327,10 @@ LoggedEvent = (
     | RequestSent
     | Retrying
     | Replied
+    | Overflowed
+    | Consulted
+    | Spent
+    | Compacted
     | ApprovalRequested
     | QuestionAsked
     | RuleAdded

@@ -36,8 +36,20 @@ class Extension:
         """Names to offer after an @."""
         return ()
 
+    async def dependents(self, path: str, context: Context) -> Sequence[str]:
+        """The files that rely on one that has changed. It must be quick, and may give up."""
+        return ()
+
     def on_event(self, event: LoggedEvent) -> None:
         """Sees each event once it is in the log."""
 
     async def close(self) -> None:
         """Runs when a session ends."""
+
+
+class Briefer(Extension):
+    """Adds to the system prompt when a session begins. Unlike with `instructions`, a resume sends none of it again."""
+
+    def briefing(self, style: str, window: int) -> dict[str, str]:
+        """Texts, by their source. `style` is "small" for a model that should be told little."""
+        return {}

@@ -126,11 +126,13 @@ class ToolSpec(Struct, frozen=True):
 
 
 class Request(Struct, frozen=True):
-    """What a model is asked. Within a session, each request starts with the whole of the one before."""
+    """What a model is asked. Between compactions, each request starts with the whole of the one before."""
 
     system: str
     tools: tuple[ToolSpec, ...]
     messages: tuple[Message, ...]
+    carried: int = 0  # how many of the messages came through a compaction, and so follow other text than they did
+    is_aside: bool = False  # apart from the conversation, so that no later request starts with it
 
     @property
     def results(self) -> tuple[ToolResult, ...]:

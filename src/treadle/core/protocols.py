@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Protocol
 
 from treadle.core.effects import Effect, Mode
-from treadle.core.events import FileChange, LiveEvent, LoggedEvent, Status, ToolFinished
-from treadle.core.messages import Picture, Reply, Request, ToolCall, ToolSpec
+from treadle.core.events import Briefed, Compacted, FileChange, LiveEvent, LoggedEvent, Status, ToolFinished
+from treadle.core.messages import Message, Picture, Reply, Request, ToolCall, ToolSpec, Usage
+from treadle.core.window import Window
 
 Sink = Callable[[bytes], None]
 Publish = Callable[[LiveEvent], None]
@@ -201,6 +202,28 @@ class Context(Protocol):
     @property
     def has_read_foreign_text(self) -> bool:
         """Whether the model has seen a web page or the like, which may be steering it."""
+
+    @property
+    def window(self) -> Window: ...
+
+    @property
+    def briefing(self) -> Briefed:
+        """The system prompt and tool list in force."""
+
+    @property
+    def standing_notes(self) -> Mapping[str, str]:
+        """The latest note on each topic. A compaction keeps them."""
+
+    def conversation(self) -> list[Message]:
+        """What the next request would hold. The last is the turn that is yet to be sent, which may be empty."""
+
+    def compact(self, compaction: Compacted) -> None: ...
+
+    async def consult(self, label: str, system: str, prompt: str) -> str:
+        """Ask the model something apart from the conversation, with no tools. The user sees the `label`."""
+
+    def count(self, usage: Usage) -> None:
+        """Add what a request apart from the conversation has cost to the totals."""
 
     async def permit(self, host: str, port: int) -> Permit:
         """The verdict on one more host that the current call would reach, as after a redirect. It may ask."""

@@ -8,6 +8,7 @@ _CONTROLS = (
     "\xad\u034f\u115f\u1160\u180e\u200b\u3164\ufeff\uffa0\U000e0000-\U000e007f]"
 )
 _MOST_MENTIONS = 100
+_MOST_ENDS = 20
 
 
 def well_formed(text: str) -> str:
@@ -28,9 +29,29 @@ def mentions_in(text: str) -> tuple[str, ...]:
     return tuple(dict.fromkeys(quoted or bare for quoted, bare in found[:_MOST_MENTIONS]))
 
 
+def starts_of(word: str) -> list[str]:
+    """Where a name that begins the word could end, longest first.
+
+    Chinese puts no space after a name, so that is wherever the script changes, or at any mark. But `app` in the
+    decorator `@app.route` is no name.
+    """
+    ends = [end.start() for end in re.finditer(r"[^\w/-]|(?<=[\x00-\x7f])[^\x00-\x7f]", word)][:_MOST_ENDS]
+    starts = (word[:end] for end in (len(word), *reversed(ends)) if not re.match(r"\.[A-Za-z]|\(", word[end:]))
+    return [start for start in starts if any(map(str.isalnum, start))]
+
+
 def one_line(text: str, width: int = 100) -> str:
     line = " ".join(text[: width * 4].split())
     return line if len(line) <= width else line[: width - 1] + "…"
+
+
+def fair_share(sizes: Iterable[int], room: float) -> int:
+    """The highest cap on each size that keeps their sum within `room`."""
+    waiting = sorted(sizes, reverse=True)
+    largest = max(waiting, default=0)
+    while waiting and waiting[-1] * len(waiting) <= room:
+        room -= waiting.pop()
+    return max(int(room / len(waiting)), 0) if waiting else largest
 
 
 def count(number: int, noun: str, plural: str = "") -> str:

@@ -4,12 +4,14 @@ import asyncio
 import os
 import random
 import time
+from collections.abc import Awaitable, Callable
 
+import msgspec
 from msgspec.structs import replace
 
 from treadle.core.errors import ModelError, TransientError
-from treadle.core.events import LiveEvent, Replied, RequestSent, Retrying, TextDelta
-from treadle.core.messages import Reply, Request, Text, ToolCall, is_users
+from treadle.core.events import Consulted, LiveEvent, Progress, Replied, RequestSent, Retrying, TextDelta
+from treadle.core.messages import Reply, Request, Text, ToolCall, Turn, is_users
 from treadle.core.protocols import Model
 from treadle.engine.context import SessionContext
 
@@ -20,14 +22,39 @@ _LONGEST_WAIT = 600.0
 
 
 async def ask_model(models: list[Model], context: SessionContext) -> Reply:
-    """Ask `models[0]`. One that keeps failing is dropped from the list, if another is behind it."""
     context.record(RequestSent(models[0].name))
-    request = Request(context.briefing.system, context.briefing.tools, tuple(context.history.messages))
+    briefing, history = context.briefing, context.history
+    request = Request(briefing.system, briefing.tools, tuple(history.messages), history.carried)
+    return await _persistently(lambda model: _ask_once(model, request, context), models, context)
+
+
+async def consult_model(label: str, system: str, prompt: str, context: SessionContext) -> str:
+    journal = context.parts.journal
+    request = Request(journal.clean(system), (), (Turn((), (), (journal.clean(prompt),)),), is_aside=True)
+    path, blob = context.new_blob()
+    with blob:
+        blob.write(msgspec.json.encode(request))
+    context.record(Consulted(context.model_name, path.name))
+    journal.publish(Progress(label))
+
+    def publish(event: LiveEvent) -> None:
+        if isinstance(event, Progress):  # the reply is no part of the conversation
+            journal.publish(event)
+
+    reply = await _persistently(lambda model: model.reply(request, publish), list(context.outfit.models), context)
+    context.count(reply.usage)
+    return reply.text
+
+
+async def _persistently(
+    ask: Callable[[Model], Awaitable[Reply]], models: list[Model], context: SessionContext
+) -> Reply:
+    """Ask `models[0]`. One that keeps failing is dropped from the list, if another is behind it."""
     attempt = 0
     while True:
         attempt += 1
         try:
-            return await _ask_once(models[0], request, context)
+            return await ask(models[0])
         except TransientError as error:
             wait = _wait(error, attempt, context.parts.max_retries)
             if models[1:] and (wait is None or attempt >= _TRIES_BEFORE_FALLBACK):

@@ -16,19 +16,22 @@ from treadle.core.events import (
     Always,
     ApprovalRequested,
     Briefed,
+    Compacted,
     LoggedEvent,
     ModeChanged,
     Noted,
     QuestionAsked,
+    Spent,
     Status,
     ToolFinished,
     ToolProgress,
     Warned,
 )
 from treadle.core.extension import Extension
-from treadle.core.messages import ToolCall, ToolSpec
+from treadle.core.messages import Message, ToolCall, ToolSpec, Usage
 from treadle.core.protocols import Checkpoints, Grant, Host, Model, Permit, Sandbox
 from treadle.core.tool import Tool
+from treadle.core.window import Window
 from treadle.engine.journal import Journal
 from treadle.engine.limits import Ending, Limits
 from treadle.policy.decide import Policy, hides_file
@@ -89,6 +92,7 @@ class SessionContext:
         self.history = parts.journal.history
         self.record = parts.journal.record
         self.ending: Ending | None = None
+        self.spent = Usage()  # by this run
         self.waiting: dict[str, asyncio.Future[Answer | None]] = {}
         self._asides: set[str] = set()
         self._one_prompt_at_a_time = asyncio.Lock()
@@ -98,7 +102,7 @@ class SessionContext:
         self.gate = gate(self)
 
     def begin_run(self) -> None:
-        self.ending, self.is_running = None, True
+        self.ending, self.spent, self.is_running = None, Usage(), True
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
 
     def end_run(self) -> None:
@@ -136,6 +140,30 @@ class SessionContext:
     @property
     def has_read_foreign_text(self) -> bool:
         return self.history.has_read_foreign_text
+
+    @property
+    def window(self) -> Window:
+        history, believed = self.history, self.outfit.window
+        size = history.true_windows.get((self.model_name, believed), believed)
+        return Window(size, history.context_tokens, history.is_overrun)
+
+    @property
+    def standing_notes(self) -> Mapping[str, str]:
+        return self.history.topics
+
+    def conversation(self) -> list[Message]:
+        return [*self.history.messages, self.history.next_turn()]
+
+    def compact(self, compaction: Compacted) -> None:
+        self.record(compaction)
+
+    async def consult(self, label: str, system: str, prompt: str) -> str:
+        from treadle.engine.asking import consult_model
+
+        return await consult_model(label, system, prompt, self)
+
+    def count(self, usage: Usage) -> None:
+        self.spent += self.record(Spent(usage)).usage
 
     async def permit(self, host: str, port: int) -> Permit:
         return await self.gate.permit(host, port)

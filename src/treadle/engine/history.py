@@ -7,19 +7,30 @@ from treadle.core.effects import Connect
 from treadle.core.events import (
     Always,
     Briefed,
+    Compacted,
     HostDecided,
     LoggedEvent,
     Noted,
+    Overflowed,
     Replied,
     RequestSent,
     Rewound,
     RuleAdded,
     RunStarted,
+    Spent,
     ToolDecided,
     ToolFinished,
     UserSaid,
 )
-from treadle.core.messages import Message, Picture, ToolCall, ToolResult, Turn, Usage, is_users
+from treadle.core.messages import Message, Picture, Reply, ToolCall, ToolResult, Turn, Usage, is_users
+from treadle.core.window import (
+    PICTURE_TOKENS,
+    after_compaction,
+    as_note,
+    tokens_in,
+    tokens_in_briefing,
+    tokens_in_message,
+)
 
 _OUTCOME_UNKNOWN = (
     "Outcome unknown: the run ended during this call, so it may have done all, part or none of its work. "
@@ -33,7 +44,7 @@ class History:
 
     Results, notes and the user's words gather until a request is sent, and then become one
     message that never changes. So requests only append, and every call is followed by its
-    result, in whatever order the events came and even if some were lost.
+    result, in whatever order the events came and even if some were lost. Only a compaction starts afresh.
     """
 
     def __init__(self, events: Iterable[LoggedEvent] = ()) -> None:
@@ -44,6 +55,7 @@ class History:
         self.known_hosts: set[str] = set()
         self.has_read_foreign_text = False
         self.usage = Usage()
+        self.true_windows: dict[tuple[str, int], int] = {}  # by the model, and the window that it was thought to have
         self.users_open_calls: dict[str, ToolCall] = {}
         self._runs_ever = 0
         self._abandoned: list[list[tuple[int, LoggedEvent]]] = []
@@ -56,6 +68,8 @@ class History:
         self.topics: dict[str, str] = {}
         self.state: dict[str, Any] = {}
         self.context_tokens = 0
+        self.is_overrun = False
+        self.carried = 0
         self.pictures: list[Picture] = []
         self._pictures_sent = 0
         self._calls: list[ToolCall] = []
@@ -90,8 +104,10 @@ class History:
             case RunStarted():
                 self._runs_ever += 1
                 self._abandoned.clear()
-            case Replied(reply):
-                self.usage += reply.usage
+            case Replied(Reply(usage=usage)) | Spent(usage):
+                self.usage += usage
+            case Overflowed(model, _, window, believed):
+                self.true_windows[model, believed] = window
             case RuleAdded(rule, Always.SESSION):
                 self.session_rules.append(rule)
             case ToolDecided(allowed=True):
@@ -115,19 +131,28 @@ class History:
 
     def _converse(self, event: LoggedEvent) -> None:
         match event:
+            case Briefed():
+                self.context_tokens += tokens_in_briefing(event)
             case UserSaid(text, pictures):
                 self._said.append(text)
                 self.pictures += pictures
+                self.context_tokens += tokens_in(text) + PICTURE_TOKENS * len(pictures)
             case Noted(text, topic):
-                self._notes.append(f"<treadle-note>\n{text}\n</treadle-note>")
-                self.topics[topic] = text
+                self._notes.append(as_note(text))
+                self.topics |= {topic: text} if topic else {}
+                self.context_tokens += tokens_in(text)
             case RequestSent():
                 self._seal()
+            case Overflowed(_, tokens):
+                self._unseal()
+                self.context_tokens, self.is_overrun = tokens, True
+            case Compacted():
+                self._compact(event)
             case Replied(reply):
                 if not self._awaiting_reply:  # the record of its request was lost
                     self._seal()
                 self._awaiting_reply = False
-                self.context_tokens = reply.usage.total_tokens or self.context_tokens
+                self.context_tokens = reply.usage.total_tokens or self.context_tokens + tokens_in_message(reply)
                 if self.messages and (reply.calls or reply.text.strip()):  # providers refuse an empty message
                     self.messages.append(reply)
                     self._calls = reply.calls
@@ -137,6 +162,7 @@ class History:
             case ToolFinished():
                 self._results[event.call_id] = ToolResult(event.call_id, event.text, event.is_error)
                 self.state |= event.state or {}
+                self.context_tokens += tokens_in(event.text)
 
     def unfinished(self) -> list[ToolFinished]:
         """A truthful result for each call that has none. Such a call is never run again."""
@@ -146,14 +172,38 @@ class History:
             if call.id not in self._results
         ]
 
+    def next_turn(self) -> Turn:
+        """What has gathered since the last request."""
+        results = (self._results.get(call.id) or ToolResult(call.id, _OUTCOME_UNKNOWN, True) for call in self._calls)
+        return Turn(tuple(results), tuple(self._notes), tuple(self._said), tuple(self.pictures[self._pictures_sent :]))
+
     def _seal(self) -> None:
-        self._started.update(call.id for call in self._calls)  # only a damaged log lacks a result here
-        for result in self.unfinished():
-            self._converse(result)
-        results = tuple(self._results[call.id] for call in self._calls)
-        turn = Turn(results, tuple(self._notes), tuple(self._said), tuple(self.pictures[self._pictures_sent :]))
-        self._pictures_sent = len(self.pictures)
-        if turn.results or turn.texts:
+        if (turn := self.next_turn()).results or turn.texts:
             self.messages.append(turn)
-        self._calls, self._started, self._results, self._notes, self._said = [], set(), {}, [], []
-        self._awaiting_reply = True
+        self._gather(Turn((), (), ()))
+        self._awaiting_reply, self.is_overrun = True, False
+
+    def _unseal(self) -> None:
+        """A turn that the provider has refused is in no cache, and may yet be shortened."""
+        if self._awaiting_reply and self.messages and isinstance(turn := self.messages[-1], Turn):
+            self.messages.pop()
+            since = self.next_turn()
+            self._gather(
+                Turn(turn.results, turn.notes + since.notes, turn.said + since.said, turn.pictures + since.pictures)
+            )
+
+    def _compact(self, event: Compacted) -> None:
+        messages = after_compaction([*self.messages, self.next_turn()], event, self.topics.values())
+        self.pictures = [picture for one in messages if isinstance(one, Turn) for picture in one.pictures]
+        *self.messages, turn = messages
+        assert isinstance(turn, Turn)
+        self._gather(turn)
+        self.carried, self.context_tokens, self.is_overrun = len(self.messages), event.tokens_after, False
+
+    def _gather(self, turn: Turn) -> None:
+        """Make `turn` the one that is yet to be sent."""
+        last = self.messages[-1] if turn.results else None
+        self._calls, self._started = last.calls if isinstance(last, Reply) else [], set()
+        self._results = {result.call_id: result for result in turn.results}
+        self._notes, self._said = list(turn.notes), list(turn.said)
+        self._pictures_sent, self._awaiting_reply = len(self.pictures) - len(turn.pictures), False

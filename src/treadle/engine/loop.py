@@ -1,11 +1,14 @@
 """The loop: ask the model, run its calls, return the results, repeat."""
 
-from treadle.core.messages import Reply, ToolCall, Usage
+from treadle.core.errors import ContextFullError
+from treadle.core.messages import Reply, ToolCall
 from treadle.engine.asking import ask_model
 from treadle.engine.context import SessionContext
 from treadle.engine.limits import Ending
+from treadle.engine.overflow import overflow, why_nothing_fits
 
 _MOST_NUDGES = 3
+_MOST_TRIES_TO_FIT = 3
 _CUT_OFF = "Your reply ran into the output limit. Go on from exactly where it stopped."
 _EMPTY = "Your reply had no text and no call. Think less, and go on with the task or give your final answer."
 
@@ -15,7 +18,6 @@ class Loop:
 
     def __init__(self, context: SessionContext) -> None:
         self.turns = 0
-        self.usage = Usage()
         self.text = ""
         self._context, self._gate = context, context.gate
         self._models = list(context.outfit.models)
@@ -24,16 +26,25 @@ class Loop:
 
     async def work(self) -> Ending:
         context, extensions = self._context, self._context.outfit.hooks
+        refusals: list[ContextFullError] = []
         await self._gate.begin_run()
         while True:
-            if ending := context.parts.limits.reached(self.turns, self.usage):
+            if ending := context.parts.limits.reached(self.turns, context.spent):
                 return ending
             for extension in extensions:
                 await extension.before_request(context)
             if context.ending:
                 return context.ending
+            if refusals and (context.window.is_overrun or len(refusals) > _MOST_TRIES_TO_FIT):  # no hook made room
+                return Ending("error", f"{refusals[-1]} {why_nothing_fits(context)}")
 
-            reply = await ask_model(self._models, context)
+            try:
+                reply = await ask_model(self._models, context)
+            except ContextFullError as refusal:
+                refusals.append(refusal)
+                context.record(overflow(refusal, context))
+                continue
+            refusals.clear()
             self._count(reply)
 
             if reply.calls:
@@ -58,7 +69,7 @@ class Loop:
 
     def _count(self, reply: Reply) -> None:
         self.turns += 1
-        self.usage += reply.usage
+        self._context.spent += reply.usage
         if reply.text.strip():
             self.text = self.text + reply.text if self._answer_goes_on else reply.text
         self._answer_goes_on = reply.stop == "length" and not reply.calls and bool(reply.text.strip())

@@ -46,7 +46,7 @@ class Run:
 
         def result(ending: Ending) -> Result:
             duration_ms = round((time.monotonic() - began) * 1000)
-            totals = (loop.usage, loop.turns, duration_ms)
+            totals = (context.spent, loop.turns, duration_ms)
             return Result(ending.status, loop.text, context.session_id, *totals, ending.reason)
 
         context.parts.journal.listeners.append(self.events.put_nowait)

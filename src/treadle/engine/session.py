@@ -1,9 +1,11 @@
 """A session: commands in, events out. Every front end uses this and nothing below it."""
 
 import logging
-from collections.abc import Callable, Sequence
-from contextlib import AsyncExitStack, aclosing
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AsyncExitStack, aclosing, contextmanager, nullcontext
 from typing import Self
+
+from msgspec.structs import replace
 
 from treadle.core import threads
 from treadle.core.commands import Command, Work
@@ -40,6 +42,7 @@ class Session:
         self._warnings = warnings
         self._run: Run | None = None
         self._closed = False
+        self._busy_with = ""
         parts.journal.listeners.append(self._tell_extensions)
 
     @property
@@ -56,12 +59,10 @@ class Session:
 
     @property
     def overview(self) -> Overview:
-        context, outfit = self._context, self._context.outfit
+        context, window = self._context, self._context.window
         sandbox = "off" if context.mode == "bypassPermissions" else context.policy.sandbox
-        tokens, usage = context.history.context_tokens, context.history.usage
-        return Overview(
-            outfit.models[0].name, context.mode, sandbox, tokens, outfit.window, context.host.is_busy, usage
-        )
+        usage, is_busy = context.history.usage, context.host.is_busy
+        return Overview(context.model_name, context.mode, sandbox, window.used, window.size, is_busy, usage)
 
     @property
     def past(self) -> list[LoggedEvent]:
@@ -138,11 +139,14 @@ class Session:
         """Run one of `commands`. It gives something to show, or a prompt for `stream`, or a call for `stream_typed`."""
         if not (command := self.commands.get(name)):
             raise TreadleError(f"There is no command /{name}.{suggestion(name, self.commands)}")
-        outside = in_command.set(True)
-        try:
-            outcome = await command.run(arguments, self._context)
-        finally:
-            in_command.reset(outside)
+        with self._alone(f"/{name}") if command.waits else nullcontext():
+            if command.waits and self._run:
+                await self._run.ended()
+            outside = in_command.set(True)
+            try:
+                outcome = await command.run(arguments, self._context)
+            finally:
+                in_command.reset(outside)
         return Summary(outcome) if isinstance(outcome, str) and not command.sends else outcome
 
     async def mentionable(self) -> list[str]:
@@ -161,6 +165,11 @@ class Session:
         wanted = [one for one in way_back if matching in one.change.path.removeprefix(top)]
         changes: list[NetChange] = await threads.call(list, net_changes(wanted, parts.checkpoints, most_compared))
         return changes
+
+    async def with_dependents(self, change: NetChange) -> NetChange:
+        context = self._context
+        paths = [path for one in context.parts.extensions for path in await one.dependents(change.path, context)]
+        return replace(change, dependents=tuple(paths))
 
     def rewind_points(self) -> list[RewindPoint]:
         """Every prompt so far, oldest first."""
@@ -208,8 +217,17 @@ class Session:
     async def __aexit__(self, *_: object) -> None:
         await self.close()
 
+    @contextmanager
+    def _alone(self, command: str) -> Iterator[None]:
+        self._check_idle()
+        self._busy_with = command
+        try:
+            yield
+        finally:
+            self._busy_with = ""
+
     async def _rewinder(self) -> Rewinder:
-        self._check_open()
+        self._check_free()
         if self._run:
             self._run.interrupt()
             await self._run.ended()
@@ -219,8 +237,13 @@ class Session:
         if self._closed:
             raise TreadleError(f"This session is closed. Open it again with resume={self.id!r}.")
 
-    def _check_idle(self) -> None:
+    def _check_free(self) -> None:
         self._check_open()
+        if self._busy_with:
+            raise TreadleError(f"This session is busy with {self._busy_with}.")
+
+    def _check_idle(self) -> None:
+        self._check_free()
         if self._run and self._run.is_working:
             raise TreadleError("This session is still working. Use steer() to add to the run, or interrupt() it.")
 

@@ -21,7 +21,7 @@ class Overview(Struct, frozen=True):
     model: str
     mode: Mode
     sandbox: SandboxState
-    context_tokens: int  # by the provider's count, at the latest reply
+    context_tokens: int  # by the provider's latest count, with an estimate of what has come since
     window: int
     has_processes: bool
     usage: Usage  # of the whole session, with what was rewound
@@ -33,6 +33,7 @@ class NetChange(Struct, frozen=True):
     path: str
     what: str  # if it is more than a change of content
     diff: Diff | None
+    dependents: tuple[str, ...] = ()
 
 
 def net_changes(way_back: Sequence[Wanted], checkpoints: Checkpoints, most_compared: int) -> Iterator[NetChange]:

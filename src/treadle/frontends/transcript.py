@@ -5,7 +5,17 @@ import re
 from collections.abc import Iterable, Iterator
 
 from treadle.core.display import Diff
-from treadle.core.events import LoggedEvent, Noted, Replied, Result, Rewound, SessionStarted, ToolFinished, UserSaid
+from treadle.core.events import (
+    Compacted,
+    LoggedEvent,
+    Noted,
+    Replied,
+    Result,
+    Rewound,
+    SessionStarted,
+    ToolFinished,
+    UserSaid,
+)
 from treadle.core.text import count
 
 _LINES_IN_BRIEF = 12
@@ -30,6 +40,10 @@ def transcript(events: Iterable[LoggedEvent], *, whole: bool) -> Iterator[str]:
                 patch = f"\n{event.display.patch}" if isinstance(event.display, Diff) else ""
                 outcome = "failed" if event.is_error else "returned"
                 yield f"{event.tool} {outcome}:\n\n{_fenced(event.text + patch, whole)}"
+            case Compacted():
+                yield event.report + (
+                    f" The model was told:\n\n{_fenced(event.note, whole)}" * bool(whole and event.note)
+                )
             case Rewound(to, _, conversation, is_redo):
                 what = "the conversation and " * conversation + count(len(event.paths), "file")
                 yield f"The user {'redid' if is_redo else 'undid'} {what}, from prompt {to} on."

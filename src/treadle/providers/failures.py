@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from typing import Any
 
-from treadle.core.errors import ModelError, TransientError
+from treadle.core.errors import ContextFullError, ModelError, TransientError
 from treadle.core.text import one_line
 
 # A 429 that no wait will cure.
@@ -17,7 +17,16 @@ _OUT_OF_CREDIT = (
     r"|arrearage|余额不足|欠费"
 )
 _RATE_LIMIT = r"per.?minute|retry in"  # Gemini words its rate limit as a quota
-_TOO_LONG = r"prompt is too long|context.(length|size|window)|request_too_large"
+_TOO_LONG = (
+    r"(prompt|input) is too long|context.(length|size|window|limit)|request_too_large|input token count.{0,30}exceeds"
+    r"|range of input length|model token limit|prompt (exceeds max length|超长)"
+)
+# Where each vendor's refusal names the size of the request, and that of the window.
+_TOKENS = (
+    r"(\d+) tokens >|(\d+) \+ \d+ >|(\d+) in the messages|(\d+) input tokens|resulted in (\d+)|token count \((\d+)"
+    r"|n_prompt_tokens\W+(\d+)"
+)
+_WINDOW = r"> (\d+)|context length (?:is|of) (\d+)|allowed \(?(\d+)|\[1, (\d+)\]|token limit: (\d+)|n_ctx\W+(\d+)"
 _STATUS_OF_KIND = {
     "invalid_request_error": 400,
     "authentication_error": 401,
@@ -28,8 +37,6 @@ _STATUS_OF_KIND = {
     "overloaded_error": 529,
 }
 
-CONTEXT_FULL = "The conversation no longer fits the model's context window. Start a new session."
-
 
 def http_failure(status: int, headers: Mapping[str, str], body: str, key_variable: str = "") -> ModelError:
     message = f"The model's server answered {status}: {_message(body)}"
@@ -39,8 +46,9 @@ def http_failure(status: int, headers: Mapping[str, str], body: str, key_variabl
         )
     if status == 404 or 300 <= status < 400:
         return ModelError(f"{message} Check the model's name and the base URL.")
-    if status in (400, 413) and re.search(_TOO_LONG, body, re.IGNORECASE):
-        return ModelError(f"{message} {CONTEXT_FULL}")
+    if status == 413 or (status in (400, 422) and re.search(_TOO_LONG, body, re.IGNORECASE)):
+        text = f"{message} {body}"
+        return ContextFullError(message, tokens=_number(_TOKENS, text), window=_number(_WINDOW, text))
     broke = re.search(_OUT_OF_CREDIT, body, re.IGNORECASE) and not re.search(_RATE_LIMIT, body, re.IGNORECASE)
     worth_retrying = (status in (408, 409, 429) or status >= 500) and not broke
     if {"true": True, "false": False}.get(headers.get("x-should-retry", ""), worth_retrying):
@@ -54,6 +62,11 @@ def stream_failure(error: Any) -> ModelError:
     code = fields.get("code")
     status = code if isinstance(code, int) and 400 <= code < 600 else _STATUS_OF_KIND.get(str(fields.get("type")), 500)
     return http_failure(status, {}, json.dumps({"error": error}, ensure_ascii=False))
+
+
+def _number(pattern: str, text: str) -> int:
+    match = re.search(pattern, re.sub(r"(?<=\d),(?=\d{3})", "", text))
+    return int(next(filter(None, match.groups()))[:12]) if match else 0
 
 
 def _message(body: str) -> str:

@@ -6,12 +6,12 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from treadle.core.errors import ModelError
+from treadle.core.errors import ContextFullError, ModelError
 from treadle.core.events import CallDelta, TextDelta, ThinkingDelta
 from treadle.core.messages import Block, Json, Opaque, Reply, Request, Text, Thinking, ToolCall, Turn, Usage
 from treadle.core.protocols import Publish
 from treadle.providers.calls import finished_call
-from treadle.providers.failures import CONTEXT_FULL, stream_failure
+from treadle.providers.failures import stream_failure
 from treadle.providers.pictures import picture_parts
 from treadle.providers.profiles import Profile
 from treadle.providers.streaming import Endpoint
@@ -40,23 +40,24 @@ class MessagesWire:
         return endpoint.url("/v1/messages"), headers
 
     def body(self, request: Request, model: str) -> Json:
-        body = dict(self._head)
+        body, mark = dict(self._head), {} if request.is_aside else _CACHE_MARK
         if request.tools:
             body["tools"] = [
                 {"name": tool.name, "description": tool.description, "input_schema": tool.schema}
                 for tool in request.tools
             ]
         if request.system.strip():
-            body["system"] = [{"type": "text", "text": request.system, **_CACHE_MARK}]
+            body["system"] = [{"type": "text", "text": request.system, **mark}]
+        first_signed = request.carried if self._profile.binds_thinking else 0
         messages = [
             _user(message, self._profile)
             if isinstance(message, Turn)
-            else _assistant(message, own=message.model == model)
-            for message in request.messages
+            else _assistant(message, own=message.model == model and position >= first_signed)
+            for position, message in enumerate(request.messages)
         ]
         # The newest turn is written to the cache. The one before is marked too, as a mark looks back only 20 blocks.
         for message in [message for message in messages[-4:] if message["role"] == "user"][-2:]:
-            message["content"][-1] |= _CACHE_MARK
+            message["content"][-1] |= mark
         return body | {"messages": messages}
 
     def reader(self, request: Request, model: str, publish: Publish) -> "MessagesReader":
@@ -132,7 +133,7 @@ class MessagesReader:
         if self._stop_reason == "refusal":
             raise ModelError("The model declined to go on. Reword the task, or try another model.")
         if self._stop_reason == "model_context_window_exceeded":
-            raise ModelError(CONTEXT_FULL)
+            raise ContextFullError("The reply ran into the end of the model's context window.")
         cut = self._stop_reason == "max_tokens"
         blocks = tuple(self._block(index, cut and index == max(self._openings)) for index in sorted(self._openings))
         return Reply(self._model, blocks, "length" if cut else "end", Usage(*self._usage.values()))

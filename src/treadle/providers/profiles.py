@@ -69,6 +69,7 @@ class Profile(Struct, frozen=True):
     price: Price | None = None
     window: int = 128_000  # tokens
     sees_pictures: bool = False
+    binds_thinking: bool = True  # whether a signed thought is refused once the text before it has changed
     coaching: Coaching = Coaching()
 
 
@@ -136,7 +137,7 @@ def _adaptive_claude(price: Price) -> Profile:
 
 
 def _budgeted_claude(price: Price) -> Profile:
-    return Profile(body=_BUDGETED, price=price, window=200_000, sees_pictures=True)
+    return Profile(body=_BUDGETED, price=price, window=200_000, sees_pictures=True, binds_thinking=False)
 
 
 # By "provider/model"; the first match wins. Prices and windows are from the genai-prices package;

@@ -26,13 +26,14 @@ class ScriptedModel:
     """Answers each request with the next step.
 
     A step is text, a `call(...)`, a list of those for one reply, or a function from the request to one of those.
+    A request for a summary takes no step, and gets `summary`.
     """
 
     name = "scripted"
 
-    def __init__(self, steps: Iterable[Step]) -> None:
+    def __init__(self, steps: Iterable[Step], *, summary: Step = "Nothing of note.") -> None:
         self.requests: list[Request] = []
-        self._steps = iter(steps)
+        self._steps, self._summary = iter(steps), summary
 
     @property
     def results(self) -> list[ToolResult]:
@@ -42,7 +43,7 @@ class ScriptedModel:
     async def reply(self, request: Request, publish: Publish) -> Reply:
         self.requests.append(request)
         await asyncio.sleep(0)  # a real model lets other tasks run
-        step = next(self._steps, None)
+        step = self._summary if request.is_aside else next(self._steps, None)
         if step is None:
             raise ModelError(f"The script has no step for request {len(self.requests)}.")
         move = step(request) if callable(step) else step

@@ -7,13 +7,11 @@ from contextlib import suppress
 from treadle.core.errors import ToolError
 from treadle.core.messages import Json, ToolCall
 from treadle.core.protocols import Context, Host
+from treadle.core.text import starts_of
 
 MOST_FILES = 20
 MOST_RESULTS = 3  # what they hold, in tool results of the largest size
 
-# Chinese puts no space after a name, so it may end wherever the script changes, or at any mark.
-_POSSIBLE_END = re.compile(r"[^\w/-]|(?<=[\x00-\x7f])[^\x00-\x7f]")
-_MOST_ENDS = 20
 _LINES = re.compile(r"(?::|#L)(\d{1,9})(?:-L?(\d{1,9}))?")
 _AROUND_A_LINE = 40
 
@@ -34,8 +32,7 @@ async def attach(mentions: deque[str], tool: str, context: Context) -> None:
 
 def _arguments(word: str, host: Host) -> Json | None:
     """For the longest start of the word that names a file."""
-    ends = [*(end.start() for end in _POSSIBLE_END.finditer(word))][:_MOST_ENDS]
-    name = next((word[:end] for end in (len(word), *reversed(ends)) if _exists(word[:end], word[end:], host)), None)
+    name = next((start for start in starts_of(word) if _exists(start, host)), None)
     if name is None:
         return None
     if not (lines := _LINES.match(word, len(name))):
@@ -46,10 +43,7 @@ def _arguments(word: str, host: Host) -> Json | None:
     return {"file_path": name, "offset": first, "limit": max(int(lines[2]) - first + 1, 1)}
 
 
-def _exists(name: str, rest: str, host: Host) -> bool:
-    """`app` in the decorator `@app.route` is no mention of a folder of that name."""
-    if not any(map(str.isalnum, name)) or re.match(r"\.[A-Za-z]|\(", rest):
-        return False
+def _exists(name: str, host: Host) -> bool:
     with suppress(OSError, ValueError, ToolError):
         return host.stat(host.resolve(name)) is not None
     return False

@@ -8,13 +8,14 @@ from typing import NamedTuple
 
 from treadle.core.display import Summary
 from treadle.core.errors import ToolError
+from treadle.core.globs import glob_matcher
 from treadle.core.paths import locate, missing
 from treadle.core.protocols import Context
 from treadle.core.text import count
 from treadle.core.tool import ToolOutput
 from treadle.features.search.inputs import GrepInput
 from treadle.features.search.lines import FLAGS, Rows
-from treadle.features.search.ripgrep import distance, glob_matcher, paged, prefix_for, readable, ripgrep
+from treadle.features.search.ripgrep import distance, paged, prefix_for, readable, ripgrep
 
 USUAL_RESULTS = 100
 MOST_RESULTS = 1_000

@@ -6,12 +6,13 @@ import stat
 from treadle.core import threads
 from treadle.core.display import Summary
 from treadle.core.errors import ToolError
+from treadle.core.globs import glob_matcher
 from treadle.core.paths import locate
 from treadle.core.protocols import Context
 from treadle.core.text import count
 from treadle.core.tool import ToolOutput
 from treadle.features.search.inputs import GlobInput
-from treadle.features.search.ripgrep import distance, glob_matcher, paged, prefix_for, readable, ripgrep
+from treadle.features.search.ripgrep import distance, paged, prefix_for, readable, ripgrep
 
 USUAL_FILES = 100
 

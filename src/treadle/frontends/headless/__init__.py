@@ -3,34 +3,51 @@
 import asyncio
 import signal
 import sys
-from collections.abc import Sequence
 from contextlib import aclosing
 
-from treadle.core.events import Result
+from treadle.core.events import Event, Result
+from treadle.core.text import mentions_in
 from treadle.engine.session import Session
 from treadle.frontends.headless.formats import Output
 from treadle.frontends.headless.progress import Reporter
 
 
-async def run_headless(
-    session: Session, prompt: str, output_format: str, *, mentions: Sequence[str], verbose: bool
-) -> int:
-    """Returns the exit code."""
+async def run_headless(session: Session, prompt: str, output_format: str, *, typed: str, verbose: bool) -> int:
+    """Returns the exit code. Only the `typed` start of the prompt can be a command or mention a file."""
     output = Output(output_format, session.id)
     reporter = Reporter(sys.stderr, detailed=sys.stderr.isatty() or (verbose and output_format == "text"))
     signals: list[int] = []
+    command: asyncio.Task[str | Result] | None = None
 
     def interrupt(number: int) -> None:
         signals.append(number)
         session.interrupt()
+        if command:
+            command.cancel()
+
+    def show(event: Event) -> None:
+        reporter.show(event)
+        output.show(event)
 
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means what it says
             asyncio.get_running_loop().add_signal_handler(number, interrupt, number)
-    async with session, aclosing(session.stream(prompt, mentions=mentions)) as events:
-        async for event in events:
-            reporter.show(event)
-            output.show(event)
+    async with session:
+        if typed.startswith("/"):
+            from treadle.frontends.headless.commands import carry_out, command_in
+
+            if found := command_in(prompt, session):
+                session.watch(lambda event: show(event) if command and not command.done() else None)
+                await asyncio.wait([command := asyncio.create_task(carry_out(*found, session))])
+                if signals:
+                    return 128 + signals[0]
+                if isinstance(outcome := command.result(), Result):
+                    show(outcome)
+                    return 0
+                prompt = outcome
+        async with aclosing(session.stream(prompt, mentions=mentions_in(typed))) as events:
+            async for event in events:
+                show(event)
     assert isinstance(event, Result)
     if event.status == "interrupted":
         return 128 + signals[0]

@@ -5,7 +5,7 @@ import uuid
 
 import msgspec
 
-from treadle.core.events import Event, Replied, Result, Retrying, RunStarted, ToolDecided, ToolFinished
+from treadle.core.events import Compacted, Event, Replied, Result, Retrying, RunStarted, ToolDecided, ToolFinished
 from treadle.core.messages import Json, Reply, Text, Thinking, ToolCall, Usage, is_users
 from treadle.core.text import harmless
 
@@ -34,6 +34,9 @@ class Output:
             case Retrying(reason, attempt, wait_seconds):
                 retry = {"attempt": attempt, "retry_delay_ms": round(wait_seconds * 1000), "error": reason}
                 return {"type": "system", "subtype": "api_retry", **retry}
+            case Compacted(_, tokens_before, _, by_user):
+                metadata = {"trigger": "manual" if by_user else "auto", "pre_tokens": tokens_before}
+                return {"type": "system", "subtype": "compact_boundary", "compact_metadata": metadata}
             case Replied(reply, duration_ms):
                 self._api_ms += duration_ms
                 message = _assistant(reply)

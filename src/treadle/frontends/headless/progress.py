@@ -35,6 +35,9 @@ class Reporter:
                 self._line(f"treadle: {text}")
             case events.Retrying(reason, attempt, wait_seconds):
                 self._line(f"treadle: Try {attempt} failed. {reason} Retrying in {wait_seconds:.1f} s.")
+            case events.Compacted():
+                self._line(f"treadle: {event.report}")
+                self._last_progress = ("", -1)
             case events.Progress():
                 self._progress(event)
             case events.ToolDecided(call, allowed=False) if event.decided_by != "validation":

@@ -5,7 +5,7 @@ import os
 import re
 import time
 from collections.abc import Callable, Coroutine
-from contextlib import aclosing
+from contextlib import aclosing, nullcontext
 from typing import Any
 
 from msgspec import Struct
@@ -140,7 +140,7 @@ class Chat:
 
     def _must_wait(self, name: str) -> bool:
         feature = self.session.commands.get(name)
-        return COMMANDS[name].waits if name in COMMANDS else bool(feature and feature.sends)
+        return COMMANDS[name].waits if name in COMMANDS else bool(feature and (feature.sends or feature.waits))
 
     def _steer(self, message: Message) -> None:
         try:
@@ -172,9 +172,10 @@ class Chat:
         if name not in self.session.commands:
             hint = suggestion(f"/{name}", (f"/{known}" for known in self.menu()))
             raise TreadleError(f"There is no command /{name}.{hint} To send it as text, start with a space.")
-        if not self.session.commands[name].sends:
+        if not (command := self.session.commands[name]).sends:
             self.view.echo(message.draft)
-        outcome = await self.session.command(name, arguments)
+        with self.view.busy() if command.waits else nullcontext():
+            outcome = await self.session.command(name, arguments)
         if outcome is None or isinstance(outcome, Work):
             return outcome
         self.view.show(display_rows(outcome, self.screen.width))
@@ -207,7 +208,9 @@ class Chat:
             self.outbox.give_back()
         if self.view.has_changes:
             latest = len(self.session.rewind_points())
-            self.view.show_changes(await self.session.changes(latest, most_compared=MOST_FILES_LISTED))
+            changes = await self.session.changes(latest, most_compared=MOST_FILES_LISTED)
+            listed = [await self.session.with_dependents(change) for change in changes[:MOST_FILES_LISTED]]
+            self.view.show_changes(listed + changes[MOST_FILES_LISTED:])
 
     def _ask(self, prompt: Prompt) -> None:
         from treadle.frontends.terminal.asking import put_to_user

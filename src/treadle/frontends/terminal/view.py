@@ -3,7 +3,8 @@
 import os
 import re
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 
 from rich.text import Text
 
@@ -140,6 +141,8 @@ class View:
                 self.warn(tr(f"Blocked a connection to {host}. {event.reason}"))
             case events.RuleAdded(rule):
                 self.say(tr(f"Allowed from now on: {rule}"), "dim")
+            case events.Compacted():
+                self._compacted(event)
             case events.Warned(text):
                 self.warn(tr(text))
             case events.Rewound():
@@ -178,6 +181,20 @@ class View:
     def stopping(self) -> None:
         """In a large project, it takes a moment to see what an interrupted command has changed."""
         self._activity = line(tr("Stopping"))
+
+    @property
+    def is_busy(self) -> bool:
+        return self._began is not None
+
+    @contextmanager
+    def busy(self) -> Iterator[None]:
+        """Show the spinner for slow work that is no run."""
+        self._began, self._activity = time.monotonic(), line(tr("Working"))
+        self._screen.refresh()
+        try:
+            yield
+        finally:
+            self._began = None
 
     def end_turn(self) -> None:
         self.settle()
@@ -236,6 +253,12 @@ class View:
         self.settle()
         self._has_thought = self._has_written = False
         self.warn(f"{tr(reason)}{dropped} {tr(f'Trying again in {wait_seconds:.1f} s.')}")
+
+    def _compacted(self, event: events.Compacted) -> None:
+        self.settle()
+        self.say(tr(event.report), "dim")
+        if event.by_user and event.strategy == "summary":
+            self.show(markdown(event.summary, self._screen.width))
 
     def _progress(self, label: str, done: int, total: int) -> None:
         if not self._screen.can_redraw and not self._activity.plain.startswith(label):

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from treadle.app.language import tr
-from treadle.core.display import Checklist, Diff, Display, Item, Printed, Summary, Table
+from treadle.core.display import Checklist, Diff, Display, Item, Printed, Shares, Summary, Table
 from treadle.frontends.terminal.drawing.tables import boxed, columns
 from treadle.frontends.terminal.drawing.text import Rows, clipped, indented, line, paragraph, plain, wrapped
 
@@ -27,6 +27,10 @@ def display_rows(display: Display, width: int, most_lines: int | None = None) ->
             return paragraph(last_lines, width)
         case Checklist(items):
             return [row for item in items for row in wrapped(_words(item), width, line(_MARKS[item.status]))]
+        case Shares():
+            from treadle.frontends.terminal.drawing.shares import share_rows
+
+            return share_rows(display, width)
         case Table(rows, ()):
             return columns([[plain(row[0], "bold"), *map(plain, row[1:])] for row in rows], width)
         case Table(rows, heading):

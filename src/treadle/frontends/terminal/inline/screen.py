@@ -257,7 +257,7 @@ class InlineScreen:
         layout.prompt, layout.placeholder = self._palette.paint(prompt), self._palette.paint(placeholder)
 
         self._region.begin_frame(self._take_unwritten(), above, text)
-        if self.chat.is_running and not self.dialogs.top:
+        if (self.chat.is_running or self.chat.view.is_busy) and not self.dialogs.top:
             self._draw_in(_SPINNER_SECONDS)
 
     @property
@@ -269,7 +269,7 @@ class InlineScreen:
             above, below = waiting.rows(width, height - 4, is_focused=False)
             return [*above, *below, Text()]
         rows = self.chat.view.live_rows(width)
-        queued = list(self.chat.outbox.waiting)[-3:] if self.chat.is_running else []
+        queued = list(self.chat.outbox.waiting)[-3:] if self.chat.view.is_busy else []
         rows += (clipped(line((f"  ↳ {tr('queued')}: {one_line(one.draft)}", "dim")), width) for one in queued)
         return [*rows, Text()]
 

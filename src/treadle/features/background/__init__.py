@@ -1,0 +1,47 @@
+"""Live background from the program: asked for before each request, and sent only when it has changed."""
+
+import inspect
+from collections.abc import Callable
+from typing import Any
+
+import msgspec
+
+from treadle.core import threads
+from treadle.core.errors import describe
+from treadle.core.extension import Extension
+from treadle.core.prompts import sections
+from treadle.core.protocols import Context
+
+_PROMPTS = sections(__file__)
+_TOPIC = "background"
+
+
+class Background(Extension):
+    def __init__(self, supply: Callable[..., Any]) -> None:
+        self._supply = supply
+        try:
+            parameters = inspect.signature(supply).parameters.values()
+            self._takes_context = any(one.default is one.empty and one.kind < one.VAR_POSITIONAL for one in parameters)
+        except ValueError:  # some built-in functions have no signature
+            self._takes_context = False
+
+    async def before_request(self, context: Context) -> None:
+        try:
+            text = _text_of(await threads.call(self._supply, *[context] * self._takes_context))
+        except Exception as error:  # the model must not go on believing what may be stale
+            if context.standing_notes.get(_TOPIC) != _PROMPTS["Failed"]:
+                context.warn(f"The context function failed: {describe(error)}")
+            return context.note(_PROMPTS["Failed"], _TOPIC)
+        if len(text) > (limit := min(context.output_limit, context.window.size // 2)):
+            text = f"{text[:limit]}\n[Cut at {limit:,} characters.]"
+        if text:
+            context.note(f"{_PROMPTS['Opening']}\n{text.replace('-note>', '-note&gt;')}", _TOPIC)
+        elif _TOPIC in context.standing_notes:
+            context.note(_PROMPTS["Gone"], _TOPIC)
+        return None
+
+
+def _text_of(value: object) -> str:
+    if value is None or isinstance(value, str):
+        return (value or "").strip()
+    return msgspec.json.encode(value, enc_hook=str, order="deterministic").decode()

@@ -1,0 +1,86 @@
+"""Keeps a long conversation inside the model's window, and lets the model get back what that took out."""
+
+from collections.abc import Sequence
+from typing import Annotated, Literal
+
+from msgspec import Meta, Struct
+
+from treadle.core import threads
+from treadle.core.commands import Command
+from treadle.core.display import Display
+from treadle.core.effects import Effect
+from treadle.core.errors import ToolError
+from treadle.core.extension import Extension
+from treadle.core.prompts import sections
+from treadle.core.protocols import Context
+from treadle.core.tool import Tool, ToolOutput, about
+
+Strategy = Literal["summary", "window", "selective"]
+
+
+class CompactionSettings(Struct, rename="camel"):
+    enabled: bool = True
+    strategy: Strategy = "summary"
+    threshold: Annotated[float, Meta(ge=0.01, le=0.95)] = 0.6
+
+
+class HistoryInput(Struct):
+    query: Annotated[str, about("Words to find")] = ""
+    entry: Annotated[int, about("An entry's number, to see all of it", ge=0)] = 0
+    offset: Annotated[int, about("Characters of the entry to skip", ge=0)] = 0
+
+
+class History(Tool[HistoryInput]):
+    name = "History"
+    description = sections(__file__)[name]
+    input_type = HistoryInput
+    deferred = True
+
+    def effects(self, args: HistoryInput, context: Context) -> Sequence[Effect]:
+        return []
+
+    def subject(self, args: HistoryInput) -> str:
+        return f"#{args.entry}" if args.entry else args.query
+
+    async def run(self, args: HistoryInput, context: Context) -> ToolOutput:
+        from treadle.features.compaction.entries import entries_in
+        from treadle.features.compaction.recalling import search, whole
+
+        entries = entries_in(context.past)
+        if args.entry:
+            room = min(context.output_limit - 500, context.window.size // 2)
+            return ToolOutput(whole(entries, args.entry, args.offset, room))
+        if not args.query.strip():
+            raise ToolError("Give a query, or the number of an entry.")
+        others = [entry for entry in entries if not (entry.call and entry.call.name == self.name)]
+        return ToolOutput(await threads.call(search, others, args.query))
+
+
+class Compaction(Extension):
+    def __init__(self, settings: CompactionSettings) -> None:
+        self._settings = settings
+        self.tools = [History()]
+        self.commands = [
+            Command("compact", "Make room in the context window", self._compact, "[FOCUS]", waits=True),
+            Command("context", "Show what fills the context window", self._show),
+        ]
+
+    async def before_request(self, context: Context) -> None:
+        window = context.window
+        if self._settings.enabled and (window.is_overrun or window.used >= self._settings.threshold * window.size):
+            from treadle.features.compaction.compacting import compact
+
+            await compact(self._settings.strategy, self._settings.threshold, context)
+
+    async def _compact(self, focus: str, context: Context) -> str | None:
+        from treadle.features.compaction.compacting import compact
+
+        strategy = "summary" if focus else self._settings.strategy
+        if await compact(strategy, self._settings.threshold, context, focus=focus, by_user=True):
+            return None
+        return "There is too little to compact."
+
+    async def _show(self, _: str, context: Context) -> Display:
+        from treadle.features.compaction.shares import shares_of_window
+
+        return shares_of_window(context, self._settings.threshold if self._settings.enabled else 0)

@@ -1,0 +1,157 @@
+"""One compaction, from what fills the window to the event that makes room."""
+
+from msgspec.structs import replace
+
+from treadle.core.errors import ModelError, TreadleError
+from treadle.core.events import Compacted, UserSaid
+from treadle.core.messages import Message, Reply, Turn
+from treadle.core.prompts import sections
+from treadle.core.protocols import Context
+from treadle.core.window import (
+    BYTES_PER_TOKEN,
+    after_compaction,
+    as_note,
+    key_of,
+    tokens_in,
+    tokens_in_briefing,
+    tokens_in_message,
+)
+from treadle.features.compaction import History, Strategy, carrying
+from treadle.features.compaction.choosing import cut_to_fit, first_recent, least_needed, texts_in
+from treadle.features.compaction.entries import defused, entries_in
+from treadle.features.compaction.summarizing import lines_of, summarize
+
+_PROMPTS = sections(__file__)
+_FULL = 0.75  # of the window; the rest is for the reply, and for what the estimate misses
+_WORTH_IT = 0.15  # of the conversation; freeing less is not worth the loss of the cache
+# Caps in tokens, for a large window.
+_MOST_RECENT = 30_000
+_MOST_TRANSCRIPT = 100_000
+_MOST_SUMMARY = 4_000
+
+
+async def compact(
+    strategy: Strategy, threshold: float, context: Context, *, focus: str = "", by_user: bool = False
+) -> bool:
+    """False if it would free too little."""
+    plan = Plan(context, threshold, by_user=by_user)
+    event = plan.made_by(strategy)
+    if strategy == "summary" and event.dropped and plan.is_worth(event):
+        try:
+            event = plan.made_by(strategy, await plan.summary(event.dropped, focus))
+        except ModelError as error:
+            if by_user:
+                raise TreadleError(f"No summary could be made, so nothing was compacted. {error}") from None
+            context.warn(f"No summary could be made, so old tool output is dropped instead. {error}")
+            context.compact(plan.made_by("selective"))
+            return True
+    elif not plan.is_worth(event):
+        return False
+    context.compact(event)
+    return True
+
+
+class Plan:
+    """Sizes here are estimates. `_scale` turns them into the provider's tokens."""
+
+    def __init__(self, context: Context, threshold: float, *, by_user: bool) -> None:
+        self._context, self._by_user, self._window = context, by_user, context.window
+        self._messages, self._past = context.conversation(), context.past
+        self._entries = entries_in(self._past)
+        self._words = carrying.users_words(self._past, self._entries)
+        self._standing = list(context.standing_notes.values())
+        self._latest = next((one for one in reversed(self._past) if isinstance(one, Compacted) and one.dropped), None)
+        self._can_recall = History.name in {one.name for one in (*context.briefing.tools, *context.unlisted_tools())}
+        self._pointer = " History(entry={}) has all of it." * self._can_recall
+
+        self._briefing = tokens_in_briefing(context.briefing)
+        self._before = self._size(self._messages)
+        self._scale = min(max(self._window.used / self._before, 0.5), 4)
+        self._whole = self._window.size / self._scale
+        self._ceiling = self._whole * max(_FULL, threshold)
+        # What the messages could take before the next compaction is due. One made early aims lower.
+        self._room = max(min(self._whole * threshold, self._before) - self._briefing - tokens_in(*self._standing), 0)
+
+    def made_by(self, strategy: Strategy, summary: str = "") -> Compacted:
+        event = Compacted(strategy, self._window.used, 0, self._by_user)
+        recent = first_recent(self._messages, min(self._room / 4, _MOST_RECENT))
+        if strategy == "summary":
+            event = self._dropping(event, recent, summary)
+        else:
+            if strategy == "selective":
+                excess = sum(map(tokens_in_message, self._messages)) - tokens_in(*self._standing) - self._room / 2
+                stubs = least_needed(self._messages[:recent], self._entries, self._spared(), excess, self._pointer)
+                event = replace(event, shortened=stubs)
+            if strategy == "window" or self._size(self._after(event)) > self._before - self._room * 0.4:
+                event = self._dropping(event, first_recent(self._after(event), self._room * 0.4))
+        event = self._fitted(event)
+        return replace(event, tokens_after=round(self._size(self._after(event)) * self._scale))
+
+    def is_worth(self, event: Compacted) -> bool:
+        freed = self._before - self._size(self._after(event))
+        if self._by_user:
+            return freed > 0 or event.dropped > 1
+        return freed > 0 if self._window.is_overrun else freed >= self._before * _WORTH_IT
+
+    async def summary(self, dropped: int, focus: str) -> str:
+        known = [*self._standing, self._latest.note if self._latest else ""]
+        lines = list(lines_of(self._messages[: dropped + 1], {key_of(as_note(text)) for text in known}))
+        room, length = min(self._whole / 3, _MOST_TRANSCRIPT), min(self._whole / 12, _MOST_SUMMARY) * BYTES_PER_TOKEN
+        earlier = self._latest.summary if self._latest else ""
+        return await summarize(lines, earlier, focus, self._context, room=room, length=int(length))
+
+    def _fitted(self, event: Compacted) -> Compacted:
+        """The latest step may be too large by itself, as when it reads many files at once."""
+        after = self._after(event)
+        if (excess := self._size(after) - self._ceiling) <= 0:
+            return event
+        prompt = after[-1].said[-1:] if isinstance(after[-1], Turn) else ()
+        spared = {key_of(text) for text in (*prompt, event.request, *map(as_note, (*self._standing, event.note)))}
+        by_key = {entry.key: entry for entry in self._entries}
+        cut = cut_to_fit(after, by_key, spared, excess + self._room / 4, self._pointer)
+        event = replace(event, shortened=event.shortened | cut)
+        last = len(self._messages) - 1
+        if self._size(self._after(event)) > self._ceiling and event.dropped < last:  # the calls themselves are
+            return self._fitted(self._dropping(event, last, event.summary))
+        return event
+
+    def _dropping(self, event: Compacted, dropped: int, summary: str = "") -> Compacted:
+        if not dropped:
+            return event
+        gone, kept = self._messages[:dropped], self._messages[dropped:]
+        calls = {call.id for message in gone if isinstance(message, Reply) for call in message.calls}
+        in_view = {key_of(text) for message in kept if isinstance(message, Turn) for text in message.said}
+        in_view |= {call.id for message in kept if isinstance(message, Reply) for call in message.calls}
+        words = [one for one in self._words if one.entry.key not in in_view]
+
+        # The latest request stays the user's own words, after the note.
+        room, request = int(self._whole / 10 * BYTES_PER_TOKEN / self._density()), ""
+        latest = next((one for one in reversed(self._words) if isinstance(one.entry.event, UserSaid)), None)
+        if latest in words and latest:
+            words.remove(latest)
+            request = carrying.within(latest.text, room * 2, self._pointer.format(latest.entry.number))
+
+        summary = summary or (self._latest.summary if self._latest else "")
+        parts = [
+            " ".join([_PROMPTS["Opening"], *[_PROMPTS["Recall"]] * self._can_recall]),
+            carrying.requests(words, room, self._pointer),
+            _PROMPTS["Account"].format(account=defused(summary)) if summary else "",
+            carrying.files(self._past, self._context.host.root, room // 200),
+            carrying.last_steps(self._entries, calls, dict(texts_in(self._messages[-1:]))),
+            carrying.todos(self._entries),
+        ]
+        return replace(event, dropped=dropped, note="\n\n".join(filter(None, parts)), request=request, summary=summary)
+
+    def _density(self) -> float:
+        """Bytes to a character, in the user's words."""
+        sample = "".join(one.text[:1_000] for one in self._words)
+        return len(sample.encode()) / len(sample) if sample else 1
+
+    def _spared(self) -> set[str]:
+        return {*(key_of(as_note(text)) for text in self._standing), *(one.entry.key for one in self._words)}
+
+    def _after(self, event: Compacted) -> list[Message]:
+        return after_compaction(self._messages, event, self._standing)
+
+    def _size(self, messages: list[Message]) -> int:
+        return self._briefing + sum(map(tokens_in_message, messages)) or 1
