@@ -7,6 +7,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
+from treadle.core.effects import is_within
 from treadle.core.errors import TreadleError, describe
 from treadle.core.protocols import Host
 from treadle.core.text import well_formed
@@ -43,8 +44,8 @@ class Finder:
         self._access, self._excluded = access, excluded
         self._home = os.path.realpath(os.path.expanduser("~"))
         self._above = [str(folder) for folder in reversed(host.root.parents)]
-        repositories = (one for one in (self._root, *reversed(self._above)) if os.path.lexists(f"{one}/.git"))
-        self._top = next(repositories, self._root)
+        below_home = (one for one in (self._root, *reversed(self._above)) if not is_within(self._home, one))
+        self._top = next((one for one in below_home if os.path.lexists(f"{one}/.git")), self._root)
         self.forget()
 
     def forget(self) -> None:
@@ -56,10 +57,10 @@ class Finder:
     def always(self) -> list[Document]:
         """The user's, then those from the top folder down to the project's."""
         if self._always is None:
-            sources = list(self._users_sources())
+            sources = {source.path: source for source in self._users_sources()}
             for folder in (*filter(_is_private, self._above), self._root):
-                sources += self._sources_in(folder)
-            self._always = [document for source in sources for document in self._load(source)]
+                sources |= {source.path: source for source in self._sources_in(folder) if source.path not in sources}
+            self._always = [document for source in sources.values() for document in self._load(source)]
         return self._always
 
     def newly_needed(self, touched: Iterable[str]) -> list[Document]:
