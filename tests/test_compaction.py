@@ -130,7 +130,7 @@ def fail(_):
     raise ModelError("Down.")
 
 
-@pytest.mark.parametrize("summary", [" ", fail])
+@pytest.mark.parametrize("summary", [" ", "<transcript>\nUser: Go.", fail])
 async def test_no_summary_never_replaces_the_history(summary):
     model = ScriptedModel([*steps(9), "done"], summary=summary)
     async with agent(model).session() as session:

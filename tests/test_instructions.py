@@ -232,7 +232,10 @@ def test_live_background_is_appended_when_it_changes(write, caplog):
         return 1 / 0 if (value := next(values)) == 1 else value
 
     model = run(*(read(write(f"{n}.txt", "x")) for n in range(6)), context=background)
-    news = [[note for note in request.messages[-1].notes if "Project" not in note and "ackground" in note] for request in model.requests]
+    news = [
+        [note for note in request.messages[-1].notes if "Project" not in note and "ackground" in note]
+        for request in model.requests
+    ]
     assert list(map(len, news)) == [1, 0, 1, 0, 1, 0, 1]
     assert '{"a":"二","b":1}' in news[2][0]
     assert caplog.text.count("ZeroDivisionError") == 1

@@ -206,6 +206,16 @@ def test_a_fix_reads_then_changes_then_checks():
     assert "Answer" in talk.offered()
 
 
+def test_a_compaction_does_not_set_a_task_back():
+    talk = Conversation()
+    talk.step("Read", "fix a bug or a failing test", file_path="a")
+    talk.step("Read", file_path="b", result="1\tgo()")
+    talk.step("Edit", file_path="b", line=1, old_string="go()", new_string="stop()")
+    talk.step("Bash")
+    del talk.messages[1:-2]
+    assert talk.offered() == {"Read", "Edit", "Bash", "Answer"}
+
+
 def test_a_repeat_is_broken_and_a_hopeless_task_may_be_given_up():
     talk = Conversation()
     talk.step("Write", "create a new file", failed=True)

@@ -12,6 +12,7 @@ from treadle.core.messages import Message, Reply, Text, Thinking, ToolCall, Turn
 
 BYTES_PER_TOKEN = 3.5  # near enough for code, English and Chinese, until the provider has counted
 PICTURE_TOKENS = 1_500
+REMOVED = "[Removed to make room."  # how a text starts that stands in for an output
 _FRAMING_TOKENS = 15  # around each call and result
 
 

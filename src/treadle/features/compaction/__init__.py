@@ -20,7 +20,7 @@ Strategy = Literal["summary", "window", "selective"]
 
 class CompactionSettings(Struct, rename="camel"):
     enabled: bool = True
-    strategy: Strategy = "summary"
+    strategy: Strategy | None = None
     threshold: Annotated[float, Meta(ge=0.01, le=0.95)] = 0.6
 
 
@@ -70,12 +70,16 @@ class Compaction(Extension):
         if self._settings.enabled and (window.is_overrun or window.used >= self._settings.threshold * window.size):
             from treadle.features.compaction.compacting import compact
 
-            await compact(self._settings.strategy, self._settings.threshold, context)
+            await compact(self._strategy(context), self._settings.threshold, context)
+
+    def _strategy(self, context: Context) -> Strategy:
+        """A small model takes minutes over a summary, and may only copy the transcript."""
+        return self._settings.strategy or ("selective" if context.briefing.style == "small" else "summary")
 
     async def _compact(self, focus: str, context: Context) -> str | None:
         from treadle.features.compaction.compacting import compact
 
-        strategy = "summary" if focus else self._settings.strategy
+        strategy = "summary" if focus else self._strategy(context)
         if await compact(strategy, self._settings.threshold, context, focus=focus, by_user=True):
             return None
         return "There is too little to compact."

@@ -7,7 +7,7 @@ from treadle.core.effects import ReadPath, WritePath
 from treadle.core.events import Noted, ToolFinished
 from treadle.core.messages import Message, Reply, Turn
 from treadle.core.text import fair_share
-from treadle.core.window import key_of, tokens_in, tokens_in_message, written
+from treadle.core.window import REMOVED, key_of, tokens_in, tokens_in_message, written
 from treadle.features.compaction.entries import Entry, clipped
 
 _NOT_WORTH_A_POINTER = 80
@@ -44,7 +44,7 @@ def least_needed(
             ending = ""
             if isinstance(entry.event, ToolFinished) and entry.event.is_error and not entry.is_foreign:
                 ending = f"\nIt ended: {entry.event.text[-160:]}"
-            stubs[entry.key] = f"[Removed to make room.{pointer.format(entry.number)}]{ending}"
+            stubs[entry.key] = f"{REMOVED}{pointer.format(entry.number)}]{ending}"
             excess -= sizes.pop(entry.key) - tokens_in(stubs[entry.key])
     return stubs
 

@@ -34,9 +34,10 @@ async def summarize(
     for _ in range(_TRIES):
         prompt = "\n\n".join([*parts, f"<transcript>\n{_transcript(lines, room)}\n</transcript>", order])
         with suppress(ContextFullError):
-            if summary := (await context.consult("Compacting the conversation", _PROMPTS["Role"], prompt)).strip():
-                return clipped(summary, length)
-            raise ModelError("The model's reply was empty.")
+            summary = (await context.consult("Compacting the conversation", _PROMPTS["Role"], prompt)).strip()
+            if not summary or summary.startswith("<transcript>"):
+                raise ModelError("The model's reply was empty, or a copy of the transcript.")
+            return clipped(summary, length)
         room /= 3
     raise ModelError("Even a shortened transcript was too long for the model.")
 

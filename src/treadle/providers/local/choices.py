@@ -9,6 +9,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from treadle.core.messages import Json, Message, Opaque, Reply, ToolCall, ToolResult
+from treadle.core.window import REMOVED
 from treadle.providers.local.editable import files_as_seen, lines_in
 from treadle.providers.profiles import Aim, Coaching
 
@@ -20,6 +21,7 @@ _KNOWS = "i_know_which_line_to_change"
 # Past these, the rules give way: the task may not be what it seemed.
 _MOST_FAILURES = 3
 _MOST_STEPS = 8
+_LONGEST_TRAIL = 20
 
 _FILE_NAME = r"[\w~./-]*\w\.[A-Za-z]\w{0,7}\b"
 
@@ -47,6 +49,11 @@ class Task(NamedTuple):
     steps: list[Step]
     files: list[str]  # those that the opening picture or the user named
 
+    @property
+    def trail(self) -> list[tuple[str, bool]]:
+        """Each reply keeps this, so that a compaction does not set the task back to its start."""
+        return [(step.call.name, step.result.is_error) for step in self.steps[-_LONGEST_TRAIL:]]
+
 
 def memo_of(reply: Reply) -> Json:
     """What the wire noted about one of its own replies."""
@@ -59,7 +66,11 @@ def current_task(messages: Sequence[Message], coaching: Coaching) -> Task:
     listed: list[str] = []
     for message in messages:
         if isinstance(message, Reply):
-            task, calls = task._replace(aim=memo_of(message).get("aim") or task.aim), message.calls
+            memo, calls = memo_of(message), message.calls
+            task = task._replace(aim=memo.get("aim") or task.aim)
+            if not task.steps:  # any that came before were compacted
+                earlier = memo.get("trail", ())
+                task.steps.extend(Step(ToolCall("", tool, {}), ToolResult("", REMOVED, bad)) for tool, bad in earlier)
             continue
         for line in re.findall(coaching.file_list, "\n".join(message.notes), re.MULTILINE):
             listed = line.split(", ")
@@ -85,13 +96,13 @@ def choices(aim: Aim, task: Task, tools: Sequence[str], coaching: Coaching) -> l
     if failures == _MOST_FAILURES or len(steps) >= _MOST_STEPS:
         return _without_a_repeat([*options, Choice(ANSWER)], steps)
 
-    reads = [step for step in steps if step.call.name == "Read"]
+    acts = [step for step in steps if step.call.name in aim.done_by and not step.result.is_error]
+    reads = [step for step in steps if step.call.name == "Read" and not step.result.text.startswith(REMOVED)]
     unread = [name for name in task.files if all(name != step.call.input.get("file_path") for step in reads)]
     read_more = [Choice("Read", {"file_path": {"enum": unread}})] if "Read" in ours and unread else []
-    if read_more and sum(not step.result.is_error for step in reads) < aim.reads_first:
+    if read_more and not acts and sum(not step.result.is_error for step in reads) < aim.reads_first:
         return [read_more[0]._replace(thought=""), *theirs]
 
-    acts = [step for step in steps if step.call.name in aim.done_by and not step.result.is_error]
     if acts and acts[-1] is steps[-1] and aim.checked_by in ours:
         return [Choice(aim.checked_by, thought="")]
     if acts and steps[-1].call.name == aim.checked_by and steps[-1].result.is_error:  # or it says that all is well

@@ -14,7 +14,7 @@ def files_as_seen(steps: Iterable[tuple[ToolCall, ToolResult]]) -> dict[str, str
     texts: dict[str, str] = {}
     for call, result in steps:
         path = str(call.input.get("file_path"))
-        if result.is_error:
+        if result.is_error or not call.input:
             continue
         if call.name == "Read":
             texts[path] = "\n".join(re.findall(r"(?m)^\d+\t(.*)", result.text))

@@ -15,7 +15,7 @@ from treadle.core.prompts import sections
 from treadle.core.protocols import Publish
 from treadle.providers.calls import finished_call
 from treadle.providers.chat import ChatReader, ChatWire, result_text
-from treadle.providers.local.choices import ANSWER, choices, current_task, memo_of
+from treadle.providers.local.choices import ANSWER, Task, choices, current_task, memo_of
 from treadle.providers.local.editable import files_as_seen, made_unique
 from treadle.providers.pictures import words_of
 from treadle.providers.streaming import Reader
@@ -42,7 +42,7 @@ class ConstrainedWire(ChatWire):
     def reader(self, request: Request, model: str, publish: Publish) -> Reader:
         if not request.tools:
             return ChatReader(model, publish)
-        return _StepReader(model, publish, files_as_seen(current_task(request.messages, self._profile.coaching).steps))
+        return _StepReader(model, publish, current_task(request.messages, self._profile.coaching))
 
     def _choices(self, request: Request, tools: dict[str, ToolSpec]) -> Iterator[Json]:
         """The fields of each reply that is open now.
@@ -91,12 +91,12 @@ def _assistant(reply: Reply) -> Json:
 
 
 class _StepReader(ChatReader):
-    def __init__(self, model: str, publish: Publish, seen: dict[str, str]) -> None:
+    def __init__(self, model: str, publish: Publish, task: Task) -> None:
         def as_thinking(event: LiveEvent) -> None:
             publish(ThinkingDelta(event.text) if isinstance(event, TextDelta) else event)
 
         super().__init__(model, as_thinking)
-        self._publish_answer, self._seen = publish, seen
+        self._publish_answer, self._task = publish, task
 
     def reply(self) -> Reply | None:
         reply = super().reply()
@@ -105,12 +105,14 @@ class _StepReader(ChatReader):
         step = finished_call("", "", reply.text, cut=reply.stop == "length")
         if step.problem:
             return replace(reply, blocks=(step,))
-        blocks: list[Block] = [Opaque({"raw": reply.text, "aim": step.input.get(_AIM, "")})]
+        memo = {"raw": reply.text, "aim": step.input.get(_AIM, self._task.aim), "trail": self._task.trail}
+        blocks: list[Block] = [Opaque(memo)]
         if thoughts := [str(value) for key, value in step.input.items() if key not in (_AIM, "tool", "arguments")]:
             blocks.append(Thinking(thoughts[0]))
         call = finished_call("", str(step.input.get("tool", "")), json.dumps(step.input.get("arguments")))
         if call.name == "Edit":
-            call = replace(call, input=made_unique(call.input, self._seen.get(str(call.input.get("file_path")), "")))
+            seen = files_as_seen(self._task.steps).get(str(call.input.get("file_path")), "")
+            call = replace(call, input=made_unique(call.input, seen))
         if call.name != ANSWER:
             return replace(reply, blocks=(*blocks, call))
         answer = str(call.input.get("text", ""))
