@@ -1,7 +1,7 @@
 """Keeps a long conversation inside the model's window, and lets the model get back what that took out."""
 
-from collections.abc import Sequence
-from typing import Annotated, Literal
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, Struct
 
@@ -14,6 +14,9 @@ from treadle.core.extension import Extension
 from treadle.core.prompts import sections
 from treadle.core.protocols import Context
 from treadle.core.tool import Tool, ToolOutput, about
+
+if TYPE_CHECKING:
+    from treadle.features.compaction.ledger import Ledger
 
 Strategy = Literal["summary", "window", "selective"]
 
@@ -36,6 +39,9 @@ class History(Tool[HistoryInput]):
     input_type = HistoryInput
     deferred = True
 
+    def __init__(self, ledger: "Callable[[Context], Ledger]") -> None:
+        self._ledger = ledger
+
     def effects(self, args: HistoryInput, context: Context) -> Sequence[Effect]:
         return []
 
@@ -43,10 +49,9 @@ class History(Tool[HistoryInput]):
         return f"#{args.entry}" if args.entry else args.query
 
     async def run(self, args: HistoryInput, context: Context) -> ToolOutput:
-        from treadle.features.compaction.entries import entries_in
         from treadle.features.compaction.recalling import search, whole
 
-        entries = entries_in(context.past)
+        entries = self._ledger(context).entries
         if args.entry:
             room = min(context.output_limit - 500, context.window.size // 2)
             return ToolOutput(whole(entries, args.entry, args.offset, room))
@@ -59,7 +64,8 @@ class History(Tool[HistoryInput]):
 class Compaction(Extension):
     def __init__(self, settings: CompactionSettings) -> None:
         self._settings = settings
-        self.tools = [History()]
+        self._kept: Ledger | None = None
+        self.tools = [History(self._ledger)]
         self.commands = [
             Command("compact", "Make room in the context window", self._compact, "[FOCUS]", waits=True),
             Command("context", "Show what fills the context window", self._show),
@@ -70,7 +76,13 @@ class Compaction(Extension):
         if self._settings.enabled and (window.is_overrun or window.used >= self._settings.threshold * window.size):
             from treadle.features.compaction.compacting import compact
 
-            await compact(self._strategy(context), self._settings.threshold, context)
+            await compact(self._strategy(context), self._settings.threshold, self._ledger(context), context)
+
+    def _ledger(self, context: Context) -> "Ledger":
+        from treadle.features.compaction.ledger import Ledger
+
+        self._kept = (self._kept or Ledger()).caught_up(context.past)
+        return self._kept
 
     def _strategy(self, context: Context) -> Strategy:
         """A small model takes minutes over a summary, and may only copy the transcript."""
@@ -80,7 +92,7 @@ class Compaction(Extension):
         from treadle.features.compaction.compacting import compact
 
         strategy = "summary" if focus else self._strategy(context)
-        if await compact(strategy, self._settings.threshold, context, focus=focus, by_user=True):
+        if await compact(strategy, self._settings.threshold, self._ledger(context), context, focus=focus, by_user=True):
             return None
         return "There is too little to compact."
 

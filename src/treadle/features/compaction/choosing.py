@@ -1,6 +1,6 @@
 """Chooses what stays of a conversation. All sizes are in estimated tokens."""
 
-from collections.abc import Container, Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Sequence
 from enum import IntEnum
 
 from treadle.core.effects import ReadPath, WritePath
@@ -8,7 +8,8 @@ from treadle.core.events import Noted, ToolFinished
 from treadle.core.messages import Message, Reply, Turn
 from treadle.core.text import fair_share
 from treadle.core.window import REMOVED, key_of, tokens_in, tokens_in_message, written
-from treadle.features.compaction.entries import Entry, clipped
+from treadle.features.compaction.ledger import Entry, Ledger
+from treadle.features.compaction.quoting import clipped
 
 _NOT_WORTH_A_POINTER = 80
 _LEAST_SHOWN = 300  # characters
@@ -34,13 +35,14 @@ def first_recent(messages: Sequence[Message], room: float) -> int:
 
 
 def least_needed(
-    messages: Sequence[Message], entries: Sequence[Entry], spared: Container[str], excess: float, pointer: str
+    messages: Sequence[Message], ledger: Ledger, spared: Container[str], excess: float, pointer: str
 ) -> dict[str, str]:
     """Pointers in place of the outputs in `messages` that matter least, until `excess` is freed."""
-    sizes = {key: tokens_in(text) for key, text in texts_in(messages)}
+    sizes = {key: tokens_in(text) for key, text in texts_in(messages) if key not in spared and key in ledger.by_key}
+    entries = ledger.entries[min((ledger.by_key[key].number for key in sizes), default=1) - 1 :]
     stubs: dict[str, str] = {}
     for entry in _least_important_first(entries):
-        if excess > 0 and entry.key not in spared and sizes.get(entry.key, 0) > _NOT_WORTH_A_POINTER:
+        if excess > 0 and sizes.get(entry.key, 0) > _NOT_WORTH_A_POINTER:
             ending = ""
             if isinstance(entry.event, ToolFinished) and entry.event.is_error and not entry.is_foreign:
                 ending = f"\nIt ended: {entry.event.text[-160:]}"
@@ -50,7 +52,7 @@ def least_needed(
 
 
 def cut_to_fit(
-    messages: Sequence[Message], entries: Mapping[str, Entry], spared: Container[str], excess: float, pointer: str
+    messages: Sequence[Message], ledger: Ledger, spared: Container[str], excess: float, pointer: str
 ) -> dict[str, str]:
     """The longest texts in `messages`, cut to one length so that `excess` is freed."""
     texts = {key: text for key, text in texts_in(messages) if key not in spared}
@@ -59,7 +61,7 @@ def cut_to_fit(
     cut = {}
     for key, text in texts.items():
         length = max(len(text) * cap // max(sizes[key], 1), _LEAST_SHOWN)
-        cut[key] = clipped(text, length, pointer.format(entries[key].number) if key in entries else "")
+        cut[key] = clipped(text, length, pointer.format(ledger.by_key[key].number) if key in ledger.by_key else "")
     return {key: text for key, text in cut.items() if text != texts[key]}
 
 

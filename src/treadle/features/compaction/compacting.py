@@ -18,7 +18,8 @@ from treadle.core.window import (
 )
 from treadle.features.compaction import History, Strategy, carrying
 from treadle.features.compaction.choosing import cut_to_fit, first_recent, least_needed, texts_in
-from treadle.features.compaction.entries import defused, entries_in
+from treadle.features.compaction.ledger import Ledger
+from treadle.features.compaction.quoting import defused
 from treadle.features.compaction.summarizing import lines_of, summarize
 
 _PROMPTS = sections(__file__)
@@ -31,10 +32,10 @@ _MOST_SUMMARY = 4_000
 
 
 async def compact(
-    strategy: Strategy, threshold: float, context: Context, *, focus: str = "", by_user: bool = False
+    strategy: Strategy, threshold: float, ledger: Ledger, context: Context, *, focus: str = "", by_user: bool = False
 ) -> bool:
     """False if it would free too little."""
-    plan = Plan(context, threshold, by_user=by_user)
+    plan = Plan(context, ledger, threshold, by_user=by_user)
     event = plan.made_by(strategy)
     if strategy == "summary" and event.dropped and plan.is_worth(event):
         try:
@@ -54,13 +55,11 @@ async def compact(
 class Plan:
     """Sizes here are estimates. `_scale` turns them into the provider's tokens."""
 
-    def __init__(self, context: Context, threshold: float, *, by_user: bool) -> None:
+    def __init__(self, context: Context, ledger: Ledger, threshold: float, *, by_user: bool) -> None:
         self._context, self._by_user, self._window = context, by_user, context.window
-        self._messages, self._past = context.conversation(), context.past
-        self._entries = entries_in(self._past)
-        self._words = carrying.users_words(self._past, self._entries)
+        self._messages, self._ledger = context.conversation(), ledger
+        self._words, self._latest = list(ledger.words), ledger.last_cut
         self._standing = list(context.standing_notes.values())
-        self._latest = next((one for one in reversed(self._past) if isinstance(one, Compacted) and one.dropped), None)
         self._can_recall = History.name in {one.name for one in (*context.briefing.tools, *context.unlisted_tools())}
         self._pointer = " History(entry={}) has all of it." * self._can_recall
 
@@ -80,7 +79,7 @@ class Plan:
         else:
             if strategy == "selective":
                 excess = sum(map(tokens_in_message, self._messages)) - tokens_in(*self._standing) - self._room / 2
-                stubs = least_needed(self._messages[:recent], self._entries, self._spared(), excess, self._pointer)
+                stubs = least_needed(self._messages[:recent], self._ledger, self._spared(), excess, self._pointer)
                 event = replace(event, shortened=stubs)
             if strategy == "window" or self._size(self._after(event)) > self._before - self._room * 0.4:
                 event = self._dropping(event, first_recent(self._after(event), self._room * 0.4))
@@ -107,8 +106,7 @@ class Plan:
             return event
         prompt = after[-1].said[-1:] if isinstance(after[-1], Turn) else ()
         spared = {key_of(text) for text in (*prompt, event.request, *map(as_note, (*self._standing, event.note)))}
-        by_key = {entry.key: entry for entry in self._entries}
-        cut = cut_to_fit(after, by_key, spared, excess + self._room / 4, self._pointer)
+        cut = cut_to_fit(after, self._ledger, spared, excess + self._room / 4, self._pointer)
         event = replace(event, shortened=event.shortened | cut)
         last = len(self._messages) - 1
         if self._size(self._after(event)) > self._ceiling and event.dropped < last:  # the calls themselves are
@@ -119,7 +117,7 @@ class Plan:
         if not dropped:
             return event
         gone, kept = self._messages[:dropped], self._messages[dropped:]
-        calls = {call.id for message in gone if isinstance(message, Reply) for call in message.calls}
+        steps = [self._ledger.by_key.get(call.id) for one in gone if isinstance(one, Reply) for call in one.calls]
         in_view = {key_of(text) for message in kept if isinstance(message, Turn) for text in message.said}
         in_view |= {call.id for message in kept if isinstance(message, Reply) for call in message.calls}
         words = [one for one in self._words if one.entry.key not in in_view]
@@ -136,9 +134,9 @@ class Plan:
             " ".join([_PROMPTS["Opening"], *[_PROMPTS["Recall"]] * self._can_recall]),
             carrying.requests(words, room, self._pointer),
             _PROMPTS["Account"].format(account=defused(summary)) if summary else "",
-            carrying.files(self._past, self._context.host.root, room // 200),
-            carrying.last_steps(self._entries, calls, dict(texts_in(self._messages[-1:]))),
-            carrying.todos(self._entries),
+            carrying.files(self._ledger.is_changed, self._context.host.root, room // 200),
+            carrying.last_steps(list(filter(None, steps)), dict(texts_in(self._messages[-1:]))),
+            carrying.todos(self._ledger.todos),
         ]
         return replace(event, dropped=dropped, note="\n\n".join(filter(None, parts)), request=request, summary=summary)
 

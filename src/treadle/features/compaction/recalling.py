@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from treadle.core.errors import ToolError
 from treadle.core.words import terms
-from treadle.features.compaction.entries import Entry
+from treadle.features.compaction.ledger import Entry
 
 _MOST_FOUND = 8
 _MOST_TERMS = 20

@@ -10,7 +10,7 @@ from treadle.core.prompts import sections
 from treadle.core.protocols import Context
 from treadle.core.text import fair_share
 from treadle.core.window import BYTES_PER_TOKEN, key_of, written
-from treadle.features.compaction.entries import clipped
+from treadle.features.compaction.quoting import clipped
 
 _PROMPTS = sections(__file__)
 _TRIES = 3

@@ -13,6 +13,7 @@ from treadle.frontends.terminal.drawing.text import Rows, line, paragraph, unbro
 _MARKS = (("█", "accent"), ("▓", "good"), ("▒", "caution"), ("■", "bad"), ("▲", "accent"), ("●", "good"))
 _FREE = ("·", "dim")
 _WIDEST = 80
+_FIGURES = 24  # cells, with the indent of a part
 
 
 def share_rows(display: Shares, width: int) -> Rows:
@@ -23,7 +24,12 @@ def share_rows(display: Shares, width: int) -> Rows:
         bar, drawn = line(bar, (glyph * (end - drawn), style)), end
     legend, waiting = [], iter([*marks, _FREE])
     for label, figure, percent in display.as_table().rows:
-        name = line(next(waiting), " ", tr(label)) if percent else line((f"  {unbroken(label)}", "dim"))
+        name = line(next(waiting), " ", tr(label)) if percent else _part(label.strip(), width - _FIGURES)
         legend.append([name, line((f"{figure:>9}", "" if percent else "dim")), line((f"{percent:>6}", "dim"))])
     bar = line(bar, (_FREE[0] * (cells - drawn), _FREE[1]))
     return [bar, *columns(legend, width), *paragraph(tr(display.remark), width, "dim")]
+
+
+def _part(label: str, room: int) -> Text:
+    """The end of a path says most."""
+    return line((f"    {unbroken(label if len(label) <= room else '…' + label[1 - max(room, 2) :])}", "dim"))
