@@ -20,6 +20,7 @@ from treadle.providers.failures import http_failure
 from treadle.testing import ScriptedModel, call
 
 STRATEGIES = ["summary", "window", "selective"]
+PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\1\0\0\0\1" + bytes(40) + b"IEND"
 TODOS = call("TodoWrite", todos=[{"content": "TODO-MARK", "status": "pending"}])
 
 
@@ -257,6 +258,54 @@ async def test_many_long_requests_keep_their_constraints():
             await session.run(f"Request {n}. {filler}{rule}{filler}")
     assert all(text in text_of(model.requests[-1]) for text in ("Request 0.", "BILLING", "保留旧的接口", "Request 59."))
     assert not model.refused
+
+
+async def test_short_constraints_outlast_routine_requests():
+    model = Limited(16_000, ["Done, and here is how. " * 20] * 200)
+    rules = {1: "Use tabs. No new dependencies.", 90: "Never use:\n- lodash\n- moment"}
+    async with agent(model, "window", window=16_000).session() as session:
+        for n in range(200):
+            await session.run(rules.get(n, f"Make the small change that has the number {n}."))
+    assert all(text in text_of(model.requests[-1]) for text in ("Use tabs", "moment", "from the middle"))
+
+
+async def test_the_picture_of_the_task_in_hand_stays():
+    model = ScriptedModel([*steps(20), "one", *steps(20, 20), "two"])
+    async with agent(model).session() as session:
+        await session.run("Make it look like this.", pictures=[PNG])
+        assert text_of(model.requests[-1]).count("Picture(") == 1
+        await session.run("Now something else.")
+    assert "Picture(" not in text_of(model.requests[-1])
+    assert "no longer shown" in text_of(model.requests[-1])
+
+
+async def test_a_refusal_for_bytes_costs_the_pictures_and_not_the_window():
+    def too_large(_):
+        raise ContextFullError("413.")
+
+    model = ScriptedModel([too_large, *steps(9), "one", too_large, "two"])
+    async with agent(model, window=200_000).session() as session:
+        with pytest.raises(RunError):
+            await session.run("Hello.")
+        await session.run("Go.")
+        assert (await session.run("Look.", pictures=[PNG])).text == "two"
+        assert session.overview.window == 200_000
+    assert "Picture(" not in text_of(model.requests[-1])
+    assert "MIDDLE-n0x" in text_of(model.requests[-1])
+
+
+async def test_a_running_job_is_not_forgotten():
+    job = call("Bash", command="sleep 77", run_in_background=True)
+    model = ScriptedModel([job, *steps(40), "done"])
+    await agent(model, "window", permission_mode="bypassPermissions").run("Go.")
+    assert "sleep 77" in text_of(model.requests[-1])
+
+
+def test_a_fallbacks_window_is_its_own(server):
+    server.play(*[Fail(529, headers={"retry-after": "0"})] * 3, Fail(400, "prompt is too long: 900 tokens > 800"))
+    failed = treadle("-p", "Go.", "--fallback-model", "haiku")
+    assert "does not fit" in failed.stderr
+    assert "starts at 600,000" in treadle("-c", "-p", "/context").stdout
 
 
 async def test_compacting_by_hand_and_rewinding_past_it():

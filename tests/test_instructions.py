@@ -164,9 +164,41 @@ def test_a_change_is_appended_after_a_resume(write, project):
     second = run(read("a/x.txt"), resume=first.session_id)
     earlier, later = first.requests[-1], second.requests[-1]
     assert (later.system, later.messages[: len(earlier.messages)]) == (earlier.system, earlier.messages)
-    assert [first_seen(second, f"{mark}-RULE") for mark in ("NEW", "CHANGED", "SAME", "NESTED", "SCOPED")] == [0] * 5
+    assert [first_seen(second, f"{mark}-RULE") for mark in ("NEW", "CHANGED", "SAME", "NESTED", "SCOPED")] == [
+        0,
+        1,
+        0,
+        0,
+        0,
+    ]
     assert repr(later).count("no longer apply") == 1
     assert "instructions from .cursorrules no longer apply" in repr(later)
+
+
+def test_the_same_text_for_two_folders(write):
+    for folder in (".", "a", "b"):
+        write(f"{folder}/CLAUDE.md", "@README.md" if folder == "." else "@README.md ")
+        write(f"{folder}/README.md", f"ABOUT({folder})")
+        write(f"{folder}/x/CLAUDE.md", "TWIN")
+    model = run(read("a/x/CLAUDE.md"), read("b/x/CLAUDE.md"))
+    assert [first_seen(model, mark) for mark in ("ABOUT(.)", "ABOUT(a)", 'for="b/x/"')] == [0, 1, 2]
+
+
+def test_a_sibling_in_the_repository_has_its_rules(write, project):
+    write(".git/HEAD", "")
+    write(".claude/rules/api.md", "---\npaths:\n  - 'api/**'  # don't forget\n---\nSCOPED-RULE")
+    write("api/CLAUDE.md", "---\nIMPORTANT: FRAMED-RULE\n---\n<!-- x --> FIRST-RULE\nend -->")
+    model = run(read(write("api/x.py", "x")), cwd=write("web/x", "").parent, add_dirs=[project])
+    assert [first_seen(model, f"{mark}-RULE") for mark in ("SCOPED", "FRAMED", "FIRST")] == [1, 1, 1]
+
+
+def test_the_rules_of_many_folders_do_not_fill_the_window(write):
+    for n in range(30):
+        write(f"p{n}/CLAUDE.md", f"RULE({n}) " + "Mind the gap. " * 600)
+    model = run(*(read(write(f"p{n % 30}/{n}.txt", "x")) for n in range(31)), settings={"contextWindow": 40_000})
+    turns = [repr(request) for request in model.requests if not request.is_aside]
+    assert all(f"RULE({n % 30})" in text for n, text in enumerate(turns[1:]))
+    assert max(map(len, turns)) < 120_000
 
 
 async def test_a_rewind_lets_nested_instructions_arrive_again(write):
@@ -187,7 +219,7 @@ def test_files_that_are_too_large_or_no_text(write, caplog):
     first = run()
     assert len(first.requests[0].system) < 80_000
     assert "SHORT-RULE\\U000e0041" in first.requests[0].system
-    assert all(text in caplog.text for text in ("of the 249,999 bytes", "is not text", "limit of 1 MB"))
+    assert all(text in caplog.text for text in ("only their start", "is not text", "limit of 1 MB"))
     second = run(resume=first.session_id, settings={"contextWindow": 100_000})
     assert "LONG" not in repr(second.requests[0].messages)
 

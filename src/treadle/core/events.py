@@ -46,7 +46,10 @@ class UserSaid(Tagged, frozen=True):
 
 
 class Noted(Tagged, frozen=True):
-    """Treadle tells the model something. A note replaces the last one on the same `topic`."""
+    """Treadle tells the model something. A note replaces the last one on the same `topic`.
+
+    An empty one is not sent, and lets the last be compacted like any other.
+    """
 
     text: str
     topic: str = ""
@@ -79,6 +82,7 @@ class Overflowed(Tagged, frozen=True):
     tokens: int
     window: int
     believed: int
+    is_guess: bool = False
 
 
 class Consulted(Tagged, frozen=True):
@@ -104,8 +108,9 @@ class Compacted(Tagged, frozen=True):
     dropped: int = 0
     note: str = ""
     request: str = ""  # the latest, if it is among what is dropped
+    pictures: tuple[Picture, ...] = ()  # of that request
     summary: str = ""  # the part of the note that a model wrote
-    shortened: dict[str, str] = {}  # noqa: RUF012 - new texts, by the id of a call or by `window.key_of`
+    shortened: dict[str, str] = {}  # noqa: RUF012 - new texts, by a call's id, a picture's blob or `window.key_of`
 
     @property
     def report(self) -> str:

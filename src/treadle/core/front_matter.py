@@ -29,7 +29,7 @@ def items_of(value: str | list[str]) -> list[str]:
 
 
 def _value(raw: str) -> str | list[str]:
-    lines = (re.sub(r"""(^|\s)#[^"']*$""", "", line).strip() for line in raw.split("\n"))
+    lines = (re.sub(r"""("[^"]*"|'[^']*')|(?:^|\s)#.*""", r"\1", line).strip() for line in raw.split("\n"))
     kept = list(filter(None, lines))
     if kept and kept[0].startswith("- "):
         return [_unquoted(line.removeprefix("- ")) for line in kept]

@@ -1,10 +1,12 @@
 """Globs as people write them in tools' arguments and in rule files."""
 
 import re
+from functools import lru_cache
 
 from treadle.core.errors import ToolError
 
 
+@lru_cache(maxsize=1024)
 def glob_matcher(pattern: str) -> re.Pattern[str]:
     """A pattern with no slash matches at any depth, as in .gitignore."""
     meanings = {"**/": "(?:.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}

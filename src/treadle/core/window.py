@@ -62,11 +62,15 @@ def after_compaction(messages: Sequence[Message], event: Compacted, standing: It
     notes = tuple(note for note in map(as_note, (*standing, event.note)) if note not in present)
     said = (event.request,) if event.request else ()
     if isinstance(first := kept[0], Reply):
-        return [Turn((), notes, said), *kept]
-    return [Turn((), notes + first.notes, said + first.said, first.pictures), *kept[1:]]  # its calls are gone
+        return [Turn((), notes, said, event.pictures), *kept]
+    return [
+        Turn((), notes + first.notes, said + first.said, event.pictures + first.pictures),
+        *kept[1:],
+    ]  # its calls are gone
 
 
 def _shortened(turn: Turn, texts: Mapping[str, str]) -> Turn:
     results = tuple(replace(result, text=texts.get(result.call_id, result.text)) for result in turn.results)
     notes, said = (tuple(texts.get(key_of(text), text) for text in part) for part in (turn.notes, turn.said))
-    return Turn(results, notes, said, turn.pictures)
+    stand_ins = tuple(texts[picture.blob] for picture in turn.pictures if picture.blob in texts)
+    return Turn(results, notes + stand_ins, said, tuple(one for one in turn.pictures if one.blob not in texts))

@@ -21,11 +21,11 @@ _TRIES_BEFORE_FALLBACK = 3
 _LONGEST_WAIT = 600.0
 
 
-async def ask_model(models: list[Model], context: SessionContext) -> Reply:
-    context.record(RequestSent(models[0].name))
+async def ask_model(context: SessionContext) -> Reply:
+    context.record(RequestSent(context.model_name))
     briefing, history = context.briefing, context.history
     request = Request(briefing.system, briefing.tools, tuple(history.messages), history.carried)
-    return await _persistently(lambda model: _ask_once(model, request, context), models, context)
+    return await _persistently(lambda model: _ask_once(model, request, context), context)
 
 
 async def consult_model(label: str, system: str, prompt: str, context: SessionContext) -> str:
@@ -41,16 +41,16 @@ async def consult_model(label: str, system: str, prompt: str, context: SessionCo
         if isinstance(event, Progress):  # the reply is no part of the conversation
             journal.publish(event)
 
-    reply = await _persistently(lambda model: model.reply(request, publish), list(context.outfit.models), context)
+    reply = await _persistently(lambda model: model.reply(request, publish), context)
     context.count(reply.usage)
+    if reply.stop == "length":
+        raise ModelError("The reply was cut off.")
     return reply.text
 
 
-async def _persistently(
-    ask: Callable[[Model], Awaitable[Reply]], models: list[Model], context: SessionContext
-) -> Reply:
-    """Ask `models[0]`. One that keeps failing is dropped from the list, if another is behind it."""
-    attempt = 0
+async def _persistently(ask: Callable[[Model], Awaitable[Reply]], context: SessionContext) -> Reply:
+    """A model that keeps failing gives way to the next, if there is one."""
+    models, attempt = context.models, 0
     while True:
         attempt += 1
         try:

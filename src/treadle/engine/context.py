@@ -97,12 +97,14 @@ class SessionContext:
         self._asides: set[str] = set()
         self._one_prompt_at_a_time = asyncio.Lock()
         self._questions = 0
+        self._models: list[Model] = []
         self._loop: asyncio.AbstractEventLoop | None = None
         self._loop_thread = 0
         self.gate = gate(self)
 
     def begin_run(self) -> None:
         self.ending, self.spent, self.is_running = None, Usage(), True
+        self._models = list(self.outfit.models)
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
 
     def end_run(self) -> None:
@@ -131,7 +133,12 @@ class SessionContext:
 
     @property
     def model_name(self) -> str:
-        return self.outfit.models[0].name
+        return self.models[0].name
+
+    @property
+    def models(self) -> list[Model]:
+        """The model and its fallbacks. A run drops from this list those that keep failing."""
+        return self._models if self.is_running else list(self.outfit.models)
 
     @property
     def past(self) -> list[LoggedEvent]:
@@ -184,7 +191,7 @@ class SessionContext:
     def note(self, text: str, topic: str = "") -> None:
         if self._loop and threading.get_ident() != self._loop_thread:  # from a tool that runs in a thread
             self._loop.call_soon_threadsafe(self.note, text, topic)
-        elif not topic or self.history.topics.get(topic) != self.parts.journal.clean(text):
+        elif not topic or self.history.topics.get(topic, "") != self.parts.journal.clean(text):
             self.record(Noted(text, topic))
 
     def stop(self, status: Status, reason: str) -> None:

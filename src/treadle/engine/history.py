@@ -14,6 +14,7 @@ from treadle.core.events import (
     Overflowed,
     Replied,
     RequestSent,
+    Result,
     Rewound,
     RuleAdded,
     RunStarted,
@@ -57,6 +58,7 @@ class History:
         self.usage = Usage()
         self.true_windows: dict[tuple[str, int], int] = {}  # by the model, and the window that it was thought to have
         self.users_open_calls: dict[str, ToolCall] = {}
+        self._guesses: list[tuple[str, int]] = []
         self._runs_ever = 0
         self._abandoned: list[list[tuple[int, LoggedEvent]]] = []
         self._start_over([])
@@ -106,8 +108,15 @@ class History:
                 self._abandoned.clear()
             case Replied(Reply(usage=usage)) | Spent(usage):
                 self.usage += usage
+                self._guesses = []
             case Overflowed(model, _, window, believed):
                 self.true_windows[model, believed] = window
+                self._guesses += [(model, believed)] * event.is_guess
+            case Result():
+                for key in self._guesses:  # no smaller request has worked, so its length may not have been the fault
+                    self.true_windows.pop(key, None)
+                    self.is_overrun = False
+                self._guesses = []
             case RuleAdded(rule, Always.SESSION):
                 self.session_rules.append(rule)
             case ToolDecided(allowed=True):
@@ -137,6 +146,8 @@ class History:
                 self._said.append(text)
                 self.pictures += pictures
                 self.context_tokens += tokens_in(text) + PICTURE_TOKENS * len(pictures)
+            case Noted("", topic):
+                self.topics.pop(topic, None)
             case Noted(text, topic):
                 self._notes.append(as_note(text))
                 self.topics |= {topic: text} if topic else {}

@@ -20,7 +20,6 @@ class Loop:
         self.turns = 0
         self.text = ""
         self._context, self._gate = context, context.gate
-        self._models = list(context.outfit.models)
         self._nudges = 0
         self._answer_goes_on = False
 
@@ -39,7 +38,7 @@ class Loop:
                 return Ending("error", f"{refusals[-1]} {why_nothing_fits(context)}")
 
             try:
-                reply = await ask_model(self._models, context)
+                reply = await ask_model(context)
             except ContextFullError as refusal:
                 refusals.append(refusal)
                 context.record(overflow(refusal, context))

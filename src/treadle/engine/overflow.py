@@ -12,14 +12,17 @@ def overflow(refusal: ContextFullError, context: SessionContext) -> Overflowed:
     """The window may count the room for the reply too, so what can be sent is less than both it and this request."""
     estimate = tokens_in_briefing(context.briefing) + sum(map(tokens_in_message, context.history.messages))
     tokens = refusal.tokens or max(context.window.used, estimate, refusal.window)
-    window = min(refusal.window or context.window.size, max(tokens, _SMALLEST_GUESS))
-    return Overflowed(context.model_name, tokens, window, context.outfit.window)
+    is_guess, size = not (refusal.tokens or refusal.window), context.window.size
+    if not (is_guess and (context.history.pictures or tokens < _SMALLEST_GUESS)):  # or bytes are the likelier cause
+        size = min(refusal.window or size, max(tokens, _SMALLEST_GUESS))
+    return Overflowed(context.model_name, tokens, size, context.outfit.window, is_guess)
 
 
 def why_nothing_fits(context: SessionContext) -> str:
     fixed, (*older, newest) = tokens_in_briefing(context.briefing), map(tokens_in_message, context.conversation())
     if fixed >= max(newest, sum(older)):
-        cause = f"The system prompt, instructions and tools alone take about {fixed:,} tokens. Shorten them."
+        cause = f"The system prompt, instructions and tools alone take about {fixed:,} tokens."
+        cause += " Shorten them, and start a new session."
     elif newest >= sum(older):
         cause = f"The latest message alone takes about {newest:,} tokens. Put long text in a file, and name that."
     else:

@@ -29,7 +29,7 @@ def transcript(events: Iterable[LoggedEvent], *, whole: bool) -> Iterator[str]:
                 yield f"# Session {session_id}\n\nIn {cwd}" + (f", forked from {forked_from}." if forked_from else ".")
             case UserSaid(text):
                 yield f"## User\n\n{text}"
-            case Noted(text) if whole:
+            case Noted(text) if whole and text:
                 yield f"Note to the model:\n\n{_fenced(text, whole)}"
             case Replied(reply):
                 yield f"## {reply.model}\n\n{reply.text}".strip()

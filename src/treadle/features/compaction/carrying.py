@@ -13,30 +13,34 @@ from treadle.features.compaction.quoting import clipped, defused
 
 _PROMPTS = sections(__file__)
 _SHORTEST_REQUEST = 300  # characters
+_TAGS = 21
 _MOST_FILES = 60
 _MOST_STEPS = 12
 _MARKS = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
-_SENTENCE = r"(?:[^\n.!?。！？；]|[.!?](?=\S)){1,300}[.!?。！？；]?"
+_SENTENCE = r"(?:[^\n.!?。！？；]|[.!?](?=\S)){1,300}[.!?。！？；]?(?:(?<=[:：])(?:\n\s*(?:[-*•]|\d+[.)、]).*)+)?"
 _CONSTRAINS = (
     r"(?i)\b(never|always|must|only|avoid|without|instead|cancel|do not|don['’]t|no longer|make sure|important)\b"
-    r"|不要|不能|不许|不准|不得|不用|别|禁止|必须|务必|一定|始终|只能|只用|取消|改用|注意"
+    r"|\b(prefer|keep|from now on|should(?: not|n['’]t))\b|^(use|no) "
+    r"|不要|不能|不许|不准|不得|不用|别|禁止|必须|务必|一定|始终|只能|只用|取消|改用|注意|请用|以后|保持"
 )
 
 
 def requests(words: Sequence[Words], room: int, pointer: str) -> str:
     """All of them whole, if they fit in `room` characters. What sounds like a constraint is the last to go."""
     cap = max(fair_share((len(one.text) for one in words), room), _SHORTEST_REQUEST)
-    texts = {one.entry.number: within(one.text, cap, pointer.format(one.entry.number)) for one in words}
-    excess, gone = sum(map(len, texts.values())) - room, 0
+    texts = [within(one.text, cap, pointer.format(one.entry.number)) for one in words]
+    texts = [text + f"\n[{_PROMPTS['Picture']}]" * bool(one.pictures) for text, one in zip(texts, words, strict=True)]
+    excess = sum(len(text) + _TAGS for text in texts) - room
+    middle_first = sorted(range(1, len(texts) - 1), key=lambda position: abs(position - len(texts) / 2))
     for keeps_constraints in (True, False):
-        for number in list(texts)[1:-1]:
-            if excess > 0:
-                left = _constraints(texts[number], _SHORTEST_REQUEST) if keeps_constraints else ""
-                excess -= len(texts[number]) - len(left)
-                gone += bool(texts[number]) and not left
-                texts[number] = left
-    quoted = [f"<request>\n{defused(text)}\n</request>" for text in texts.values() if text]
-    return "\n".join([_PROMPTS["Requests"], *quoted, *[f"[{gone:,} more are left out.]"] * bool(gone)]) if words else ""
+        for position in middle_first:
+            if excess > 0 and (text := texts[position]):
+                left = _constraints(text, _SHORTEST_REQUEST) if keeps_constraints else ""
+                texts[position] = text if left and len(text) <= _SHORTEST_REQUEST else left
+                excess -= len(text) - len(texts[position]) + _TAGS * (not left)
+    quoted = [f"<request>\n{defused(text)}\n</request>" for text in texts if text]
+    quoted += [f"[{texts.count(''):,} more, from the middle, are left out.]"] * ("" in texts)
+    return "\n".join([_PROMPTS["Requests"], *quoted]) if words else ""
 
 
 def within(text: str, length: int, pointer: str) -> str:

@@ -9,6 +9,7 @@ from treadle.core.prompts import sections
 from treadle.core.protocols import Context
 from treadle.core.window import (
     BYTES_PER_TOKEN,
+    PICTURE_TOKENS,
     after_compaction,
     as_note,
     key_of,
@@ -35,6 +36,8 @@ async def compact(
     strategy: Strategy, threshold: float, ledger: Ledger, context: Context, *, focus: str = "", by_user: bool = False
 ) -> bool:
     """False if it would free too little."""
+    if _blames_pictures(context):
+        return True
     plan = Plan(context, ledger, threshold, by_user=by_user)
     event = plan.made_by(strategy)
     if strategy == "summary" and event.dropped and plan.is_worth(event):
@@ -49,6 +52,18 @@ async def compact(
     elif not plan.is_worth(event):
         return False
     context.compact(event)
+    return True
+
+
+def _blames_pictures(context: Context) -> bool:
+    """A refusal that the tokens do not explain is about bytes, and pictures have the most."""
+    window, turns = context.window, (one for one in context.conversation() if isinstance(one, Turn))
+    stand_ins = {picture.blob: as_note(_PROMPTS["Picture"]) for turn in turns for picture in turn.pictures}
+    if not (stand_ins and window.is_overrun and window.used < window.size):
+        return False
+    context.warn("The provider refused the request for its size, so the pictures are left out from now on.")
+    after = max(window.used - PICTURE_TOKENS * len(stand_ins), 0)
+    context.compact(Compacted("pictures", window.used, after, shortened=stand_ins))
     return True
 
 
@@ -128,6 +143,8 @@ class Plan:
         if latest in words and latest:
             words.remove(latest)
             request = carrying.within(latest.text, room * 2, self._pointer.format(latest.entry.number))
+            shown = {picture for one in gone if isinstance(one, Turn) for picture in one.pictures}
+            event = replace(event, pictures=tuple(one for one in latest.pictures if one in shown))
 
         summary = summary or (self._latest.summary if self._latest else "")
         parts = [

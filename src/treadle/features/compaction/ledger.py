@@ -16,7 +16,7 @@ from treadle.core.events import (
     ToolFinished,
     UserSaid,
 )
-from treadle.core.messages import ToolCall, is_users
+from treadle.core.messages import Picture, ToolCall, is_users
 from treadle.core.text import one_line
 from treadle.core.window import as_note, key_of, written
 
@@ -59,6 +59,7 @@ class Words(NamedTuple):
 
     entry: Entry
     text: str
+    pictures: tuple[Picture, ...] = ()
 
 
 class Ledger:
@@ -88,9 +89,9 @@ class Ledger:
 
     def _take(self, event: LoggedEvent) -> None:
         match event:
-            case UserSaid(text):
-                self.words.append(Words(self._add(event), text))
-            case Noted():
+            case UserSaid(text, pictures):
+                self.words.append(Words(self._add(event), text, pictures))
+            case Noted(text) if text:
                 self._add(event)
             case Replied(reply):
                 self._calls = {call.id: call for call in reply.calls}

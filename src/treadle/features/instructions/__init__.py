@@ -1,11 +1,11 @@
 """The user's standing instructions, from AGENTS.md and its kin.
 
 Those that always apply join the system prompt. Those for one folder or kind of file arrive as notes when such a file
-is first touched, and so does any change to a file, as the system prompt must stay as it is.
+is touched, and so does any change to a file, as the system prompt must stay as it is.
 """
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from msgspec import Struct, field
@@ -20,7 +20,9 @@ from treadle.features.instructions.finding import Finder
 from treadle.features.instructions.showing import Document, shown
 
 _PROMPTS = sections(__file__)
-_TOPIC = "instructions from "
+# How the topics of notes start.
+_ALWAYS = "instructions from "
+_SCOPED = "rules from "
 _BYTES_PER_WINDOW_TOKEN = 0.6  # about a sixth of the window
 _MOST_BYTES = 200_000
 _MOST_TOUCHED = 200  # by one call
@@ -36,58 +38,77 @@ class Instructions(Briefer):
     def __init__(self, finder: Finder, root: Path) -> None:
         self.commands = [Command("init", "Draft an AGENTS.md for this project", _init, "[WISHES]", sends=True)]
         self._finder, self._root = finder, root
-        self._touched: list[str] = []
-        self._is_stale = True
         self._room = _MOST_BYTES
+        self._is_stale = True
+        self._touched: list[str] = []
+        self._in_use: dict[str, None] = {}  # the topics of scoped files, the latest to be needed last
         self._warned: set[str] = set()
 
     def briefing(self, style: str, window: int) -> dict[str, str]:
-        self._room = min(int(window * _BYTES_PER_WINDOW_TOKEN), _MOST_BYTES)
-        texts = shown(self._finder.always(), self._room, self._finder.warnings.append)
-        parts = {_TOPIC + name: text for name, text in texts.items()}
+        self._room = _room_in(window)
+        parts = {_ALWAYS + name: text for name, text in shown(self._finder.always(), self._room).items()}
         return {"": _PROMPTS["Opening"], **parts} if parts else {}
 
     def on_event(self, event: LoggedEvent) -> None:
-        self._is_stale |= isinstance(event, RunStarted | Rewound)
-        if not isinstance(event, Rewound):
-            self._touched += _paths_in(event, self._root)
-        elif event.conversation:
-            self._touched = []
+        self._is_stale |= isinstance(event, RunStarted)
+        self._touched = [] if isinstance(event, Rewound) else [*self._touched, *_paths_in(event, self._root)]
 
     async def before_request(self, context: Context) -> None:
         if self._is_stale:
             self._is_stale = False
             self._catch_up(context)
-        if self._touched:
-            touched, self._touched = self._touched, []
-            self._tell(self._finder.newly_needed(touched), context)
-        for warning in self._finder.warnings:
+        touched, self._touched = self._touched, []
+        if needed := self._finder.needed_for(touched):
+            self._tell_scoped(needed, context)
+        self._warn(self._finder.warnings, context)
+
+    def _catch_up(self, context: Context) -> None:
+        """Files may have changed since the last prompt, or since the session was last open."""
+        system, told = context.briefing.system, context.standing_notes
+        self._finder.forget()
+        current = [one._replace(text=context.redact(one.text)) for one in self._finder.always()]
+        news = [one for one in current if _ALWAYS + one.name in told or not one.is_in(system)]
+        self._tell(news, _ALWAYS, self._room, context)
+        self._warn((one.warning for one in current if one not in news and one.is_cut_in(system)), context)
+        names = {one.name for one in current}
+        for topic in [*(source for source, _ in context.briefing.parts), *told]:
+            name = topic.removeprefix(_ALWAYS).removeprefix(_SCOPED)
+            if name not in names if topic.startswith(_ALWAYS) else name != topic and not self._finder.exists(name):
+                context.note(_PROMPTS["Gone"].format(name=name), topic)
+
+    def _tell_scoped(self, documents: Sequence[Document], context: Context) -> None:
+        """Those that have not been needed for longest are let go, so that they cannot fill the window between them."""
+        room, told = _room_in(context.window.size), context.standing_notes
+        self._tell(documents, _SCOPED, room, context)
+        needed = dict.fromkeys(_SCOPED + one.name for one in documents)
+        oldest_first = [topic for topic in told if topic.startswith(_SCOPED) and topic not in self._in_use]
+        oldest_first += (topic for topic in self._in_use if topic in told)
+        others = [topic for topic in oldest_first if topic not in needed]
+        excess = sum(len(told[topic].encode()) for topic in (*others, *needed)) - room
+        while others and excess > 0:
+            excess -= len(told[others[0]].encode())
+            context.note("", others.pop(0))
+        self._in_use = dict.fromkeys(others) | needed
+
+    def _tell(self, documents: Sequence[Document], kind: str, room: int, context: Context) -> None:
+        texts = shown(documents, room)
+        for one in documents:
+            context.note(f"{_PROMPTS['Later']}\n{texts[one.name]}", kind + one.name)
+        self._warn((one.warning for one in documents if one.is_cut_in(texts[one.name])), context)
+
+    def _warn(self, warnings: Iterable[str], context: Context) -> None:
+        for warning in warnings:
             if warning not in self._warned:
                 self._warned.add(warning)
                 context.warn(warning)
 
-    def _catch_up(self, context: Context) -> None:
-        """Files may have changed since the last prompt, or since the session was last open."""
-        topics = (*(source for source, _ in context.briefing.parts), *context.standing_notes)
-        known = [topic.removeprefix(_TOPIC) for topic in topics if topic.startswith(_TOPIC)]
-        self._finder.forget()
-        always = self._finder.always()
-        scoped = self._finder.again(known)
-        self._tell(always, context)
-        self._tell(scoped, context)
-        for name in set(known) - {document.name for document in (*always, *scoped)}:
-            context.note(_PROMPTS["Gone"].format(name=name), _TOPIC + name)
-
-    def _tell(self, documents: list[Document], context: Context) -> None:
-        system, told = context.briefing.system, context.standing_notes
-        redacted = (one._replace(text=context.redact(one.text)) for one in documents)
-        news = [one for one in redacted if _TOPIC + one.name in told or not one.is_in(system)]
-        for name, text in shown(news, self._room, self._finder.warnings.append).items():
-            context.note(f"{_PROMPTS['Later']}\n{text}", _TOPIC + name)
-
 
 async def _init(wishes: str, context: Context) -> str:
     return "\n\n".join(filter(None, (_PROMPTS["Init"], wishes)))
+
+
+def _room_in(window: int) -> int:
+    return min(int(window * _BYTES_PER_WINDOW_TOKEN), _MOST_BYTES)
 
 
 def _paths_in(event: LoggedEvent, root: Path) -> Iterable[str]:

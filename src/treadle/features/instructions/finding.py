@@ -2,7 +2,7 @@
 
 import os
 import stat
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
@@ -16,10 +16,11 @@ from treadle.features.instructions.showing import Document
 _FILES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md", ".cursorrules", "AGENTS.local.md", "CLAUDE.local.md")
 _RULE_FOLDERS = (".claude/rules", ".cursor/rules", ".treadle/rules")
 _USERS_FILES = (".codex/AGENTS.md", ".claude/AGENTS.md", ".claude/CLAUDE.md")
-_BORROWED = {"node_modules", "site-packages", "vendor", "third_party", ".git"}  # others' instructions are not ours
+# Others' instructions are not the user's, and the agents' own folders are read with the one above them.
+_NOT_SEARCHED = {"node_modules", "site-packages", "vendor", "third_party", ".git", ".claude", ".cursor", ".treadle"}
 _MOST_HOPS = 4
 _MOST_RULES = 500
-_MOST_FILES = 1_000
+_MOST_IMPORTS = 200
 
 
 class Source(NamedTuple):
@@ -35,8 +36,15 @@ class Access(NamedTuple):
     needs_approval: Callable[[str], bool]
 
 
+class Group(NamedTuple):
+    """A file with all that it imports, and whether it applies to a path. With no such test, it does in its folder."""
+
+    documents: list[Document]
+    covers: Callable[[str], bool] | None = None
+
+
 class Finder:
-    """Each file is given once, and so is each text, until `forget`."""
+    """Reads each folder once, until `forget`."""
 
     def __init__(self, host: Host, state: Path, access: Access, excluded: Sequence[str]) -> None:
         self.warnings: list[str] = []
@@ -49,47 +57,45 @@ class Finder:
         self.forget()
 
     def forget(self) -> None:
-        self._given: set[str] = set()
-        self._searched = {self._root}
-        self._waiting: list[tuple[Source, Callable[[str], bool]]] = []  # rules for files that are not touched yet
-        self._always: list[Document] | None = None
+        self._groups: dict[str, list[Group]] = {}  # by folder
+        self._outer: list[Group] | None = None
 
     def always(self) -> list[Document]:
         """The user's, then those from the top folder down to the project's."""
-        if self._always is None:
+        return _once_each(one for group in self._outer_groups() if not group.covers for one in group.documents)
+
+    def needed_for(self, touched: Iterable[str]) -> list[Document]:
+        """Those that apply to any of these paths, but not always."""
+        found: dict[str, Document] = {}
+        for path in (one for one in touched if is_within(one, self._top)):
+            groups = [group for group in self._outer_groups() if group.covers] + self._groups_along(path)
+            if due := [one for group in groups if not group.covers or group.covers(path) for one in group.documents]:
+                always = self.always()
+                found |= {one.name: one for one in _once_each([*always, *due])[len(always) :]}
+        return list(found.values())
+
+    def exists(self, name: str) -> bool:
+        return os.path.exists(os.path.join(self._root, os.path.expanduser(name)))
+
+    def _outer_groups(self) -> list[Group]:
+        if self._outer is None:
             sources = {source.path: source for source in self._users_sources()}
             for folder in (*filter(_is_private, self._above), self._root):
                 sources |= {source.path: source for source in self._sources_in(folder) if source.path not in sources}
-            self._always = [document for source in sources.values() for document in self._load(source)]
-        return self._always
+            self._outer = list(filter(None, map(self._load, sources.values())))
+        return self._outer
 
-    def newly_needed(self, touched: Iterable[str]) -> list[Document]:
-        found: list[Document] = []
-        for path in touched:
-            if path.startswith(f"{self._root}/"):
-                found += self._along(path)
-                for rule in [rule for rule in self._waiting if rule[1](path)]:
-                    self._waiting.remove(rule)
-                    found += self._load(rule[0], is_due=True)
-        return found
-
-    def again(self, names: Collection[str]) -> list[Document]:
-        """Those of `names` that do not always apply, as they are now."""
-        found = [one for name in names for one in self._along(os.path.normpath(os.path.join(self._root, name)))]
-        for rule in [rule for rule in self._waiting if self._name(rule[0].path) in names]:
-            self._waiting.remove(rule)
-            found += self._load(rule[0], is_due=True)
-        return found
-
-    def _along(self, path: str) -> Iterator[Document]:
-        folder = self._root
-        for name in path.removeprefix(f"{folder}/").split("/") if path.startswith(f"{folder}/") else ():
-            if name in _BORROWED:
-                return
-            if (folder := f"{folder}/{name}") not in self._searched and os.path.isdir(folder):
-                self._searched.add(folder)
-                if name not in (".claude", ".cursor", ".treadle"):
-                    yield from (document for source in self._sources_in(folder) for document in self._load(source))
+    def _groups_along(self, path: str) -> list[Group]:
+        groups, folder = list[Group](), self._top
+        for name in path.removeprefix(folder).split("/")[1:]:
+            if is_within(self._root, folder := f"{folder}/{name}"):
+                continue
+            if name in _NOT_SEARCHED or not os.path.isdir(folder):
+                break
+            if folder not in self._groups:
+                self._groups[folder] = list(filter(None, map(self._load, self._sources_in(folder))))
+            groups += self._groups[folder]
+        return groups
 
     def _users_sources(self) -> Iterator[Source]:
         files = [*(f"{self._home}/{name}" for name in _USERS_FILES), f"{self._state}/AGENTS.md"]
@@ -121,43 +127,42 @@ class Finder:
             self.warnings.append(f"Only the first {_MOST_RULES} rule files in {self._name(folder)} are read.")
         return found[:_MOST_RULES]
 
-    def _load(self, source: Source, *, is_due: bool = False) -> Iterator[Document]:
+    def _load(self, source: Source) -> Group | None:
         from treadle.features.instructions.parsing import parse
 
         if (text := self._read(source.path, source)) is None:
-            return
-        name = self._name(source.path)
+            return None
+        name, prefix = self._name(source.path), f"{source.folder.rstrip('/')}/"
         try:
             parsed = parse(text, name)
         except TreadleError as error:
             self.warnings.append(f"The instructions in {name} are not used. {error}")
-            return
-        inner = f"{self._name(source.folder)}/" if source.folder.startswith(f"{self._root}/") else ""
-        if parsed.globs and not is_due:
-            prefix = f"{source.folder.rstrip('/')}/"
-            self._waiting.append((source, lambda path: path.startswith(prefix) and parsed.covers(path[len(prefix) :])))
-        else:
-            scope = ", ".join(inner + glob for glob in parsed.globs) or inner
-            yield from self._with_imports(source.path, parsed.text, scope, source, _MOST_HOPS)
+            return None
+        place = "" if source.folder == self._root else f"{self._name(source.folder)}/"
+        scope = ", ".join(place + glob for glob in parsed.globs) or place * (not is_within(self._root, source.folder))
+        documents = [Document(name, parsed.text, scope)] if parsed.text else []
+        for path, text in self._imports(source.path, parsed.text, source, {os.path.realpath(source.path)}, _MOST_HOPS):
+            documents += [Document(self._name(path), text, scope and "what imports it")] if text else []
+        if not parsed.globs:
+            return Group(documents)
+        return Group(documents, lambda path: path.startswith(prefix) and parsed.covers(path.removeprefix(prefix)))
 
-    def _with_imports(self, path: str, text: str, scope: str, source: Source, hops: int) -> Iterator[Document]:
+    def _imports(self, path: str, text: str, source: Source, taken: set[str], hops: int) -> Iterator[tuple[str, str]]:
         from treadle.features.instructions.parsing import imports_in, plain
 
-        real = os.path.realpath(path)
-        if not text or {real, text} & self._given or len(self._given) >= 2 * _MOST_FILES:
-            return
-        self._given |= {real, text}
-        yield Document(self._name(path), text, scope)
-        folders = [os.path.dirname(real), os.path.dirname(path), source.folder]
+        folders = [os.path.dirname(path), os.path.dirname(os.path.realpath(path)), source.folder]
         for imported in imports_in(text, folders) if hops else ():
-            if (inner := self._read(imported, source)) is not None:
-                yield from self._with_imports(imported, plain(inner), scope, source, hops - 1)
+            if (real := os.path.realpath(imported)) not in taken and len(taken) <= _MOST_IMPORTS:
+                taken.add(real)
+                if inner := self._read(imported, source):
+                    yield imported, (inner := plain(inner))
+                    yield from self._imports(imported, inner, source, taken, hops - 1)
 
     def _read(self, path: str, source: Source) -> str | None:
         from treadle.features.instructions.parsing import is_excluded, text_of
 
         real = os.path.realpath(path)
-        if real in self._given or any(is_excluded(one, self._root, self._excluded) for one in (path, real)):
+        if any(is_excluded(one, self._root, self._excluded) for one in (path, real)):
             return None
         try:
             self._check(path, real, source)
@@ -182,6 +187,13 @@ class Finder:
         if not path.startswith(f"{self._root}/") and path.startswith(f"{self._home}/"):
             path = f"~{path.removeprefix(self._home)}"
         return well_formed(path.removeprefix(f"{self._root}/"))
+
+
+def _once_each(documents: Iterable[Document]) -> list[Document]:
+    by_text: dict[str, Document] = {}
+    for document in documents:
+        by_text.setdefault(document.text, document)
+    return list(by_text.values())
 
 
 def _is_private(folder: str) -> bool:

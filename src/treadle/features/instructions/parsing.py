@@ -14,7 +14,7 @@ from treadle.core.text import harmless, mentions_in, starts_of
 
 LARGEST_FILE = 1_000_000
 _CODE = r"(?ms)^[ \t]*(`{3,}|~{3,}).*?(?:^[ \t]*\1|\Z)|(`{1,2})[^`\n]+\2"
-_COMMENT = r"^<!--(?:(?!<!--).)*?-->[ \t]*(?:\n|\Z)"
+_COMMENT = r"^<!--(?:(?!<!--|-->).)*+-->[ \t]*(?:\n|\Z)"
 _EVERYTHING = {"*", "**", "**/*"}
 
 
@@ -49,6 +49,8 @@ def plain(text: str) -> str:
 def parse(text: str, name: str) -> Parsed:
     """Claude Code scopes a rule with `paths`. Cursor has `globs`, `alwaysApply` and `description`."""
     fields, body = split_front_matter(text)
+    if "/rules/" not in name and not fields.keys() & {"paths", "globs", "alwaysApply", "description"}:
+        return Parsed(plain(text))  # such as a warning between two rules
     globs = items_of(fields.get("paths") or fields.get("globs") or "")
     always = str(fields.get("alwaysApply", "")).lower()
     if always == "true" or _EVERYTHING.intersection(globs):

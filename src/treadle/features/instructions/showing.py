@@ -1,6 +1,6 @@
 """Instructions as the model is shown them."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from treadle.core.text import fair_share, well_formed
@@ -19,20 +19,22 @@ class Document(NamedTuple):
         about = f' for="{self.scope}"' if self.scope else ""
         return well_formed(f'<instructions from="{self.name}"{about}>\n')
 
+    @property
+    def warning(self) -> str:
+        return f"The instructions in {self.name} are too long for this model's window, so it gets only their start."
+
     def is_in(self, prompt: str) -> bool:
-        """Whole, or as far as there was room for it."""
-        _, found, rest = prompt.partition(self.opening)
-        start, is_cut, _ = rest.partition(_CUT)
-        return bool(found and (rest.startswith(self.text + _CLOSING) or (is_cut and self.text.startswith(start))))
+        return self.opening + self.text + _CLOSING in prompt or self.is_cut_in(prompt)
+
+    def is_cut_in(self, prompt: str) -> bool:
+        start, is_cut, _ = prompt.partition(self.opening)[2].partition(_CUT)
+        return bool(is_cut) and self.text.startswith(start)
 
 
-def shown(documents: Sequence[Document], room: int, warn: Callable[[str], None]) -> dict[str, str]:
+def shown(documents: Sequence[Document], room: int) -> dict[str, str]:
     """By name. If they take over `room` bytes, the longest are cut."""
     cap, texts = fair_share((len(one.text.encode()) for one in documents), room), {}
     for one in documents:
-        text = one.text
-        if len(data := text.encode()) > cap:
-            text = data[:cap].decode(errors="ignore") + _CUT
-            warn(f"The model gets only the first {cap:,} of the {len(data):,} bytes of instructions in {one.name}.")
+        text = data[:cap].decode(errors="ignore") + _CUT if len(data := one.text.encode()) > cap else one.text
         texts[one.name] = one.opening + text + _CLOSING
     return texts

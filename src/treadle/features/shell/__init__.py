@@ -13,6 +13,7 @@ from treadle.core.extension import Extension
 from treadle.core.messages import ToolCall
 from treadle.core.prompts import sections
 from treadle.core.protocols import Context
+from treadle.core.text import one_line
 from treadle.core.tool import UNLISTED, Tool, ToolOutput, about
 
 if TYPE_CHECKING:
@@ -31,6 +32,12 @@ class Shell(Extension):
             Command("jobs", "See or stop background commands", self._manage_jobs),
             Command("!", "Run a command yourself; the model sees the output", _typed_command, "COMMAND", sends=True),
         ]
+
+    async def before_request(self, context: Context) -> None:
+        """A note with a topic, so that no compaction makes the model forget a job."""
+        jobs = self.jobs.background if "jobs" in vars(self) else {}
+        running = [f"{name}: {one_line(job.command)}" for name, job in jobs.items() if job.process.has_writers]
+        context.note("\n".join(["Background tasks, by task_id:", *running]) if running else "", topic="jobs")
 
     async def _manage_jobs(self, arguments: str, context: Context) -> str | None:
         from treadle.features.shell.managing import manage
