@@ -1,0 +1,87 @@
+"""The text of web pages and PDFs. The libraries that read them are imported when they are needed."""
+
+import codecs
+import io
+import re
+import time
+from contextlib import suppress
+
+from treadle.core import encoding
+from treadle.core.errors import TreadleError, describe
+from treadle.core.text import one_line, well_formed
+
+CONVERSION_SECONDS = 60
+
+_DECLARATION = rb"""(?i)(?:<meta[^>]{0,200}charset|<\?xml[^>]{0,60}encoding)\s{0,9}=\s{0,9}["']?([-\w]{1,30})"""
+# Pages that name a standard use its superset, and browsers read them so.
+_SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "big5": "cp950", "shift_jis": "cp932", "euc_kr": "cp949"}
+_ALIASES = {"x-gbk": "gbk", "x-sjis": "shift_jis", "windows-31j": "cp932", "windows-874": "cp874"}
+_SERVERS_DEFAULTS = ("ascii", "iso8859-1")  # which say nothing about the page
+
+
+def text_of(data: bytes, *, charset: str = "") -> str:
+    """A byte order mark wins, then valid UTF-8, then a declared charset that fits, then a guess."""
+    found = encoding.detect(data, partial=True) or encoding.Encoding()
+    if not (found.bom or found.name.startswith("utf-16") or (found.name == "utf-8" and not data.isascii())):
+        declared = re.search(_DECLARATION, data[:8192])
+        for label in (charset, declared[1].decode() if declared else ""):
+            if (text := _as_declared(data, label.lower())) is not None:
+                return well_formed(text)
+        # Without the declarations, which have just been found wanting.
+        found = encoding.detect(re.sub(rb"(?i)coding|charset", b"", data), partial=True) or found
+    return data[len(found.bom) :].decode(_SUPERSETS.get(found.name, found.name), "replace")
+
+
+def markdown_of_html(data: bytes, *, charset: str = "", base_url: str = "") -> str:
+    """The main content under its title. Links are made absolute if there is a `base_url`."""
+    from treadle.core.html_pages import markdown_of
+
+    text = text_of(data, charset=charset).replace("\r\n", "\n").replace("\r", "\n")
+    return markdown_of(text, base_url, Deadline())
+
+
+def pdf_pages(data: bytes) -> list[str]:
+    """The text of each page, which is empty for a scan."""
+    import logging
+
+    from pypdf import PdfReader
+    from pypdf.errors import DependencyError
+
+    logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # it reports each flaw that it works around
+    deadline = Deadline()
+    try:
+        reader = PdfReader(io.BytesIO(data))
+        if reader.is_encrypted and not reader.decrypt(""):
+            raise TreadleError("The PDF is encrypted, and needs a password.")
+        pages = []
+        for page in reader.pages:
+            pages.append(well_formed(page.extract_text(visitor_operand_before=deadline.check)).strip())
+            deadline.check()
+    except TreadleError:
+        raise
+    except DependencyError as error:
+        raise TreadleError(f"The PDF is encrypted or packed in a way that needs another package: {error}") from None
+    except Exception as error:  # a damaged file can raise anything
+        raise TreadleError(f"The PDF is damaged ({one_line(describe(error))}).") from None
+    return pages
+
+
+class Deadline:
+    """A thread cannot be stopped from outside, so a conversion has to look at the clock."""
+
+    def __init__(self) -> None:
+        self._end = time.monotonic() + CONVERSION_SECONDS
+
+    def check(self, *_: object) -> None:
+        if time.monotonic() > self._end:
+            raise TreadleError(f"The document is too complex to convert in {CONVERSION_SECONDS} s.")
+
+
+def _as_declared(data: bytes, label: str) -> str | None:
+    with suppress(LookupError, ValueError):
+        name = codecs.lookup(_ALIASES.get(label, label)).name
+        if name not in _SERVERS_DEFAULTS and not re.match("utf|punycode|idna|.*escape", name):
+            text = data.decode(_SUPERSETS.get(name, name), "replace")
+            beyond_ascii = len(text) - len(text.encode("ascii", "ignore"))
+            return text if text.count("\ufffd") * 50 <= beyond_ascii else None
+    return None
