@@ -20,7 +20,8 @@ class Terminal:
         (folder / "tmux.conf").write_text("set -g status off\nset -g history-limit 50000\nset -s escape-time 0\n")
         inherited = {name: value for name, value in os.environ.items() if not name.startswith(("LC_", "TMUX"))}
         unset = {"NO_COLOR", "COLORFGBG", "LANGUAGE", "VISUAL", "EDITOR", "DISPLAY", "WAYLAND_DISPLAY", "XTERM_VERSION"}
-        given = {"LANG": "C.UTF-8", "TERM": "xterm-256color"} | (env or {})
+        # No request may come after the exit, unless the test is about that.
+        given = {"LANG": "C.UTF-8", "TERM": "xterm-256color", "TREADLE_MEMORY_LEARN": "0"} | (env or {})
         variables = [f"{name}={value}" for name, value in given.items()]
         program = shlex.join(["env", *variables, *(command or [sys.executable, "-m", "treadle", *arguments])])
         script = (

@@ -1,0 +1,69 @@
+"""When an interactive session ends, starts a process that draws memories from it, and does not wait."""
+
+import os
+import subprocess
+import sys
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from treadle.app.settings import Loaded, Settings
+from treadle.core.events import LoggedEvent, Replied, ToolFinished, UserSaid
+from treadle.core.extension import Extension
+from treadle.core.protocols import Context
+from treadle.engine.context import SessionContext
+from treadle.providers.streaming import StreamingModel
+from treadle.store.home import treadle_home
+
+
+class Errand(msgspec.Struct, frozen=True):
+    """It goes through a pipe, since the settings may hold keys and anyone can read a command line."""
+
+    root: bytes
+    session_id: str
+    settings: Settings
+
+
+class LearningLater(Extension):
+    def __init__(self, root: Path, loaded: Loaded) -> None:
+        self._root, self._settings = root, loaded.settings
+        self._events: list[LoggedEvent] = []
+        self._session_id = self._model = ""
+
+    def on_event(self, event: LoggedEvent) -> None:
+        if isinstance(event, UserSaid | Replied | ToolFinished):
+            self._events.append(event)
+
+    async def before_request(self, context: Context) -> None:
+        # Not the local model, which would hold the CPU for minutes, nor an object that only this process has.
+        is_hosted = isinstance(context, SessionContext) and isinstance(context.outfit.models[0], StreamingModel)
+        self._session_id, self._model = context.session_id, context.model_name if is_hosted else ""
+
+    async def close(self) -> None:
+        if not self._model or not any(isinstance(event, Replied) for event in self._events):
+            return
+        from treadle.features.memory.drawing import is_worth_drawing_from
+
+        if is_worth_drawing_from(self._events):
+            own = self._settings
+            needed = Settings(model=self._model, env=own.env, memory=own.memory, context_window=own.context_window)
+            with suppress(OSError):  # `treadle memory learn` can still do it
+                _detach(Errand(os.fsencode(self._root), self._session_id, needed))
+
+
+def _detach(errand: Errand) -> None:
+    process = subprocess.Popen(
+        [sys.executable, "-P", "-m", "treadle.app.learning"],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.DEVNULL,
+        stderr=subprocess.DEVNULL,
+        cwd="/",
+        env=os.environ | {"TREADLE_HOME": str(treadle_home())},
+        start_new_session=True,
+    )
+    assert process.stdin
+    with process.stdin:
+        process.stdin.write(msgspec.json.encode(errand))
+    threading.Thread(target=process.wait, daemon=True).start()  # or a program that lives on would gather zombies

@@ -1,0 +1,145 @@
+"""What the tool, the commands and the drawing all do with a store, whichever it is."""
+
+from collections.abc import Callable, Sequence
+from datetime import UTC, datetime
+from typing import NamedTuple
+
+from msgspec.structs import replace
+
+from treadle.core.errors import TreadleError
+from treadle.core.memory import (
+    LONGEST_TEXT,
+    SCOPES,
+    Discerning,
+    Memory,
+    MemoryStore,
+    Scope,
+    Versioned,
+    as_key,
+    gist,
+    key_for,
+)
+from treadle.core.relevance import clearly_related, keywords
+from treadle.core.text import one_line, some, well_formed
+
+_LONGEST_KEY = 60
+
+
+class Change(NamedTuple):
+    """One that is planned, so that a person can be asked first."""
+
+    before: Memory | None
+    after: Memory | None
+
+    @property
+    def memory(self) -> Memory:
+        memory = self.after or self.before
+        assert memory
+        return memory
+
+    @property
+    def is_needless(self) -> bool:
+        return self.before == self.after
+
+
+class Memories:
+    def __init__(self, store: MemoryStore, redact: Callable[[str], str], source: str) -> None:
+        """`source` is recorded with all that is saved."""
+        self.store, self.redact, self._source = store, redact, source
+
+    async def search(self, query: str, limit: int) -> list[Memory]:
+        named = await self._with_key(query, SCOPES)
+        return [*named, *(one for one in await self.store.search(query, limit) if one not in named)][:limit]
+
+    async def find(self, name: str, scope: Scope | None = None) -> Memory:
+        """The one that has this key, or else the only one that has all of these words."""
+        if not name.strip():
+            raise TreadleError("Give the key of a memory.")
+        scopes, close = (scope,) if scope else SCOPES, list[Memory]()
+        if not (found := await self._with_key(name, scopes)):
+            close = [one for one in await self.store.search(name, 20) if one.scope in scopes]
+            wanted = set(keywords(name))
+            found = [one for one in close if gist(one.text) == gist(name)]
+            found = found or [one for one in close if wanted and wanted <= set(keywords(f"{one.text} {one.key}"))]
+        if len(found) == 1:
+            return found[0]
+        if len({one.key for one in found}) == 1:
+            raise TreadleError(f"Both the project and the user have a memory {found[0].key}. Name the scope.")
+        if keys := [one.key for one in found or close]:
+            raise TreadleError(f"Give the key of a memory. These are close: {some(keys)}.")
+        raise TreadleError(f"There is no memory {one_line(name, 60)}.")
+
+    async def adding(self, memory: Memory, *, key: str = "") -> Change:
+        """With a `key`, it replaces the memory that has it. Without, it replaces none, and is no twin of any."""
+        text = self._cleaned(memory.text)
+        if key := self.redact(key).strip():
+            before = next(iter(await self._with_key(key, (memory.scope,))), None)
+            key = before.key if before else as_key(key)[:_LONGEST_KEY]
+            if before := before or (await self.store.get(key, memory.scope) if key else None):
+                return self.revising(before, replace(memory, key=key))
+        if twin := await self._twin_of(text, memory.scope):
+            return Change(twin, twin)
+        if not key:
+            key = first = key_for(text)
+            number = 1
+            while await self.store.get(key, memory.scope):  # it was saved with this text, and has been updated
+                key = f"{first}-{(number := number + 1)}"
+        return Change(None, self._stamped(replace(memory, text=text, key=key)))
+
+    def revising(self, before: Memory, wanted: Memory) -> Change:
+        after = replace(wanted, text=self._cleaned(wanted.text))
+        is_the_same = (after.text, after.kind) == (before.text, before.kind)
+        return Change(before, before if is_the_same else self._stamped(after))
+
+    async def restoring(self, key: str, scope: Scope | None = None) -> Change:
+        """Brings back the last version to go, of one key or of any."""
+        if not (versions := [one for one in await self.former(key) if scope in (None, one.scope)]):
+            raise TreadleError("There is nothing to restore.")
+        return Change(await self.store.get(versions[0].key, versions[0].scope), versions[0])
+
+    async def former(self, key: str = "") -> Sequence[Memory]:
+        if not isinstance(self.store, Versioned):
+            raise TreadleError("This store does not keep what was replaced or forgotten.")
+        return await self.store.former(key)
+
+    async def make(self, change: Change) -> str:
+        """Returns what happened, in a sentence."""
+        key = change.memory.key
+        if change.is_needless:
+            return f"That is already remembered, as {key}."
+        if change.after:
+            await self.store.save(change.after)
+            return f"Updated the memory {key}." if change.before else f"Saved the memory {key}."
+        await self.store.forget(key, change.memory.scope)
+        return f"Forgot the memory {key}."
+
+    async def _with_key(self, key: str, scopes: Sequence[Scope]) -> list[Memory]:
+        names = dict.fromkeys((key.strip(), key.strip(" []"), as_key(key)))
+        for name in (name for name in names if 0 < len(name) <= 4 * _LONGEST_KEY):
+            if found := [memory for scope in scopes if (memory := await self.store.get(name, scope))]:
+                return found
+        return []
+
+    async def _twin_of(self, text: str, scope: Scope) -> Memory | None:
+        same_key = await self.store.get(key_for(text), scope)
+        alike = [*filter(None, [same_key]), *await by_words(self.store, text, 20)]
+        return next((one for one in alike if one.scope == scope and gist(one.text) == gist(text)), None)
+
+    def _cleaned(self, text: str) -> str:
+        if len(text) > LONGEST_TEXT:
+            raise TreadleError(f"A memory may have {LONGEST_TEXT:,} characters. Split it up.")
+        if not text.strip():
+            raise TreadleError("The memory is empty.")
+        return well_formed(self.redact(text)).strip()
+
+    def _stamped(self, memory: Memory) -> Memory:
+        return replace(memory, source=self._source, date=datetime.now(UTC).isoformat(timespec="seconds"))
+
+
+async def by_words(store: MemoryStore, text: str, limit: int) -> Sequence[Memory]:
+    """Those that clearly have to do with the text. A store of ours loads no model for this."""
+    if isinstance(store, Discerning):
+        return await store.related(text, limit, by_meaning=False)
+    found = await store.search(text, limit)
+    verdicts = clearly_related(text, [one.text for one in found])
+    return [one for one, is_related in zip(found, verdicts, strict=True) if is_related]
