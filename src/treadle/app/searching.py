@@ -1,9 +1,46 @@
-"""Builds code search, and the index that a program can use."""
+"""Builds code search for a session."""
+
+from collections.abc import Sequence
+from functools import partial
 
 from treadle.app.setup import Setup
 from treadle.core.extension import Extension
-from treadle.core.retrieval import Retriever
+from treadle.core.protocols import Context
+from treadle.core.retrieval import Fault, Index, Retriever
+from treadle.features.code_search import Indexing
+from treadle.features.code_search.checking import SyntaxCheck
+from treadle.retrieval import has_much_to_search
+
+_PATIENCE = 30  # seconds that a call waits for files to be read
 
 
 def search_features(setup: Setup, retriever: Retriever | None) -> list[Extension]:
-    return []
+    settings, features = setup.loaded.settings.index, list[Extension]()
+    if settings.enabled or retriever:
+        listed = retriever is not None or has_much_to_search(setup.root)
+        features.append(Indexing(partial(_open_index, setup), retriever, listed=listed, attended=setup.attended))
+    if settings.check_syntax:
+        features.append(SyntaxCheck(_added_faults))
+    return features
+
+
+def _open_index(setup: Setup, context: Context) -> Index:
+    from treadle.app.embedding import ready_embedder
+    from treadle.core.errors import TreadleError
+    from treadle.retrieval.index import ProjectIndex
+    from treadle.retrieval.updating import Project
+
+    if not setup.loaded.settings.index.enabled:
+        raise TreadleError("The setting index.enabled is false, so only mode=search works.")
+    return ProjectIndex(
+        Project(setup.root, context.may_read, setup.redactor.redact),
+        ready_embedder(setup.loaded),
+        patience=_PATIENCE,
+        report=lambda progress: context.show_progress(f"{progress.label}: {progress.done:,} of {progress.total:,}"),
+    )
+
+
+def _added_faults(path: str, before: str, after: str) -> Sequence[Fault]:
+    from treadle.retrieval.syntax import added_faults
+
+    return added_faults(path, before, after)

@@ -11,6 +11,8 @@ SUBCOMMANDS = {
     "permissions": "list, check or change rules",
     "doctor": "show what is in force, and try the sandbox",
     "sessions": "list, show, export or delete sessions",
+    "index": "index this project, search it, or add documents",
+    "memory": "list, search, add or forget memories",
     "trust": "accept this project's own settings",
     "completion": "print a completion script for bash, zsh or fish",
 }

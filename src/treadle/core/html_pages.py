@@ -130,7 +130,7 @@ class _Page(HTMLParser):
         )
 
     def _kept(self, attributes: dict[str, str]) -> dict[str, str]:
-        kept = {name: attributes[name] for name in ("class", "role", "alt") if name in attributes}
+        kept: dict[str, str] = {name: attributes[name] for name in ("class", "role", "alt") if name in attributes}
         kept |= {name: self._absolute(attributes[name]) for name in ("href", "src") if name in attributes}
         if re.fullmatch(r"[0-9]{1,6}", start := attributes.get("start", "")):
             kept["start"] = start

@@ -7,16 +7,49 @@ from msgspec import Struct
 
 
 class Hit(Struct, frozen=True):
-    """A passage, and where it is."""
+    """A passage, and where it starts. A relative path starts at the project's folder."""
 
     path: str
     line: int
+    text: str
+    title: str = ""  # the definition or heading that it is under
+    page: int = 0  # of a PDF, in which `line` counts from the top of the page
+
+
+class Fault(Struct, frozen=True):
+    """A syntax error, with the text of its line."""
+
+    line: int
+    what: str
     text: str
 
 
 class Retriever(Protocol):
     async def search(self, query: str, limit: int = 8) -> Sequence[Hit]:
         """The best first."""
+
+
+class Index(Retriever, Protocol):
+    """A retriever that also knows how the code hangs together."""
+
+    @property
+    def shortfall(self) -> str:
+        """What the latest answer had to do without, such as files that are not read yet."""
+
+    async def search(self, query: str, limit: int = 8, *, under: str = "") -> Sequence[Hit]: ...
+
+    async def definitions(self, name: str, limit: int = 8, *, under: str = "") -> Sequence[Hit]: ...
+
+    async def references(self, name: str, limit: int = 50, *, under: str = "") -> Sequence[Hit]: ...
+
+    async def importers(self, path: str) -> Sequence[Hit]: ...
+
+    async def map(self, tokens: int = 1_500, *, about: str = "", under: str = "") -> str: ...
+
+    async def prepare_if_cheap(self) -> bool:
+        """Start to catch up with the files, if the index exists or the project is small."""
+
+    async def close(self) -> None: ...
 
 
 class Embedder(Protocol):

@@ -16,3 +16,8 @@ def terms(text: str) -> list[str]:
         else:
             found.append(word.lower())
     return found
+
+
+def is_ideographic(text: str) -> bool:
+    """Whether it starts with Chinese, Japanese or Korean, where one character can be a word."""
+    return _IS_CJK.match(text) is not None

@@ -17,7 +17,7 @@ from treadle.host.http import Http, NetworkError
 from treadle.providers.embeddings import EmbeddingSettings
 from treadle.providers.embeddings.catalogue import SERVICES, Service, habits_of
 from treadle.providers.embeddings.lanes import in_lanes
-from treadle.providers.failures import CONTEXT_FULL, http_failure
+from treadle.providers.failures import http_failure
 from treadle.providers.profiles import PROVIDERS
 from treadle.providers.streaming import Endpoint
 
@@ -141,7 +141,7 @@ class ApiEmbedder:
         text = body.decode(errors="replace")
         failure = http_failure(response.status, response.headers, text, endpoint.key_variable)
         if response.status == 413 or (response.status in (400, 422, 500) and re.search(_TOO_MUCH, text)):
-            raise _TooMuchError(str(failure).removesuffix(f" {CONTEXT_FULL}"))
+            raise _TooMuchError(str(failure))
         raise failure
 
     def _vectors(self, body: bytes, count: int) -> list[bytes]:

@@ -23,6 +23,7 @@ _MODES: dict[Mode, tuple[str, str]] = {
     "bypassPermissions": ("bypass permissions", "bad"),
 }
 _CROWDED = 0.8
+_MOST_IMPORTERS = 3
 
 
 def mode_name(mode: Mode) -> str:
@@ -79,6 +80,10 @@ def changed_files(changes: Sequence[NetChange], reasons: Mapping[str, Sequence[s
     for change in changes[:MOST_FILES_LISTED]:
         why = "; ".join(dict.fromkeys(reasons.get(change.path, ())[-3:]))
         rows += wrapped(line(change_title(change, root), (f"  {why}", "")), width, "  ", "    ")
+        if names := [unbroken(path.removeprefix(f"{root}/")) for path in change.dependents]:
+            importers = tr(f"imported by {count(len(names), 'file')}")
+            listed = ", ".join(names[:_MOST_IMPORTERS]) + ", …" * (len(names) > _MOST_IMPORTERS)
+            rows.append(clipped(line((f"    {importers}: {listed}", "dim")), width))
     if rest := changes[MOST_FILES_LISTED:]:
         rows += paragraph(tr(f"and {len(rest):,} more"), width, "dim", "  ")
     return rows

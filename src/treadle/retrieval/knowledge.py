@@ -1,0 +1,43 @@
+"""The folders of documents that the user has added to a project's index."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from treadle.core.errors import TreadleError
+from treadle.core.messages import Json
+from treadle.retrieval import knowledge_file
+from treadle.store.jsonfile import read_object, update_object
+
+FORMAT_VERSION = 1
+
+
+def knowledge_folders(root: Path) -> list[Path]:
+    return _folders(read_object(knowledge_file(root)), root)
+
+
+def add_folder(root: Path, folder: Path) -> None:
+    if not folder.is_dir():
+        raise TreadleError(f"{folder} is not a folder. Name one that holds the documents.")
+    _change(root, lambda folders: list(dict.fromkeys([*folders, folder])))
+
+
+def remove_folder(root: Path, folder: Path) -> None:
+    if folder not in (folders := knowledge_folders(root)):
+        raise TreadleError(f"{folder} was not added. Those that were: {', '.join(map(str, folders)) or 'none'}.")
+    _change(root, lambda folders: [one for one in folders if one != folder])
+
+
+def _change(root: Path, change: Callable[[list[Path]], list[Path]]) -> None:
+    def changed(old: Json) -> Json:
+        return old | {"version": FORMAT_VERSION, "folders": list(map(str, change(_folders(old, root))))}
+
+    update_object(knowledge_file(root), changed)
+
+
+def _folders(stored: Json, root: Path) -> list[Path]:
+    names = stored.get("folders", [])
+    if stored.get("version", FORMAT_VERSION) != FORMAT_VERSION:
+        raise TreadleError(f"{knowledge_file(root)} is in format {stored['version']}, which needs a newer Treadle.")
+    if not isinstance(names, list) or not all(isinstance(name, str) and name.startswith("/") for name in names):
+        raise TreadleError(f'In {knowledge_file(root)}, "folders" must be a list of absolute paths.')
+    return list(map(Path, names))
