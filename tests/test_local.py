@@ -5,14 +5,14 @@ import json
 import shutil
 import urllib.error
 import urllib.request
-from http.server import BaseHTTPRequestHandler
 from types import SimpleNamespace
 
 import gguf
 import numpy as np
 import pytest
+from support.hub import HubServer
 from support.processes import eventually, start_treadle, treadle
-from support.server import Loopback, Say, chat_events, frames
+from support.server import Say, chat_events, frames
 
 from treadle import Agent, TreadleError
 from treadle.core.messages import Request, ToolResult, ToolSpec, Turn
@@ -28,33 +28,9 @@ from treadle.testing import ScriptedModel
 FIRST, SECOND = (entry.repository for entry in catalogue.CATALOGUE[:2])
 
 
-class HubHandler(BaseHTTPRequestHandler):
-    def log_message(self, *_):
-        pass
-
-    def do_GET(self):
-        self.server.paths.append(self.path)
-        body = None
-        for repository, files in self.server.repositories.items():
-            if self.path == f"/api/models/{repository}/tree/main":
-                body = json.dumps([self.entry(name, content) for name, content in files.items()]).encode()
-            elif self.path.startswith(f"/{repository}/resolve/main/"):
-                body = files[self.path.rpartition("/")[2]]
-        self.send_response(403 if body is None else 200)
-        self.end_headers()
-        self.wfile.write(body or b"")
-
-    @staticmethod
-    def entry(name, content):
-        blob = hashlib.sha1(b"blob %d\0%s" % (len(content), content)).hexdigest()
-        large = {} if name.endswith(".json") else {"lfs": {"oid": hashlib.sha256(content).hexdigest()}}
-        return {"type": "file", "path": name, "size": len(content), "oid": blob, **large}
-
-
 @pytest.fixture
 def hub():
-    with Loopback(HubHandler) as server:
-        server.paths, server.repositories = [], {}
+    with HubServer() as server:
         yield server
 
 
