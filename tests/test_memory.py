@@ -1,15 +1,21 @@
 import asyncio
 import json
+import re
+import subprocess
+import sys
 
 import pytest
-from support.processes import eventually
+from support.embedding import Thesaurus
+from support.processes import eventually, treadle
 from support.server import Fail
 
 from treadle import Agent, TreadleError, tool
 from treadle.cli.memory import main
 from treadle.core.function_tool import FunctionTool
 from treadle.core.memory import Memory
+from treadle.core.secrets import Redactor
 from treadle.store.memory.files import FileMemory
+from treadle.store.memory.sessions import PastSessions
 from treadle.store.sessions import Sessions
 from treadle.testing import ScriptedModel, call
 
@@ -103,6 +109,15 @@ def test_the_tool_updates_forgets_and_restores(stored):
     assert stored() == ["The port is 80."]
 
 
+def test_the_text_alone_can_name_a_memory(stored):
+    saves = (memory("save", text) for text in ("Deploys use the blue pipeline.", "Logs are JSON.", "Logs are in UTC."))
+    updates = (memory("update", text) for text in ("Deploys use the green pipeline.", "Logs are gone.", "Otters swim."))
+    model = run(*saves, *updates, memory("forget", "JSON"), memory("forget", "UTC"), memory("restore", "json logs"))
+    assert [result.is_error for result in model.results[3:6]] == [False, True, True]
+    assert "These are close: logs-are" in model.results[4].text
+    assert stored() == ["Logs are JSON.", "Deploys use the green pipeline."]
+
+
 def test_saving_an_old_text_again_does_not_undo_an_update(command, stored):
     key = json.loads(command("add", "--json", "Use npm."))["key"]
     command("edit", key, "Use pnpm.")
@@ -154,6 +169,22 @@ async def test_what_is_slow_to_find_joins_a_later_request(crowd):
     assert ["BLUE" in news(request) for request in model.requests] == [False, True]
 
 
+async def test_the_user_is_told_once_that_meaning_is_lacking(crowd, caplog):
+    class Down:
+        name = "down"
+
+        async def embed(self, texts, *, are_queries=False):
+            raise TreadleError("The service is down.")
+
+    model = ScriptedModel(["ok"] * 20)
+    async with Agent(model, memory=FileMemory(embedder=Down())).session() as session:
+        while not caplog.messages:  # which a busy machine may tell only with a later request
+            await session.run("Which pipeline do we deploy by?")
+        await session.run("Which widget is painted?")
+    assert "BLUE" in news(model.requests[0])
+    assert caplog.messages == ["Memories are recalled by words alone. The service is down."]
+
+
 def test_a_program_can_bring_its_own_store(home):
     class InMemory(dict):
         async def save(self, memory):
@@ -194,7 +225,7 @@ async def test_working_notes_outlast_a_resume_and_a_compaction_and_follow_a_rewi
         await session.run("Four.")
     sent = repr(model.requests[-1].messages)
     assert "Noted as" not in sent
-    assert ["LEXER" in sent, "GAMMA" in sent, "DELTA" in sent] == [True, False, False]
+    assert re.findall(r"Your working note \[\S+\]: ([^.]+)", sent) == ["The bug is in LEXER"]
     assert not list(home.rglob("*.md"))
 
 
@@ -220,8 +251,8 @@ async def test_the_slash_command():
         await session.command("memory", "edit indent")
         assert "/memory restore" in (await session.command("memory", "forget indent")).text
         await session.command("memory", "restore")
-        [(_, about, text)] = (await session.command("memory", "search spaces")).rows
-        assert (about[:15], text) == ("user preference", "Indent with spaces.")
+        [(_, text)] = (await session.command("memory", "search spaces")).rows
+        assert text.startswith("Indent with spaces. (user preference, 20")
         with pytest.raises(TreadleError, match="one of these"):
             await session.command("memory", "frobnicate")
 
@@ -230,8 +261,32 @@ def test_the_command(command):
     command("add", "--key", "k", "--kind", "lesson", "Colour \x1b[31m", "报销")
     assert "project lesson, from the user" in command("show", "k")
     assert "\\x1b" in command("search", "报销")
-    command("forget", "k")
+    command("forget", "报销", "colour")
     assert (command(), command("--former")[:2], command("purge")) == ("", "k ", "Erased 1 former memory.\n")
+
+
+def test_a_search_that_lacked_meaning_says_so(command):
+    command("add", "Otters swim.")
+    done = treadle("memory", "search", "otters", "--settings", '{"embeddings": {"model": "openai/any"}}')
+    assert "Otters swim." in done.stdout
+    assert "words alone. openai/any needs a key: set OPENAI_API_KEY" in done.stderr
+
+
+def test_with_no_memories_no_store_is_loaded():
+    code = """
+import sys, treadle.testing
+treadle.Agent(treadle.testing.ScriptedModel(["ok"])).run_sync("Go.")
+print(*sys.modules)"""
+    loaded = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout.split()
+    assert "treadle.features.memory.extension" in loaded
+    assert [name for name in loaded if re.search(r"store\.memory\.|recalling|psycopg|numpy|onnx", name)] == []
+
+
+async def test_earlier_sessions_are_searched_by_meaning(project):
+    for prompt in ("Deploy it at noon.", "Indent with tabs."):
+        await Agent(ScriptedModel(["ok"])).run(prompt)
+    [found] = await PastSessions(project, Thesaurus(), Redactor()).search("怎么上线")
+    assert found.text == "Deploy it at noon."
 
 
 def test_earlier_sessions_are_searched_and_a_deleted_one_is_gone(command, home, project):
@@ -242,9 +297,9 @@ def test_earlier_sessions_are_searched_and_a_deleted_one_is_gone(command, home, 
     assert "What about" not in model.results[0].text
     run("And 缓存 too.", resume=first)
     assert json.loads(command("sessions", "--json", "缓存"))["session_id"] == first
-    Sessions(project).delete(first)
-    assert command("sessions", "zeppelin") == ""
+    treadle("sessions", "delete", first)
     assert b"zeppelin" not in next(home.rglob("sessions-v1.db")).read_bytes()
+    assert command("sessions", "zeppelin") == ""
 
 
 def test_text_from_a_tainted_session_keeps_its_marking(stored):
@@ -304,6 +359,11 @@ async def test_when_a_drawing_starts(server, monkeypatch, prompt, attended, lear
         async with Agent(model, settings={"memory": {"learn": learn}}).session(attended=attended) as session:
             await session.run(prompt)
     assert len(errands) == starts
+
+
+def test_a_headless_run_asks_nothing_more(server, home):
+    assert treadle("-p", "Always run the tests with make check.", "--model", MODEL).returncode == 0
+    assert not eventually(lambda: len(server.requests) > 1 or list(home.rglob("drawing*")), 1.5)
 
 
 def test_the_exit_does_not_wait_for_the_drawing(server, terminal, stored):

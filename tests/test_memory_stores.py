@@ -1,8 +1,6 @@
 """One contract for both stores, and then what is particular to each."""
 
 import asyncio
-import math
-import struct
 import subprocess
 import sys
 from pathlib import Path
@@ -10,6 +8,7 @@ from pathlib import Path
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.embedding import Thesaurus
 from support.postgres import PASSWORD, running_postgres
 
 from treadle import Agent, TreadleError
@@ -23,22 +22,6 @@ from treadle.store.memory.postgres import PostgresMemory
 from treadle.testing import ScriptedModel, call
 
 SAMPLE = Path(__file__).parent / "data/memory-v1/redis-first.md"
-
-
-class Thesaurus:
-    """An embedder that knows two subjects."""
-
-    name = "thesaurus"
-
-    def __init__(self):
-        self.embedded = []
-
-    async def embed(self, texts, *, are_queries=False):
-        self.embedded += texts
-        subjects = (("deploy", "ship", "上线"), ("indent", "tabs"))
-        rows = [[float(any(word in text.lower() for word in words)) for words in subjects] for text in texts]
-        rows = [[*row, 0.0 if are_queries else 0.3, 0.3 * are_queries] for row in rows]
-        return [struct.pack("<4f", *(value / math.hypot(*row) for value in row)) for row in rows]
 
 
 @pytest.fixture(scope="module")

@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import logging
 import sys
 from collections.abc import Sequence
 from pathlib import Path
@@ -37,6 +38,7 @@ def build_parser() -> argparse.ArgumentParser:
         own = commands.add_parser(name, help=summary)
         own.set_defaults(json=False, scope=None)
         own.add_argument("--settings", metavar="FILE|JSON", help="settings on top of the stored ones")
+        own.add_argument("--trust", action="store_true", help="apply this project's own settings")
         if prints:
             own.add_argument("--json", action="store_true", help="one object a line")
         for scope, whose in (("user", "yours, for every project"), ("project", "this project's")) if scoped else ():
@@ -46,17 +48,17 @@ def build_parser() -> argparse.ArgumentParser:
     listing = command("list", "all of them, newest first (the default)", prints=True, scoped=True)
     listing.add_argument("--former", action="store_true", help="those that were replaced or forgotten")
     command("search", "by key, words or meaning", prints=True).add_argument("query", nargs="+", metavar="QUERY")
-    command("show", "one, with its source", prints=True, scoped=True).add_argument("key", metavar="KEY")
+    command("show", "one, with its source", prints=True, scoped=True).add_argument("name", nargs="+", metavar="KEY")
     add = command("add", "save one", prints=True, scoped=True)
     add.add_argument("text", nargs="+", metavar="TEXT", help="- reads it from stdin")
     add.add_argument("--key", default="", help="its name; one that has it is replaced")
     add.add_argument("--kind", choices=KINDS, help="by default, fact; with --user, preference")
     edit = command("edit", "change one", prints=True, scoped=True)
-    edit.add_argument("key", metavar="KEY")
+    edit.add_argument("name", nargs=1, metavar="KEY")
     edit.add_argument("text", nargs="*", metavar="TEXT", help="without it, your editor opens")
-    command("forget", "remove one", prints=True, scoped=True).add_argument("key", metavar="KEY")
+    command("forget", "remove one", prints=True, scoped=True).add_argument("name", nargs="+", metavar="KEY")
     restore = command("restore", "bring back what was last replaced or forgotten", prints=True, scoped=True)
-    restore.add_argument("key", nargs="?", default="", metavar="KEY")
+    restore.add_argument("name", nargs="*", metavar="KEY")
     command("purge", "erase for good all that was replaced or forgotten")
     command("path", "the folders that hold the files")
     sessions = command("sessions", "search what was said in this folder's sessions", prints=True)
@@ -71,12 +73,14 @@ def build_parser() -> argparse.ArgumentParser:
 def main(arguments: list[str]) -> int:
     if not arguments or (arguments[0].startswith("--") and arguments[0] != "--help"):
         arguments = ["list", *arguments]
+    logging.getLogger("treadle").setLevel(logging.INFO)  # which is how a search tells that it lacked meaning
+    logging.basicConfig(format="treadle: %(message)s")
     return asyncio.run(_run(build_parser().parse_args(arguments)))
 
 
 async def _run(args: argparse.Namespace) -> int:
     root = Path.cwd().resolve()
-    loaded = layers.load(root, args.settings, {}, trust=False)
+    loaded = layers.load(root, args.settings, {}, trust=args.trust)
     for warning in loaded.warnings:
         _remark(warning)
     if args.command in ("learn", "learned"):
@@ -101,7 +105,7 @@ async def _carry_out(args: argparse.Namespace, stores: Stores) -> None:
         case "search":
             _list(await memories.search(" ".join(args.query), _MOST_FOUND), args, "No memory matches.")
         case "show":
-            one = await memories.find(args.key, args.scope)
+            one = await memories.find(" ".join(args.name), args.scope)
             _print(one, f"{one.key}: {one.scope} {one.kind}, from {one.source}, {one.date}\n\n{one.text}", args)
         case "sessions":
             for passage in (passages := await stores.search_sessions(" ".join(args.query))):
@@ -125,8 +129,8 @@ async def _planned(args: argparse.Namespace, memories: Memories) -> Change:
         kind: Kind = args.kind or ("preference" if args.scope == "user" else "fact")
         return await memories.adding(Memory(_text(args.text), "", args.scope or "project", kind), key=args.key)
     if args.command == "restore":
-        return await memories.restoring(args.key, args.scope)
-    before = await memories.find(args.key, args.scope)
+        return await memories.restoring(" ".join(args.name), args.scope)
+    before = await memories.find(" ".join(args.name), args.scope)
     if args.command == "forget":
         return Change(before, None)
     from treadle.frontends.terminal.editor import edited

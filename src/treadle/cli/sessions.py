@@ -40,7 +40,10 @@ def main(arguments: list[str]) -> int:
     if args.command == "list":
         _list(sessions, everywhere=args.all, as_json=args.json)
     elif args.command == "delete":
+        from treadle.store.memory.sessions import drop_from_indexes
+
         for session_id in dict.fromkeys(map(sessions.find, args.ids)):
+            drop_from_indexes(session_id)
             sessions.delete(session_id)
             print(f"Deleted {session_id}")
     elif args.command == "export" and args.format == "jsonl":

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Mapping
+from textwrap import indent
 from typing import TypeVar
 
 from msgspec.structs import replace
@@ -83,20 +84,16 @@ class Call:
             return await memories.adding(Memory(self._text, "", scope or "project", kind or "fact"), key=self._key)
         if action == "restore":
             return await memories.restoring(self._key or self._text, scope)
-        before = await memories.find(self._key or self._text, scope)
         if action == "forget":
-            return Change(before, None)
-        if not self._key:
-            raise ToolError(f"Give the new text, and the key of the memory that it replaces, such as {before.key}.")
+            return Change(await memories.find(self._key or self._text, scope), None)
+        before = await (memories.find(self._key, scope) if self._key else memories.outdated_by(self._text, scope))
         return memories.revising(before, replace(before, text=self._text or before.text, kind=kind or before.kind))
 
     async def _get_approval(self, change: Change) -> None:
         """A page that could write to memory would steer every later session."""
         question = "The agent has read outside text, which may be steering it. Let it change its memory?"
         shown = (f"{sign} {label(one)[2:]} {one.text}" for sign, one in zip("-+", change, strict=True) if one)
-        about = "\n".join(
-            f"    {line}" for line in harmless("\n".join(shown)).split("\n")
-        )  # Markdown hides nothing here
+        about = indent(harmless("\n".join(shown)), "    ")  # as code, where Markdown hides nothing
         answer = None
         if self._context.mode != "dontAsk":
             answer = await self._context.ask(question, (_YES, "No"), about=about, own=True)

@@ -58,9 +58,7 @@ class Memories:
         scopes, close = (scope,) if scope else SCOPES, list[Memory]()
         if not (found := await self._with_key(name, scopes)):
             close = [one for one in await self.store.search(name, 20) if one.scope in scopes]
-            wanted = set(keywords(name))
-            found = [one for one in close if gist(one.text) == gist(name)]
-            found = found or [one for one in close if wanted and wanted <= set(keywords(f"{one.text} {one.key}"))]
+            found = [one for one in close if gist(one.text) == gist(name)] or _with_all_words(name, close)
         if len(found) == 1:
             return found[0]
         if len({one.key for one in found}) == 1:
@@ -68,6 +66,14 @@ class Memories:
         if keys := [one.key for one in found or close]:
             raise TreadleError(f"Give the key of a memory. These are close: {some(keys)}.")
         raise TreadleError(f"There is no memory {one_line(name, 60)}.")
+
+    async def outdated_by(self, text: str, scope: Scope | None = None) -> Memory:
+        """The only one that is about the same as this text."""
+        alike = [one for one in await by_words(self.store, self._cleaned(text), 20) if scope in (None, one.scope)]
+        if len(alike) != 1:
+            close = f" These are close: {some([one.key for one in alike])}." if alike else ""
+            raise TreadleError(f"Give the key of a memory.{close}")
+        return alike[0]
 
     async def adding(self, memory: Memory, *, key: str = "") -> Change:
         """With a `key`, it replaces the memory that has it. Without, it replaces none, and is no twin of any."""
@@ -91,9 +97,10 @@ class Memories:
         is_the_same = (after.text, after.kind) == (before.text, before.kind)
         return Change(before, before if is_the_same else self._stamped(after))
 
-    async def restoring(self, key: str, scope: Scope | None = None) -> Change:
-        """Brings back the last version to go, of one key or of any."""
-        if not (versions := [one for one in await self.former(key) if scope in (None, one.scope)]):
+    async def restoring(self, name: str, scope: Scope | None = None) -> Change:
+        """Brings back the last version to go: of those with this key, or else with these words, or of all."""
+        named = await self.former(name) or _with_all_words(name, await self.former())
+        if not (versions := [one for one in named if scope in (None, one.scope)]):
             raise TreadleError("There is nothing to restore.")
         return Change(await self.store.get(versions[0].key, versions[0].scope), versions[0])
 
@@ -134,6 +141,11 @@ class Memories:
 
     def _stamped(self, memory: Memory) -> Memory:
         return replace(memory, source=self._source, date=datetime.now(UTC).isoformat(timespec="seconds"))
+
+
+def _with_all_words(text: str, memories: Sequence[Memory]) -> list[Memory]:
+    wanted = set(keywords(text))
+    return [one for one in memories if wanted and wanted <= set(keywords(f"{one.text} {one.key}"))]
 
 
 async def by_words(store: MemoryStore, text: str, limit: int) -> Sequence[Memory]:

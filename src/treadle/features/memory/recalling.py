@@ -22,6 +22,8 @@ _LONGEST_PROMPT = 4_000
 _WAIT_FOR_WORDS = 3.0
 _WAIT_FOR_MEANING = 0.5
 _FIRST_WAIT_FOR_MEANING = 0.1  # a model that has yet to load would not be ready anyway
+_FAILED = "Memories could not be recalled."
+_WORDS_ALONE = "Memories are recalled by words alone."
 
 
 class Recall:
@@ -33,24 +35,24 @@ class Recall:
         self._found: list[Memory] = []
         self._room = 0
         self._has_looked = self._has_others = self._has_embedded = False
-        self._fault = self._last_warning = ""
+        self._warning = self._last_warning = ""
 
     async def begin(self, prompt: str, context: Context) -> None:
         self.cancel()
         self._prompt, self._found, self._room = prompt[:_LONGEST_PROMPT], [], _MOST_RECALLED
-        words = asyncio.create_task(self._guarded(lambda: self._look_by_words(context)))
+        words = asyncio.create_task(self._guarded(lambda: self._look_by_words(context), _FAILED))
         self._tasks = [words]
         await asyncio.wait([words], timeout=_WAIT_FOR_WORDS)
-        if words.done() and self._has_others and not self._fault and len(set(keywords(self._prompt))) > 1:
-            self._tasks = [asyncio.create_task(self._guarded(self._look_by_meaning))]
+        if words.done() and self._has_others and not self._warning and len(set(keywords(self._prompt))) > 1:
+            self._tasks = [asyncio.create_task(self._guarded(self._look_by_meaning, _WORDS_ALONE))]
             wait = _WAIT_FOR_MEANING if self._has_embedded else _FIRST_WAIT_FOR_MEANING
             await asyncio.wait(self._tasks, timeout=wait)
 
     def deliver(self, context: Context) -> None:
         """Note what has been found so far."""
-        if self._fault and self._fault != self._last_warning:
-            context.warn(f"Memories could not be recalled. {self._fault}")
-            self._last_warning = self._fault
+        if self._warning and self._warning != self._last_warning:
+            context.warn(self._warning)
+            self._last_warning = self._warning
         if self._standing and _is_due(self._standing[0], context):
             _note_standing(*self._standing, context)
         if self._found:
@@ -59,17 +61,17 @@ class Recall:
             if fresh := _fitting([line for line in lines if line not in shown][: self._room], _RECALLED_BYTES):
                 context.note("\n".join([PROMPTS["Recalled"], *fresh]))
                 self._room -= len(fresh)
-        self._standing, self._found, self._fault = None, [], ""
+        self._standing, self._found, self._warning = None, [], ""
 
     def cancel(self) -> None:
         for task in self._tasks:
             task.cancel()
 
-    async def _guarded(self, work: Callable[[], Awaitable[None]]) -> None:
+    async def _guarded(self, work: Callable[[], Awaitable[None]], upshot: str) -> None:
         try:
             await work()
         except Exception as error:  # a store may be the program's own, and the task can do without
-            self._fault = describe(error)
+            self._warning = f"{upshot} {describe(error)}"
 
     async def _look_by_words(self, context: Context) -> None:
         store, is_first = self._archive.store, not self._has_looked or TOPIC not in context.standing_notes

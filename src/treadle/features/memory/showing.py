@@ -37,8 +37,8 @@ def quoted(passage: Passage) -> str:
 
 
 def as_table(memories: Iterable[Memory]) -> Table:
-    rows = ((one.key, f"{one.scope} {one.kind}, {one.date[:10]}", one_line(one.text, 300)) for one in memories)
-    return Table(tuple(rows), ("Key", "About", "Text"))
+    rows = ((one.key, f"{one_line(one.text, 300)} ({one.scope} {one.kind}, {one.date[:10]})") for one in memories)
+    return Table(tuple(rows))
 
 
 def _likeliest_first(text: str, about: str) -> str:

@@ -57,9 +57,9 @@ class Ranker(Generic[Item]):
         self._items: Searchable[Item] = items
         self._embedder = embedder
         self._unrelated: list[bytes] = []
-        self._has_warned = False
 
     async def find(self, query: str, limit: int, *, strictly: bool = False, by_meaning: bool = True) -> list[Item]:
+        """`strictly` keeps only what is worth bringing up unasked."""
         query, most = query[:_LONGEST_QUERY], max(limit, _CANDIDATES)
         words = list(dict.fromkeys(keywords(query)))[:_MOST_WORDS]
         worded: list[Item] = await threads.call(self._items.with_words, words, most) if words else []
@@ -71,7 +71,9 @@ class Ranker(Generic[Item]):
             try:
                 meant = await self._by_meaning(self._embedder, query, most, strictly)
             except TreadleError as error:
-                self._warn(error)
+                if strictly:  # recall has had the words already, and can tell the user
+                    raise
+                logging.getLogger("treadle").info("The search went by words alone. %s", error)
         scores = Counter[Item]()
         for ranking in (worded, meant):
             scores.update({item: 10**6 // (_FUSION + place) for place, item in enumerate(ranking)})
@@ -91,11 +93,6 @@ class Ranker(Generic[Item]):
         level = median(chance)
         floor = level + (1 - level) * (_CLEAR_RISE if strictly else _SOME_RISE)
         return [item for cosine, item in nearest if cosine > (max(floor, *chance) if strictly else floor)]
-
-    def _warn(self, error: TreadleError) -> None:
-        if not self._has_warned:
-            logging.getLogger("treadle").info("Memory is searched by words alone. %s", error)
-        self._has_warned = True
 
 
 def floats(vector: bytes) -> tuple[float, ...]:
