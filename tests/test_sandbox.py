@@ -19,7 +19,6 @@ from support.processes import eventually, git, is_running, treadle
 
 from treadle import Agent, Always
 from treadle.host.sandbox import running, seatbelt
-from treadle.host.sandbox.proxy import is_local
 from treadle.host.sandbox.walls import Walls
 from treadle.testing import ScriptedModel, call
 
@@ -378,7 +377,6 @@ def test_a_wildcard_opens_no_local_address(auto, write, site):
     (told,) = auto(through_proxy(f"http://localhost:{site.server_port}/"), allowed_tools=["WebFetch(domain:*)"])
     assert "a local address that no rule names" in told
     assert not site.hits
-    assert list(map(is_local, ["169.254.0.9", "::ffff:127.0.0.1", "0.0.0.0", "10.0.0.1"])) == [True, True, True, False]
 
 
 def test_the_users_own_proxy_is_used_and_a_new_host_asks_after_a_page_was_read(auto, write, site, monkeypatch):

@@ -1,8 +1,25 @@
-"""Builds the web tools."""
+"""Gives the web tools their way to the network."""
 
+from functools import partial
+from typing import TYPE_CHECKING
+
+from treadle.app.credentials import given_variables
 from treadle.app.setup import Setup
 from treadle.core.extension import Extension
+from treadle.core.protocols import Context
+from treadle.features.web import Web
+
+if TYPE_CHECKING:
+    from treadle.core.addresses import Address
+    from treadle.core.web import Download
 
 
 def web_features(setup: Setup) -> list[Extension]:
-    return []
+    return [Web(partial(_fetch, setup))]
+
+
+async def _fetch(setup: Setup, address: "Address", context: Context) -> "Download":
+    from treadle.host.fetching import Fetch
+
+    env, limits = given_variables(setup.loaded), setup.loaded.settings.web
+    return await Fetch(env, context.permit, seconds=limits.timeout_seconds, megabytes=limits.max_megabytes).get(address)

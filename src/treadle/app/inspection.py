@@ -4,13 +4,13 @@ import os
 from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, closing
 from pathlib import Path
-from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
 from treadle.app.credentials import redactor_for
 from treadle.app.safety import Safety, safety
 from treadle.app.settings import Loaded
+from treadle.core.addresses import parse_address
 from treadle.core.effects import Connect, Effect, RunCommand, Unknown
 from treadle.core.errors import TreadleError
 from treadle.core.paths import reading, writing
@@ -89,11 +89,8 @@ def _effects(tool: str, subject: str, host: Host) -> Sequence[Effect]:
         case "Edit" | "Write":
             return [writing(host, subject)]
         case "WebFetch":
-            address = subject.removeprefix("domain:")
-            try:
-                return [Connect(urlsplit(address if "//" in address else f"//{address}").hostname or "")]
-            except ValueError:
-                raise TreadleError(f"{address} is not a web address.") from None
+            address = parse_address(subject.removeprefix("domain:"))
+            return [Connect(address.host, address.port)]
         case "TodoWrite" | "AskUserQuestion" | "ToolSearch" | "TaskOutput" | "TaskStop":
             return []
     return [Unknown()]

@@ -3,14 +3,22 @@
 import codecs
 import io
 import re
+import threading
 import time
+from collections.abc import Callable
 from contextlib import suppress
+from contextvars import ContextVar
+from typing import TypeVar
 
-from treadle.core import encoding
+from treadle.core import encoding, threads
 from treadle.core.errors import TreadleError, describe
 from treadle.core.text import one_line, well_formed
 
 CONVERSION_SECONDS = 60
+
+T = TypeVar("T")
+
+_abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default=None)
 
 _DECLARATION = rb"""(?i)(?:<meta[^>]{0,200}charset|<\?xml[^>]{0,60}encoding)\s{0,9}=\s{0,9}["']?([-\w]{1,30})"""
 # Pages that name a standard use its superset, and browsers read them so.
@@ -23,6 +31,8 @@ def text_of(data: bytes, *, charset: str = "") -> str:
     """A byte order mark wins, then valid UTF-8, then a declared charset that fits, then a guess."""
     found = encoding.detect(data, partial=True) or encoding.Encoding()
     if not (found.bom or found.name.startswith("utf-16") or (found.name == "utf-8" and not data.isascii())):
+        if charset.lower() in ("utf-16le", "utf-16be") and found.name != "utf-8":  # Chinese has no zeros to tell by
+            return data.decode(charset, "replace")
         declared = re.search(_DECLARATION, data[:8192])
         for label in (charset, declared[1].decode() if declared else ""):
             if (text := _as_declared(data, label.lower())) is not None:
@@ -66,14 +76,26 @@ def pdf_pages(data: bytes) -> list[str]:
     return pages
 
 
+async def in_background(work: Callable[[], T]) -> T:
+    """In a thread, whose conversions stop when this is cancelled."""
+    token = _abandoned.set(abandoned := threading.Event())
+    try:
+        result: T = await threads.call(work)
+        return result
+    finally:
+        abandoned.set()
+        _abandoned.reset(token)
+
+
 class Deadline:
     """A thread cannot be stopped from outside, so a conversion has to look at the clock."""
 
     def __init__(self) -> None:
         self._end = time.monotonic() + CONVERSION_SECONDS
+        self._abandoned = _abandoned.get()
 
     def check(self, *_: object) -> None:
-        if time.monotonic() > self._end:
+        if time.monotonic() > self._end or (self._abandoned and self._abandoned.is_set()):
             raise TreadleError(f"The document is too complex to convert in {CONVERSION_SECONDS} s.")
 
 

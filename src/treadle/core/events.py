@@ -172,7 +172,7 @@ class ToolDecided(Tagged, frozen=True):
 
 
 class HostDecided(Tagged, frozen=True):
-    """The verdict on a connection from the sandbox. `call_id` is that of the latest command."""
+    """The verdict on a host that a running call would reach. From the sandbox, `call_id` is the latest command's."""
 
     call_id: str
     host: str

@@ -99,6 +99,7 @@ class Permit(NamedTuple):
     allowed: bool
     reason: str
     by_name: bool  # whether the user named this very host, as one on this machine needs
+    by_rule: bool = False  # whether that was in a rule, and not just an answer
 
 
 class Doorkeeper(Protocol):

@@ -6,6 +6,7 @@ import os
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from contextvars import ContextVar
 from copy import deepcopy
 from typing import Any
 
@@ -28,6 +29,8 @@ from treadle.policy.decide import Examined, Verdict
 
 _AFTER_A_DENIAL = "Do not try to get around this. Go on without it if you can, and tell the user what you need."
 _CUT_SHORT = "It was stopped before its end."
+
+_current_call: ContextVar[ToolCall] = ContextVar("call")  # each has a task of its own
 
 
 class Gate:
@@ -62,7 +65,7 @@ class Gate:
         return finished
 
     async def permit(self, host: str, port: int) -> Permit:
-        return await self._permission.permit(host, port)
+        return await self._permission.permit_for(_copy(_current_call.get(ToolCall("", "", {}))), host, port)
 
     def settle_users_calls(self) -> None:
         """Give a result to each that was cut short."""
@@ -96,8 +99,9 @@ class Gate:
             return self._finish(call, ToolOutput(describe(error), is_error=True))
 
         current_grant.set(Grant(examined.effects, examined.sandboxed, call.id))
+        _current_call.set(call)
         if typed:
-            verdict = self._permission.verdict_on_typed(examined)
+            verdict = self._permission.verdict_on_typed(call, examined)
         else:
             verdict = await self._verdict(call, tool, args, examined)
         allowed, subject = verdict.action == "allow", one_line(tool.subject(args))

@@ -1,4 +1,4 @@
-"""The gate's verdicts: on each call, and on each host that a sandboxed command then tries to reach."""
+"""The gate's verdicts: on each call, and on each host that it then tries to reach."""
 
 import asyncio
 from collections.abc import Iterable, Sequence
@@ -16,6 +16,7 @@ from treadle.core.messages import ToolCall
 from treadle.core.protocols import Permit
 from treadle.engine.context import SessionContext
 from treadle.policy.decide import Examined, Standing, Verdict, decide, examine
+from treadle.policy.findings import Finding, Kind
 from treadle.policy.places import WouldBlockError
 from treadle.policy.rules import REGISTRIES, Anchors, parse_rule
 
@@ -27,13 +28,15 @@ class Permission:
         self.foreign_connections = 0
         self._context = context
         self._command = ToolCall("", "", {})  # the latest, which a connection is put down to
-        self._answered: dict[str, Verdict] = {}  # by host
-        self._logged: set[tuple[str, int, bool]] = set()
+        self._answered: dict[str, Verdict] = {}  # by host, for all commands
+        self._answered_for_calls: dict[tuple[str, str, int], Verdict] = {}  # a yes to one page opens nothing else
+        self._logged: set[tuple[str, Connect, bool]] = set()
         self._one_host_at_a_time = asyncio.Lock()
         self._adopt(context.history.session_rules, Always.SESSION)
 
     def begin_run(self) -> None:
         self._answered = {host: verdict for host, verdict in self._answered.items() if verdict.action == "allow"}
+        self._answered_for_calls.clear()
 
     async def examine(self, call: ToolCall, effects: Sequence[Effect], *, typed: bool) -> Examined:
         context, parts = self._context, self._context.parts
@@ -51,12 +54,12 @@ class Permission:
     def verdict(self, examined: Examined) -> Verdict:
         return decide(self._context.policy, self._standing(), examined)
 
-    def verdict_on_typed(self, examined: Examined) -> Verdict:
+    def verdict_on_typed(self, call: ToolCall, examined: Examined) -> Verdict:
         """Modes bind the model, so only a deny rule stops what the user has typed."""
         verdict = decide(self._context.policy, replace(self._standing(), mode=self._mode(typed=True)), examined)
         if verdict.action == "deny":
             return verdict
-        return self._approve(examined, Verdict("allow", "user", "The user typed it.", verdict.risk))
+        return self._approve(call, examined, Verdict("allow", "user", "The user typed it.", verdict.risk))
 
     async def ask(
         self, request_id: str, call: ToolCall, examined: Examined, asking: Verdict, preview: Display | None
@@ -78,40 +81,59 @@ class Permission:
             return Verdict("deny", "user", f"The user refused it{said}", asking.risk)
         if isinstance(answer, Always):
             self._remember(rules, answer)
-        return self._approve(examined, Verdict("allow", "user", "The user approved it.", asking.risk))
+        return self._approve(call, examined, Verdict("allow", "user", "The user approved it.", asking.risk))
 
     async def permit(self, host: str, port: int) -> Permit:
-        context = self._context
-        examined = examine(context.policy, context.mode, "", [Connect(host, port)], context.parts.disk(False))
-        verdict = decide(replace(context.policy, ask_always=False), self._standing(), examined)
-        if verdict.action == "ask":
+        """For a connection from the sandbox."""
+        examined = replace(self._examine_host("", host, port), sandboxed=True)
+        if (verdict := self._verdict_on_host(examined)).action == "ask":
             async with self._one_host_at_a_time:
                 if host not in self._answered:
                     verdict = await self.ask(f"{self._command.id} {host}", self._command, examined, verdict, None)
                     if verdict.decided_by == "user":
                         self._answered[host] = verdict
                 verdict = self._answered.get(host, verdict)
-        allowed = verdict.action == "allow"
-        foreign = allowed and host not in REGISTRIES
+        foreign = verdict.action == "allow" and host not in REGISTRIES
         self.foreign_connections += foreign
-        self._log(HostDecided(self._command.id, host, port, allowed, verdict.decided_by, verdict.reason, foreign))
-        by_name = verdict.decided_by == "user" or any(
-            rule.names_a_host and rule.vouches("", "", examined.findings[0]) for rule in context.policy.rules
-        )
-        return Permit(allowed, verdict.reason, by_name)
+        return self._permit(self._command, Connect(host, port), verdict, foreign=foreign)
+
+    async def permit_for(self, call: ToolCall, host: str, port: int) -> Permit:
+        """For a tool that makes its own connections."""
+        examined, effect = self._examine_host(call.name, host, port), Connect(host, port)
+        if (verdict := self._verdict_on_host(examined)).action != "deny":
+            verdict = self._answered_for_calls.get(_site(call, effect), verdict)
+        if verdict.action == "ask":
+            verdict = await self.ask(f"{call.id} {host}:{port}", call, examined, verdict, None)
+        return self._permit(call, effect, verdict, foreign=False)  # the tool itself says whether it is
 
     def warn(self, text: str) -> None:
         self._context.record(Warned(text))
 
-    def _log(self, event: HostDecided) -> None:
-        """A host that is allowed is logged once a session, and one that is refused once a call."""
-        key = (event.host if event.allowed else f"{event.call_id} {event.host}", event.port, event.allowed)
+    def _examine_host(self, tool: str, host: str, port: int) -> Examined:
+        context = self._context
+        return examine(context.policy, context.mode, tool, [Connect(host, port)], context.parts.disk(False))
+
+    def _verdict_on_host(self, examined: Examined) -> Verdict:
+        return decide(replace(self._context.policy, ask_always=False), self._standing(), examined)
+
+    def _permit(self, call: ToolCall, effect: Connect, verdict: Verdict, *, foreign: bool) -> Permit:
+        """Logs the verdict: once a call, or for a host that commands may reach, once a session."""
+        allowed, finding = verdict.action == "allow", Finding(Kind.NETWORK, effect=effect)
+        key = ("" if allowed and call is self._command else call.id, effect, allowed)
         if key not in self._logged:
             self._logged.add(key)
+            event = HostDecided(call.id, effect.host, effect.port, allowed, verdict.decided_by, verdict.reason, foreign)
             self._context.record(event)
+        rules = self._context.policy.rules
+        by_rule = allowed and any(rule.names_a_host and rule.vouches("", "", finding) for rule in rules)
+        return Permit(allowed, verdict.reason, by_rule or verdict.decided_by == "user", by_rule)
 
-    def _approve(self, examined: Examined, verdict: Verdict) -> Verdict:
-        self._answered |= {item.effect.host: verdict for item in examined.findings if isinstance(item.effect, Connect)}
+    def _approve(self, call: ToolCall, examined: Examined, verdict: Verdict) -> Verdict:
+        for effect in (item.effect for item in examined.findings if isinstance(item.effect, Connect)):
+            if examined.line or examined.sandboxed:
+                self._answered[effect.host] = verdict
+            else:
+                self._answered_for_calls[_site(call, effect)] = verdict
         return verdict
 
     def _mode(self, *, typed: bool) -> Mode:
@@ -139,3 +161,8 @@ class Permission:
         anchors = Anchors(policy.places.folders[0], policy.places.home)
         rules = (parse_rule(text, "allow", f"an earlier answer ({scope.value})", anchors) for text in texts)
         self._context.policy = replace(policy, rules=(*policy.rules, *filter(None, rules)))
+
+
+def _site(call: ToolCall, effect: Connect) -> tuple[str, str, int]:
+    """A move from http to https stays on the same site."""
+    return call.id, effect.host, 443 if effect.port == 80 else effect.port

@@ -59,13 +59,14 @@ def rows_of(session_id: str, records: Iterable[Record], *, inherited: bool) -> l
                 )
                 rows.append(waiting[call.id])
             case HostDecided() as event:
-                rows.append(_connection(record.time, session_id, event))
+                maker = waiting.get(event.call_id)  # a command's job may connect after its call has ended
+                rows.append(_connection(record.time, session_id, event, sandboxed=not maker or maker.sandboxed))
             case ToolFinished() as event if row := waiting.pop(event.call_id, None):
                 row.result, row.ok, row.duration_ms = event.text, not event.is_error, event.duration_ms
     return rows
 
 
-def _connection(time: str, session_id: str, event: HostDecided) -> Row:
+def _connection(time: str, session_id: str, event: HostDecided, *, sandboxed: bool) -> Row:
     return Row(
         time,
         session_id,
@@ -75,7 +76,7 @@ def _connection(time: str, session_id: str, event: HostDecided) -> Row:
         decided_by=event.decided_by,
         reason=event.reason,
         risk="medium",
-        sandboxed=True,
+        sandboxed=sandboxed,
         result=event.reason,
         ok=event.allowed,
     )

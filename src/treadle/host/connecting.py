@@ -3,7 +3,8 @@
 import asyncio
 import base64
 import ssl
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from functools import cache
 from typing import NamedTuple
 from urllib.parse import SplitResult, unquote, urlsplit
@@ -12,6 +13,7 @@ from treadle.core.errors import TreadleError
 
 _PORTS = {"http": 80, "https": 443, "socks5": 1080}
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
+_SECONDS_EACH = 4  # for an IP address that is not the last to try
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
@@ -72,8 +74,8 @@ def is_forwarded(origin: Origin, proxy: Origin | None) -> bool:
     return proxy is not None and proxy.scheme != "socks5" and origin.scheme == "http"
 
 
-async def connect(origin: Origin, proxy: Origin | None, env: Mapping[str, str]) -> Streams:
-    """Raises OSError or EOFError."""
+async def connect(origin: Origin, proxy: Origin | None, env: Mapping[str, str], ips: Sequence[str] = ()) -> Streams:
+    """To one of the `ips`, if any are given. Raises OSError or EOFError."""
 
     async def secure(peer: Origin) -> None:
         if peer.scheme == "https":
@@ -81,7 +83,7 @@ async def connect(origin: Origin, proxy: Origin | None, env: Mapping[str, str]) 
             await writer.start_tls(context, server_hostname=peer.host)
 
     first = proxy or origin
-    reader, writer = await asyncio.open_connection(first.host, first.port, happy_eyeballs_delay=0.25)
+    reader, writer = await _first_to_answer(ips or [first.host], first.port)
     try:
         await secure(first)
         if proxy and not is_forwarded(origin, proxy):
@@ -91,6 +93,14 @@ async def connect(origin: Origin, proxy: Origin | None, env: Mapping[str, str]) 
         writer.transport.abort()
         raise
     return reader, writer
+
+
+async def _first_to_answer(hosts: Sequence[str], port: int) -> Streams:
+    for host in hosts[:-1]:
+        with suppress(OSError):
+            async with asyncio.timeout(_SECONDS_EACH):
+                return await asyncio.open_connection(host, port)
+    return await asyncio.open_connection(hosts[-1], port, happy_eyeballs_delay=0.25)
 
 
 @cache

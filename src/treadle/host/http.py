@@ -4,7 +4,7 @@ import asyncio
 import re
 import ssl
 import time
-from collections.abc import AsyncIterator, Mapping
+from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
 from urllib.parse import quote, urlsplit
 
@@ -80,7 +80,11 @@ class Response:
         self.patience = patience
         """Seconds of silence to bear. It can be changed while reading."""
         self.connection = connection
+        self._head = head
         self._ended = False
+
+    def all_of(self, header: str) -> list[str]:
+        return [value.decode("latin-1") for name, value in self._head.headers if name == header.encode()]
 
     async def next_chunk(self) -> bytes | None:
         if not self._ended and isinstance(event := await self.connection.next_event(self.patience), h11.Data):
@@ -97,10 +101,10 @@ class Response:
 
 
 class Http:
-    """Keeps one idle connection to each server."""
+    """Keeps one idle connection to each server. Given `ips`, it connects to those and looks up no name."""
 
-    def __init__(self, env: Mapping[str, str]) -> None:
-        self._env = env
+    def __init__(self, env: Mapping[str, str], ips: Sequence[str] = ()) -> None:
+        self._env, self._ips = env, ips
         self._idle: dict[Origin, _Connection] = {}
 
     @asynccontextmanager
@@ -148,7 +152,7 @@ class Http:
         route = f"{origin.name} through the proxy {proxy.authority}" if proxy else origin.name
         try:
             async with asyncio.timeout(_CONNECT_SECONDS):
-                return _Connection(origin.name, await connect(origin, proxy, self._env))
+                return _Connection(origin.name, await connect(origin, proxy, self._env, self._ips))
         except ssl.SSLCertVerificationError as error:
             advice = "For a private authority, set SSL_CERT_FILE."
             raise TreadleError(f"Cannot trust {route}: {error.verify_message or error}. {advice}") from None

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterable
+from contextlib import suppress
 from fnmatch import translate
 from functools import cache
 from posixpath import normpath
@@ -61,7 +62,9 @@ class Rule(Struct, frozen=True):
     @property
     def domain(self) -> str:
         name = self.pattern.removeprefix("domain:")
-        return name.strip().lower().rstrip(".") if name != self.pattern else ""
+        if name == self.pattern:
+            return ""
+        return _in_ascii(name.strip().lower().rstrip("."))
 
     @property
     def names_a_host(self) -> bool:
@@ -151,7 +154,7 @@ class Rule(Struct, frozen=True):
         return pattern.restricts(words) or ("maybe" if in_code else "")
 
     def _matches_host(self, effect: Connect) -> bool:
-        host = effect.host.lower().rstrip(".")
+        host = _in_ascii(effect.host.lower().rstrip("."))
         return any(wildcard_match(self.domain, name) for name in (host, f"{host}:{effect.port}")) and bool(self.domain)
 
     def _names_place(self, path: str, kind: Kind) -> bool:
@@ -199,6 +202,13 @@ def wildcard_match(pattern: str, text: str) -> bool:
 
 def escaped(folder: str) -> str:
     return re.sub(r"([*?\[])", r"[\1]", folder)
+
+
+def _in_ascii(domain: str) -> str:
+    with suppress(UnicodeError):
+        name, colon, port = domain.partition(":")
+        return domain if domain.isascii() else name.encode("idna").decode() + colon + port
+    return domain
 
 
 @cache

@@ -1,7 +1,83 @@
-"""WebFetch and WebSearch."""
+"""WebFetch and WebSearch. The app passes in the network, and all that does the work is imported at the first call."""
 
-from msgspec import Struct
+from collections.abc import Awaitable, Callable, Sequence
+from typing import TYPE_CHECKING, Annotated
+
+from msgspec import Meta, Struct
+
+from treadle.core.display import Summary
+from treadle.core.effects import Connect, Effect
+from treadle.core.errors import TreadleError
+from treadle.core.extension import Extension
+from treadle.core.prompts import sections
+from treadle.core.protocols import Context
+from treadle.core.tool import Tool, ToolOutput, about
+
+if TYPE_CHECKING:
+    from treadle.core.addresses import Address
+    from treadle.core.web import Download
+    from treadle.features.web.reading import Shelf
+
+PROMPTS = sections(__file__)
+
+Fetcher = Callable[["Address", Context], Awaitable["Download"]]
 
 
 class WebSettings(Struct, rename="camel"):
-    search: str = ""
+    timeout_seconds: Annotated[float, Meta(gt=0, le=3_600)] = 30
+    max_megabytes: Annotated[float, Meta(gt=0, le=1_000)] = 20
+
+
+class FetchInput(Struct):
+    url: str
+    prompt: Annotated[str, about("What you are looking for. A long document says which of its pages mention it")] = ""
+    page: Annotated[int, about("Of a long document, from 1", ge=0)] = 0
+
+
+class WebFetch(Tool[FetchInput]):
+    name = "WebFetch"
+    description = PROMPTS[name]
+    input_type = FetchInput
+    deferred = foreign = True
+
+    def __init__(self, fetch: Fetcher) -> None:
+        self._fetch = fetch
+        self._shelf: Shelf | None = None
+
+    def effects(self, args: FetchInput, context: Context) -> Sequence[Effect]:
+        address = _address(args)
+        return [Connect(address.host, address.port)]
+
+    def subject(self, args: FetchInput) -> str:
+        login = _address(args).login
+        return args.url.replace(f"{login}@", "", 1) if login else args.url
+
+    async def run(self, args: FetchInput, context: Context) -> ToolOutput:
+        from treadle.features.web import paging, reading
+
+        address, shelf = _address(args), self._shelf or reading.Shelf()
+        self._shelf = shelf
+        try:
+            # The first page is always fresh, since the site may be the one that is being worked on.
+            if not (document := shelf.take(address) if args.page > 1 else None):
+                document = await reading.read(await self._fetch(address, context), context.redact)
+                shelf.put(address, document)
+            return await paging.show(document, args.page, args.prompt, address.fragment, context.output_limit)
+        except TreadleError as error:
+            return _failure(error)
+
+
+class Web(Extension):
+    def __init__(self, fetch: Fetcher) -> None:
+        self.tools = [WebFetch(fetch)]
+
+
+def _address(args: FetchInput) -> "Address":
+    from treadle.core.addresses import parse_address
+
+    return parse_address(args.url)
+
+
+def _failure(error: TreadleError) -> ToolOutput:
+    """People see the first line. What the server said follows it."""
+    return ToolOutput(str(error), is_error=True, display=Summary(str(error).partition("\n")[0]))

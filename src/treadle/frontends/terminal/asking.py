@@ -38,7 +38,10 @@ async def _approval(chat: "Chat", request: ApprovalRequested) -> Answer | None:
     if rules := ", ".join(request.rules):
         answers[Always.PROJECT] = Choice(line(tr("Yes, and always in this project: "), (rules, "code")))
         answers[Always.SESSION] = Choice(tr("Yes, and keep that rule for this session only"))
-    title = tr(f"Let a command connect to {host}?" if (host := host_of(request)) else "Allow it?")
+    title = tr("Allow it?")
+    if host := host_of(request):
+        name = request.call.name
+        title = tr(f"Let a command connect to {host}?" if request.sandboxed else f"Let {name} connect to {host}?")
     no = tr("No, and say what to do instead")
     question = Question(title, [*answers.values()], no, unbidden=True, quick=1, yes_words=_YES, about=rows)
     reply = await chat.screen.ask(question)

@@ -1,7 +1,6 @@
 """The sandbox's one way to the network: an HTTP proxy that asks the gate about each host."""
 
 import asyncio
-import ipaddress
 import re
 import socket
 from collections.abc import Callable, Mapping, Sequence
@@ -11,6 +10,7 @@ from urllib.parse import urlsplit
 
 import h11
 
+from treadle.core.addresses import scope_of
 from treadle.core.errors import describe
 from treadle.core.protocols import Doorkeeper
 from treadle.host.connecting import Origin, Streams, connect, is_forwarded, proxy_for
@@ -19,7 +19,6 @@ from treadle.host.sandbox.relaying import CHUNK, Handler, Servers, copy, splice
 
 _CONNECT_SECONDS = 30
 _HOST = re.compile(r"[a-z0-9_.-]{1,253}|[0-9a-f:.]{2,45}")
-_METADATA = ("100.100.100.200", "fd00:ec2::254")  # Alibaba's and Amazon's, which are not link-local
 _ONE_HOP = (b"host", b"connection", b"keep-alive", b"proxy-connection", b"proxy-authorization", b"upgrade", b"expect")
 
 
@@ -109,20 +108,10 @@ class Proxy:
             raise _RefusedError(502, f"{origin.host} is allowed, but cannot be reached: {describe(error)}") from None
         # Checked on the connection itself, so that a name cannot resolve one way for a check and another for use.
         address = origin.host if upstream else streams[1].get_extra_info("peername")[0]
-        if is_local(address) and not (permit.by_name and (origin.host == "localhost" or is_local(origin.host))):
+        if scope_of(address) == "local" and not (permit.by_name and scope_of(origin.host) == "local"):
             streams[1].close()
             raise _RefusedError(403, f"The sandbox blocked {origin.host}, a local address that no rule names.")
         return streams
-
-
-def is_local(address: str) -> bool:
-    """Whether it is this machine, or on the link, where a cloud's metadata service answers."""
-    try:
-        parsed = ipaddress.ip_address(address)
-    except ValueError:
-        return False
-    parsed = getattr(parsed, "ipv4_mapped", None) or parsed
-    return parsed.is_loopback or parsed.is_link_local or parsed.is_unspecified or str(parsed) in _METADATA
 
 
 def _destination(request: h11.Request) -> tuple[Origin, str]:

@@ -14,9 +14,9 @@ _ROWS_SEEN_AT_ONCE = 10
 
 
 def host_of(request: ApprovalRequested) -> str:
-    """If the request is about a connection from the sandbox."""
+    """If the request is about one more connection of a call that is already running."""
     match request.effects:
-        case [Connect(host, port)] if port:
+        case [Connect(host, port)] if request.id != request.call.id:
             return f"{host}:{port}"
     return ""
 

@@ -75,7 +75,8 @@ class Call(Struct):
             title = _with_note(title, plain(tr(display.failure), "bad"), width)
             return [title, *_last_lines(display.last_lines, _FAILURE_LINES, width)]
         if finished.is_error:
-            return [title, *paragraph(tr(finished.text[:1_000]), width, "dim", "  ")[:_FAILURE_LINES]]
+            cause = display.text if isinstance(display, Summary) else finished.text
+            return [title, *paragraph(tr(cause[:1_000]), width, "dim", "  ")[:_FAILURE_LINES]]
         title = _with_note(title, self._outcome(finished), width)
         if with_display and display and not isinstance(display, Summary | Printed):
             return [title, *indented(display_rows(display, width - 2, _DIFF_LINES))]
