@@ -11,6 +11,7 @@ TYPE_CHECKING = False  # importing typing would slow `treadle --version`
 if TYPE_CHECKING:
     from treadle import events
     from treadle.app.agent import Agent
+    from treadle.app.code_index import CodeIndex
     from treadle.core.commands import Command
     from treadle.core.errors import ToolError, TreadleError
     from treadle.core.events import Always, Result
@@ -18,16 +19,20 @@ if TYPE_CHECKING:
     from treadle.core.function_tool import tool
     from treadle.core.messages import ToolCall, Usage
     from treadle.core.protocols import Context
+    from treadle.core.retrieval import Hit, Retriever
     from treadle.core.tool import ToolOutput
     from treadle.engine.session import RunError, Session
 
 __all__ = [
     "Agent",
     "Always",
+    "CodeIndex",
     "Command",
     "Context",
     "Extension",
+    "Hit",
     "Result",
+    "Retriever",
     "RunError",
     "Session",
     "ToolCall",
@@ -42,10 +47,13 @@ __all__ = [
 _HOMES = {
     "Agent": "app.agent",
     "Always": "core.events",
+    "CodeIndex": "app.code_index",
     "Command": "core.commands",
     "Context": "core.protocols",
     "Extension": "core.extension",
+    "Hit": "core.retrieval",
     "Result": "core.events",
+    "Retriever": "core.retrieval",
     "RunError": "engine.session",
     "Session": "engine.session",
     "ToolCall": "core.messages",
