@@ -14,7 +14,7 @@ import sqlite3
 import subprocess
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from contextlib import suppress
+from functools import cache
 from pathlib import Path
 
 from corpus import installed
@@ -44,15 +44,20 @@ def by_bm25(root: Path, questions: Sequence[str]) -> list[list[str]]:
 
 def by_ripgrep(root: Path, questions: Sequence[str]) -> list[list[str]]:
     """One search for each word's stem. Files rank by the words that they hold, and a rare word counts for more."""
-    program, total, found = trusted_program("rg", os.environ, []) or "rg", len(source_files(root)), []
+    program, total = trusted_program("rg", os.environ, []) or "rg", len(source_files(root))
+
+    @cache
+    def files_with(word: str) -> dict[str, float]:
+        command = [program, "--files-with-matches", "--ignore-case", "--type=py", "-Fe", word]
+        done = subprocess.run(command, cwd=root, stdin=subprocess.DEVNULL, capture_output=True, text=True)
+        paths = sorted(done.stdout.splitlines())
+        return {path: math.log(total / len(paths)) for path in paths}
+
+    found = []
     for question in questions:
         scores = Counter[str]()
         for word in sorted(set(keywords(question))):
-            command = [program, "--files-with-matches", "--sort=path", "--ignore-case", "--type=py", "-Fe", word]
-            done = subprocess.run(command, cwd=root, stdin=subprocess.DEVNULL, capture_output=True, text=True)
-            with suppress(ZeroDivisionError):
-                paths = done.stdout.splitlines()
-                scores.update(dict.fromkeys(paths, math.log(total / len(paths))))
+            scores.update(files_with(word))
         found.append([path for path, _ in scores.most_common()])
     return found
 
@@ -66,7 +71,10 @@ async def by_index(root: Path, questions: Sequence[str], settings: dict[str, obj
 
 def row(title: str, places: Iterable[tuple[str, int]]) -> str:
     languages, ranks = zip(*places, strict=True)
-    groups = [ranks, *([r for r, spoken in zip(ranks, languages, strict=True) if spoken == one] for one in ("en", "zh"))]
+    groups = [
+        ranks,
+        *([r for r, spoken in zip(ranks, languages, strict=True) if spoken == one] for one in ("en", "zh")),
+    ]
     cells = [f"{sum(rank < TOP for rank in group)} of {len(group)}" for group in groups]
     share, first = sum(rank < TOP for rank in ranks) / len(ranks), ranks.count(0) / len(ranks)
     return f"| {title} | {share:.1%} | {' | '.join(cells[1:])} | {first:.1%} |"

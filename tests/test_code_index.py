@@ -68,7 +68,10 @@ LANGUAGES = {
         ("main.c", '#include "lib/cart.h"\n// total\nchar *t = "total";\nint main(void) { total(); }\n'),
     ),
     "cpp": (
-        ("include/cart.hpp", "// total\nnamespace shop {\ntemplate <class T> T Cart<T>::total() const { return 1; }\n}\n"),
+        (
+            "include/cart.hpp",
+            "// total\nnamespace shop {\ntemplate <class T> T Cart<T>::total() const { return 1; }\n}\n",
+        ),
         ("main.cpp", '#include <cart.hpp>\n// total\nauto t = "total";\nint main() { c.total(); }\n'),
     ),
 }
@@ -220,7 +223,9 @@ async def test_bans_hold_even_for_what_was_indexed_before_them(index, write, pro
 
 async def test_a_key_in_a_file_is_not_stored_and_shifts_no_line(write, project, monkeypatch):
     monkeypatch.setenv("OPENAI_API_KEY", "a-made-up-key-0123")
-    block = "-----BEGIN PRIVATE KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASC\nBKcwggSjAgEAAoIBAQC7\n-----END PRIVATE KEY-----"
+    block = (
+        "-----BEGIN PRIVATE KEY-----\nMIIEvQIBADANBgkqhkiG9w0BAQEFAASC\nBKcwggSjAgEAAoIBAQC7\n-----END PRIVATE KEY-----"
+    )
     write("config.py", f'token = "a-made-up-key-0123"\npem = """{block}"""\ndef after(): ...\n')
     async with CodeIndex(project) as index:
         assert "made-up" not in (await index.search("token"))[0].text

@@ -4,6 +4,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from support.processes import git
+from support.server import use
 
 from treadle import Agent, CodeIndex, Hit
 from treadle.core.diffs import diff_of
@@ -133,5 +134,5 @@ def test_the_text_before_an_edit_follows_from_its_diff(before, after):
 
 def test_the_terminal_shows_who_imports_a_changed_file(terminal, server, write):
     write("pay.py", "import cart\n")
-    server.script = [call("Write", file_path="cart.py", content="x = 1\n"), "Done."]
+    server.play(use("Write", file_path="cart.py", content="x = 1\n"), "Done.")
     terminal("--permission-mode", "acceptEdits", "Go.").sees("imported by 1 file: pay.py")

@@ -31,7 +31,7 @@ class CodeIndex:
     def __init__(
         self, folder: str | Path = ".", *, settings: layers.SettingsSource | None = None, trust: bool = False
     ) -> None:
-        root = Path(folder).expanduser().resolve()
+        self.root = root = Path(folder).expanduser().resolve()
         if not root.is_dir():
             raise TreadleError(f"{root} is not a folder.")
         loaded = layers.load(root, settings, {}, trust=trust)

@@ -25,6 +25,8 @@ class Fault(Struct, frozen=True):
 
 
 class Retriever(Protocol):
+    """If it has a `root` folder, the paths of its hits start there."""
+
     async def search(self, query: str, limit: int = 8) -> Sequence[Hit]:
         """The best first."""
 

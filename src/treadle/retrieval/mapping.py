@@ -33,7 +33,7 @@ def repository_map(whole: Scope, scope: Scope, tokens: int, focus: Mapping[int, 
         start = {number: 1.0 if file.role is Role.SOURCE else 0.2 for number, file in files.items()}
     ranks = _page_rank(links, start)
     shown = {file.id for file in scope.files() if defined.get(file.id)}
-    wanted = []
+    wanted: list[tuple[float, str, int, int]] = []
     for number in shown:
         weight = ranks[number] * (1 if files[number].role is Role.SOURCE else 0.1)
         best = sorted(defined[number], key=lambda name: (-uses[number][name], name.startswith("_")))[:_MOST_IN_A_FILE]

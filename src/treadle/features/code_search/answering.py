@@ -3,6 +3,8 @@
 import os
 from collections.abc import Sequence
 
+from msgspec.structs import replace
+
 from treadle.core import threads
 from treadle.core.display import Summary
 from treadle.core.errors import ToolError
@@ -49,6 +51,8 @@ async def from_retriever(retriever: Retriever, args: SearchInput, context: Conte
     found = list(await threads.call(retriever.search, args.query, limit))
     if strays := [one for one in found if not isinstance(one, Hit)]:
         raise ToolError(f"The retriever must return Hit objects, but gave a {type(strays[0]).__name__}.")
+    if (root := getattr(retriever, "root", host.root)) != host.root and isinstance(root, os.PathLike):
+        found = [replace(hit, path=os.path.join(root, hit.path)) for hit in found]
     names = ((hit, (host.resolve(hit.path), os.path.normpath(host.root / hit.path))) for hit in found)
     hits = [hit for hit, spellings in names if all(map(context.may_read, spellings))][:limit]
     return _output(showing.passages(hits, args.query, whole=True) or PROMPTS["No search"], _tally(hits), "")
