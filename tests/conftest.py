@@ -8,7 +8,7 @@ from support.server import ModelServer
 from support.terminal import Terminal
 
 from treadle import Agent
-from treadle.providers.profiles import KEY_VARIABLES, PROVIDERS
+from treadle.providers.profiles import KEY_VARIABLES, PROVIDERS, SEARCH_SERVICES
 from treadle.testing import ScriptedModel
 
 settings.register_profile(
@@ -28,7 +28,8 @@ def home(tmp_path, monkeypatch):
     folder = tmp_path.resolve() / "home"
     folder.mkdir()
     monkeypatch.setenv("HOME", str(folder))
-    for name in ("TREADLE_HOME", *KEY_VARIABLES, *(provider.url_variable for provider in PROVIDERS.values())):
+    addresses = (one.url_variable for one in (*PROVIDERS.values(), *SEARCH_SERVICES.values()))
+    for name in ("TREADLE_HOME", *KEY_VARIABLES, *addresses):
         monkeypatch.delenv(name, raising=False)
     return folder
 

@@ -3,11 +3,12 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from treadle.app.credentials import given_variables
+from treadle.app.credentials import given_variables, variables
+from treadle.app.settings import Loaded
 from treadle.app.setup import Setup
 from treadle.core.extension import Extension
 from treadle.core.protocols import Context
-from treadle.features.web import Web
+from treadle.features.web import SearchService, Web
 
 if TYPE_CHECKING:
     from treadle.core.addresses import Address
@@ -15,7 +16,16 @@ if TYPE_CHECKING:
 
 
 def web_features(setup: Setup) -> list[Extension]:
-    return [Web(partial(_fetch, setup))]
+    return [Web(partial(_fetch, setup), partial(search_service, setup.loaded))]
+
+
+def search_service(loaded: Loaded, model: str) -> SearchService:
+    from treadle.providers.search.choose import address_of, searcher_for
+
+    env, settings = variables(loaded), loaded.settings.web
+    searcher = searcher_for(settings.search, model, env)
+    search = partial(searcher.search, env=env, seconds=settings.timeout_seconds)
+    return SearchService(searcher.title, address_of(searcher), search)
 
 
 async def _fetch(setup: Setup, address: "Address", context: Context) -> "Download":

@@ -7,7 +7,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from treadle.app.credentials import redactor_for
+from treadle.app.browsing import search_service
+from treadle.app.credentials import default_model, redactor_for
 from treadle.app.safety import Safety, safety
 from treadle.app.settings import Loaded
 from treadle.core.addresses import parse_address
@@ -54,7 +55,7 @@ async def explain(root: Path, loaded: Loaded, call: str) -> list[str]:
     mode = loaded.settings.permissions.mode
     async with trial(root, loaded, start_sandbox=parsed.tool == "Bash" and mode != "bypassPermissions") as (safe, host):
         policy, standing = safe.policy, Standing(mode)
-        examined = examine(policy, mode, parsed.tool, _effects(parsed.tool, parsed.pattern, host), safe.disk())
+        examined = examine(policy, mode, parsed.tool, _effects(parsed.tool, parsed.pattern, host, loaded), safe.disk())
     verdict = decide(policy, standing, examined)
     where = f", {'in' if examined.sandboxed else 'outside'} the sandbox" if examined.line else ""
     lines = [f"{verdict.action}: {verdict.reason}", f"Risk: {verdict.risk}. Mode: {mode}{where}."]
@@ -78,7 +79,7 @@ async def explain(root: Path, loaded: Loaded, call: str) -> list[str]:
     return lines
 
 
-def _effects(tool: str, subject: str, host: Host) -> Sequence[Effect]:
+def _effects(tool: str, subject: str, host: Host, loaded: Loaded) -> Sequence[Effect]:
     if tool in ("Bash", "Edit", "Write", "WebFetch") and not subject:
         raise TreadleError(f"Say what {tool} is used on, in brackets.")
     match tool:
@@ -91,6 +92,9 @@ def _effects(tool: str, subject: str, host: Host) -> Sequence[Effect]:
         case "WebFetch":
             address = parse_address(subject.removeprefix("domain:"))
             return [Connect(address.host, address.port)]
+        case "WebSearch":
+            address = search_service(loaded, loaded.settings.model or default_model(loaded)).address
+            return [Connect(address.host, address.port, fixed=True)]
         case "TodoWrite" | "AskUserQuestion" | "ToolSearch" | "TaskOutput" | "TaskStop":
             return []
     return [Unknown()]

@@ -287,6 +287,8 @@ def doubt_about(rule: Rule) -> str:
     if rule.tool == "WebFetch" and rule.pattern:
         is_sound = re.fullmatch(r"[^/\s]+", rule.domain)
         return "" if is_sound else f"{rule} matches nothing. Write it like WebFetch(domain:example.com)."
+    if rule.tool == "WebSearch" and rule.pattern:
+        return f"{rule} cannot limit what is searched for. Write just WebSearch."
     if rule.pattern and rule.tool.title() not in _WITH_PATTERNS and (hint := suggestion(rule.tool, _WITH_PATTERNS)):
         return f"{rule} may name no tool.{hint}"
     return ""

@@ -36,6 +36,7 @@ class Connect(Tagged, frozen=True):
 
     host: str
     port: int = 0
+    fixed: bool = False  # by the user's settings, so the model cannot aim it, and it is the tool that needs leave
 
 
 class Unknown(Tagged, frozen=True):

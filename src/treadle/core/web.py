@@ -6,9 +6,10 @@ from typing import Literal
 from msgspec import Struct
 
 from treadle.core import encoding
-from treadle.core.messages import Usage
+from treadle.core.messages import Json, Usage
 
 SNIFFED_BYTES = 1_024
+MOST_SOURCES = 10
 
 Form = Literal["html", "pdf", "text", "binary"]
 
@@ -51,6 +52,16 @@ class Query(Struct, frozen=True):
     allowed: tuple[str, ...] = ()  # domains, each with its subdomains
     blocked: tuple[str, ...] = ()
 
+    def admits(self, host: str) -> bool:
+        def is_among(domains: tuple[str, ...]) -> bool:
+            return any(f".{host}".endswith(f".{domain}") for domain in domains)
+
+        return (is_among(self.allowed) or not self.allowed) and not is_among(self.blocked)
+
+    def filter(self, allowing: str, blocking: str) -> Json:
+        """A request's field, under one of these names. Most services refuse the two together."""
+        return {allowing: self.allowed} if self.allowed else {blocking: self.blocked} if self.blocked else {}
+
 
 class Source(Struct, frozen=True):
     url: str
@@ -60,7 +71,6 @@ class Source(Struct, frozen=True):
 
 
 class Findings(Struct, frozen=True):
-    service: str
     sources: tuple[Source, ...] = ()
     summary: str = ""  # by a model that has read them
     usage: Usage = Usage()

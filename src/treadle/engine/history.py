@@ -120,7 +120,7 @@ class History:
             case RuleAdded(rule, Always.SESSION):
                 self.session_rules.append(rule)
             case ToolDecided(allowed=True):
-                self.known_hosts.update(effect.host for effect in event.effects if isinstance(effect, Connect))
+                self.known_hosts.update(one.host for one in event.effects if isinstance(one, Connect) and not one.fixed)
             case HostDecided(allowed=True):
                 self.known_hosts.add(event.host)
                 self.has_read_foreign_text |= event.foreign

@@ -146,6 +146,8 @@ def _all_that_matters(strictest: Verdict, judged: Sequence[tuple[Verdict, Kind]]
 
 
 def _is_new_host(standing: Standing, finding: Finding) -> bool:
+    if isinstance(finding.effect, Connect) and finding.effect.fixed:
+        return False
     host = finding.effect.host if isinstance(finding.effect, Connect) else ""
     return standing.has_read_foreign_text and finding.kind is Kind.NETWORK and host not in standing.known_hosts
 

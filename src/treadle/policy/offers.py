@@ -46,6 +46,8 @@ def offers(policy: Policy, standing: Standing, call: Examined, redactor: Redacto
 
 def _rule_for(finding: Finding, tool: str, places: Places) -> str:
     match finding.effect:
+        case Connect(fixed=True):
+            return tool
         case Connect(host):
             return f"WebFetch(domain:{host})"
         case ReadPath(path) if finding.kind is Kind.READ_OUTSIDE:

@@ -102,7 +102,7 @@ class Rule(Struct, frozen=True):
             named_enough = not kind.is_grave or (bool(finding.operation) and self._command().names(finding.operation))
             return finding.command is not None and named_enough and self.covers(finding.command)
         if isinstance(effect, Connect):
-            return self.tool == "WebFetch" and self._matches_host(effect)
+            return self.tool == "WebFetch" and not effect.fixed and self._matches_host(effect)
         if effect is None or not (named or self.tool == ("Read" if isinstance(effect, ReadPath) else "Edit")):
             return False
         return self.matches_path(effect.path) and (not kind.is_grave or self._names_place(effect.path, kind))

@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from treadle.core.errors import NoModelError, TreadleError
 from treadle.core.protocols import Model
 from treadle.core.text import suggestion
-from treadle.providers.profiles import ALIASES, PROVIDERS, Profile, profile_for
+from treadle.providers.profiles import ALIASES, PROVIDERS, Profile, Provider, Service, profile_for
 from treadle.providers.streaming import Endpoint, StreamingModel, Wire
 
 
@@ -21,7 +21,7 @@ def open_model(
     name: str, *, env: Mapping[str, str], idle_seconds: float, window: int | None, may_download: bool
 ) -> tuple[Model, Profile]:
     """Nothing is contacted until the first request."""
-    provider_name, model_id = _split(name)
+    provider_name, model_id = split_name(name)
     profile = profile_for(provider_name, model_id)
     if provider_name == "local":
         from treadle.providers.local.model import LocalModel
@@ -29,12 +29,10 @@ def open_model(
         return LocalModel(model_id, profile, env, window=window, may_download=may_download), profile
 
     provider = PROVIDERS[provider_name]
-    url = env.get(provider.url_variable, "").strip()
-    variable = next((variable for variable in provider.key_variables if env.get(variable, "").strip()), "")
-    if provider.needs_key and not variable and not url:
+    endpoint = endpoint_of(provider, env)
+    if provider.needs_key and not endpoint.key and not env.get(provider.url_variable, "").strip():
         message = f"{name} needs a key: set {provider.key_variables[0]}. --model local needs none."
         raise NoModelError(message, provider_name, name)
-    endpoint = Endpoint(url or provider.base_url, env.get(variable, "").strip(), variable)
     wire: Wire
     if provider.wire == "messages":
         from treadle.providers.messages import MessagesWire
@@ -50,7 +48,13 @@ def open_model(
     return StreamingModel(shown, wire, endpoint, env, price=profile.price, idle_seconds=idle_seconds), profile
 
 
-def _split(name: str) -> tuple[str, str]:
+def endpoint_of(provider: Provider | Service, env: Mapping[str, str]) -> Endpoint:
+    variable = next((variable for variable in provider.key_variables if env.get(variable, "").strip()), "")
+    url = env.get(provider.url_variable, "").strip() or provider.base_url
+    return Endpoint(url, env.get(variable, "").strip(), variable)
+
+
+def split_name(name: str) -> tuple[str, str]:
     name = name.strip().removesuffix("[1m]")  # Claude Code's way to ask for the window that is now standard
     name = ALIASES.get(name, name)
     if name.startswith("claude-"):

@@ -39,7 +39,7 @@ _STATUS_OF_KIND = {
 
 
 def http_failure(status: int, headers: Mapping[str, str], body: str, key_variable: str = "") -> ModelError:
-    message = f"The model's server answered {status}: {_message(body)}"
+    message = f"The model's server answered {status}: {message_in(body)}"
     if status == 401:
         return ModelError(
             f"{message} Check the key in {key_variable}." if key_variable else f"{message} No key is set."
@@ -69,7 +69,7 @@ def _number(pattern: str, text: str) -> int:
     return int(next(filter(None, match.groups()))[:12]) if match else 0
 
 
-def _message(body: str) -> str:
+def message_in(body: str) -> str:
     found: Any = body
     with suppress(ValueError):
         found = json.loads(body)

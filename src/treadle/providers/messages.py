@@ -23,7 +23,7 @@ _DELTA_FIELDS = {
     "signature_delta": "signature",
     "input_json_delta": "partial_json",
 }
-_USAGE_FIELDS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
+USAGE_FIELDS = ("input_tokens", "output_tokens", "cache_read_input_tokens", "cache_creation_input_tokens")
 
 
 class MessagesWire:
@@ -107,7 +107,7 @@ class MessagesReader:
         self._model, self._publish = model, publish
         self._openings: dict[int, Json] = {}
         self._parts: dict[tuple[int, str], list[str]] = defaultdict(list)
-        self._usage = dict.fromkeys(_USAGE_FIELDS, 0)
+        self._usage = dict.fromkeys(USAGE_FIELDS, 0)
         self._stop_reason = ""
 
     def feed(self, data: str) -> None:
@@ -139,7 +139,7 @@ class MessagesReader:
         return Reply(self._model, blocks, "length" if cut else "end", Usage(*self._usage.values()))
 
     def _count(self, usage: Json | None) -> None:
-        self._usage |= {name: int(usage[name]) for name in _USAGE_FIELDS if usage and usage.get(name)}
+        self._usage |= {name: int(usage[name]) for name in USAGE_FIELDS if usage and usage.get(name)}
 
     def _add(self, index: int, delta: Json) -> None:
         self.pieces += 1

@@ -22,6 +22,14 @@ class Provider(Struct, frozen=True):
         return any(env.get(variable, "").strip() for variable in self.key_variables)
 
 
+class Service(Struct, frozen=True):
+    """One that searches the web."""
+
+    base_url: str
+    url_variable: str
+    key_variables: tuple[str, ...] = ()
+
+
 class Price(Struct, frozen=True):
     """Dollars per million tokens."""
 
@@ -119,7 +127,16 @@ PROVIDERS = {
     "ollama": Provider("chat", "http://127.0.0.1:11434/v1", "OLLAMA_BASE_URL", ("OLLAMA_API_KEY",), needs_key=False),
 }
 
-KEY_VARIABLES = tuple(name for provider in PROVIDERS.values() for name in provider.key_variables)
+SEARCH_SERVICES = {
+    "searxng": Service("", "SEARXNG_URL"),
+    "brave": Service("https://api.search.brave.com", "BRAVE_BASE_URL", ("BRAVE_API_KEY", "BRAVE_SEARCH_API_KEY")),
+    "tavily": Service("https://api.tavily.com", "TAVILY_BASE_URL", ("TAVILY_API_KEY",)),
+}
+
+KEY_VARIABLES = (
+    *(name for provider in PROVIDERS.values() for name in provider.key_variables),
+    *(name for service in SEARCH_SERVICES.values() for name in service.key_variables),
+)
 
 ALIASES = {"sonnet": "claude-sonnet-5-6", "opus": "claude-opus-5-6", "haiku": "claude-haiku-5-5"}
 

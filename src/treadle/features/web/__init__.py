@@ -1,7 +1,7 @@
 """WebFetch and WebSearch. The app passes in the network, and all that does the work is imported at the first call."""
 
 from collections.abc import Awaitable, Callable, Sequence
-from typing import TYPE_CHECKING, Annotated
+from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
@@ -15,7 +15,7 @@ from treadle.core.tool import Tool, ToolOutput, about
 
 if TYPE_CHECKING:
     from treadle.core.addresses import Address
-    from treadle.core.web import Download
+    from treadle.core.web import Download, Findings, Query
     from treadle.features.web.reading import Shelf
 
 PROMPTS = sections(__file__)
@@ -23,7 +23,14 @@ PROMPTS = sections(__file__)
 Fetcher = Callable[["Address", Context], Awaitable["Download"]]
 
 
+class SearchService(NamedTuple):
+    title: str
+    address: "Address"
+    search: Callable[["Query"], Awaitable["Findings"]]
+
+
 class WebSettings(Struct, rename="camel"):
+    search: Literal["auto", "provider", "searxng", "brave", "tavily"] = "auto"
     timeout_seconds: Annotated[float, Meta(gt=0, le=3_600)] = 30
     max_megabytes: Annotated[float, Meta(gt=0, le=1_000)] = 20
 
@@ -64,12 +71,50 @@ class WebFetch(Tool[FetchInput]):
                 shelf.put(address, document)
             return await paging.show(document, args.page, args.prompt, address.fragment, context.output_limit)
         except TreadleError as error:
-            return _failure(error)
+            return _failure(str(error))
+
+
+class SearchInput(Struct):
+    query: Annotated[str, Meta(max_length=400)]
+    allowed_domains: Annotated[list[str], about("Only these sites, and their subdomains", max_length=20)] = []
+    blocked_domains: Annotated[list[str], about("Never these", max_length=20)] = []
+
+
+class WebSearch(Tool[SearchInput]):
+    name = "WebSearch"
+    description = PROMPTS[name]
+    input_type = SearchInput
+    deferred = foreign = True
+
+    def __init__(self, service_for: Callable[[str], SearchService]) -> None:
+        self._service_for = service_for  # takes the model's name, which can change within a session
+
+    def effects(self, args: SearchInput, context: Context) -> Sequence[Effect]:
+        _query(args)  # so that nobody is asked about a search that cannot run
+        address = self._service_for(context.model_name).address
+        return [Connect(address.host, address.port, fixed=True)]
+
+    async def run(self, args: SearchInput, context: Context) -> ToolOutput:
+        from treadle.features.web import listing
+
+        service, query = self._service_for(context.model_name), _query(args)
+        try:
+            findings = await service.search(query)
+        except TreadleError as error:
+            return _failure(str(error))
+        context.count(findings.usage)
+        return _failure(findings.failure) if findings.failure else listing.show(findings, query, service.title)
 
 
 class Web(Extension):
-    def __init__(self, fetch: Fetcher) -> None:
-        self.tools = [WebFetch(fetch)]
+    def __init__(self, fetch: Fetcher, service_for: Callable[[str], SearchService]) -> None:
+        self.tools = [WebFetch(fetch), WebSearch(service_for)]
+
+
+def _query(args: SearchInput) -> "Query":
+    from treadle.features.web.listing import query_of
+
+    return query_of(args.query, args.allowed_domains, args.blocked_domains)
 
 
 def _address(args: FetchInput) -> "Address":
@@ -78,6 +123,6 @@ def _address(args: FetchInput) -> "Address":
     return parse_address(args.url)
 
 
-def _failure(error: TreadleError) -> ToolOutput:
+def _failure(text: str) -> ToolOutput:
     """People see the first line. What the server said follows it."""
-    return ToolOutput(str(error), is_error=True, display=Summary(str(error).partition("\n")[0]))
+    return ToolOutput(text, is_error=True, display=Summary(text.partition("\n")[0]))

@@ -1,0 +1,1 @@
+"""Searches the web, through a search service or a model's provider."""

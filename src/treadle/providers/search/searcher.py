@@ -1,0 +1,99 @@
+"""What every way to search shares: one JSON request, its limits, and the words for its failures."""
+
+import asyncio
+import json
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+
+from msgspec import Struct
+
+from treadle.core.errors import ToolError, TransientError
+from treadle.core.messages import Json
+from treadle.core.secrets import REDACTED
+from treadle.core.web import Download, Findings, Query, Source
+from treadle.host.http import Http, NetworkError
+from treadle.providers.failures import http_failure, message_in
+from treadle.providers.streaming import Endpoint
+
+_MOST_BYTES = 10_000_000
+_WAITS = (1, 2)  # seconds before each retry. Some plans allow one search a second, and models make several at once.
+_LONGEST_WAIT = 10
+
+
+class Call(Struct, frozen=True):
+    url: str
+    headers: dict[str, str] = {}
+    body: Json | None = None  # a GET has none
+
+
+class Searcher(ABC):
+    title: str
+    slowness = 1
+    """How many times the usual time limit it gets."""
+
+    def __init__(self, endpoint: Endpoint) -> None:
+        self.endpoint = endpoint
+
+    @abstractmethod
+    def call_for(self, query: Query) -> Call: ...
+
+    @abstractmethod
+    def read(self, answer: Json) -> Findings: ...
+
+    def advice(self, status: int) -> str:
+        """What to try after an answer that is of no use."""
+        if status in (401, 403) and self.endpoint.key_variable:
+            return f"Check the key in {self.endpoint.key_variable}."
+        return "Try again later." if status == 429 or status > 499 else "Check the search settings."
+
+    @property
+    def bearer(self) -> dict[str, str]:
+        return {"authorization": f"Bearer {self.endpoint.key}"} if self.endpoint.key else {}
+
+    async def search(self, query: Query, env: Mapping[str, str], seconds: float) -> Findings:
+        try:
+            async with asyncio.timeout(seconds := seconds * self.slowness):
+                answer = await _send_patiently(self.call_for(query), env)
+        except TimeoutError:
+            raise ToolError(f"{self.title} did not answer within {seconds:g} s (web.timeoutSeconds).") from None
+        except NetworkError as error:
+            raise ToolError(f"The search with {self.title} failed. {error}") from None
+        if answer.status != 200:
+            raise self._failure(f"{self.title} answered {answer.status}.", answer)
+        try:
+            return self.read(json.loads(answer.body))
+        except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
+            raise self._failure(f"{self.title} did not answer with search results.", answer) from None
+
+    def _failure(self, cause: str, answer: Download) -> ToolError:
+        said = answer.body[:100_000].decode(errors="replace")
+        said = said.replace(self.endpoint.key, REDACTED) if self.endpoint.key else said  # some quote a bad key
+        return ToolError(f"{cause} {self.advice(answer.status)}\nIt said: {message_in(said)}")
+
+
+def source(entry: Json, url: str = "url", snippet: str = "content", date: str = "") -> Source:
+    """From the fields with these names, any of which may be missing or null."""
+    return Source(*(str(entry.get(name) or "") for name in (url, "title", snippet, date)))
+
+
+async def _send_patiently(call: Call, env: Mapping[str, str]) -> Download:
+    for wait in _WAITS:
+        if (answer := await _send(call, env)).status == 200:
+            return answer
+        failure = http_failure(answer.status, answer.headers, answer.body[:100_000].decode(errors="replace"))
+        if not isinstance(failure, TransientError) or (failure.retry_after or 0) > _LONGEST_WAIT:
+            return answer
+        await asyncio.sleep(wait if failure.retry_after is None else failure.retry_after)
+    return await _send(call, env)
+
+
+async def _send(call: Call, env: Mapping[str, str]) -> Download:
+    """No redirect is followed, since the key would go with it."""
+    method, body = ("POST", json.dumps(call.body).encode()) if call.body else ("GET", b"")
+    headers = {"accept": "application/json", **({"content-type": "application/json"} if body else {}), **call.headers}
+    http = Http(env)
+    try:
+        async with http.request(method, call.url, headers=headers, body=body, patience=1e9) as response:
+            return Download(call.url, response.status, response.headers, await response.read(_MOST_BYTES))
+    finally:
+        await http.close()
