@@ -21,6 +21,7 @@ from treadle.app.embedding import ready_embedder
 from treadle.core.memory import Memory, MemoryStore
 from treadle.core.retrieval import Embedder
 from treadle.store.memory.files import FileMemory
+from treadle.store.memory.ranking import PATIENCE
 from treadle.testing import ScriptedModel, call
 
 ROUNDS = 9
@@ -40,6 +41,14 @@ async def report(what: str, work: Callable[[], Awaitable[object]], rounds: int =
         await work()
         times.append(time.perf_counter() - began)
     print(f"  {what:<40}{median(times) * 1000:8.0f} ms")
+
+
+async def embed_all(store: MemoryStore) -> None:
+    """A search embeds what is new until its patience runs out."""
+    began = 0.0
+    while not began or time.perf_counter() - began > PATIENCE:
+        began = time.perf_counter()
+        await store.search(sentence())
 
 
 async def measure(count: int, root: Path, url: str, embedder: Embedder | None) -> None:
@@ -65,7 +74,7 @@ async def measure(count: int, root: Path, url: str, embedder: Embedder | None) -
     await report("the same, with a save by the tool", lambda: session(call("Memory", action="save", text=sentence())))
     if embedder:
         store = open_store(embedder)
-        await report("the first search by meaning", lambda: store.search(sentence()), 1)
+        await report("embed them all", lambda: embed_all(store), 1)
         await report("search by words and meaning", lambda: store.search(sentence()))
 
 

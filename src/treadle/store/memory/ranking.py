@@ -17,11 +17,13 @@ from treadle.core.retrieval import Embedder
 
 Item = TypeVar("Item", Memory, Passage)
 
+_log = logging.getLogger("treadle")
+
 _CANDIDATES = 50
 _LONGEST_QUERY = 4_000
 _MOST_WORDS = 100
 _BATCH = 64
-_PATIENCE = 10.0  # seconds for which one search embeds what is new
+PATIENCE = 10.0  # seconds for which one search embeds what is new
 _FUSION = 10
 # Models differ in how alike they find unrelated texts. These show that level, and a match must rise above it by a
 # share of what is left to 1.
@@ -73,19 +75,14 @@ class Ranker(Generic[Item]):
             except TreadleError as error:
                 if strictly:  # recall has had the words already, and can tell the user
                     raise
-                logging.getLogger("treadle").info("The search went by words alone. %s", error)
+                _log.info("The search went by words alone. %s", error)
         scores = Counter[Item]()
         for ranking in (worded, meant):
             scores.update({item: 10**6 // (_FUSION + place) for place, item in enumerate(ranking)})
         return [item for item, _ in scores.most_common(limit)]
 
     async def _by_meaning(self, embedder: Embedder, query: str, limit: int, strictly: bool) -> list[Item]:
-        deadline = time.monotonic() + _PATIENCE
-        while time.monotonic() < deadline:
-            if not (texts := await threads.call(self._items.unembedded, embedder.name, _BATCH)):
-                break
-            vectors = dict(zip(texts, await embedder.embed(texts), strict=True))
-            await threads.call(self._items.keep_vectors, embedder.name, vectors)
+        await self._embed_new(embedder)
         self._unrelated = self._unrelated or await embedder.embed(_UNRELATED)
         [vector] = await embedder.embed([query], are_queries=True)
         nearest: list[tuple[float, Item]] = await threads.call(self._items.nearest, embedder.name, vector, limit)
@@ -93,6 +90,15 @@ class Ranker(Generic[Item]):
         level = median(chance)
         floor = level + (1 - level) * (_CLEAR_RISE if strictly else _SOME_RISE)
         return [item for cosine, item in nearest if cosine > (max(floor, *chance) if strictly else floor)]
+
+    async def _embed_new(self, embedder: Embedder) -> None:
+        deadline = time.monotonic() + PATIENCE
+        while texts := await threads.call(self._items.unembedded, embedder.name, _BATCH):
+            if time.monotonic() > deadline:
+                _log.info("The oldest texts were searched by words alone. Each search embeds more of them.")
+                return
+            vectors = dict(zip(texts, await embedder.embed(texts), strict=True))
+            await threads.call(self._items.keep_vectors, embedder.name, vectors)
 
 
 def floats(vector: bytes) -> tuple[float, ...]:
