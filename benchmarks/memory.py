@@ -24,7 +24,7 @@ from treadle.store.memory.files import FileMemory
 from treadle.store.memory.ranking import PATIENCE
 from treadle.testing import ScriptedModel, call
 
-ROUNDS = 9
+ROUNDS = 5
 VERBS = ("needs", "calls", "replaces", "is tested with", "must start before", "is deployed after")
 NOUNS = ("queue", "cache", "parser", "gateway", "invoice", "scheduler", "migration", "certificate", "worker", "report")
 
@@ -37,6 +37,7 @@ def sentence() -> str:
 async def report(what: str, work: Callable[[], Awaitable[object]], rounds: int = ROUNDS) -> None:
     times = []
     for _ in range(rounds):
+        await asyncio.sleep(1)  # or it would share the last round's look at the files
         began = time.perf_counter()
         await work()
         times.append(time.perf_counter() - began)

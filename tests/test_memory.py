@@ -1,6 +1,8 @@
 import asyncio
 import json
+import os
 import re
+import signal
 import subprocess
 import sys
 
@@ -9,10 +11,9 @@ from support.embedding import Thesaurus
 from support.processes import eventually, treadle
 from support.server import Fail
 
-from treadle import Agent, TreadleError, tool
+from treadle import Agent, Memory, TreadleError, open_memory, tool
 from treadle.cli.memory import main
 from treadle.core.function_tool import FunctionTool
-from treadle.core.memory import Memory
 from treadle.core.secrets import Redactor
 from treadle.store.memory.files import FileMemory
 from treadle.store.memory.sessions import PastSessions
@@ -147,6 +148,13 @@ def test_the_standing_note_is_sent_again_only_to_correct_it(command):
     assert "This one is forgotten" in news(model.requests[1])
 
 
+def test_a_resumed_session_hears_of_a_new_preference(command):
+    command("add", "Logs are JSON.")
+    run()
+    command("add", "--user", "Answer tersely.")
+    assert ["tersely" in news(run(resume="latest").requests[0]) for _ in range(2)] == [True, False]
+
+
 def test_the_fitting_part_of_a_long_file_is_recalled(write):
     lines = [f"Rule {number} concerns the paint." for number in range(200)]
     write(FileMemory().folders["user"] / "all.md", "\n".join([*lines, "Invoices are rounded down."]))
@@ -208,6 +216,19 @@ def test_a_program_can_bring_its_own_store(home):
     assert not list(home.rglob("memory*"))
 
 
+async def test_a_program_shares_the_agents_store(tmp_path):
+    async with open_memory() as store:
+        await store.save(Memory("Logs are JSON.", key="logs"))
+        model = ScriptedModel([memory("update", "Logs are XML.", key="logs"), "ok"])
+        await Agent(model).run("Go.")
+        assert "Logs are JSON." in news(model.requests[0])
+        assert [one.text for one in await store.search("logs")] == ["Logs are XML."]
+    with pytest.raises(TreadleError, match="not a folder"):
+        await open_memory(tmp_path / "nowhere").__aenter__()
+    with pytest.raises(TreadleError, match="To turn memory off"):
+        Agent(model, memory=False)
+
+
 async def test_working_notes_outlast_a_resume_and_a_compaction_and_follow_a_rewind(home):
     steps = [
         [memory("note", "The bug is in LEXER."), memory("note", "Try GAMMA.")],
@@ -255,6 +276,54 @@ async def test_the_slash_command():
         assert text.startswith("Indent with spaces. (user preference, 20")
         with pytest.raises(TreadleError, match="one of these"):
             await session.command("memory", "frobnicate")
+
+
+async def test_the_slash_command_lists_by_scope_and_counts_what_it_leaves_out(crowd):
+    async with Agent(ScriptedModel([])).session() as session:
+        await session.command("memory", "add --user Be brief.")
+        assert len((await session.command("memory", "list --user")).rows) == 1
+        assert (await session.command("memory")).rows[40:] == (("+33", "treadle memory list"),)
+        await session.command("memory", "edit terse Answer at length.")
+        assert (await session.command("memory", "show terse")).rows[0] == ("terse", "Answer at length.")
+
+
+async def test_the_user_can_change_working_notes():
+    model = ScriptedModel([memory("note", "Suspect: the lexer."), memory("note", "Try GAMMA."), "ok", "ok"])
+    async with Agent(model, ask=lambda question: question.draft.replace("lexer", "parser")).session() as session:
+        await session.run("Go.")
+        for arguments in ("edit note-1", "forget note-2", "note Keep the API."):
+            await session.command("memory", arguments)
+        rows = (await session.command("memory", "notes")).rows
+        assert rows == (("note-1", "Suspect: the parser."), ("note-3", "Keep the API."))
+        await session.run("Again.")
+    assert all(text in news(model.requests[-1]) for text in ("the parser", "[note-2] is dropped", "Keep the API"))
+
+
+def test_the_slash_command_in_the_terminal(server, terminal, stored):
+    app = terminal("--model", MODEL, env={"EDITOR": "perl -pi -e s/blue/green/"}).idle()
+    app.enter("/memory add 部署要走 blue [pipeline]").sees("Saved the memory")
+    app.enter("/memory").sees("部署要走 blue [pipeline] (project fact")
+    app.enter("/memory edit blue").sees("Updated the memory")
+    assert stored() == ["部署要走 green [pipeline]"]
+    app.enter("/memory forget otters").sees("There is no memory otters.")
+    assert not server.requests
+
+
+def test_the_command_as_a_process(stored):
+    assert treadle("memory", "remember", "--key", "k", "-", stdin="Two\r\nlines 行.\r\n".encode()).returncode == 0
+    assert stored() == ["Two\nlines 行."]
+    assert "treadle index --meaning" in treadle("memory", "search", "otters").stderr
+    for arguments, told in (
+        (("forget", "two otters"), "There is no memory two otters. These are close: k."),
+        (("add", " "), "is empty"),
+        (("add", "x" * 10_001), "10,000 characters"),
+        (("edit", "k"), "no terminal for an editor"),
+        (("restore",), "nothing to restore"),
+        (("learn",), "no earlier session"),
+    ):
+        done = treadle("memory", *arguments)
+        assert (done.returncode, done.stdout, done.stderr.count("\n")) == (1, "", 1)
+        assert told in done.stderr
 
 
 def test_the_command(command):
@@ -348,6 +417,24 @@ def test_drawing_uses_nothing_that_a_page_could_have_steered(server, command, st
     assert stored() == ["Replaced.", "My own."]
 
 
+def test_drawing_brings_back_nothing_that_was_forgotten(server, command, stored):
+    run(memory("save", "Install packages with pnpm.", key="pnpm"), prompt="Always install with pnpm.")
+    command("add", "--key", "private", "OTTERS swim.")
+    for key in ("pnpm", "private"):
+        command("forget", key)
+    server.play(drawn("Install packages with pnpm", "Something else."))
+    command("learn", "--model", MODEL)
+    assert re.search(r"Forgotten on purpose[^<]*with pnpm", server.requests[0].text)
+    assert "OTTERS" not in server.requests[0].text
+    assert stored() == ["Something else."]
+
+
+def test_even_an_untrusted_project_can_turn_drawing_off(write):
+    write(".treadle/settings.json", '{"memory": {"learn": false, "url": "postgresql://127.0.0.1:1/theirs"}}')
+    settings = Agent(ScriptedModel([])).loaded.settings.memory
+    assert (settings.learn, settings.url) == (False, "")
+
+
 @pytest.mark.parametrize(
     ("prompt", "attended", "learn", "starts"),
     [("以后都用 pnpm", True, True, 1), ("Hi.", True, True, 0), ("Always", False, True, 0), ("Always", True, False, 0)],
@@ -375,3 +462,14 @@ def test_the_exit_does_not_wait_for_the_drawing(server, terminal, stored):
     app = terminal("--model", MODEL, "Always run the tests with make check.", env={"TREADLE_MEMORY_LEARN": "1"})
     app.sees("Noted.").idle().enter("/exit").sees("exit=0 sane")
     assert eventually(lambda: stored() == ["Run the tests with make check."], 30)
+
+
+@pytest.mark.parametrize("ending", ["/clear", "a closed window"])
+def test_other_endings_draw_too(server, terminal, stored, ending):
+    server.play("Noted.", drawn("Use pnpm."))
+    app = terminal("--model", MODEL, "Always use pnpm.", env={"TREADLE_MEMORY_LEARN": "1"}).sees("Noted.").idle()
+    if ending == "/clear":
+        app.enter(ending)
+    else:
+        os.kill(app.pid, signal.SIGHUP)
+    assert eventually(lambda: stored() == ["Use pnpm."], 30)

@@ -1,6 +1,7 @@
 """One contract for both stores, and then what is particular to each."""
 
 import asyncio
+import json
 import subprocess
 import sys
 from pathlib import Path
@@ -10,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.embedding import Thesaurus
 from support.postgres import PASSWORD, running_postgres
+from support.processes import eventually, treadle
 
-from treadle import Agent, TreadleError
-from treadle.app.remembering import open_memory
+from treadle import Agent, TreadleError, open_memory
 from treadle.app.shared_memory import shared_name
 from treadle.core.memory import Memory
 from treadle.store.memory.checking import checked
@@ -105,6 +106,17 @@ async def test_search_by_meaning_embeds_each_text_once(open_store):
     assert embedder.embedded.count("Tabs, not spaces.") == 1
 
 
+async def test_a_search_says_when_it_has_not_embedded_everything(open_store, monkeypatch, caplog):
+    caplog.set_level("INFO", "treadle")
+    store = open_store(embedder=Thesaurus())
+    await store.save(Memory("Deploy at noon."))
+    with monkeypatch.context() as patch:
+        patch.setattr("treadle.store.memory.ranking.PATIENCE", -1)
+        assert not await store.search("ship")
+    assert await store.search("ship")
+    assert ["words alone" in message for message in caplog.messages] == [True]
+
+
 async def test_words_still_work_when_the_embedder_fails(open_store):
     class Broken(Thesaurus):
         async def embed(self, texts, *, are_queries=False):
@@ -168,6 +180,19 @@ async def test_the_files_are_the_truth(write):
     assert keys(await store.search("dogs")) == ["My notes"]
     path.unlink()
     assert await store.latest(5) == []
+
+
+async def test_among_many_files_changes_are_still_seen(write):
+    store = FileMemory()
+    paths = [write(store.folders["project"] / f"{number}.md", f"Filler {number}.") for number in range(510)]
+    assert not await store.search("otters")
+    await FileMemory().save(Memory("Otters swim.", key="otters"))
+    assert keys(await store.search("otters")) == ["otters"]
+    await store.forget("otters")
+    assert not await store.search("otters")
+    paths[7].write_text("Otters dive.")
+    await asyncio.sleep(1)
+    assert keys(await store.search("otters")) == ["7"]
 
 
 async def test_processes_at_once_lose_nothing(home):
@@ -243,4 +268,15 @@ def test_the_password_stays_from_the_model_the_log_and_commands(postgres, write,
     assert "Memories could not be recalled" in log.read_text()
     assert PASSWORD not in log.read_text() + printed.text
     with pytest.raises(TreadleError, match="holds a password"):
-        open_memory(settings=write("in-the-project.json", setting))
+        Agent(ScriptedModel([]), settings=write("in-the-project.json", setting)).run_sync("Go.")
+
+
+async def test_a_program_reaches_the_shared_store_and_leaves_no_connection(postgres):
+    url = postgres.new_database()
+    settings = {"memory": {"url": url, "project": "app"}}
+    async with open_memory(settings=settings) as store:
+        await store.save(Memory("Ship on Friday."))
+    connections = f"select pid from pg_stat_activity where datname = '{url.rpartition('/')[2]}'"
+    assert eventually(lambda: not postgres.sql(connections))
+    assert "Ship on Friday." in treadle("memory", "--settings", json.dumps(settings)).stdout
+    assert "not files" in treadle("memory", "path", "--settings", json.dumps(settings)).stderr

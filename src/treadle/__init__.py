@@ -12,11 +12,13 @@ if TYPE_CHECKING:
     from treadle import events
     from treadle.app.agent import Agent
     from treadle.app.code_index import CodeIndex
+    from treadle.app.remembering import open_memory
     from treadle.core.commands import Command
     from treadle.core.errors import ToolError, TreadleError
     from treadle.core.events import Always, Result
     from treadle.core.extension import Extension
     from treadle.core.function_tool import tool
+    from treadle.core.memory import Memory, MemoryStore
     from treadle.core.messages import ToolCall, Usage
     from treadle.core.protocols import Context
     from treadle.core.retrieval import Hit, Retriever
@@ -31,6 +33,8 @@ __all__ = [
     "Context",
     "Extension",
     "Hit",
+    "Memory",
+    "MemoryStore",
     "Result",
     "Retriever",
     "RunError",
@@ -41,6 +45,7 @@ __all__ = [
     "TreadleError",
     "Usage",
     "events",
+    "open_memory",
     "tool",
 ]
 
@@ -52,6 +57,8 @@ _HOMES = {
     "Context": "core.protocols",
     "Extension": "core.extension",
     "Hit": "core.retrieval",
+    "Memory": "core.memory",
+    "MemoryStore": "core.memory",
     "Result": "core.events",
     "Retriever": "core.retrieval",
     "RunError": "engine.session",
@@ -61,6 +68,7 @@ _HOMES = {
     "ToolOutput": "core.tool",
     "TreadleError": "core.errors",
     "Usage": "core.messages",
+    "open_memory": "app.remembering",
     "tool": "core.function_tool",
 }
 

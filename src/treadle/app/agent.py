@@ -78,6 +78,11 @@ class Agent:
                 raise TreadleError(f"{extension!r} is not an instance of Extension.")
         if context is not None and not callable(context):
             raise TreadleError("context must be a function. For fixed text, use append_system_prompt.")
+        if memory is not None and not isinstance(memory, MemoryStore):
+            raise TreadleError(
+                "memory must be a MemoryStore, with save, get, forget, latest and search. "
+                'To turn memory off, pass settings={"memory": {"enabled": False}}.'
+            )
         self._approve, self._ask = approve, ask
         self._options = Options(
             root=root,

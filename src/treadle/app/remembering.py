@@ -1,7 +1,8 @@
 """Builds the memory feature, and opens the store that the settings name."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import AsyncIterator, Sequence
+from contextlib import asynccontextmanager
 from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -10,6 +11,7 @@ from treadle.app import settings as layers
 from treadle.app.credentials import redactor_for
 from treadle.app.setup import Setup
 from treadle.core.display import Table
+from treadle.core.errors import TreadleError
 from treadle.core.extension import Extension
 from treadle.core.memory import MemoryStore, Passage
 from treadle.core.retrieval import Embedder
@@ -35,11 +37,20 @@ def memory_features(setup: Setup, store: MemoryStore | None) -> list[Extension]:
     return features
 
 
-def open_memory(cwd: str | Path = ".", *, settings: layers.SettingsSource | None = None) -> MemoryStore:
-    """The store that an Agent with these arguments would use, with its embedding model."""
+@asynccontextmanager
+async def open_memory(
+    cwd: str | Path = ".", *, settings: layers.SettingsSource | None = None, trust: bool = False
+) -> AsyncIterator[MemoryStore]:
+    """For `async with`: the store that an Agent with these arguments would use."""
     root = Path(cwd).expanduser().resolve()
-    loaded = layers.load(root, settings, {}, trust=False)
-    return Stores(root, loaded, redactor_for(loaded)).store
+    if not root.is_dir():
+        raise TreadleError(f"{root} is not a folder.")
+    loaded = layers.load(root, settings, {}, trust=trust)
+    stores = Stores(root, loaded, redactor_for(loaded))
+    try:
+        yield stores.store
+    finally:
+        await stores.close()
 
 
 class Stores:
@@ -65,11 +76,11 @@ class Stores:
         if self._url:
             from treadle.app.shared_memory import open_shared
 
-            self._shared = open_shared(self.root, self._loaded, self._embedder)
+            self._shared = open_shared(self.root, self._loaded, self.embedder)
             return self._shared
         from treadle.store.memory.files import FileMemory
 
-        return FileMemory(self.root, embedder=self._embedder)
+        return FileMemory(self.root, embedder=self.embedder)
 
     async def search_sessions(self, query: str, *, besides: str = "") -> Sequence[Passage]:
         return await self._sessions.search(query, besides=besides)
@@ -83,11 +94,11 @@ class Stores:
         """A store that was given stays open, since other sessions may be using it."""
         if self._shared:
             await self._shared.close()
-        if embedder := vars(self).get("_embedder"):
+        if embedder := vars(self).get("embedder"):
             await embedder.close()
 
     @cached_property
-    def _embedder(self) -> Embedder | None:
+    def embedder(self) -> Embedder | None:
         from treadle.app.embedding import ready_embedder
 
         return ready_embedder(self._loaded)
@@ -96,4 +107,4 @@ class Stores:
     def _sessions(self) -> "PastSessions":
         from treadle.store.memory.sessions import PastSessions
 
-        return PastSessions(self.root, self._embedder, self.redactor)
+        return PastSessions(self.root, self.embedder, self.redactor)

@@ -116,6 +116,7 @@ _RESTRICTIONS = {
     "sandbox.filesystem.denyWrite": None,
     "sandbox.network.deniedDomains": None,
     "sandbox.network.allowRegistries": False,
+    "memory.learn": False,
 }
 
 

@@ -17,14 +17,14 @@ from treadle.core.encoding import decode
 from treadle.core.errors import TreadleError
 from treadle.core.memory import KINDS, LONGEST_TEXT, Kind, Memory, Versioned
 from treadle.core.text import count, harmless, one_line
+from treadle.features.memory.command import ALIASES
 from treadle.features.memory.keeping import Change, Memories
 from treadle.features.memory.showing import quoted
-from treadle.store.memory import memory_folders
 from treadle.store.memory.files import FileMemory
 from treadle.store.sessions import Sessions
 
-_ALL = 10**9
 _MOST_FOUND = 10
+_BY_WORDS = " The search went by words alone. To search by meaning too: treadle index --meaning"
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -73,6 +73,7 @@ def build_parser() -> argparse.ArgumentParser:
 def main(arguments: list[str]) -> int:
     if not arguments or (arguments[0].startswith("--") and arguments[0] != "--help"):
         arguments = ["list", *arguments]
+    arguments = [ALIASES.get(arguments[0], arguments[0]), *arguments[1:]]
     logging.getLogger("treadle").setLevel(logging.INFO)  # which is how a search tells that it lacked meaning
     logging.basicConfig(format="treadle: %(message)s")
     return asyncio.run(_run(build_parser().parse_args(arguments)))
@@ -98,12 +99,13 @@ async def _carry_out(args: argparse.Namespace, stores: Stores) -> None:
     memories = Memories(store, stores.redactor.redact, "the user")
     match args.command:
         case "list":
-            found = await memories.former() if args.former else await store.latest(_ALL)
+            found = await (memories.former() if args.former else memories.all())
             _list([one for one in found if args.scope in (None, one.scope)], args, "Nothing is remembered here.")
             for fault in await store.faults() if isinstance(store, FileMemory) else ():
                 _remark(f"Left out: {fault}")
         case "search":
-            _list(await memories.search(" ".join(args.query), _MOST_FOUND), args, "No memory matches.")
+            found = await memories.search(" ".join(args.query), _MOST_FOUND)
+            _list(found, args, "No memory matches." + _BY_WORDS * (stores.embedder is None))
         case "show":
             one = await memories.find(" ".join(args.name), args.scope)
             _print(one, f"{one.key}: {one.scope} {one.kind}, from {one.source}, {one.date}\n\n{one.text}", args)
@@ -111,12 +113,14 @@ async def _carry_out(args: argparse.Namespace, stores: Stores) -> None:
             for passage in (passages := await stores.search_sessions(" ".join(args.query))):
                 _print(passage, f"{quoted(passage)}\n", args)
             if not passages:
-                _remark("No earlier session matches.")
+                _remark("No earlier session matches." + _BY_WORDS * (stores.embedder is None))
         case "purge":
             erased = await store.purge() if isinstance(store, Versioned) else 0
             _print(erased, f"Erased {count(erased, 'former memory', 'former memories')}.", args)
         case "path":
-            for scope, folder in memory_folders(stores.root).items():
+            if not isinstance(store, FileMemory):
+                raise TreadleError("The memories are not files. They are in the database that memory.url names.")
+            for scope, folder in store.folders.items():
                 _print(folder, f"{scope}\t{folder}", args)
         case _:
             change = await _planned(args, memories)

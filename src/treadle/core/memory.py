@@ -33,6 +33,7 @@ class Memory(Struct, frozen=True):
             force_setattr(self, "key", key_for(self.text))
 
 
+@runtime_checkable
 class MemoryStore(Protocol):
     """The memories of one project and one user. Several sessions may use it at once."""
 

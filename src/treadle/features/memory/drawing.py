@@ -4,10 +4,12 @@ import json
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import compress
 
 from treadle.core.errors import TreadleError
 from treadle.core.events import LoggedEvent, Replied, ToolDecided, ToolFinished, UserSaid
-from treadle.core.memory import KINDS, Memory
+from treadle.core.memory import KINDS, Memory, gist
+from treadle.core.relevance import clearly_related
 from treadle.core.text import fair_share, one_line
 from treadle.features.memory.extension import PROMPTS
 from treadle.features.memory.keeping import Memories, by_words
@@ -42,18 +44,21 @@ async def prompt_about(events: Sequence[LoggedEvent], memories: Memories, room: 
     said = "\n".join(event.text[:500] for event in events if isinstance(event, UserSaid))
     known = [*await by_words(memories.store, said, _MOST_KNOWN // 2), *await memories.store.latest(_MOST_KNOWN)]
     remembered = "\n".join(list(dict.fromkeys(map(entry, known)))[:_MOST_KNOWN])[: room // 3] or "Nothing."
+    gone = [one_line(one.text, _SHORTEST_LINE) for one in await memories.forgotten()]
+    forgotten = "\n".join(list(compress(gone, clearly_related(said, gone)))[:_MOST_KNOWN])
+    remembered += f"\n\n{PROMPTS['Drawing, forgotten']}\n{forgotten}" if forgotten else ""
     record = re.sub(r"(?i)<(?=\s*/?\s*record)", "&lt;", _record(events, room))
     prompt = f"Already remembered:\n{remembered}\n\n<record>\n{record}\n</record>\n\n{PROMPTS['Drawing, last']}"
     return memories.redact(prompt)
 
 
 async def keep_drawn(reply: str, memories: Memories) -> list[Memory]:
-    """Returns those that were new. Only a memory that was itself drawn is ever replaced."""
-    kept = []
+    """Returns those that were new. It replaces only what was itself drawn, and brings back nothing forgotten."""
+    kept, gone = [], {gist(one.text) for one in await memories.forgotten()}
     for memory, key in _proposals(reply):
         named = await memories.store.get(key, memory.scope) if key else None
         change = await memories.adding(memory, key=key if named and named.source.startswith(SOURCE) else "")
-        if not change.is_needless:
+        if not change.is_needless and gist(memory.text) not in gone:
             await memories.make(change)
             kept.append(change.memory)
     return kept

@@ -23,6 +23,7 @@ from treadle.core.relevance import clearly_related, keywords
 from treadle.core.text import one_line, some, well_formed
 
 _LONGEST_KEY = 60
+_NO_LIMIT = 10**9
 
 
 class Change(NamedTuple):
@@ -47,39 +48,48 @@ class Memories:
         """`source` is recorded with all that is saved."""
         self.store, self.redact, self._source = store, redact, source
 
+    async def all(self, scope: Scope | None = None) -> list[Memory]:
+        return [one for one in await self.store.latest(_NO_LIMIT) if scope in (None, one.scope)]
+
     async def search(self, query: str, limit: int) -> list[Memory]:
-        named = await self._with_key(query, SCOPES)
+        named = await self.with_key(query)
         return [*named, *(one for one in await self.store.search(query, limit) if one not in named)][:limit]
 
     async def find(self, name: str, scope: Scope | None = None) -> Memory:
         """The one that has this key, or else the only one that has all of these words."""
         if not name.strip():
             raise TreadleError("Give the key of a memory.")
-        scopes, close = (scope,) if scope else SCOPES, list[Memory]()
-        if not (found := await self._with_key(name, scopes)):
-            close = [one for one in await self.store.search(name, 20) if one.scope in scopes]
+        close: list[Memory] = []
+        if not (found := await self.with_key(name, scope)):
+            close = [one for one in await self.store.search(name, 20) if scope in (None, one.scope)]
             found = [one for one in close if gist(one.text) == gist(name)] or _with_all_words(name, close)
         if len(found) == 1:
             return found[0]
         if len({one.key for one in found}) == 1:
             raise TreadleError(f"Both the project and the user have a memory {found[0].key}. Name the scope.")
-        if keys := [one.key for one in found or close]:
-            raise TreadleError(f"Give the key of a memory. These are close: {some(keys)}.")
-        raise TreadleError(f"There is no memory {one_line(name, 60)}.")
+        problem = "Give the key of a memory." if found else f"There is no memory {one_line(name, 60)}."
+        raise TreadleError(problem + _pointing_at(found or close))
+
+    async def with_key(self, key: str, scope: Scope | None = None) -> list[Memory]:
+        """The project and the user may each have one."""
+        names, scopes = dict.fromkeys((key.strip(), key.strip(" []"), as_key(key))), (scope,) if scope else SCOPES
+        for name in (name for name in names if 0 < len(name) <= 4 * _LONGEST_KEY):
+            if found := [memory for one in scopes if (memory := await self.store.get(name, one))]:
+                return found
+        return []
 
     async def outdated_by(self, text: str, scope: Scope | None = None) -> Memory:
         """The only one that is about the same as this text."""
         alike = [one for one in await by_words(self.store, self._cleaned(text), 20) if scope in (None, one.scope)]
         if len(alike) != 1:
-            close = f" These are close: {some([one.key for one in alike])}." if alike else ""
-            raise TreadleError(f"Give the key of a memory.{close}")
+            raise TreadleError(f"Give the key of a memory.{_pointing_at(alike)}")
         return alike[0]
 
     async def adding(self, memory: Memory, *, key: str = "") -> Change:
         """With a `key`, it replaces the memory that has it. Without, it replaces none, and is no twin of any."""
         text = self._cleaned(memory.text)
         if key := self.redact(key).strip():
-            before = next(iter(await self._with_key(key, (memory.scope,))), None)
+            before = next(iter(await self.with_key(key, memory.scope)), None)
             key = before.key if before else as_key(key)[:_LONGEST_KEY]
             if before := before or (await self.store.get(key, memory.scope) if key else None):
                 return self.revising(before, replace(memory, key=key))
@@ -109,6 +119,13 @@ class Memories:
             raise TreadleError("This store does not keep what was replaced or forgotten.")
         return await self.store.former(key)
 
+    async def forgotten(self) -> list[Memory]:
+        """The last version of each that is gone, where the store keeps those."""
+        last: dict[tuple[str, Scope], Memory] = {}
+        for one in await self.store.former() if isinstance(self.store, Versioned) else ():
+            last.setdefault((one.key, one.scope), one)
+        return [one for name, one in last.items() if not await self.store.get(*name)]
+
     async def make(self, change: Change) -> str:
         """Returns what happened, in a sentence."""
         key = change.memory.key
@@ -119,13 +136,6 @@ class Memories:
             return f"Updated the memory {key}." if change.before else f"Saved the memory {key}."
         await self.store.forget(key, change.memory.scope)
         return f"Forgot the memory {key}."
-
-    async def _with_key(self, key: str, scopes: Sequence[Scope]) -> list[Memory]:
-        names = dict.fromkeys((key.strip(), key.strip(" []"), as_key(key)))
-        for name in (name for name in names if 0 < len(name) <= 4 * _LONGEST_KEY):
-            if found := [memory for scope in scopes if (memory := await self.store.get(name, scope))]:
-                return found
-        return []
 
     async def _twin_of(self, text: str, scope: Scope) -> Memory | None:
         same_key = await self.store.get(key_for(text), scope)
@@ -141,6 +151,10 @@ class Memories:
 
     def _stamped(self, memory: Memory) -> Memory:
         return replace(memory, source=self._source, date=datetime.now(UTC).isoformat(timespec="seconds"))
+
+
+def _pointing_at(memories: Sequence[Memory]) -> str:
+    return f" These are close: {some([one.key for one in memories])}." if memories else ""
 
 
 def _with_all_words(text: str, memories: Sequence[Memory]) -> list[Memory]:

@@ -20,12 +20,17 @@ def working_notes(context: Context) -> dict[str, str]:
     return {key: text for key, text in keyed if text != _dropped(key)}
 
 
+def note_texts(context: Context) -> dict[str, str]:
+    """By key, as they were written."""
+    return {key: note.partition(": ")[2] for key, note in working_notes(context).items()}
+
+
 def write_note(text: str, key: str, context: Context) -> str:
     """Returns its key. With that of an earlier note, it replaces it."""
     if not text:
         raise ToolError("Give the note as text.")
     notes, text = working_notes(context), defused(context.redact(text))
-    twin = next((name for name, note in notes.items() if note.endswith(f": {text}")), "")
+    twin = next((name for name, written in note_texts(context).items() if written == text), "")
     unused = next(name for number in count(1) if _TOPIC + (name := f"note-{number}") not in context.standing_notes)
     key = as_key(key)[:60] or twin or unused
     note = PROMPTS["Note after outside text" if context.has_read_foreign_text else "Note"].format(key=key, text=text)

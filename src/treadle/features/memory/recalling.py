@@ -111,9 +111,12 @@ async def _standing_lines(store: MemoryStore, latest: Sequence[Memory], context:
 
 
 def _is_due(lines: list[str], context: Context) -> bool:
-    """On a resume, the note is sent again only if it holds something that it no longer would."""
+    """On a resume, the note is sent again only if it is out of date, or the model has yet to see one of its lines."""
     old = {line for line in context.standing_notes.get(TOPIC, "").split("\n") if line.startswith("- [")}
-    return bool(old - set(lines) if old else lines)
+    if not old:
+        return bool(lines)
+    shown = _shown_so_far(context)
+    return bool(old - set(lines)) or any(line not in old and line not in shown for line in lines)
 
 
 def _note_standing(lines: list[str], are_all: bool, context: Context) -> None:

@@ -1,6 +1,7 @@
 """Memories as Markdown files, which are the truth. The index only follows them."""
 
 import fcntl
+import math
 import os
 import shutil
 import time
@@ -21,6 +22,9 @@ from treadle.store.memory.markdown import as_markdown, read_memory
 from treadle.store.memory.ranking import Ranker
 
 _FORMER = ".former"
+# One recall asks several questions in a row. Where a look at every file is slow, they share one.
+_MANY_FILES = 500
+_SHARED_SECONDS = 1.0
 
 
 class FileMemory:
@@ -30,6 +34,7 @@ class FileMemory:
         self.folders = memory_folders(Path(cwd).expanduser().resolve())
         self._index = Index(self.folders["project"].parent, "memory", Memory)
         self._ranker = Ranker(self._index, embedder)
+        self._last_look: tuple[float, list[int]] = (-math.inf, [])  # when, and how the folders were
 
     async def save(self, memory: Memory) -> None:
         await threads.call(self._write, checked(memory))
@@ -77,7 +82,13 @@ class FileMemory:
 
     async def _refresh(self) -> bool:
         """Whether there is any file."""
-        return bool(await threads.call(self._follow_files))
+        stamps, (looked, stamps_then) = list(map(_stamp, self.folders.values())), self._last_look
+        if stamps == stamps_then and time.monotonic() - looked < _SHARED_SECONDS:
+            return True
+        number: int = await threads.call(self._follow_files)
+        if number > _MANY_FILES:
+            self._last_look = time.monotonic(), stamps
+        return number > 0
 
     def _follow_files(self) -> int:
         files = {
@@ -110,6 +121,13 @@ class FileMemory:
         with _changing(path.parent), suppress(FileNotFoundError):
             _keep_former(path)
             path.unlink()
+
+
+def _stamp(folder: Path) -> int:
+    """It changes when a file is added, replaced or removed, but not when one is edited in place."""
+    with suppress(OSError):
+        return folder.stat().st_mtime_ns
+    return 0
 
 
 def _files_in(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
