@@ -11,6 +11,7 @@ import pytest
 import trustme
 from hypothesis import given
 from hypothesis import strategies as st
+from support.processes import treadle
 from support.site import Page, Site, redirect
 from test_documents import CHINESE, pdf
 
@@ -88,6 +89,11 @@ def test_a_page_is_clean_markdown_and_outside_text(served, site):
         ("Привет".encode("koi8-r"), 'text/plain; charset="KOI8-R"', "Привет"),
         ("<p>日本語".encode("shift_jis"), "text/html;charset=Shift_JIS", "日本語"),
         ("<p>日本語".encode("iso2022_jp"), "text/html;charset=iso-2022-jp", "日本語"),
+        ("<p>שלום עולם".encode("iso8859-8"), "text/html; charset=iso-8859-8-i", "שלום עולם"),
+        ("<p>“ğüş”".encode("cp1254"), "text/html; charset=iso-8859-9", "“ğüş”"),
+        ("<p>Мир".encode("mac-cyrillic"), "text/html; charset=x-mac-cyrillic", "Мир"),
+        ("<h2><a href=#a>§</a>Title</h2>", "text/html", "## Title"),
+        ("<pre><div>a</div><div>b\n</div><div><br></div><div>c</div></pre>", "text/html", "```\na\nb\n\nc\n```"),
         (CHINESE.encode("utf-16"), "text/plain", CHINESE),
         (CHINESE.encode("utf-16-le"), "text/plain; charset=utf-16le", CHINESE),
         (pdf("one", "two"), "application/octet-stream", "## PDF page 1\n\none\n\n## PDF page 2\n\ntwo"),
@@ -251,6 +257,21 @@ def test_a_name_that_leads_to_loopback_is_looked_up_once_and_needs_the_address_n
     assert not site.visits
     assert "reached" in fetch(url, allow=["WebFetch(domain:site.test)", LOOPBACK]).text
     assert (lookups, site.visits[0].headers["host"]) == (["site.test"] * 2, f"site.test:{site.server_port}")
+
+
+@pytest.mark.parametrize(("rule", "is_reached"), [("WebFetch(domain:wiki.test)", True), ("WebFetch", False)])
+def test_an_intranet_site_needs_a_rule_with_its_name(site, fetch, monkeypatch, rule, is_reached):
+    """Loopback plays the private network, so that nothing else is contacted."""
+    monkeypatch.setattr(fetching, "resolve", lambda host, port: ["127.0.0.1"])
+    monkeypatch.setattr(fetching, "scope_of", lambda host, **_: "private" if host == "127.0.0.1" else "public")
+    fetch(f"http://wiki.test:{site.server_port}/", allow=[rule])
+    assert bool(site.visits) == is_reached
+
+
+@pytest.mark.parametrize(("rule", "expected"), [("WebFetch", "deny: 127.0.0.1 is a private"), (LOOPBACK, "allow: ")])
+def test_a_check_knows_of_private_addresses(rule, expected):
+    told = treadle("permissions", "check", "WebFetch(http://127.0.0.1/)", "--allowedTools", rule)
+    assert told.stdout.startswith(expected)
 
 
 def test_https_checks_the_certificate_against_the_name(fetch, tmp_path, monkeypatch):

@@ -11,13 +11,13 @@ from treadle.app.browsing import search_service
 from treadle.app.credentials import default_model, redactor_for
 from treadle.app.safety import Safety, safety
 from treadle.app.settings import Loaded
-from treadle.core.addresses import parse_address
+from treadle.core.addresses import parse_address, scope_of
 from treadle.core.effects import Connect, Effect, RunCommand, Unknown
 from treadle.core.errors import TreadleError
 from treadle.core.paths import reading, writing
 from treadle.core.protocols import Host, Permit
 from treadle.host.machine import Machine
-from treadle.policy.decide import Standing, decide, examine, judge
+from treadle.policy.decide import Examined, Policy, Standing, decide, examine, judge
 from treadle.policy.offers import offers
 from treadle.policy.rules import Anchors, parse_rule
 from treadle.store.home import treadle_home
@@ -57,6 +57,8 @@ async def explain(root: Path, loaded: Loaded, call: str) -> list[str]:
         policy, standing = safe.policy, Standing(mode)
         examined = examine(policy, mode, parsed.tool, _effects(parsed.tool, parsed.pattern, host, loaded), safe.disk())
     verdict = decide(policy, standing, examined)
+    if verdict.action == "allow" and (private := _unnamed_private_host(policy, examined)):
+        verdict = replace(verdict, action="deny", reason=f"{private} is a private address that no rule names.")
     where = f", {'in' if examined.sandboxed else 'outside'} the sandbox" if examined.line else ""
     lines = [f"{verdict.action}: {verdict.reason}", f"Risk: {verdict.risk}. Mode: {mode}{where}."]
 
@@ -77,6 +79,15 @@ async def explain(root: Path, loaded: Loaded, call: str) -> list[str]:
             f"“Always allow” would store {' and '.join(rules)}." if rules else "“Always allow” is not offered."
         )
     return lines
+
+
+def _unnamed_private_host(policy: Policy, call: Examined) -> str:
+    """Which WebFetch itself refuses, after the gate has let the call through."""
+    for finding in call.findings if call.tool == "WebFetch" else ():
+        is_named = any(rule.names_a_host and rule.vouches("", "", finding) for rule in policy.rules)
+        if isinstance(finding.effect, Connect) and scope_of(finding.effect.host) != "public" and not is_named:
+            return finding.effect.host
+    return ""
 
 
 def _effects(tool: str, subject: str, host: Host, loaded: Loaded) -> Sequence[Effect]:

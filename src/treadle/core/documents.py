@@ -23,7 +23,10 @@ _abandoned: ContextVar[threading.Event | None] = ContextVar("abandoned", default
 _DECLARATION = rb"""(?i)(?:<meta[^>]{0,200}charset|<\?xml[^>]{0,60}encoding)\s{0,9}=\s{0,9}["']?([-\w]{1,30})"""
 # Pages that name a standard use its superset, and browsers read them so.
 _SUPERSETS = {"gb2312": "gb18030", "gbk": "gb18030", "big5": "cp950", "shift_jis": "cp932", "euc_kr": "cp949"}
-_ALIASES = {"x-gbk": "gbk", "x-sjis": "shift_jis", "windows-31j": "cp932", "windows-874": "cp874"}
+_SUPERSETS |= {"iso8859-9": "cp1254", "iso8859-11": "cp874", "tis-620": "cp874"}
+# The web's names that Python lacks, without any "x-".
+_ALIASES = {"windows-31j": "cp932", "windows-874": "cp874", "windows-949": "cp949", "cn-big5": "big5"}
+_ALIASES |= {"iso-8859-8-i": "iso8859-8", "iso-8859-6-i": "iso8859-6", "koi8": "koi8-r", "koi8-ru": "koi8-u"}
 _SERVERS_DEFAULTS = ("ascii", "iso8859-1")  # which say nothing about the page
 
 
@@ -35,7 +38,7 @@ def text_of(data: bytes, *, charset: str = "") -> str:
             return data.decode(charset, "replace")
         declared = re.search(_DECLARATION, data[:8192])
         for label in (charset, declared[1].decode() if declared else ""):
-            if (text := _as_declared(data, label.lower())) is not None:
+            if (text := _as_declared(data, label.lower().removeprefix("x-"))) is not None:
                 return well_formed(text)
         # Without the declarations, which have just been found wanting.
         found = encoding.detect(re.sub(rb"(?i)coding|charset", b"", data), partial=True) or found

@@ -1,6 +1,7 @@
 """From HTML to Markdown: a tree of only what a reader would see, its main part, and that part's text."""
 
 import re
+from collections.abc import Iterator
 from contextlib import suppress
 from html import unescape
 from html.parser import HTMLParser
@@ -93,7 +94,8 @@ class _Page(HTMLParser):
 
     def handle_data(self, data: str) -> None:
         if self._shown == len(self._open):
-            self.tree.handle_data(data)
+            is_anchor_mark = data in ("§", "¶") and self._open[-1:] == ["a"]
+            self.tree.handle_data("" if is_anchor_mark else data)
         elif self._open[-1] == "title" and "svg" not in self._open:
             self.title = self.title or data
 
@@ -184,14 +186,21 @@ class _Converter(MarkdownConverter):
 
 
 def _fenced(block: Tag) -> str:
-    parts = (part if isinstance(part, str) else "\n" * _breaks_line(part) for part in block.descendants)
-    code = "".join(parts).strip("\n").rstrip()
+    code = "".join(_code_pieces(block)).strip("\n").rstrip()
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
     return f"\n\n{fence}{_language(block)}\n{code}\n{fence}\n\n" if code else ""
 
 
-def _breaks_line(part: object) -> bool:
-    return isinstance(part, Tag) and part.name == "br"
+def _code_pieces(block: Tag) -> Iterator[str]:
+    """Some highlighters put each line in a div, with no line break between them."""
+    last = "\n"
+    for part in block.descendants:
+        if isinstance(part, Tag):
+            piece = "\n" * (part.name == "br" or (part.name == "div" and not last.endswith("\n")))
+        else:
+            piece = str(part)
+        last = piece or last
+        yield piece
 
 
 def _language(block: Tag) -> str:
