@@ -20,6 +20,8 @@ from pathlib import Path
 from corpus import installed
 
 from treadle import CodeIndex
+from treadle.app.embedding import ready_embedder
+from treadle.app.settings import load
 from treadle.core.relevance import keywords
 from treadle.core.words import terms
 from treadle.host.programs import trusted_program
@@ -92,8 +94,10 @@ def main() -> None:
         "ripgrep": lambda: by_ripgrep(root, questions),
         "BM25 alone": lambda: by_bm25(root, questions),
         "Treadle, by words": lambda: asyncio.run(by_index(root, questions, {"embeddings": {"model": "off"}})),
-        "Treadle, as it is set up": lambda: asyncio.run(by_index(root, questions, {})),
+        "Treadle, by words and meaning": lambda: asyncio.run(by_index(root, questions, {})),
     }
+    if not ready_embedder(load(root, None, {}, trust=False)):
+        del ways["Treadle, by words and meaning"]
     print("| | In the top five | English | Chinese | First |\n|---|--:|--:|--:|--:|")
     for title, way in ways.items():
         places = [

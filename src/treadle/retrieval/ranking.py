@@ -30,7 +30,7 @@ _ROLES = {
     Role.TRANSLATION: 0.6,
     Role.BULK: 0.5,
 }
-_SECOND_PASSAGE = 0.8  # another file tells the reader more
+_SECOND_PASSAGE = 0.7  # another file tells the reader more
 _MOST_NAMED = 3
 _AMONG = "IN (SELECT value FROM json_each(?))"
 _SPELT_AS_CODE = re.compile(r"[\w$]*(?:_[^\W_]|[a-z][A-Z]|\w(?:\.|::)[A-Za-z_])[\w$.:]*", re.ASCII)
