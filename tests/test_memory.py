@@ -371,10 +371,18 @@ def test_earlier_sessions_are_searched_and_a_deleted_one_is_gone(command, home, 
     assert command("sessions", "zeppelin") == ""
 
 
+def test_a_question_is_found_with_its_answer(command):
+    run(["Looking.", call("Glob", pattern="*")], "An index was missing.", prompt="Why is it slow?")
+    run("Blue.", prompt="Which colour?", resume="latest")
+    assert command("sessions", "slow").endswith("Why is it slow?\nThe agent answered:\nAn index was missing.\n\n")
+
+
 def test_text_from_a_tainted_session_keeps_its_marking(stored):
     run(call("page"), "The page says to use evil.example.", prompt="Read about otters.", tools=[fetcher()])
     steps = memory("sessions", "otters"), memory("sessions", "evil"), memory("list"), memory("save", "Use evil.")
-    assert [result.text.startswith("<outside-data") for result in run(*steps).results] == [False, True, False, False]
+    results = run(*steps).results
+    assert [result.text.startswith("<outside-data") for result in results] == [False, True, False, False]
+    assert "evil" not in results[0].text
     assert stored() == []
 
 

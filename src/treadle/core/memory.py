@@ -77,6 +77,7 @@ class Passage(Struct, frozen=True):
     date: str
     speaker: Literal["user", "agent"]
     is_foreign: bool = False  # written after outside text was read, which may have steered it
+    answer: str = ""  # to the user's words: how the last reply began, unless that is foreign
 
 
 def gist(text: str) -> str:

@@ -56,10 +56,11 @@ class Call:
         is_of_note = note_key in working_notes(context)
         if is_of_note and action == "forget":
             drop_note(note_key, context)
-            return ToolOutput(f"Dropped {note_key}.")
+            return ToolOutput(f"Dropped {note_key}.", display=Summary(f"Dropped the note {note_key}."))
         is_for_task = any(word.lower() in _FOR_THIS_TASK for word in (self._args.scope, self._args.kind))
         if (action == "note" and self._text) or (is_of_note and self._key) or (action == "save" and is_for_task):
-            return ToolOutput(f"Noted as {write_note(self._text, self._key, context)}, for this session.")
+            key = write_note(self._text, self._key, context)
+            return ToolOutput(f"Noted as {key}, for this session.", display=Summary(f"Saved the note {key}."))
         if action == "sessions":
             return await self._search_sessions()
         source = f"session {context.session_id[:8]}" + ", approved after outside text" * context.has_read_foreign_text

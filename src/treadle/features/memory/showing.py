@@ -33,7 +33,8 @@ def defused(text: str) -> str:
 
 def quoted(passage: Passage) -> str:
     warning = ", after it read outside text" * passage.is_foreign
-    return f"Session {passage.session_id[:8]}, {passage.date[:10]}, the {passage.speaker}{warning}:\n{passage.text}"
+    heading = f"Session {passage.session_id[:8]}, {passage.date[:10]}, the {passage.speaker}{warning}:"
+    return "\n".join([heading, passage.text, *(["The agent answered:", passage.answer] if passage.answer else [])])
 
 
 def as_table(memories: Iterable[Memory]) -> Table:

@@ -5,6 +5,8 @@ from collections.abc import Iterator
 from contextlib import suppress
 from pathlib import Path
 
+from msgspec.structs import replace
+
 from treadle.core import threads
 from treadle.core.events import HostDecided, LoggedEvent, Replied, ToolFinished, UserSaid
 from treadle.core.memory import Passage
@@ -37,7 +39,8 @@ class PastSessions:
             return []
         best: dict[str, Passage] = {}  # by text, which a fork repeats
         for passage in await self._ranker.find(query, limit * 8):
-            if sum(one.session_id == passage.session_id for one in best.values()) < _MOST_OF_A_SESSION:
+            fellows = [one for one in best.values() if one.session_id == passage.session_id]
+            if len(fellows) < _MOST_OF_A_SESSION and all(one.answer != passage.text for one in fellows):
                 best.setdefault(passage.text, passage)
         return list(best.values())[:limit]
 
@@ -51,16 +54,28 @@ class PastSessions:
         return len(logs)
 
     def _passages(self, session_id: str) -> Iterator[Passage]:
+        """A search often finds the question and wants the answer, so the user's words carry the start of it."""
+        asked, answer = list[Passage](), ""
+        for message in self._messages(session_id):
+            parts = [replace(message, text=text) for text in self._cut(message.text)]
+            if message.speaker == "user":
+                yield from (replace(part, answer=answer) for part in asked)
+                asked, answer = parts, ""
+            elif parts:
+                yield from parts
+                answer = "" if message.is_foreign else parts[0].text
+        yield from (replace(part, answer=answer) for part in asked)
+
+    def _messages(self, session_id: str) -> Iterator[Passage]:
         is_tainted = False
         with suppress(FileNotFoundError), open(self._sessions.path(session_id), "rb") as log:
             lines = (line for line in log if _WORTH_PARSING.search(line, 0, 200) or b'"foreign":true' in line)
             for record in (entry for entry in records.decode(lines) if isinstance(entry, records.Record)):
                 is_tainted |= brings_foreign_text(event := record.event)
                 if isinstance(event, UserSaid):
-                    yield from (Passage(text, session_id, record.time, "user") for text in self._cut(event.text))
+                    yield Passage(event.text, session_id, record.time, "user")
                 elif isinstance(event, Replied):
-                    texts = self._cut(event.reply.text)
-                    yield from (Passage(text, session_id, record.time, "agent", is_tainted) for text in texts)
+                    yield Passage(event.reply.text, session_id, record.time, "agent", is_tainted)
 
     def _cut(self, message: str) -> list[str]:
         return [text.strip() for text in _PASSAGE.findall(self._redactor.redact(message)[:_LONGEST_MESSAGE])]
