@@ -370,3 +370,42 @@ def test_code_is_cut_between_its_definitions():
     first, second = code_chunks(text, outline_of("python", text).symbols)
     assert (first.title, second.title) == ("Big, Big.a", "Big.b")
     assert text[second.start :].startswith("    # About b\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "text", "expected"),
+    [
+        ("a.h", "PyAPI_FUNC(int *) total(int);\nPyAPI_FUNC(void) other(int);\n", ["total"]),
+        ("a.h", "#define LIB_API extern\nLIB_API Cart * LIB_EXPORT2\ntotal(int);\n", ["total"]),
+        ("a.h", "LIB_BEGIN\nclass LIB_OWNER Cart : public Base {\n public:\n  int total();\n};\n", ["Cart.total"]),
+        ("a.rs", "impl Cart {\n    cfg_shop! {\n        pub fn total() {}\n    }\n}\n", ["Cart.total"]),
+        ("a.rs", "bitflags! {\n    pub struct A: u8 { const B = 1; }\n}\nstruct Cart { total: u8 }\n", ["Cart.total"]),
+        ("a.go", "package a\ntype Cart struct {\n\ttotal int\n}\n", ["Cart.total"]),
+        ("a.ts", "interface Cart<in out T> {\n  total: T\n}\n", ["Cart.total"]),
+        ("A.java", "interface Cart { int total = 1; }\n", ["Cart.total"]),
+        ("a.js", "const total = require('./cart').total\n", []),
+    ],
+)
+async def test_definitions_as_real_code_has_them(index, write, name, text, expected):
+    write(name, text)
+    assert [hit.title for hit in await index.definitions("total")] == expected
+
+
+async def test_importers_take_a_module_or_a_package(index, write):
+    write("src/shop/cart/__init__.py", "x = 1\n")
+    write("src/pay.py", "import shop.cart\n")
+    write("go.mod", "module example.test/m\n")
+    write("net/url/a.go", "package url\n")
+    write("net/url/b.go", "package url\n")
+    write("main.go", 'package main\nimport "example.test/m/net/url"\n')
+    assert places(await index.importers("shop.cart")) == places(await index.importers("shop/cart")) == ["src/pay.py:1"]
+    assert places(await index.importers("net/url")) == ["main.go:2"]
+
+
+async def test_a_java_class_is_used_in_its_package_with_no_import(index, write):
+    write("src/main/java/shop/Cart.java", "class Cart { Cart next; }\n")
+    write("src/main/java/shop/Pay.java", "// Cart\nclass Pay { Cart cart; }\n")
+    write("src/test/java/shop/CartTest.java", "class CartTest { Cart cart; }\n")
+    write("src/main/java/golf/Round.java", "class Round { Cart cart; }\n")
+    expected = ["src/main/java/shop/Pay.java:2", "src/test/java/shop/CartTest.java:1"]
+    assert places(await index.importers("shop/Cart.java")) == expected

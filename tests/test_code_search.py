@@ -119,6 +119,27 @@ def test_no_alarm_for_an_old_error_newer_syntax_a_macro_or_a_template(play, writ
     assert not [result.text for result in results if result.is_error or "syntax" in result.text]
 
 
+@pytest.mark.parametrize(
+    ("name", "text"),
+    [
+        ("a.tsx", 'let a = b && <a href="/?x=1&y=2">Terms & conditions</a>'),
+        ("a.jsx", "let a = <p>Q & A</p>"),
+        ("a.js", 'export * from "./a.json" with { type: "json" }'),
+        ("a.ts", "interface Box<in out T, out U> {\n  (a: T): U\n  /** Another. */\n  <V>(a: V): U\n}"),
+        ("a.ts", 'let a = await load<typeof import("./a")>(), b: import("./a").Box<C>[]'),
+        ("a.ts", 'export type * from "./a"\nclass A { static accessor size = 1 }'),
+        ("a.go", 'package a\nvar b, c, d = new("x"), new(f(1)), new(func())'),
+        ("a.rs", 'unsafe extern "C" { pub safe fn abs(n: i32) -> i32; }'),
+        ("a.rs", "bitflags! {\n    pub struct A: u8 { const B = 1; }\n}"),
+        ("A.java", "import module java.base;\nclass A { A(B b) { if (b instanceof B.C(var d)) {} super(); } }"),
+    ],
+)
+def test_no_alarm_for_valid_code_that_the_grammar_lacks(play, name, text):
+    valid, broken = play(*(call("Write", file_path=name, content=f"{text}\n{end}") for end in ("", ") ) {\n")))
+    assert "syntax" not in valid.text
+    assert "syntax" in broken.text
+
+
 def test_the_check_can_be_turned_off(play):
     step = call("Write", file_path="a.py", content="def f(:\n")
     assert "syntax" not in play(step, settings={"index": {"checkSyntax": False}})[0].text

@@ -5,6 +5,8 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from treadle.retrieval.smoothing import smoothed
+
 if TYPE_CHECKING:
     from tree_sitter import Language, Query, Tree
 
@@ -58,6 +60,7 @@ _TYPESCRIPT = """
 (method_signature name: (_) @name) @declaration
 (abstract_method_signature name: (_) @name) @declaration
 (public_field_definition name: (_) @name) @field
+(interface_body (property_signature name: (_) @name) @field)
 (import_require_clause source: (string) @import)
 """
 _GO = """
@@ -65,6 +68,7 @@ _GO = """
 (method_declaration receiver: (parameter_list (parameter_declaration type: (_) @owner)) name: (_) @name) @function
 (type_spec name: (_) @name) @type
 (type_alias name: (_) @name) @type
+(field_declaration name: (_) @name) @field
 (method_elem name: (_) @name) @declaration
 (const_spec name: (identifier) @name) @variable
 (var_spec name: (identifier) @name) @variable
@@ -76,6 +80,7 @@ _RUST = """
 (struct_item name: (_) @name) @type
 (enum_item name: (_) @name) @type
 (enum_variant name: (_) @name) @field
+(field_declaration name: (_) @name) @field
 (union_item name: (_) @name) @type
 (type_item name: (_) @name) @type
 (trait_item name: (_) @name) @class
@@ -96,6 +101,7 @@ _JAVA = """
 (method_declaration name: (_) @name) @function
 (constructor_declaration name: (_) @name) @function
 (field_declaration declarator: (variable_declarator name: (_) @name)) @field
+(constant_declaration declarator: (variable_declarator name: (_) @name)) @field
 (enum_constant name: (_) @name) @field
 (import_declaration) @import
 """
@@ -144,7 +150,10 @@ def family_of(path: str) -> str:
 def parse(language: str, source: bytes) -> "Tree":
     from tree_sitter import Parser
 
-    return Parser(_grammar(language)).parse(source)
+    parser = Parser(_grammar(language))
+    tree = parser.parse(smooth := smoothed(language, source))
+    is_wrong_guess = language == "rust" and tree.root_node.has_error and smooth != source  # a macro may hold anything
+    return parser.parse(source) if is_wrong_guess else tree
 
 
 @cache

@@ -4,15 +4,17 @@ import posixpath
 import re
 import sys
 from collections import defaultdict
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
+from itertools import islice
 
 from treadle.core.errors import TreadleError
 from treadle.core.retrieval import Hit
 from treadle.core.text import some, well_formed
-from treadle.retrieval.database import Database
+from treadle.retrieval.database import Database, File
 from treadle.retrieval.grammars import family_of
 from treadle.retrieval.scope import Scope
+from treadle.retrieval.symbols import uses
 
 _ENTRIES = {"python": ("__init__",), "javascript": ("index",), "rust": ("mod", "lib", "main")}
 _SCRIPT_SUFFIX = re.compile(r"(\.d)?\.[cm]?[jt]sx?$")
@@ -141,12 +143,12 @@ class Modules:
 
 
 def importers(scope: Scope, path: str) -> list[Hit]:
-    """One line from each. The file may have been deleted, or be named by the end of its path."""
+    """One line from each. The file may have been deleted, or be named as a module or by the end of its path."""
     files = {file.id: file for file in scope.files()}
     if not any(file.path == path for file in files.values()):
-        alike = [file.path for file in files.values() if file.path.endswith(f"/{path}") and scope.allows(file)]
-        if len(alike) > 1:
-            raise TreadleError(f"Several files are called {path}: {some(sorted(alike))}. Give the whole path.")
+        alike = sorted(file.path for file in _called(path, files.values()) if scope.allows(file))
+        if len({posixpath.dirname(one) if one.endswith(".go") else one for one in alike}) > 1:
+            raise TreadleError(f"Several files are called {path}: {some(alike)}. Give the whole path.")
         path = alike[0] if alike else path
     if not (family := family_of(path)) or not scope.project.allows(path):
         return []
@@ -159,8 +161,32 @@ def importers(scope: Scope, path: str) -> list[Hit]:
             and path in modules.resolve(importer, target)
         ):
             found[number] = line
+    if family == "java":
+        found = dict(_users_in_package(scope, path, files.values())) | found
     ranked = sorted(filter(scope.allows, map(files.__getitem__, found)), key=lambda file: (file.role, file.path))
     return [Hit(one.path, found[one.id], scope.db.text(one.id).split("\n")[found[one.id] - 1]) for one in ranked]
+
+
+def _called(name: str, files: Collection[File]) -> list[File]:
+    """`shop.cart`, `shop::cart` and `shop/cart` all name shop/cart.py, or the file that stands for that folder."""
+    if (by_path := [file for file in files if file.path.endswith(f"/{name}")]) or family_of(name):
+        return by_path
+    tail, found = "/" + re.sub(r"\.|::", "/", name), []
+    for file in (one for one in files if family_of(one.path) and not one.path.endswith("_test.go")):
+        stem, family = "/" + file.path.rpartition(".")[0], family_of(file.path)
+        folder, _, leaf = stem.rpartition("/")
+        if (folder if family == "go" or leaf in _ENTRIES.get(family, ()) else stem).endswith(tail):
+            found.append(file)
+    return found
+
+
+def _users_in_package(scope: Scope, path: str, files: Iterable[File]) -> Iterator[tuple[int, int]]:
+    """Java needs no import within a package, whose tests are in a tree of their own. Gives files and lines."""
+    folder, _, leaf = f"/{path}".rpartition("/")
+    name, folders = leaf.removesuffix(".java"), (folder, folder.replace("/src/main/", "/src/test/"))
+    for file in files:
+        if f"/{file.path}".rpartition("/")[0] in folders and file.path.endswith(".java") and file.path != path:
+            yield from ((file.id, hit.line) for hit in islice(uses(scope, file, name), 1))
 
 
 def _candidates(scope: Scope, path: str, family: str) -> Iterable[tuple[int, int, str]]:

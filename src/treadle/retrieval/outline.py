@@ -72,6 +72,8 @@ def _symbol(kind: str, node: "Node", name: "Node", owner: str) -> Symbol | None:
         if name.type == "function_declarator" and kind in MINOR_KINDS:
             kind = "declaration"
         name = name.child_by_field_name("declarator") or name.named_children[-1]
+    if kind == "variable" and (value := node.child_by_field_name("value")) and _text(value).startswith("require("):
+        return None  # it is defined where it comes from
     spelt = _text(name)[:_LONGEST_NAME]
     if owner or not spelt.isidentifier():
         whole = re.sub(r"<[^<>]*>|\[.*\]", "", f"{owner}::{spelt}")

@@ -55,7 +55,7 @@ def references(scope: Scope, spelt: str, limit: int) -> list[Hit]:
     with_owner = _mentioning(scope, " ".join([*owners, name])) if owners else set()
     files = [file for file in scope.files(_mentioning(scope, name)) if language_of(file.path)]
     files.sort(key=lambda file: (file.id not in with_owner, file.role, file.path))
-    return list(islice((hit for file in files if scope.allows(file) for hit in _uses(scope, file, name)), limit))
+    return list(islice((hit for file in files if scope.allows(file) for hit in uses(scope, file, name)), limit))
 
 
 def _parts(spelt: str) -> list[str]:
@@ -70,7 +70,7 @@ def _mentioning(scope: Scope, text: str) -> set[int]:
     return {file for (file,) in scope.db.rows("SELECT rowid FROM file_words(?)", expression(words, "AND"))}
 
 
-def _uses(scope: Scope, file: File, name: str) -> Iterator[Hit]:
+def uses(scope: Scope, file: File, name: str) -> Iterator[Hit]:
     source, spelt = scope.db.text(file.id).encode(), re.escape(name.encode())
     if not (matches := list(re.finditer(rb"%s(?<![\w$]%s)(?![\w$])" % (spelt, spelt), source))):
         return
