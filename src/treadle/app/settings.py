@@ -4,13 +4,13 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args, get_origin
 
 import msgspec
 from msgspec import Meta, Struct, field
 
 from treadle.app.trust import is_trusted, runnable_files, trusted_content
-from treadle.core.effects import MODES, Mode
+from treadle.core.effects import Mode
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
 from treadle.core.text import suggestion
@@ -221,12 +221,21 @@ def _check(layer: Layer) -> Iterator[str]:
         settings = msgspec.convert(layer.values, Settings)
     except msgspec.ValidationError as error:
         fault, _, place = str(error).removesuffix("`").partition(" - at `$.")
-        choices = f" Choose from {', '.join(MODES)}." if "defaultMode" in place else ""
-        raise TreadleError(f"In {layer.source}, `{place}` is wrong: {fault}.{choices}") from None
+        advice = f" Choose from {', '.join(choices)}." if (choices := _choices_at(place)) else ""
+        raise TreadleError(f"In {layer.source}, `{place}` is wrong: {fault}.{advice}") from None
     if layer.ours:
         yield from (f"In {layer.source}, {fault}" for fault in _unknown_keys(layer.values, settings))
     if layer.values.get("hooks"):
         yield f"Treadle does not run hooks, so those in {layer.source} have no effect."
+
+
+def _choices_at(place: str) -> list[str]:
+    """The words that a setting can be, if it is one of a few."""
+    kind: Any = Settings
+    for key in place.split("."):
+        fields = msgspec.structs.fields(kind) if hasattr(kind, "__struct_fields__") else ()
+        kind = next((one.type for one in fields if one.encode_name == key), None)
+    return [word for one in (kind, *get_args(kind)) if get_origin(one) is Literal for word in get_args(one)]
 
 
 def _unknown_keys(values: Json, section: Struct) -> Iterator[str]:
