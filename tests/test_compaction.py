@@ -418,3 +418,16 @@ def test_a_fair_share_is_the_highest_that_fits(sizes, room):
     cap = fair_share(sizes, room)
     assert sum(min(size, cap) for size in sizes) <= room
     assert cap >= max(sizes) or sum(min(size, cap + 1) for size in sizes) > room
+
+
+@pytest.mark.parametrize("strategy", STRATEGIES)
+def test_a_file_that_was_compacted_away_is_read_again_before_it_is_replaced(write, strategy):
+    path = write("a.txt", "first\n" + "precious\n" * 200)
+    read, replace = call("Read", file_path="a.txt"), call("Write", file_path="a.txt", content="new\n")
+    edit = call("Edit", file_path="a.txt", old_string="first", new_string="1st")
+    model = ScriptedModel([read, *steps(12), edit, replace, read, replace, "done"])
+    agent(model, strategy, permission_mode="acceptEdits").run_sync("Go.")
+    edited, refused, _, replaced = (request.messages[-1].results[0] for request in turns(model)[-4:])
+    assert (edited.is_error, refused.is_error, replaced.is_error) == (False, True, False)
+    assert "Read it again" in refused.text
+    assert path.read_text() == "new\n"

@@ -37,7 +37,9 @@ class Change(NamedTuple):
         if self.after != self.before:
             context.host.write(self.path, self.after, expected=self.before)
         # An edit to a file that changed behind the model's back does not make that change seen.
-        up_to_date = not self.before or seen.digest(self.path, context) == digest_of(self.before)
+        up_to_date = not self.before or (
+            seen.digest(self.path, context) == digest_of(self.before) and seen.is_in_view(self.path, context)
+        )
         state = seen.state(self.path, digest_of(self.after), self.after) if up_to_date else None
         return ToolOutput(self.report, display=self.diff, state=state)
 
@@ -56,6 +58,8 @@ def plan_write(path: Path, content: str, seen: Seen, context: Context) -> Change
     known = seen.digest(path, context)
     if known is None:
         raise ToolError(f"{name} exists and you have not read it, so nothing was written. Read it first, or use Edit.")
+    if not seen.is_in_view(path, context):
+        raise ToolError(f"{name} has left your context, so nothing was written. Read it again first, or use Edit.")
     if known != digest_of(before):
         earlier = seen.content(known)
         news = "" if earlier is None else f"\nWhat changed:\n{unified(decode(earlier), text, 3_000)}"

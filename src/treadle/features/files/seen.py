@@ -3,8 +3,10 @@
 import hashlib
 from pathlib import Path
 
-from treadle.core.messages import Json
+from treadle.core.events import Compacted, ToolFinished
+from treadle.core.messages import Json, Turn
 from treadle.core.protocols import Context
+from treadle.core.window import REMOVED
 
 _MOST_KEPT = 32
 _LARGEST_KEPT = 250_000
@@ -31,8 +33,22 @@ class Seen:
     def digest(self, path: Path, context: Context) -> str | None:
         return context.state.get(_key(path))
 
+    def is_in_view(self, path: Path, context: Context) -> bool:
+        """False once a compaction has taken out the step in which the model last saw the file."""
+        key, is_compacted = _key(path), False
+        for event in reversed(context.past):
+            is_compacted |= isinstance(event, Compacted)
+            if isinstance(event, ToolFinished) and key in (event.state or {}):
+                return not is_compacted or _has_result(event.call_id, context)
+        return False
+
     def content(self, digest: str) -> bytes | None:
         return self._contents.get(digest)
+
+
+def _has_result(call_id: str, context: Context) -> bool:
+    results = (result for turn in context.conversation() if isinstance(turn, Turn) for result in turn.results)
+    return any(result.call_id == call_id and not result.text.startswith(REMOVED) for result in results)
 
 
 def _key(path: Path) -> str:
