@@ -138,6 +138,8 @@ class _Page(HTMLParser):
             kept["start"] = start
         if re.fullmatch(r"[0-9]{1,6}", span := attributes.get("colspan", "")):
             kept["colspan"] = str(min(int(span), _WIDEST_CELL))
+        if attributes.get("type") == "checkbox" and "disabled" in attributes:  # as in a task list
+            kept["mark"] = "[x]" if "checked" in attributes else "[ ]"
         return kept
 
     def _absolute(self, link: str) -> str:
@@ -179,6 +181,20 @@ class _Converter(MarkdownConverter):
                     part.name = "div"
         text: str = super().process_tag(node, parent_tags)  # type: ignore[misc]
         return re.sub(r"(?<!\\)\|", r"\\|", text[:-1]) + "|" if node.name in ("td", "th") and "|" in node.text else text
+
+    def convert_sup(self, el: Tag, text: str, parent_tags: set[str]) -> str:
+        """Unmarked, 10<sup>6</sup> would read as 106. A footnote's mark stands apart as it is."""
+        if not (text := text.strip()) or text.startswith("[") or text in ("st", "nd", "rd", "th", "®", "™"):
+            return text
+        return f"^{text}" if text.isalnum() else f"^({text})"
+
+    def convert_summary(self, el: Tag, text: str, parent_tags: set[str]) -> str:
+        return f" {text.strip()} " if "_inline" in parent_tags else f"\n\n{text.strip()}\n\n"
+
+    convert_details = convert_aside = convert_header = convert_footer = convert_figure = convert_summary
+
+    def convert_input(self, el: Tag, text: str, parent_tags: set[str]) -> str:
+        return str(el.get("mark", ""))
 
     def convert_img(self, el: Tag, text: str, parent_tags: set[str]) -> str:
         label = " ".join(str(el.get("alt", "")).split())
