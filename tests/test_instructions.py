@@ -298,3 +298,23 @@ def test_every_way_to_write_a_list(globs, quote, body):
 @given(st.text(alphabet="-\n :a[]\"',#{}", max_size=40))
 def test_front_matter_takes_only_from_the_top(text):
     assert f"---\n{text}".endswith(split_front_matter(f"---\n{text}")[1])
+
+
+@pytest.mark.parametrize("globs", ['["**/*.py", "!old/**"]', '["**", "!old"]', '"!old/**"'])
+def test_a_rule_can_leave_files_out(write, globs):
+    write(".claude/rules/a.md", f"---\npaths: {globs}\n---\nSCOPED")
+    assert first_seen(run(read(write("old/a.py", "x")), read(write("new/a.py", "x"))), "SCOPED") == 2
+
+
+def test_an_import_may_have_spaces(write):
+    write("CLAUDE.md", 'See @docs/house\\ style.md, and @"docs/code style.md".')
+    write("docs/house style.md", "ESCAPED")
+    write("docs/code style.md", "QUOTED")
+    assert "ESCAPED" in system()
+    assert "QUOTED" in system()
+
+
+def test_a_command_with_a_wildcard_touches_its_folder(write):
+    write("api/AGENTS.md", "NESTED")
+    write("api/a.py", "x")
+    assert first_seen(run(call("Bash", command="cat api/*.py")), "NESTED") == 1

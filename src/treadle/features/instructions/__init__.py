@@ -5,6 +5,7 @@ is touched, and so does any change to a file, as the system prompt must stay as 
 """
 
 import os
+import re
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
@@ -120,5 +121,6 @@ def _paths_in(event: LoggedEvent, root: Path) -> Iterable[str]:
             yield effect.path
         elif isinstance(effect, RunCommand):  # a guess, from the words that name something
             folder, words = effect.folder or str(root), effect.command[:2_000].split()
-            paths = (os.path.normpath(os.path.join(folder, word.strip("'\";()"))) for word in (".", *words[1:40]))
+            names = (re.sub(r"/[^/]*[*?].*", "", word.strip("'\";()")) for word in (".", *words[1:40]))  # api/*.py
+            paths = (os.path.normpath(os.path.join(folder, name)) for name in names)
             yield from (path for path in paths if path.startswith(f"{root}/") and os.path.exists(path))

@@ -15,6 +15,7 @@ from treadle.core.text import harmless, mentions_in, starts_of
 LARGEST_FILE = 1_000_000
 _CODE = r"(?ms)^[ \t]*(`{3,}|~{3,}).*?(?:^[ \t]*\1|\Z)|(`{1,2})[^`\n]+\2"
 _COMMENT = r"^<!--(?:(?!<!--|-->).)*+-->[ \t]*(?:\n|\Z)"
+_WITH_SPACES = r"@((?:[^\s\\@]++\\ )+\S+)"  # as in @my\ notes.md
 _EVERYTHING = {"*", "**", "**/*"}
 
 
@@ -23,10 +24,13 @@ class Parsed(NamedTuple):
     globs: Sequence[str] = ()
 
     def covers(self, path: str) -> bool:
-        """A pattern for a folder covers all that is in it."""
+        """A pattern for a folder covers all that is in it. One that starts with ! takes files out again."""
         names = path.split("/")
         starts = ["/".join(names[: depth + 1]) for depth in range(len(names))]
-        return any(glob_matcher(glob.rstrip("/")).fullmatch(start) for glob in self.globs for start in starts)
+        matching = [
+            glob for glob in self.globs if any(map(glob_matcher(glob.lstrip("!").rstrip("/")).fullmatch, starts))
+        ]
+        return not matching[-1].startswith("!") if matching else self.globs[0].startswith("!")
 
 
 def text_of(file: BinaryIO) -> str:
@@ -53,7 +57,7 @@ def parse(text: str, name: str) -> Parsed:
         return Parsed(plain(text))  # such as a warning between two rules
     globs = items_of(fields.get("paths") or fields.get("globs") or "")
     always = str(fields.get("alwaysApply", "")).lower()
-    if always == "true" or _EVERYTHING.intersection(globs):
+    if always == "true" or (_EVERYTHING.intersection(globs) and not any(one.startswith("!") for one in globs)):
         return Parsed(plain(body))
     for glob in globs:
         glob_matcher(glob)  # which raises now, and not at the first touch
@@ -66,7 +70,7 @@ def parse(text: str, name: str) -> Parsed:
 def imports_in(text: str, folders: Sequence[str]) -> Iterator[str]:
     """The files named after an @, outside code. Each is looked for in `folders`, in turn."""
     for line in re.sub(_CODE, " ", text).split("\n") if "@" in text else ():
-        for word in mentions_in(line):
+        for word in mentions_in(re.sub(_WITH_SPACES, lambda match: '@"' + match[1].replace("\\ ", " ") + '"', line)):
             paths = (os.path.join(folder, os.path.expanduser(name)) for name in starts_of(word) for folder in folders)
             if path := next(filter(os.path.isfile, paths), None):
                 yield os.path.normpath(path)
