@@ -409,3 +409,8 @@ async def test_a_java_class_is_used_in_its_package_with_no_import(index, write):
     write("src/main/java/golf/Round.java", "class Round { Cart cart; }\n")
     expected = ["src/main/java/shop/Pay.java:2", "src/test/java/shop/CartTest.java:1"]
     assert places(await index.importers("shop/Cart.java")) == expected
+
+
+def test_a_document_that_is_not_text_is_named(write):
+    folder = write("~/handbook/export.md", b"# Travel\0\0\0\1").parent
+    assert "export.md: It is not text" in treadle("index", "add", str(folder)).stdout

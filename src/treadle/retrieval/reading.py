@@ -7,6 +7,7 @@ from collections.abc import Callable
 from msgspec import Struct
 
 from treadle.core.encoding import detect
+from treadle.core.errors import TreadleError
 from treadle.core.text import well_formed
 from treadle.retrieval.chunks import Chunk, code_chunks, document_chunks, plain_chunks
 from treadle.retrieval.grammars import language_of
@@ -36,6 +37,8 @@ def entry_for(path: str, data: bytes, redact: Callable[[str], str], *, is_knowle
     if is_knowledge and suffix == PDF:
         text, chunks = _pdf(data, redact)
     elif (source := text_of(data)) is None:
+        if is_knowledge and suffix in (*PROSE, *WEB_PAGES):
+            raise TreadleError("It is not text. Save it again as UTF-8.")
         return None
     elif is_knowledge and suffix in WEB_PAGES:
         text, chunks = _web_page(data, source, redact)
