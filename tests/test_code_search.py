@@ -128,6 +128,7 @@ def test_no_alarm_for_an_old_error_newer_syntax_a_macro_or_a_template(play, writ
         ("a.ts", "interface Box<in out T, out U> {\n  (a: T): U\n  /** Another. */\n  <V>(a: V): U\n}"),
         ("a.ts", 'let a = await load<typeof import("./a")>(), b: import("./a").Box<C>[]'),
         ("a.ts", 'export type * from "./a"\nclass A { static accessor size = 1 }'),
+        ("a.ts", "const same =\n  // of any type\n  <T>(a: T) => a"),
         ("a.go", 'package a\nvar b, c, d = new("x"), new(f(1)), new(func())'),
         ("a.rs", 'unsafe extern "C" { pub safe fn abs(n: i32) -> i32; }'),
         ("a.rs", "bitflags! {\n    pub struct A: u8 { const B = 1; }\n}"),

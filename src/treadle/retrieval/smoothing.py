@@ -30,7 +30,7 @@ _TYPESCRIPT: Rules = [
     # interface Box<in out T>
     (rb"[<,/]\s*+(in out|in|out) (?=[A-Z_$])", _blank),
     # A generic call signature, after one with no semicolon
-    (rb"""\n(?<=[\w>\])}"']\n)(?<!=>\n)(?:\s*+%s)*+\s*( )(?=<(?:\n|.*>\())""" % _COMMENT, _spelt(b";")),
+    (rb"""//.*+\n|\n(?<=[\w>\])}"']\n)(?<!=>\n)(?:\s*+%s)*+\s*( )(?=<(?:\n|.*>\())""" % _COMMENT, _spelt(b";")),
     # export type * from "./a", and static accessor size
     (rb"export (type) \*|static (accessor) (?=[\w#])", _blank),
     # load<typeof import("./a")>(), and import("./a").Box<T>[]
