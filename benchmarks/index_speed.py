@@ -56,7 +56,7 @@ async def seconds_for(work: Awaitable[object]) -> float:
 
 async def measure(root: Path, home: Path, edited: Path) -> None:
     ripgrep = trusted_program("rg", os.environ, []) or "rg"
-    seconds_to_run("git", "init", cwd=root)
+    seconds_to_run("git", "init", "--quiet", cwd=root)
     git = seconds_to_run("git", "add", ".", cwd=root)
     async with CodeIndex(root) as index:
         ours = await seconds_for(index.update())

@@ -7,6 +7,7 @@ import shutil
 import sqlite3
 import struct
 import time
+from contextlib import closing
 
 import pytest
 from hypothesis import given, settings
@@ -219,6 +220,17 @@ async def test_bans_hold_even_for_what_was_indexed_before_them(index, write, pro
         assert not await banned.references("shared")
         assert not await banned.importers("lib.py")
         assert "plan" not in await banned.map()
+
+
+async def test_an_update_removes_all_that_a_new_ban_covers(index, write, project):
+    for n in range(700):
+        write(f"private/{n}.txt", "the plan\n")
+    await index.update()
+    async with CodeIndex(project, settings={"permissions": {"deny": ["Read(private/**)"]}}) as banned:
+        assert not await banned.search("plan")
+        await banned.update()
+    with closing(sqlite3.connect(database_file(project))) as db:
+        assert db.execute("SELECT count(*) FROM texts").fetchone() == (0,)
 
 
 async def test_a_key_in_a_file_is_not_stored_and_shifts_no_line(write, project, monkeypatch):

@@ -25,9 +25,10 @@ class Places(Struct, frozen=True):
     def kind_of(self, effect: ReadPath | WritePath) -> Kind:
         path = effect.path
         folder = max((folder for folder in self.folders if is_within(path, folder)), key=len, default="")
-        holding = (place for place in self.credentials if path.startswith(place) or effect.alias.startswith(place))
-        secret = any(
-            (is_within(path, one) or is_within(effect.alias, one)) and not is_within(folder, one) for one in holding
+        is_near = path.startswith(self.credentials) or effect.alias.startswith(self.credentials)  # seldom, and quick
+        secret = is_near and any(
+            (is_within(path, one) or is_within(effect.alias, one)) and not is_within(folder, one)
+            for one in self.credentials
         )
         if isinstance(effect, ReadPath):
             if self.is_scratch(path) or any(is_within(path, place) for place in self.readable):

@@ -57,7 +57,7 @@ class Rule(Struct, frozen=True):
 
     @property
     def guards_reading(self) -> bool:
-        return self.restricts and self.tool == "Read" and bool(self.pattern)
+        return self.tool == "Read" and self.restricts and bool(self.pattern)
 
     @property
     def domain(self) -> str:

@@ -3,6 +3,7 @@
 import posixpath
 import re
 import sys
+from bisect import bisect_left
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator
 from functools import cached_property
@@ -26,12 +27,11 @@ class Modules:
     def __init__(self, db: Database, family: str, paths: Iterable[str], root_name: str) -> None:
         self._db, self._family, self._root_name = db, family, root_name
         self._files: dict[str, list[str]] = defaultdict(list)
-        self._by_leaf: dict[str, set[str]] = defaultdict(set)
+        self._by_tail: dict[str, list[str]] = {}
         self._packages: set[str] = set()  # folders with a file that stands for them
         for path in paths:
             for name in self._names(path):
                 self._files[name].append(path)
-                self._by_leaf[name.rpartition("/")[2]].add(name)
 
     def resolve(self, importer: str, target: str) -> list[str]:
         folder = importer.rpartition("/")[0]
@@ -62,10 +62,21 @@ class Modules:
             return [stem, folder]
         return [stem, f"{folder}/*"] if self._family == "java" else [stem]
 
-    def _ending_in(self, tail: str, folder: str) -> list[str]:
-        """The nearest to `folder` first."""
-        names = [name for name in self._by_leaf.get(tail.rpartition("/")[2], ()) if f"/{name}".endswith(f"/{tail}")]
-        return sorted(names, key=lambda name: (-len(posixpath.commonprefix([name, f"{folder}/"])), len(name), name))
+    def _ending_in(self, tail: str, folder: str) -> Iterator[str]:
+        """The nearest to `folder` first. In a monorepo there can be thousands, so the rest are not looked at."""
+        if (names := self._by_tail.get(tail)) is None:
+            found = _starting_with(self._backwards, f"/{tail}"[::-1])
+            names = self._by_tail[tail] = sorted(name[-2::-1] for name in found)
+        seen = set[str]()
+        while len(seen) < len(names):
+            near = _starting_with(names, f"{folder}/") if folder else names
+            yield from (name for name in sorted(near, key=len) if name not in seen)
+            seen.update(near)
+            folder = folder.rpartition("/")[0]
+
+    @cached_property
+    def _backwards(self) -> list[str]:
+        return sorted(f"/{name}"[::-1] for name in self._files)
 
     def _python(self, folder: str, target: str) -> Iterator[str]:
         parts = target.lstrip(".").split(".")
@@ -202,6 +213,11 @@ def _candidates(scope: Scope, path: str, family: str) -> Iterable[tuple[int, int
 
 def _shortening(base: str, parts: list[str], least: int = 0) -> Iterator[str]:
     return (_joined(base, "/".join(parts[:size])) for size in range(len(parts), least - 1, -1))
+
+
+def _starting_with(ordered: list[str], start: str) -> list[str]:
+    """`start` ends in a slash, and 0 comes just after that."""
+    return ordered[bisect_left(ordered, start) : bisect_left(ordered, f"{start[:-1]}0")]
 
 
 def _joined(folder: str, relative: str) -> str:

@@ -101,6 +101,7 @@ class ProjectIndex:
         """Read and embed all that is waiting."""
 
         async def attempt() -> None:
+            await self._workshop.do(lambda parts: parts.updater.plan(thorough=True))
             await self._read_files(self._report)
             await self._embed(self._report)
 

@@ -18,6 +18,7 @@ from treadle.retrieval.listing import Listing
 from treadle.retrieval.reading import MOST_BYTES, MOST_DOCUMENT_BYTES, Entry, digest_of, entry_for
 
 _STEP = 0.25  # seconds
+_MOST_VETTED = 300  # stored files that a question checks against the bans. Its hits are checked anyway
 
 
 class Project(Struct, frozen=True):
@@ -53,6 +54,7 @@ class Updater:
         self._knowledge: set[str] = set()
         self._stored: dict[str, int] = {}
         self._banned: set[str] = set()
+        self._unvetted: set[str] = set()  # stored by another process, which may have had fewer bans
         self._data_version: int | None = None
         self._is_planned = False
 
@@ -60,7 +62,7 @@ class Updater:
     def total(self) -> int:
         return len(self._wanted)
 
-    def plan(self) -> None:
+    def plan(self, *, thorough: bool = False) -> None:
         """Find the files that are `waiting` to be read or dropped."""
         was_planned, self._is_planned = self._is_planned, False
         has_news = self._listing.check() | self._check_shelves() or not was_planned
@@ -68,9 +70,9 @@ class Updater:
             self._gather()
         if (data_version := self._db.one("PRAGMA data_version")) != self._data_version:  # another process wrote
             stored = {os.fsdecode(path): stamp for path, stamp in self._db.rows("SELECT path, stamp FROM files")}
-            self._banned.update(path for path in stored.keys() - self._stored if not self._project.allows(path))
+            self._unvetted |= stored.keys() - self._stored
             self._stored, self._data_version, has_news = stored, data_version, True
-        if has_news:
+        if self._vet(len(self._unvetted) if thorough else _MOST_VETTED) or has_news:
             differing = {path for path, _ in self._wanted.items() ^ self._stored.items()}
             self.waiting = sorted((differing - self._banned) | (self._banned & self._stored.keys()), reverse=True)
         self._is_planned = True
@@ -100,6 +102,13 @@ class Updater:
     def close(self) -> None:
         for listing in (self._listing, *self._shelves.values()):
             listing.close()
+
+    def _vet(self, most: int) -> bool:
+        """Whether any turned out to be banned."""
+        paths = [self._unvetted.pop() for _ in range(min(most, len(self._unvetted)))]
+        banned = [path for path in paths if not self._project.allows(path)]
+        self._banned.update(banned)
+        return bool(banned)
 
     def _check_shelves(self) -> bool:
         folders = knowledge_folders(self._project.root)
