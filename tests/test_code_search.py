@@ -125,7 +125,7 @@ def test_no_alarm_for_an_old_error_newer_syntax_a_macro_or_a_template(play, writ
         ("a.tsx", 'let a = b && <a href="/?x=1&y=2">Terms & conditions</a>'),
         ("a.jsx", "let a = <p>Q & A</p>"),
         ("a.js", 'export * from "./a.json" with { type: "json" }'),
-        ("a.ts", "interface Box<in out T, out U> {\n  (a: T): U\n  /** Another. */\n  <V>(a: V): U\n}"),
+        ("a.ts", "interface Box<in out T, out U> {\n  (a: T): U // one\n  /** Another. */\n  <V>(a: V): U\n}"),
         ("a.ts", 'let a = await load<typeof import("./a")>(), b: import("./a").Box<C>[]'),
         ("a.ts", 'export type * from "./a"\nclass A { static accessor size = 1 }'),
         ("a.ts", "const same =\n  // of any type\n  <T>(a: T) => a"),
