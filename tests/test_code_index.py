@@ -222,6 +222,12 @@ async def test_bans_hold_even_for_what_was_indexed_before_them(index, write, pro
         assert "plan" not in await banned.map()
 
 
+async def test_the_map_shows_a_method_under_its_class(index, write):
+    write("cart.py", "class Cart:\n" + "".join(f"    def add_item_{n}(self): ...\n" for n in range(20)))
+    write("pay.py", "import cart\n" + "".join(f"basket.add_item_{n}()\n" for n in range(20)))
+    assert (await index.map()).startswith("cart.py\n 1 class Cart\n 2   def add_item_0(self)")
+
+
 async def test_an_update_removes_all_that_a_new_ban_covers(index, write, project):
     for n in range(700):
         write(f"private/{n}.txt", "the plan\n")

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 
 from treadle.core.text import count, one_line, well_formed
 from treadle.core.window import tokens_in
@@ -24,9 +24,13 @@ def repository_map(whole: Scope, scope: Scope, tokens: int, focus: Mapping[int, 
     """Of the files in `scope`, ranked within the `whole`. The files in `focus`, and what they use, weigh most."""
     files = {file.id: file for file in whole.files() if family_of(file.path)}
     defined: dict[int, dict[str, int]] = defaultdict(dict)
-    sql = "SELECT file, name, line FROM symbols WHERE kind != 'field' AND name NOT GLOB '__*' ORDER BY file, line"
-    for number, name, line in whole.db.rows(sql):
-        defined[number].setdefault(name, line)
+    owners: dict[tuple[int, int], int] = {}  # from a file and a member's line to the line of its class
+    sql = (
+        "SELECT file, name, line, owner FROM symbols WHERE kind != 'field' AND name NOT GLOB '__*' ORDER BY file, line"
+    )
+    for number, name, line, owner in whole.db.rows(sql):
+        if defined[number].setdefault(name, line) == line and (outer := defined[number].get(owner)):
+            owners[number, line] = outer
     links, uses = _references(whole, files, defined)
     start = {number: focus.get(number, 0.0) for number in files}
     if not any(start.values()):
@@ -40,7 +44,8 @@ def repository_map(whole: Scope, scope: Scope, tokens: int, focus: Mapping[int, 
         wanted += (
             (-weight / place, files[number].path, number, defined[number][name]) for place, name in enumerate(best, 1)
         )
-    return _drawn(scope, [(files[number], line) for *_, number, line in sorted(wanted)], tokens, len(shown))
+    places = ((number, one) for *_, number, line in sorted(wanted) for one in (owners.get((number, line)), line))
+    return _drawn(scope, ((files[number], line) for number, line in places if line), tokens, len(shown))
 
 
 def _references(
@@ -99,14 +104,14 @@ def _page_rank(links: Links, start: dict[int, float]) -> dict[int, float]:
     return ranks
 
 
-def _drawn(scope: Scope, wanted: list[tuple[File, int]], tokens: int, total: int) -> str:
+def _drawn(scope: Scope, wanted: Iterable[tuple[File, int]], tokens: int, total: int) -> str:
     rows: dict[File, dict[int, str]] = {}
     texts: dict[File, list[str]] = {}
     room = tokens - tokens_in(f"[and {total:,} more files]") - 1
     for file, line in wanted:
         if file not in texts:
             texts[file] = scope.db.text(file.id).split("\n") if scope.allows(file) else []
-        if not texts[file]:
+        if not texts[file] or line in rows.get(file, ()):
             continue
         source = texts[file][line - 1]
         row = f"{'  ' if source[:1].isspace() else ''}{one_line(source, _LONGEST_ROW).rstrip('{:( ')}"
