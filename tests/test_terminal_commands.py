@@ -35,7 +35,7 @@ def test_clear_resume_and_fork(terminal, server):
     app.enter("/fork").sees("in a copy").enter("go on").sees("done")
     assert "apples" in server.requests[2].text
     assert len(treadle("sessions").stdout.splitlines()) == 3
-    terminal("--resume").shows("Resume which").type("second").press("Enter").sees("About pears.").idle()
+    terminal("--resume").shows("Resume which").type("second").press("Enter").idle().sees("About pears.")
 
 
 def test_diff_and_rewind(terminal, server, write):

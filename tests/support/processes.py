@@ -20,9 +20,9 @@ def start_treadle(*arguments, **options):
 
 def eventually(condition, seconds=15):
     deadline = time.monotonic() + seconds
-    while not condition() and time.monotonic() < deadline:
+    while not (is_met := condition()) and time.monotonic() < deadline:
         time.sleep(0.02)
-    return bool(condition())
+    return bool(is_met)
 
 
 def is_alive(pid):
