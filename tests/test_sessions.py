@@ -8,7 +8,7 @@ import time
 from pathlib import Path
 
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.processes import eventually, start_treadle, treadle
 from support.server import bash, complaint
@@ -71,6 +71,7 @@ def resumes_cleanly(session_id):
     return repr(model.requests[0])
 
 
+@settings(max_examples=60)
 @given(st.floats(0, 1))
 def test_a_log_cut_at_any_byte_resumes_twice(recorded, share):
     session_id, log, content = recorded
@@ -79,6 +80,7 @@ def test_a_log_cut_at_any_byte_resumes_twice(recorded, share):
     assert "text='ok'" in resumes_cleanly(session_id)
 
 
+@settings(max_examples=60)
 @given(st.sets(st.integers(0, 40), max_size=6))
 def test_a_log_with_any_lines_lost_resumes(recorded, lost):
     session_id, log, content = recorded

@@ -55,8 +55,11 @@ WRITES = st.builds(lambda name: call("Write", file_path=name, content="new"), st
 
 
 @settings(max_examples=40)
-@given(st.lists(st.lists(SHELL_STEPS | WRITES, min_size=1, max_size=6), min_size=1, max_size=3), st.data())
-async def test_undo_restores_any_sequence_of_changes_exactly(tmp_path, prompts, data):
+@given(
+    st.lists(st.lists(SHELL_STEPS | WRITES, min_size=1, max_size=6), min_size=1, max_size=3),
+    st.lists(st.tuples(st.integers(1, 3), st.booleans()), min_size=1, max_size=3),
+)
+async def test_undo_restores_any_sequence_of_changes_exactly(tmp_path, prompts, rewinds):
     folder = Path(tempfile.mkdtemp(dir=tmp_path)).resolve()
     (folder / "d/e").mkdir(parents=True)
     for name in ("a", "d/a", "d/e/f", "中 文"):
@@ -67,11 +70,11 @@ async def test_undo_restores_any_sequence_of_changes_exactly(tmp_path, prompts, 
         for _ in prompts:
             await session.run("Go.")
             states.append(state_of(folder))
-        for to in data.draw(st.lists(st.integers(1, len(prompts)), min_size=1, max_size=3)):
-            before = state_of(folder)
+        for number, is_redone in rewinds:
+            to, before = min(number, len(prompts)), state_of(folder)
             rewound = await session.rewind(to, conversation=False)
             assert (state_of(folder), rewound.conflicts, rewound.lost) == (states[to - 1], (), ())
-            if data.draw(st.booleans()):
+            if is_redone:
                 await session.redo()
                 assert state_of(folder) == before
 
