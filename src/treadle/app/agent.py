@@ -8,6 +8,7 @@ from typing import Any
 
 from treadle.app import settings as layers
 from treadle.app.callbacks import Approve, Ask, Callbacks
+from treadle.app.setup import existing_folder
 from treadle.app.wiring import Options, wire
 from treadle.core.effects import Mode
 from treadle.core.errors import TreadleError
@@ -55,12 +56,12 @@ class Agent:
         settings: layers.SettingsSource | None = None,
         trust: bool = False,
     ) -> None:
-        root = _folder(cwd)
+        root = existing_folder(cwd)
         permissions = _given(
             defaultMode=permission_mode,
             allow=split_rules(_several(allowed_tools)),
             deny=split_rules(_several(disallowed_tools)),
-            additionalDirectories=[str(_folder(folder)) for folder in _several(add_dirs)],
+            additionalDirectories=[str(existing_folder(folder)) for folder in _several(add_dirs)],
         )
         arguments = _given(
             model=model if isinstance(model, str) else None,
@@ -144,13 +145,6 @@ class Agent:
         else:
             raise TreadleError("An event loop is already running here. Use `await agent.run(...)`.")
         return asyncio.run(self.run(prompt, resume=resume))
-
-
-def _folder(name: str | Path) -> Path:
-    path = Path(name).expanduser().resolve()
-    if not path.is_dir():
-        raise TreadleError(f"{path} is not a folder.")
-    return path
 
 
 def _several(values: Any) -> list[Any]:

@@ -8,7 +8,7 @@ from treadle.app import settings as layers
 from treadle.app.credentials import redactor_for
 from treadle.app.embedding import ready_embedder
 from treadle.app.safety import safety
-from treadle.core.errors import TreadleError
+from treadle.app.setup import existing_folder
 from treadle.core.retrieval import Hit
 from treadle.policy.decide import hides_file
 from treadle.retrieval.index import ProjectIndex
@@ -31,9 +31,7 @@ class CodeIndex:
     def __init__(
         self, folder: str | Path = ".", *, settings: layers.SettingsSource | None = None, trust: bool = False
     ) -> None:
-        self.root = root = Path(folder).expanduser().resolve()
-        if not root.is_dir():
-            raise TreadleError(f"{root} is not a folder.")
+        self.root = root = existing_folder(folder)
         loaded = layers.load(root, settings, {}, trust=trust)
         self._index = ProjectIndex(project_at(root, loaded), ready_embedder(loaded))
 

@@ -17,7 +17,7 @@ from treadle.core.errors import TreadleError
 from treadle.core.paths import reading, writing
 from treadle.core.protocols import Host, Permit
 from treadle.host.machine import Machine
-from treadle.policy.decide import Examined, Policy, Standing, decide, examine, judge
+from treadle.policy.decide import Examined, Policy, Standing, decide, examine, judge, names_host
 from treadle.policy.offers import offers
 from treadle.policy.rules import Anchors, parse_rule
 from treadle.store.home import treadle_home
@@ -83,10 +83,9 @@ async def explain(root: Path, loaded: Loaded, call: str) -> list[str]:
 
 def _unnamed_private_host(policy: Policy, call: Examined) -> str:
     """Which WebFetch itself refuses, after the gate has let the call through."""
-    for finding in call.findings if call.tool == "WebFetch" else ():
-        is_named = any(rule.names_a_host and rule.vouches("", "", finding) for rule in policy.rules)
-        if isinstance(finding.effect, Connect) and scope_of(finding.effect.host) != "public" and not is_named:
-            return finding.effect.host
+    for effect in (finding.effect for finding in call.findings if call.tool == "WebFetch"):
+        if isinstance(effect, Connect) and scope_of(effect.host) != "public" and not names_host(policy, effect):
+            return effect.host
     return ""
 
 

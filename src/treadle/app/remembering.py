@@ -9,9 +9,8 @@ from typing import TYPE_CHECKING
 
 from treadle.app import settings as layers
 from treadle.app.credentials import redactor_for
-from treadle.app.setup import Setup
+from treadle.app.setup import Setup, existing_folder
 from treadle.core.display import Table
-from treadle.core.errors import TreadleError
 from treadle.core.extension import Extension
 from treadle.core.memory import MemoryStore, Passage
 from treadle.core.retrieval import Embedder
@@ -42,9 +41,7 @@ async def open_memory(
     cwd: str | Path = ".", *, settings: layers.SettingsSource | None = None, trust: bool = False
 ) -> AsyncIterator[MemoryStore]:
     """For `async with`: the store that an Agent with these arguments would use."""
-    root = Path(cwd).expanduser().resolve()
-    if not root.is_dir():
-        raise TreadleError(f"{root} is not a folder.")
+    root = existing_folder(cwd)
     loaded = layers.load(root, settings, {}, trust=trust)
     stores = Stores(root, loaded, redactor_for(loaded))
     try:

@@ -5,6 +5,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from treadle.app.settings import Loaded
+from treadle.core.errors import TreadleError
 from treadle.core.protocols import Host
 from treadle.core.secrets import Redactor
 from treadle.policy.decide import Policy
@@ -17,3 +18,10 @@ class Setup(Struct, frozen=True, kw_only=True):
     policy: Policy
     redactor: Redactor
     attended: bool
+
+
+def existing_folder(name: str | Path) -> Path:
+    path = Path(name).expanduser().resolve()
+    if not path.is_dir():
+        raise TreadleError(f"{path} is not a folder.")
+    return path

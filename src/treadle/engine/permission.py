@@ -15,8 +15,7 @@ from treadle.core.events import Always, ApprovalRequested, HostDecided, RuleAdde
 from treadle.core.messages import ToolCall
 from treadle.core.protocols import Permit
 from treadle.engine.context import SessionContext
-from treadle.policy.decide import Examined, Standing, Verdict, decide, examine
-from treadle.policy.findings import Finding, Kind
+from treadle.policy.decide import Examined, Standing, Verdict, decide, examine, names_host
 from treadle.policy.places import WouldBlockError
 from treadle.policy.rules import REGISTRIES, Anchors, parse_rule
 
@@ -118,14 +117,13 @@ class Permission:
 
     def _permit(self, call: ToolCall, effect: Connect, verdict: Verdict, *, foreign: bool) -> Permit:
         """Logs the verdict: once a call, or for a host that commands may reach, once a session."""
-        allowed, finding = verdict.action == "allow", Finding(Kind.NETWORK, effect=effect)
+        allowed = verdict.action == "allow"
         key = ("" if allowed and call is self._command else call.id, effect, allowed)
         if key not in self._logged:
             self._logged.add(key)
             event = HostDecided(call.id, effect.host, effect.port, allowed, verdict.decided_by, verdict.reason, foreign)
             self._context.record(event)
-        rules = self._context.policy.rules
-        by_rule = allowed and any(rule.names_a_host and rule.vouches("", "", finding) for rule in rules)
+        by_rule = allowed and names_host(self._context.policy, effect)
         return Permit(allowed, verdict.reason, by_rule or verdict.decided_by == "user", by_rule)
 
     def _approve(self, call: ToolCall, examined: Examined, verdict: Verdict) -> Verdict:

@@ -123,6 +123,12 @@ def judge(policy: Policy, standing: Standing, call: Examined, finding: Finding) 
     return Verdict("ask", "mode", why)
 
 
+def names_host(policy: Policy, effect: Connect) -> bool:
+    """Whether a rule allows this very host, with no wildcard. A private address needs that."""
+    finding = Finding(Kind.NETWORK, effect=effect)
+    return any(rule.names_a_host and rule.vouches("", "", finding) for rule in policy.rules)
+
+
 def hides_tool(policy: Policy, tool: str) -> bool:
     """Whether every call of the tool is denied, so that the model need not hear of it."""
     return any(rule.action == "deny" and not rule.pattern and rule.names_tool(tool) for rule in policy.rules)
