@@ -89,6 +89,7 @@ class Settings(Struct, rename="camel"):
     max_total_tokens: _Count | None = None
     max_seconds: _Amount | None = None
     max_budget_usd: _Amount | None = None
+    max_daily_budget_usd: _Amount | None = None
     max_retries: Annotated[int, Meta(ge=0)] | None = None
     stream_idle_timeout_seconds: _Amount = 120
     context_window: _Count | None = None

@@ -18,6 +18,7 @@ from treadle.app.safety import safety
 from treadle.app.searching import search_features
 from treadle.app.settings import Loaded, Settings
 from treadle.app.setup import Setup
+from treadle.app.spending import spending_features
 from treadle.app.stored_rules import change_rules, settings_file
 from treadle.core.errors import NoModelError, TreadleError
 from treadle.core.events import Always, LoggedEvent, QuestionAsked, RunStarted
@@ -73,6 +74,7 @@ def features(options: Options, setup: Setup, callbacks: Callbacks) -> list[Exten
         Todos(),
         Questions(attended=callbacks.can_answer(QuestionAsked)),
         StuckWatch(),
+        *spending_features(setup),
     ]
     if callbacks.attended:
         from treadle.features.plans import Plans

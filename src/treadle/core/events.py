@@ -93,9 +93,44 @@ class Consulted(Tagged, frozen=True):
 
 
 class Spent(Tagged, frozen=True):
-    """What a request apart from the conversation has cost."""
+    """What has been paid for besides the replies of the conversation: a summary, a search, a reply that broke off."""
 
     usage: Usage
+    model: str = ""  # empty for a service that is no model
+    purpose: str = ""
+
+
+class ModelSwitched(Tagged, frozen=True):
+    """Another model goes on with the run. The next run starts with the session's own again."""
+
+    model: str
+    previous: str
+    cause: Literal["outage", "planning", "planned", "stuck"]
+    detail: str = ""
+
+    @property
+    def report(self) -> str:
+        match self.cause:
+            case "outage":
+                return f"{self.previous} is failing, so {self.model} takes over for this run. {self.detail}"
+            case "planning":
+                return f"{self.model} does the planning."
+            case "planned":
+                return f"Plan mode is over, so {self.model} does the work."
+            case "stuck":
+                return f"{self.previous} is stuck, so {self.model} takes over for this run."
+
+
+class Stripped(Tagged, frozen=True):
+    """The provider refused a part of the request. Later requests go without it, and the log keeps it."""
+
+    part: Literal["reasoning", "attachments", "tool", "format"]
+    model: str
+    name: str = ""  # of the tool
+
+
+class Titled(Tagged, frozen=True):
+    title: str
 
 
 class Compacted(Tagged, frozen=True):
@@ -335,6 +370,9 @@ LoggedEvent = (
     | Overflowed
     | Consulted
     | Spent
+    | ModelSwitched
+    | Stripped
+    | Titled
     | Compacted
     | ApprovalRequested
     | QuestionAsked
