@@ -1,5 +1,7 @@
 """Line differences, in time that follows the size of the change rather than of the file."""
 
+from bisect import bisect_left
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from difflib import SequenceMatcher
 from typing import NamedTuple
@@ -36,6 +38,40 @@ def shared_ends(old: Sequence[str], new: Sequence[str]) -> tuple[int, int]:
 def changed_blocks(old: Sequence[str], new: Sequence[str]) -> list[Block]:
     head, tail = shared_ends(old, new)
     old_end, new_end = len(old) - tail, len(new) - tail
+    if max(old_end, new_end) - head <= _MOST_COMPARED:
+        return _compared(old, new)
+    # Changes far apart in a long file are compared one by one, between lines that cannot be mistaken.
+    landmarks = [(head + a, head + b) for a, b in _landmarks(old[head:old_end], new[head:new_end])]
+    blocks, old_at, new_at = list[Block](), head, head
+    for old_stop, new_stop in (*landmarks, (old_end, new_end)):
+        if (before := old[old_at:old_stop]) != (after := new[new_at:new_stop]):
+            blocks += (Block(a + old_at, b + old_at, c + new_at, d + new_at) for a, b, c, d in _compared(before, after))
+        old_at, new_at = old_stop + 1, new_stop + 1
+    return blocks
+
+
+def _landmarks(old: Sequence[str], new: Sequence[str]) -> list[tuple[int, int]]:
+    """The places of the most lines that each side has once, and in the same order."""
+    in_old, in_new = Counter(old), Counter(new)
+    places = {line: n for n, line in enumerate(new) if in_new[line] == 1 and in_old[line] == 1}
+    pairs = [(n, places[line]) for n, line in enumerate(old) if line in places]
+    ends: list[int] = []  # of the best rising chain of each length
+    lengths = []
+    for _, place in pairs:
+        lengths.append(length := bisect_left(ends, place))
+        ends[length : length + 1] = [place]
+    chain: list[tuple[int, int]] = []
+    for pair, length in zip(reversed(pairs), reversed(lengths), strict=True):
+        if length == len(ends) - len(chain) - 1:
+            chain.append(pair)
+    return chain[::-1]
+
+
+def _compared(old: Sequence[str], new: Sequence[str]) -> list[Block]:
+    head, tail = shared_ends(old, new)
+    old_end, new_end = len(old) - tail, len(new) - tail
+    if old_end - head == new_end - head == 1:
+        return [Block(head, old_end, head, new_end)]
     if max(old_end, new_end) - head <= _MOST_COMPARED:
         opcodes = SequenceMatcher(None, old[head:old_end], new[head:new_end]).get_opcodes()
         return [Block(a + head, b + head, c + head, d + head) for kind, a, b, c, d in opcodes if kind != "equal"]

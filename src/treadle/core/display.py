@@ -20,6 +20,34 @@ class Diff(Tagged, frozen=True):
     patch: str  # which may be cut
     added: int = 0
     removed: int = 0
+    fate: str = ""  # "new" or "deleted", where the tool says so
+    moved_from: str = ""
+
+    @property
+    def names(self) -> str:
+        return f"{self.moved_from} → {self.path}" if self.moved_from else self.path
+
+    @property
+    def heading(self) -> str:
+        return f"{self.names} ({self.fate})" if self.fate else self.names
+
+
+class Diffs(Tagged, frozen=True):
+    """One change to any number of files, each of which is shown under its name."""
+
+    files: tuple[Diff, ...]
+
+    @property
+    def added(self) -> int:
+        return sum(diff.added for diff in self.files)
+
+    @property
+    def removed(self) -> int:
+        return sum(diff.removed for diff in self.files)
+
+    @property
+    def patch(self) -> str:
+        return "\n".join(filter(None, (text for diff in self.files for text in (diff.heading, diff.patch))))
 
 
 class Printed(Tagged, frozen=True):
@@ -67,4 +95,8 @@ class Shares(Tagged, frozen=True):
         return Table(tuple(rows))
 
 
-Display = Summary | Diff | Printed | Checklist | Table | Shares
+Display = Summary | Diff | Diffs | Printed | Checklist | Table | Shares
+
+
+def diffs_in(display: Display | None) -> tuple[Diff, ...]:
+    return display.files if isinstance(display, Diffs) else (display,) if isinstance(display, Diff) else ()

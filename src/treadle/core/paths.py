@@ -41,6 +41,14 @@ def _real_and_alias(host: Host, given: str) -> tuple[str, str]:
     return real, "" if named == real else named
 
 
+def is_link(host: Host, given: str) -> bool:
+    """Whether the last part of the name is a symbolic link."""
+    named, real = Path(os.path.expanduser(given)), locate(host, given)
+    folder = locate(host, str(named.parent))
+    is_twin_of_link = (real.parent, _loosely(real.name)) != (folder, _loosely(named.name))
+    return is_twin_of_link or host.resolve(folder / named.name) != folder / named.name
+
+
 def shown(host: Host, path: Path) -> str:
     return str(path.relative_to(host.root) if path.is_relative_to(host.root) else path)
 

@@ -49,6 +49,13 @@ class Process(Protocol):
         """End the process and its descendants: TERM, then KILL. Returns at once."""
 
 
+class FileWrite(NamedTuple):
+    path: Path
+    content: bytes | None  # None deletes the file
+    expected: bytes | None  # what it must still hold; None if it must not exist
+    source: Path | None = None  # a file that is first moved to `path`, and that `expected` is then about
+
+
 class Host(Protocol):
     """The route to the user's files and processes."""
 
@@ -76,6 +83,9 @@ class Host(Protocol):
 
     def write(self, path: Path, content: bytes, *, expected: bytes | None) -> None:
         """Replace a file atomically, provided it still holds `expected` (None: does not exist)."""
+
+    def write_all(self, writes: Sequence[FileWrite]) -> None:
+        """Make these in order. If one fails, those before it are taken back."""
 
     def which(self, program: str) -> str | None: ...
 

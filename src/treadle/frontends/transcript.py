@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator
 
-from treadle.core.display import Diff
+from treadle.core.display import Diff, Diffs
 from treadle.core.events import (
     Compacted,
     LoggedEvent,
@@ -37,7 +37,7 @@ def transcript(events: Iterable[LoggedEvent], *, whole: bool) -> Iterator[str]:
                     arguments = json.dumps(call.input, ensure_ascii=False, indent=2)
                     yield f"Calls {call.name}:\n\n{_fenced(arguments, whole)}"
             case ToolFinished():
-                patch = f"\n{event.display.patch}" if isinstance(event.display, Diff) else ""
+                patch = f"\n{event.display.patch}" if isinstance(event.display, Diff | Diffs) else ""
                 outcome = "failed" if event.is_error else "returned"
                 yield f"{event.tool} {outcome}:\n\n{_fenced(event.text + patch, whole)}"
             case Compacted():

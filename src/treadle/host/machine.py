@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from treadle.core.errors import ToolError
-from treadle.core.protocols import Process, Sink
+from treadle.core.protocols import FileWrite, Process, Sink
 from treadle.host.folders import real_folder
 from treadle.host.sandbox import LazySandbox
 
@@ -68,6 +68,11 @@ class Machine:
         from treadle.host.writing import replace_file
 
         replace_file(path, content, expected)
+
+    def write_all(self, writes: Sequence[FileWrite]) -> None:
+        from treadle.host.batches import write_all
+
+        write_all(writes)
 
     def which(self, program: str) -> str | None:
         from treadle.host.programs import trusted_program

@@ -10,11 +10,14 @@ from treadle.core.errors import ToolError
 from treadle.host.folders import real_folder
 
 
-def replace_file(path: Path, content: bytes, expected: bytes | None) -> None:
-    """Write a draft beside `path` and rename it, so that a reader or a crash sees all or nothing."""
+def replace_file(path: Path, content: bytes, expected: bytes | None, *, mode: int = 0o666) -> None:
+    """Write a draft beside `path` and rename it, so that a reader or a crash sees all or nothing.
+
+    `mode` is for a new file, and the umask applies to it.
+    """
     try:
         with real_folder(os.fsencode(path.parent), create=True) as folder:
-            _replace(folder, path, content, expected)
+            _replace(folder, path, content, expected, mode)
     except OSError as error:
         raise OSError(error.errno, error.strerror, str(path)) from None
 
@@ -27,20 +30,29 @@ def tell_caches(folder: int, name: str | bytes, old: os.stat_result) -> None:
             os.utime(name, (new.st_atime, int(old.st_mtime) + 1), dir_fd=folder, follow_symlinks=False)
 
 
-def _replace(folder: int, path: Path, content: bytes, expected: bytes | None) -> None:
+def draft_name() -> str:
+    return f".treadle-{os.urandom(6).hex()}.tmp"
+
+
+def check_writable(folder: int, path: Path) -> os.stat_result | None:
+    """The file's status, if it exists."""
     old = None
     with suppress(FileNotFoundError):
         old = os.lstat(path.name, dir_fd=folder)
     if old and not (old.st_mode & 0o222 and os.access(path.name, os.W_OK, dir_fd=folder)):
         raise ToolError(f"{path} is read-only. Leave it, or ask the user whether to change its mode.")
-    name = f".treadle-{os.urandom(6).hex()}.tmp"
+    return old
+
+
+def _replace(folder: int, path: Path, content: bytes, expected: bytes | None, mode: int) -> None:
+    old, name = check_writable(folder, path), draft_name()
     try:
-        with _open(folder, name, "xb", 0o600 if old else 0o666) as draft:
+        with _open(folder, name, "xb", 0o600 if old else mode) as draft:
             draft.write(content)
             draft.flush()
             os.fsync(draft.fileno())
             renamable = old is None or (old.st_nlink == 1 and _copy_metadata(path, old, draft.fileno()))
-        _check_unchanged(folder, path, expected)  # as late as can be
+        check_unchanged(folder, path, expected)  # as late as can be
         if renamable:
             os.replace(name, path.name, src_dir_fd=folder, dst_dir_fd=folder)
         else:
@@ -59,7 +71,7 @@ def _open(folder: int, name: str, mode: str, permissions: int = 0, buffering: in
     return cast(BinaryIO, open(name, mode, buffering, opener=opener))
 
 
-def _check_unchanged(folder: int, path: Path, expected: bytes | None) -> None:
+def check_unchanged(folder: int, path: Path, expected: bytes | None) -> None:
     current = None
     with suppress(FileNotFoundError), _open(folder, path.name, "rb") as file:
         current = file.read()

@@ -21,6 +21,7 @@ _RUNS: dict[Mode, set[Kind]] = {
     "auto": {Kind.READ, Kind.EDIT, Kind.COMMAND},
     "bypassPermissions": set(Kind),
 }
+_PATCH_TOOL = "apply_patch"
 _ONLY_READ = (Kind.READ, Kind.READ_OUTSIDE, Kind.CREDENTIALS)
 _NO_SANDBOX = "No sandbox can start here, so it would run with all of the user's rights. `treadle doctor` says why."
 
@@ -82,6 +83,8 @@ def examine(policy: Policy, mode: Mode, tool: str, effects: Sequence[Effect], di
     else:
         examined = Examined(tool, [] if effects else [Finding(Kind.READ)])
     others = [_finding(effect, policy.places) for effect in effects if effect is not command]
+    if tool == _PATCH_TOOL:
+        others = [_as_edit(finding, disk) for finding in others]
     return replace(examined, findings=[*examined.findings, *others], effects=tuple(effects))
 
 
@@ -131,7 +134,8 @@ def names_host(policy: Policy, effect: Connect) -> bool:
 
 def hides_tool(policy: Policy, tool: str) -> bool:
     """Whether every call of the tool is denied, so that the model need not hear of it."""
-    return any(rule.action == "deny" and not rule.pattern and rule.names_tool(tool) for rule in policy.rules)
+    names = (tool, "Edit") if tool == _PATCH_TOOL else (tool,)
+    return any(rule.action == "deny" and not rule.pattern and any(map(rule.names_tool, names)) for rule in policy.rules)
 
 
 def hides_file(policy: Policy, path: str) -> bool:
@@ -165,6 +169,13 @@ def _finding(effect: Effect, places: Places) -> Finding:
         case Connect(host):
             return Finding(Kind.NETWORK, f"It reaches {host}.", effect=effect)
     return Finding(Kind.UNKNOWN)
+
+
+def _as_edit(finding: Finding, disk: Disk) -> Finding:
+    """Users' rules hold whichever way a model edits: a patch is an Edit, and where it makes a file, a Write too."""
+    if not isinstance(finding.effect, WritePath):
+        return finding
+    return replace(finding, stands_for=("Edit",) if disk.exists(finding.effect.path) else ("Edit", "Write"))
 
 
 def _examine_command(policy: Policy, mode: Mode, tool: str, command: RunCommand, disk: Disk) -> Examined:

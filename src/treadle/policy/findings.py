@@ -71,3 +71,4 @@ class Finding(Struct, frozen=True):
     searches: bool = False  # whether it reads the files in a whole folder
     may_write: bool = False  # whether it needs a checkpoint, though it looks like a read
     is_walled_off: bool = False  # whether the sandbox would block it
+    stands_for: tuple[str, ...] = ()  # other tools whose rules bind it

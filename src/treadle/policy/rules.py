@@ -76,7 +76,7 @@ class Rule(Struct, frozen=True):
 
     def catches(self, tool: str, finding: Finding) -> Certainty:
         """For a deny or ask rule, which is read broadly."""
-        named, effect = self.names_tool(tool), finding.effect
+        named, effect = self._names_doer(tool, finding), finding.effect
         if named and not self.pattern:
             return "surely"
         if isinstance(effect, Connect) and self.domain:
@@ -93,7 +93,7 @@ class Rule(Struct, frozen=True):
 
     def vouches(self, tool: str, line: str, finding: Finding) -> bool:
         """For an allow rule, which is read narrowly. `line` is the whole command, if the call is one."""
-        named, effect, kind = self.names_tool(tool), finding.effect, finding.kind
+        named, effect, kind = self._names_doer(tool, finding), finding.effect, finding.kind
         if not self.pattern:
             return (named and not kind.is_grave) or (bool(line) and self.tool == "Edit" and kind is Kind.EDIT)
         if named and line:
@@ -137,6 +137,9 @@ class Rule(Struct, frozen=True):
 
     def matches_path(self, path: str) -> bool:
         return self.path_regex().fullmatch(path) is not None
+
+    def _names_doer(self, tool: str, finding: Finding) -> bool:
+        return self.names_tool(tool) or any(map(self.names_tool, finding.stands_for))
 
     def _command(self) -> "Pattern":
         from treadle.policy.shell.patterns import Pattern

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from treadle.core import threads
-from treadle.core.display import Diff
+from treadle.core.display import Diff, diffs_in
 from treadle.core.effects import WritePath
 from treadle.core.encoding import decode
 from treadle.core.errors import TreadleError
@@ -33,16 +33,15 @@ class SyntaxCheck(Extension):
 
     async def after_tool(self, call: ToolCall, output: ToolOutput, context: Context) -> ToolOutput:
         written = [effect.path for effect in context.grant.effects if isinstance(effect, WritePath)]
-        diff = output.display
-        if output.is_error or len(written) != 1 or not isinstance(diff, Diff) or not context.may_read(written[0]):
-            return output
-        if not (faults := await threads.call(self._faults, written[0], diff, context)):
-            return output
-        rows = (
-            f"{diff.path}:{one.line}: {one.what}: {one_line(context.redact(one.text), 160)}"
-            for one in faults[:_MOST_TOLD]
-        )
-        return replace(output, text="\n".join([output.text, PROMPTS["Syntax"], *rows]))
+        rows: list[str] = []
+        for diff in () if output.is_error else diffs_in(output.display):
+            path = written[0] if len(written) == 1 else str(context.host.root / diff.path)
+            if path in written and diff.fate != "deleted" and context.may_read(path):
+                rows += (
+                    f"{diff.path}:{one.line}: {one.what}: {one_line(context.redact(one.text), 160)}"
+                    for one in (await threads.call(self._faults, path, diff, context))[:_MOST_TOLD]
+                )
+        return replace(output, text="\n".join([output.text, PROMPTS["Syntax"], *rows])) if rows else output
 
     def _faults(self, path: str, diff: Diff, context: Context) -> Sequence[Fault]:
         with suppress(OSError, TreadleError), context.host.open(Path(path)) as file:

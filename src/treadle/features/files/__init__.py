@@ -1,10 +1,12 @@
-"""Read, Write and Edit, and the files that a message names with an @."""
+"""Read, Write, Edit and apply_patch, and the files that a message names with an @."""
 
 from collections import deque
 
 from treadle.core.events import LoggedEvent, Rewound, UserSaid
 from treadle.core.extension import Extension
+from treadle.core.messages import ToolCall
 from treadle.core.protocols import Context
+from treadle.features.files.patches import ApplyPatch
 from treadle.features.files.seen import Seen
 from treadle.features.files.tools import Edit, Read, Write
 
@@ -12,7 +14,7 @@ from treadle.features.files.tools import Edit, Read, Write
 class Files(Extension):
     def __init__(self) -> None:
         seen = Seen()
-        self.tools = [Read(seen), Edit(seen), Write(seen)]
+        self.tools = [Read(seen), Edit(seen), Write(seen), ApplyPatch(seen)]
         self._mentions: deque[str] = deque()
 
     def on_event(self, event: LoggedEvent) -> None:
@@ -20,6 +22,13 @@ class Files(Extension):
             self._mentions += event.mentions
         elif isinstance(event, Rewound) and event.conversation:
             self._mentions.clear()
+
+    async def before_tool(self, call: ToolCall, context: Context) -> ToolCall:
+        if call.name != "Bash" or "*** Begin Patch" not in str(call.input.get("command")):
+            return call
+        from treadle.features.files.patches.heredocs import as_patch_call
+
+        return as_patch_call(call, context)
 
     async def before_request(self, context: Context) -> None:
         if self._mentions:

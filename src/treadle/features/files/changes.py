@@ -16,7 +16,7 @@ from treadle.features.files.replacing import replace_text, with_endings_of
 from treadle.features.files.seen import Seen, digest_of
 
 LARGEST_FILE = 50_000_000
-_LONGEST_PATCH_SHOWN = 1_500
+LONGEST_PATCH_SHOWN = 1_500
 _LONGEST_PREVIEW = 1_000_000  # more than any model writes in one reply
 
 
@@ -31,35 +31,47 @@ class Change(NamedTuple):
     def whole_diff(self) -> Diff:
         """For somebody who is to approve it."""
         old, new = self.encoding.decode(self.before or b""), self.encoding.decode(self.after)
-        return diff_of(self.diff.path, old, new, _LONGEST_PREVIEW, whole_lines=True)
+        return whole_diff(self.diff.path, old, new)
 
     def apply(self, seen: Seen, context: Context) -> ToolOutput:
         if self.after != self.before:
             context.host.write(self.path, self.after, expected=self.before)
-        # An edit to a file that changed behind the model's back does not make that change seen.
-        up_to_date = not self.before or (
-            seen.digest(self.path, context) == digest_of(self.before) and seen.is_in_view(self.path, context)
-        )
+        up_to_date = is_up_to_date(self.path, self.before, seen, context)
         state = seen.state(self.path, digest_of(self.after), self.after) if up_to_date else None
         return ToolOutput(self.report, display=self.diff, state=state)
 
 
+def whole_diff(name: str, old: str, new: str) -> Diff:
+    return diff_of(name, old, new, _LONGEST_PREVIEW, whole_lines=True)
+
+
+def is_up_to_date(path: Path, content: bytes | None, seen: Seen, context: Context) -> bool:
+    """An edit to a file that changed behind the model's back does not make that change seen."""
+    return not content or (seen.digest(path, context) == digest_of(content) and seen.is_in_view(path, context))
+
+
 def plan_write(path: Path, content: str, seen: Seen, context: Context) -> Change:
-    name, before = shown(context.host, path), _load(path, context)
-    size = count(len(content.splitlines()), "line")
+    return plan_content(path, load(path, context), content, seen, context, instead="Edit")
+
+
+def plan_content(path: Path, before: bytes | None, content: str, seen: Seen, context: Context, instead: str) -> Change:
+    """`instead` is how the model can change a file that it may not replace."""
+    name, size = shown(context.host, path), count(len(content.splitlines()), "line")
     if not before:
         return _change(path, name, before, content, Encoding(), f"Created {name} ({size}).")
-    encoding, text = _text(name, before)
-    _refuse_to_lose_secrets(name, text, content, context)
+    encoding, text = text_of(name, before)
+    refuse_to_lose_secrets(name, text, content, context)
     content = with_endings_of(text, content.removeprefix("\ufeff") if encoding.bom else content)
     if content == text:
         endings = ". Its CRLF line endings are kept; only a command can convert them" if "\r\n" in text else ""
         return _change(path, name, before, content, encoding, f"{name} already has this content{endings}.")
     known = seen.digest(path, context)
     if known is None:
-        raise ToolError(f"{name} exists and you have not read it, so nothing was written. Read it first, or use Edit.")
+        raise ToolError(
+            f"{name} exists and you have not read it, so nothing was written. Read it first, or use {instead}."
+        )
     if not seen.is_in_view(path, context):
-        raise ToolError(f"{name} has left your context, so nothing was written. Read it again first, or use Edit.")
+        raise ToolError(f"{name} has left your context, so nothing was written. Read it again first, or use {instead}.")
     if known != digest_of(before):
         earlier = seen.content(known)
         news = "" if earlier is None else f"\nWhat changed:\n{unified(decode(earlier), text, 3_000)}"
@@ -70,13 +82,13 @@ def plan_write(path: Path, content: str, seen: Seen, context: Context) -> Change
 
 
 def plan_edit(path: Path, old: str, new: str, everywhere: bool, context: Context) -> Change:
-    name, before = shown(context.host, path), _load(path, context)
+    name, before = shown(context.host, path), load(path, context)
     if not old and not before:
         return _change(path, name, before, new, Encoding(), f"Created {name}.")
     if before is None:
         raise missing(context.host, path)
-    encoding, text = _text(name, before)
-    _refuse_to_lose_secrets(name, text, old + new, context)
+    encoding, text = text_of(name, before)
+    refuse_to_lose_secrets(name, text, old + new, context)
     try:
         edited = replace_text(text, old, new, everywhere=everywhere)
     except ToolError as error:
@@ -85,16 +97,16 @@ def plan_edit(path: Path, old: str, new: str, everywhere: bool, context: Context
     change = _change(path, name, before, edited.text, encoding, f"Edited {name}{places}.")
     if not edited.tolerated:
         return change
-    result = change.diff.patch[:_LONGEST_PATCH_SHOWN]
+    result = change.diff.patch[:LONGEST_PATCH_SHOWN]
     return change._replace(report=f"{change.report} old_string matched except for {edited.tolerated}:\n{result}")
 
 
-def _refuse_to_lose_secrets(name: str, text: str, written: str, context: Context) -> None:
+def refuse_to_lose_secrets(name: str, text: str, written: str, context: Context) -> None:
     if REDACTED in written and context.redact(text) != text:
         raise ToolError(f"In {name}, {REDACTED} stands for a secret, so nothing was written. Edit around those lines.")
 
 
-def _load(path: Path, context: Context) -> bytes | None:
+def load(path: Path, context: Context) -> bytes | None:
     info = context.host.stat(path)
     if info is None:
         return None
@@ -104,7 +116,7 @@ def _load(path: Path, context: Context) -> bytes | None:
         return file.read()
 
 
-def _text(name: str, data: bytes) -> tuple[Encoding, str]:
+def text_of(name: str, data: bytes) -> tuple[Encoding, str]:
     encoding = detect(data)
     if encoding is None:
         raise ToolError(f"{name} is a binary file, so it was not changed. Use a command that knows its format.")
@@ -117,13 +129,17 @@ def _text(name: str, data: bytes) -> tuple[Encoding, str]:
     raise ToolError(f"{name} is damaged {encoding.name} text, which an edit could harm further. Tell the user.")
 
 
-def _change(path: Path, name: str, before: bytes | None, text: str, encoding: Encoding, report: str) -> Change:
+def encoded(name: str, text: str, encoding: Encoding) -> bytes:
     try:
-        after = encoding.encode(text)
+        return encoding.encode(text)
     except UnicodeEncodeError as error:
         char = text[error.start]
         raise ToolError(
             f"{name} is saved as {encoding.name}, which cannot hold {char!r} (U+{ord(char):04X}), so it was not "
             "changed. Use an escape or another character, or ask the user whether to convert the file to UTF-8."
         ) from None
+
+
+def _change(path: Path, name: str, before: bytes | None, text: str, encoding: Encoding, report: str) -> Change:
+    after = encoded(name, text, encoding)
     return Change(path, before, after, diff_of(name, encoding.decode(before or b""), text), report, encoding)

@@ -31,6 +31,11 @@ def find(text: str, sought: str) -> list[Match]:
     )
 
 
+def bare(line: str) -> str:
+    """Without all that a loose match forgives."""
+    return (line if line.isascii() else line.translate(_FOLDS)).strip()
+
+
 def indent_of(line: str) -> str:
     return line[: len(line) - len(line.lstrip(" \t"))]
 
@@ -44,19 +49,19 @@ def _substrings(text: str, sought: str, tolerated: str) -> Iterator[Match]:
 
 def _whole_lines(text: str, sought: str) -> Iterator[Match]:
     lines, wanted = text.split("\n"), sought.removesuffix("\n").split("\n")
-    bare, bare_wanted = ([line.translate(_FOLDS).strip() for line in group] for group in (lines, wanted))
+    bare_lines, bare_wanted = ([bare(line) for line in group] for group in (lines, wanted))
     if not any(bare_wanted):
         return
     starts = [0, *accumulate(len(line) + 1 for line in lines)]
     for first in range(len(lines) - len(wanted) + 1):
         after = first + len(wanted)
-        if bare[first] == bare_wanted[0] and bare[first:after] == bare_wanted:
+        if bare_lines[first] == bare_wanted[0] and bare_lines[first:after] == bare_wanted:
             end = starts[after] - (not sought.endswith("\n"))
-            if end <= len(text) and (reindent := _reindenter(wanted, lines[first:after])):
+            if end <= len(text) and (reindent := reindenter(wanted, lines[first:after])):
                 yield Match(starts[first], end, "whitespace", reindent)
 
 
-def _reindenter(given: list[str], real: list[str]) -> Callable[[str], str] | None:
+def reindenter(given: list[str], real: list[str]) -> Callable[[str], str] | None:
     """How to indent new lines as the file does. None unless one shift and one tab size explain every line."""
     pairs = [(indent_of(a), indent_of(b)) for a, b in zip(given, real, strict=True) if a.strip()]
     if all(a == b for a, b in pairs):

@@ -44,7 +44,12 @@ def with_endings_of(text: str, content: str) -> str:
         return content
     if text.count("\r\n") == text.count("\n"):
         return content.replace("\n", "\r\n")
-    return _merge(text, text.replace("\r\n", "\n"), content, _split_ending(lines_of(text)[0])[1], str)
+    return _merge(text, text.replace("\r\n", "\n"), content, split_ending(lines_of(text)[0])[1], str)
+
+
+def rewritten(real: str, old: str, new: str, newline: str, reindent: Callable[[str], str]) -> str:
+    """`real`, which the model took for `old`, after the change from `old` to `new`."""
+    return _merge(real, *_respelled(real, old, new), newline, reindent)
 
 
 def _splice(text: str, matches: list[Match], old: str, new: str) -> Edited:
@@ -59,7 +64,7 @@ def _splice(text: str, matches: list[Match], old: str, new: str) -> Edited:
             line_end = breaks[min(bisect_left(breaks, start), len(breaks) - 1)] if breaks else 0
             real, newline = text[start:end], "\r\n" if text[line_end - 1 : line_end] == "\r" else "\n"
             if (real, newline) not in merged:
-                merged[real, newline] = _merge(real, *_respelled(real, old, new), newline, match.reindent)
+                merged[real, newline] = rewritten(real, old, new, newline, match.reindent)
             parts += [text[position:start], merged[real, newline]]
             position = end
     return Edited("".join(parts) + text[position:], len(parts) // 2, matches[0].tolerated)
@@ -89,7 +94,7 @@ def _merge(real: str, old: str, new: str, newline: str, reindent: Callable[[str]
         merged += real_lines[position : block.old_start]
         for n, line in enumerate(new_lines[block.new_start : block.new_end], block.old_start):
             body = line.removesuffix("\n")
-            real_body, real_ending = _split_ending(real_lines[n]) if n < block.old_end else ("", "")
+            real_body, real_ending = split_ending(real_lines[n]) if n < block.old_end else ("", "")
             is_kept = n < block.old_end and body == old_lines[n].removesuffix("\n")
             merged.append(real_body if is_kept else reindent(body))
             merged.append((real_ending or newline) if line.endswith("\n") else "")
@@ -97,7 +102,7 @@ def _merge(real: str, old: str, new: str, newline: str, reindent: Callable[[str]
     return "".join(merged + real_lines[position:])
 
 
-def _split_ending(line: str) -> tuple[str, str]:
+def split_ending(line: str) -> tuple[str, str]:
     ending = "\r\n" if line.endswith("\r\n") else "\n" * line.endswith("\n")
     return line[: len(line) - len(ending)], ending
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 import msgspec
 
-from treadle.core.display import Diff
+from treadle.core.display import Diff, diffs_in
 from treadle.core.events import ToolFinished
 from treadle.core.messages import ToolCall
 
@@ -26,15 +26,15 @@ class Outcome(msgspec.Struct, frozen=True):
     arguments: int
     result: int
     failed: bool
-    diff: Diff | None
+    diffs: tuple[Diff, ...]
 
     @classmethod
     def of(cls, call: ToolCall, finished: ToolFinished) -> "Outcome":
         # A description is a caption, which a model may reword while it repeats itself.
         arguments = msgspec.json.encode({**call.input, "description": None}, order="sorted")
-        diff = finished.display if isinstance(finished.display, Diff) and finished.display.patch else None
+        diffs = tuple(diff for diff in diffs_in(finished.display) if diff.patch)
         text = re.sub(f"{_OUR_NUMBERS}|{_NOISE}" if finished.is_error else _OUR_NUMBERS, "", finished.text)
-        return cls(call.name, hash(arguments), hash(text), finished.is_error, diff)
+        return cls(call.name, hash(arguments), hash(text), finished.is_error, diffs)
 
 
 Step = frozenset[Outcome]  # the calls of one reply
@@ -51,10 +51,10 @@ def find_pattern(steps: Sequence[Step]) -> Pattern | None:
 
 def _back_and_forth(steps: Sequence[Step]) -> Pattern | None:
     """The very same patch can apply again only if it was undone in between."""
-    patches = Counter(outcome.diff for step in steps for outcome in step if outcome.diff)
-    for outcome in steps[-1]:
-        if outcome.diff and patches[outcome.diff] >= _SAME_PATCHES and "\n-" in outcome.diff.patch:
-            return Pattern(outcome.diff.path, f"{outcome.diff.path} was edited back and forth")
+    patches = Counter(diff for step in steps for outcome in step for diff in outcome.diffs)
+    for diff in (diff for outcome in steps[-1] for diff in outcome.diffs):
+        if patches[diff] >= _SAME_PATCHES and "\n-" in diff.patch:
+            return Pattern(diff.path, f"{diff.path} was edited back and forth")
     return None
 
 

@@ -3,7 +3,7 @@
 import re
 import time
 
-from treadle.core.display import Checklist, Diff, Display, Printed, Shares, Summary, Table
+from treadle.core.display import Checklist, Diff, Diffs, Display, Printed, Shares, Summary, Table
 from treadle.core.errors import TreadleError
 from treadle.core.events import Result, Spent
 from treadle.core.messages import ToolCall, Usage
@@ -31,7 +31,7 @@ async def carry_out(name: str, arguments: str, session: Session) -> str | Result
 
 def _text(display: Display) -> str:
     match display:
-        case Summary(text) | Printed(text) | Diff(_, text):
+        case Summary(text) | Printed(text) | Diff(patch=text) | Diffs(patch=text):
             return text
         case Checklist(items):
             return "\n".join(f"{item.status}\t{item.text}" for item in items)

@@ -5,7 +5,7 @@ from contextlib import suppress
 from typing import TextIO
 
 from treadle.core import events
-from treadle.core.display import Checklist, Diff, Summary
+from treadle.core.display import Checklist, Diff, Diffs, Summary
 from treadle.core.text import count, harmless, one_line
 
 _MARKS = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
@@ -72,11 +72,11 @@ class Reporter:
         self._line(f"{'✗' if event.is_error else '✓'} {title}")
         match event.display:
             case Diff(_, patch):
-                changed = [row for row in patch.split("\n") if row[:1] in _COLOURS]
-                for row in changed[:_MOST_DIFF_LINES]:
-                    self._line(f"    {row.rstrip()}", _COLOURS[row[0]])
-                if changed[_MOST_DIFF_LINES:]:
-                    self._line(f"    and {count(len(changed) - _MOST_DIFF_LINES, 'more line')}", _DIM)
+                self._changed_lines(patch)
+            case Diffs(files):
+                for diff in files:
+                    self._line(f"  {diff.heading}")
+                    self._changed_lines(diff.patch)
             case Checklist(items):
                 for item in items:
                     self._line(f"    {_MARKS[item.status]} {item.text}", _DIM)
@@ -85,6 +85,13 @@ class Reporter:
             case _:
                 for row in event.text.strip().split("\n")[-3:]:
                     self._line(f"    {one_line(row, 160)}", _DIM)
+
+    def _changed_lines(self, patch: str) -> None:
+        changed = [row for row in patch.split("\n") if row[:1] in _COLOURS]
+        for row in changed[:_MOST_DIFF_LINES]:
+            self._line(f"    {row.rstrip()}", _COLOURS[row[0]])
+        if changed[_MOST_DIFF_LINES:]:
+            self._line(f"    and {count(len(changed) - _MOST_DIFF_LINES, 'more line')}", _DIM)
 
     def _result(self, result: events.Result) -> None:
         if self._detailed and result.turns:

@@ -10,7 +10,7 @@ from rich.text import Text
 
 from treadle.app.language import tr
 from treadle.core import events
-from treadle.core.display import Checklist, Diff, Item
+from treadle.core.display import Checklist, Diff, Diffs, Item
 from treadle.core.errors import describe
 from treadle.core.messages import Reply, Thinking
 from treadle.core.text import count, one_line
@@ -33,7 +33,7 @@ class View:
     def __init__(self, screen: Screen, root: str, *, verbose: bool = False) -> None:
         self.root = root
         self._reasons: dict[str, list[str]] = {}  # for each file that this turn has changed
-        self._previewed: dict[str, Diff] = {}  # by call: what an approval has already shown
+        self._previewed: dict[str, Diff | Diffs] = {}  # by call: what an approval has already shown
         self._call_size = 0
         self._screen, self._verbose = screen, verbose
         self._steps: list[Step] = []
@@ -115,7 +115,7 @@ class View:
                 self._end_answer()
                 self._call_size += len(text)
                 self._activity = line(tr(f"Writing a call of {tool}: {count(self._call_size, 'character')}"))
-            case events.ApprovalRequested(call=call, preview=Diff() as diff):
+            case events.ApprovalRequested(call=call, preview=Diff() | Diffs() as diff):
                 self._previewed[call.id] = diff
             case events.QuestionAsked(about=about):
                 self.show(markdown(about, self._screen.width))
@@ -275,7 +275,8 @@ class View:
     def _finished(self, call: Call, finished: events.ToolFinished) -> None:
         call.finished = finished
         seen, made = self._previewed.pop(finished.call_id, None), finished.display
-        is_news = not (seen and isinstance(made, Diff) and (seen.added, seen.removed) == (made.added, made.removed))
+        tally = (made.added, made.removed) if isinstance(made, Diff | Diffs) else None
+        is_news = not (seen and (seen.added, seen.removed) == tally)
         if isinstance(finished.display, Checklist):
             is_news = [item.text for item in finished.display.items] != [item.text for item in self._todos]
             self._todos = finished.display.items

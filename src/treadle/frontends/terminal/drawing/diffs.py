@@ -7,10 +7,10 @@ from itertools import accumulate
 from rich.text import Text
 
 from treadle.app.language import tr
-from treadle.core.display import Diff
+from treadle.core.display import Diff, Diffs
 from treadle.core.text import count
 from treadle.frontends.terminal.drawing.code import Highlighter
-from treadle.frontends.terminal.drawing.text import Rows, folded, line
+from treadle.frontends.terminal.drawing.text import Rows, folded, line, unbroken, wrapped
 
 _STYLES = {"+": "added", "-": "removed", " ": ""}
 _MOST_WORDS = 300
@@ -29,7 +29,13 @@ def diff_rows(path: str, patch: str, width: int, most_lines: int | None = None, 
     return rows
 
 
-def tally(diff: Diff) -> Text:
+def named_diff_rows(diff: Diff, width: int, most_lines: int | None = None) -> Rows:
+    fate = line((tr(diff.fate), "caution")) if diff.fate else Text()
+    heading = Text(" ").join(filter(None, [line((unbroken(diff.names), "bold")), fate, tally(diff)]))
+    return [*wrapped(heading, width), *diff_rows(diff.path, diff.patch, width, most_lines)]
+
+
+def tally(diff: Diff | Diffs) -> Text:
     added, removed = diff.added, diff.removed
     parts = [line((f"+{added:,}", "good"))] if added else []
     return Text(" ").join([*parts, line((f"-{removed:,}", "bad"))] if removed else parts)

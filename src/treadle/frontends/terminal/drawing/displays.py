@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from rich.text import Text
 
 from treadle.app.language import tr
-from treadle.core.display import Checklist, Diff, Display, Item, Printed, Shares, Summary, Table
+from treadle.core.display import Checklist, Diff, Diffs, Display, Item, Printed, Shares, Summary, Table
 from treadle.frontends.terminal.drawing.tables import boxed, columns
 from treadle.frontends.terminal.drawing.text import Rows, clipped, indented, line, paragraph, plain, wrapped
 
@@ -23,6 +23,10 @@ def display_rows(display: Display, width: int, most_lines: int | None = None) ->
             from treadle.frontends.terminal.drawing.diffs import diff_rows
 
             return diff_rows(path, patch, width, most_lines)
+        case Diffs(files):
+            from treadle.frontends.terminal.drawing.diffs import named_diff_rows
+
+            return [row for diff in files for row in named_diff_rows(diff, width, most_lines)]
         case Printed(last_lines):
             return paragraph(last_lines, width)
         case Checklist(items):

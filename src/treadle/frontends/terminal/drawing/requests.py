@@ -1,7 +1,7 @@
 """A call that waits for approval, with nothing left out."""
 
 from treadle.app.language import tr
-from treadle.core.display import Diff
+from treadle.core.display import Diff, Diffs
 from treadle.core.effects import Connect, ReadPath, RunCommand, WritePath
 from treadle.core.events import ApprovalRequested
 from treadle.frontends.terminal.drawing.code import Highlighter
@@ -26,6 +26,8 @@ def request_rows(request: ApprovalRequested, width: int) -> Rows:
     sentences = [request.reason]
     if isinstance(request.preview, Diff):
         subject, body = request.preview.path, display_rows(request.preview, width - 2)
+    elif isinstance(request.preview, Diffs):
+        subject, body = "", display_rows(request.preview, width - 2)
     elif command:
         subject, body = command.folder, _command_rows(command.command, width - 2)
         sentences += ["It runs in the sandbox."] if request.sandboxed else []

@@ -8,7 +8,7 @@ from msgspec import Struct
 from rich.text import Text
 
 from treadle.app.language import tr
-from treadle.core.display import Checklist, Diff, Printed, Summary
+from treadle.core.display import Checklist, Diff, Diffs, Printed, Summary
 from treadle.core.effects import ReadPath, RunCommand
 from treadle.core.events import ToolDecided, ToolFinished
 from treadle.core.messages import Json, is_users
@@ -84,7 +84,7 @@ class Call(Struct):
 
     def in_full(self, width: int) -> Rows:
         display = self.finished and self.finished.display
-        if isinstance(display, Diff | Checklist):
+        if isinstance(display, Diff | Diffs | Checklist):
             return display_rows(display, width)
         result = self.finished.text if self.finished else self.output
         rows = [row for text in result.split("\n") for row in folded(plain(text), width)]
@@ -92,7 +92,7 @@ class Call(Struct):
 
     def _outcome(self, finished: ToolFinished) -> Text:
         match finished.display:
-            case Diff() as diff:
+            case Diff() | Diffs() as diff:
                 from treadle.frontends.terminal.drawing.diffs import tally
 
                 return tally(diff)

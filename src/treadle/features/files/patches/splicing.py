@@ -1,0 +1,58 @@
+"""Applies hunks to a text. Every line that they keep, or do not reach, stays as it is."""
+
+from collections.abc import Sequence
+from itertools import groupby
+from typing import NamedTuple
+
+from treadle.core.diffs import lines_of
+from treadle.features.files.patches.parsing import Hunk
+from treadle.features.files.patches.placing import Place, places_of
+from treadle.features.files.replacing import rewritten, split_ending
+
+_MOST_REMARKS = 5
+
+
+class Patched(NamedTuple):
+    text: str
+    remarks: list[str]  # on hunks that the model should check
+
+
+def patched(text: str, hunks: Sequence[Hunk]) -> Patched:
+    lines = lines_of(text)
+    # A last line with no ending borrows one, so that lines can follow it.
+    is_unended = bool(lines) and not text.endswith("\n")
+    borrowed = (split_ending(lines[-2])[1] if lines[1:] else "\n") if is_unended else ""
+    bodies = [split_ending(line)[0] for line in lines]
+    if is_unended:
+        lines[-1] += borrowed
+    places = places_of(hunks, bodies)
+
+    parts, position = list[str](), 0
+    for place in places:
+        for start, end, new in _changes(place, lines):
+            parts += [*lines[position:start], new]
+            position = end
+    ends_in_new_text = position == len(lines) and bool(parts and parts[-1])
+    result = "".join(parts + lines[position:])
+
+    wish = next((hunk.final_newline for hunk in reversed(hunks) if hunk.final_newline is not None), None)
+    if wish is False or (wish is None and is_unended and ends_in_new_text):
+        result = split_ending(result)[0]
+    elif wish is None and position < len(lines):
+        result = result.removesuffix(borrowed)
+    remarks = [f"Hunk {n}: {place.remark}." for n, place in enumerate(places, 1) if place.remark]
+    return Patched(result, remarks[:_MOST_REMARKS])
+
+
+def _changes(place: Place, lines: list[str]) -> list[tuple[int, int, str]]:
+    """For each run of - and + rows, the lines that go and the text that takes their place."""
+    changes, start = [], place.start
+    for is_kept, group in groupby(place.hunk.rows, key=lambda row: row.sign == " "):
+        rows = list(group)
+        end = start + sum(row.sign != "+" for row in rows)
+        if not is_kept:
+            old, new = ("".join(f"{row.text}\n" for row in rows if row.sign == sign) for sign in "-+")
+            newline = split_ending(lines[max(end - 1, 0)])[1] if lines else "\n"
+            changes.append((start, end, rewritten("".join(lines[start:end]), old, new, newline, place.reindent)))
+        start = end
+    return changes
