@@ -13,6 +13,7 @@ from treadle.policy.decide import Policy
 
 class Setup(Struct, frozen=True, kw_only=True):
     root: Path
+    session_id: str
     loaded: Loaded
     host: Host
     policy: Policy

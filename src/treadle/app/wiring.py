@@ -101,6 +101,7 @@ def wire(options: Options, opened: Opened, callbacks: Callbacks) -> Session:
     host = Machine(options.root, safe.sandbox.plan.env, safe.sandbox)
     setup = Setup(
         root=options.root,
+        session_id=opened.log.session_id,
         loaded=loaded,
         host=host,
         policy=safe.policy,

@@ -35,6 +35,7 @@ class RunStarted(Tagged, frozen=True):
     cwd: str
     mode: Mode
     tools: tuple[str, ...]
+    request: Json = {}  # noqa: RUF012 - the options that were asked for, such as the effort
 
 
 class UserSaid(Tagged, frozen=True):

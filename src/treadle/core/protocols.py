@@ -233,7 +233,7 @@ class Context(Protocol):
     async def consult(self, label: str, system: str, prompt: str) -> str:
         """Ask the model something apart from the conversation, with no tools. The user sees the `label`."""
 
-    def count(self, usage: Usage) -> None:
+    def count(self, usage: Usage, *, model: str = "", purpose: str = "") -> None:
         """Add what a request apart from the conversation has cost to the totals."""
 
     async def permit(self, host: str, port: int) -> Permit:

@@ -42,7 +42,7 @@ async def consult_model(label: str, system: str, prompt: str, context: SessionCo
             journal.publish(event)
 
     reply = await _persistently(lambda model: model.reply(request, publish), context)
-    context.count(reply.usage)
+    context.count(reply.usage, model=reply.model, purpose=label)
     if reply.stop == "length":
         raise ModelError("The reply was cut off.")
     return reply.text

@@ -169,8 +169,8 @@ class SessionContext:
 
         return await consult_model(label, system, prompt, self)
 
-    def count(self, usage: Usage) -> None:
-        self.spent += self.record(Spent(usage)).usage
+    def count(self, usage: Usage, *, model: str = "", purpose: str = "") -> None:
+        self.spent += self.record(Spent(usage, model, purpose)).usage
 
     async def permit(self, host: str, port: int) -> Permit:
         return await self.gate.permit(host, port)

@@ -24,10 +24,8 @@ class Limits(Struct, frozen=True):
             return Ending("max_turns", f"Reached the cap of {self.turns:,} turns (--max-turns).")
         if usage.total_tokens >= self.tokens:
             return Ending("max_total_tokens", f"Reached the cap of {self.tokens:,} tokens (--max-total-tokens).")
-        if self.budget_usd is None:
+        if self.budget_usd is None or usage.cost_usd is None:  # the app stops a run whose cost is unknown, by name
             return None
-        if usage.cost_usd is None:
-            return Ending("max_budget_usd", "This model's price is unknown, so --max-budget-usd cannot be kept.")
         if usage.cost_usd >= self.budget_usd:
             return Ending("max_budget_usd", f"Reached the budget of ${self.budget_usd:g} (--max-budget-usd).")
         return None

@@ -32,8 +32,8 @@ class Loop:
                 return ending
             for extension in extensions:
                 await extension.before_request(context)
-            if context.ending:
-                return context.ending
+                if context.ending:  # at once, or a later hook could pay for a compaction
+                    return context.ending
             if refusals and (context.window.is_overrun or len(refusals) > _MOST_TRIES_TO_FIT):  # no hook made room
                 return Ending("error", f"{refusals[-1]} {why_nothing_fits(context)}")
 

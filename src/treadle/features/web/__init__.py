@@ -102,7 +102,9 @@ class WebSearch(Tool[SearchInput]):
             findings = await service.search(query)
         except TreadleError as error:
             return _failure(str(error))
-        context.count(findings.usage)
+        context.count(
+            findings.usage, model=context.model_name if findings.usage.total_tokens else "", purpose="web search"
+        )
         return _failure(findings.failure) if findings.failure else listing.show(findings, query, service.title)
 
 

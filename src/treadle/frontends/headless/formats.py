@@ -5,8 +5,19 @@ import uuid
 
 import msgspec
 
-from treadle.core.events import Compacted, Event, Replied, Result, Retrying, RunStarted, ToolDecided, ToolFinished
+from treadle.core.events import (
+    Compacted,
+    Event,
+    ModelSwitched,
+    Replied,
+    Result,
+    Retrying,
+    RunStarted,
+    ToolDecided,
+    ToolFinished,
+)
 from treadle.core.messages import Json, Reply, Text, Thinking, ToolCall, Usage, is_users
+from treadle.core.spending import Breakdown, Charge, Tally
 from treadle.core.text import harmless
 
 _SUBTYPES = {"done": "success", "error": "error_during_execution"}
@@ -17,6 +28,7 @@ class Output:
         self._format, self._session_id = output_format, session_id
         self._denials: list[Json] = []
         self._api_ms = 0
+        self._spent = Breakdown(["model"])
         self._stop_reason: str | None = None
 
     def show(self, event: Event) -> None:
@@ -27,6 +39,8 @@ class Output:
             _write(msgspec.json.encode(fields | {"session_id": self._session_id, "uuid": uuid.uuid4()}))
 
     def _fields(self, event: Event) -> Json | None:
+        if (charge := Charge.of(event)) and charge.model:
+            self._spent.add([charge])
         match event:
             case RunStarted(model, cwd, mode, tools):
                 start = {"cwd": cwd, "model": model, "permissionMode": mode, "tools": tools, "mcp_servers": []}
@@ -34,6 +48,9 @@ class Output:
             case Retrying(reason, attempt, wait_seconds):
                 retry = {"attempt": attempt, "retry_delay_ms": round(wait_seconds * 1000), "error": reason}
                 return {"type": "system", "subtype": "api_retry", **retry}
+            case ModelSwitched(model, previous, cause):
+                switch = {"model": model, "previous": previous, "cause": cause}
+                return {"type": "system", "subtype": "model_switched", **switch}
             case Compacted(_, tokens_before, _, by_user):
                 metadata = {"trigger": "manual" if by_user else "auto", "pre_tokens": tokens_before}
                 return {"type": "system", "subtype": "compact_boundary", "compact_metadata": metadata}
@@ -63,6 +80,7 @@ class Output:
             "duration_api_ms": self._api_ms,
             "total_cost_usd": result.usage.cost_usd,
             "usage": _usage(result.usage),
+            "modelUsage": {model: _model_usage(tally) for model, tally in self._spent.by["model"].items()},
             "permission_denials": self._denials,
         }
         return fields if result.status == "done" else fields | {"errors": [result.reason]}
@@ -96,6 +114,16 @@ def _usage(usage: Usage) -> Json:
         "output_tokens": usage.output_tokens,
         "cache_read_input_tokens": usage.cache_read_tokens,
         "cache_creation_input_tokens": usage.cache_write_tokens,
+    }
+
+
+def _model_usage(tally: Tally) -> Json:
+    return {
+        "inputTokens": tally.input_tokens,
+        "outputTokens": tally.output_tokens,
+        "cacheReadInputTokens": tally.cache_read_tokens,
+        "cacheCreationInputTokens": tally.cache_write_tokens,
+        "costUSD": tally.cost_usd,
     }
 
 

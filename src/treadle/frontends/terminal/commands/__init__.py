@@ -18,11 +18,11 @@ class AppCommand(NamedTuple):
         await getattr(import_module(f"{__name__}.{module}"), function)(chat, arguments)
 
 
-ALIASES = {"quit": "exit", "new": "clear", "undo": "rewind"}
+ALIASES = {"quit": "exit", "new": "clear", "undo": "rewind", "usage": "cost"}
 COMMANDS = {
     "clear": AppCommand("sessions.clear", "Start a new conversation"),
     "config": AppCommand("settings.config", "Change a setting", "[KEY VALUE]"),
-    "cost": AppCommand("reports.cost", "Show tokens and cost", waits=False),
+    "cost": AppCommand("cost.cost", "Show tokens and cost", waits=False),
     "diff": AppCommand("reports.diff", "Show what this session has changed", "[FILE]", waits=False),
     "doctor": AppCommand("reports.doctor", "Check the set-up, and try the sandbox"),
     "exit": AppCommand("sessions.leave", "Leave Treadle", waits=False),

@@ -1,15 +1,13 @@
-"""/help, /status, /cost, /diff and /doctor"""
+"""/help, /status, /diff and /doctor"""
 
 import asyncio
 from collections.abc import Iterable
 from pathlib import Path
 
 from treadle.app.language import tr
-from treadle.core.text import count
 from treadle.core.version import __version__
 from treadle.frontends.terminal.chat import Chat
-from treadle.frontends.terminal.drawing.displays import bar
-from treadle.frontends.terminal.drawing.summaries import change_title, cost_of, mode_name, percent
+from treadle.frontends.terminal.drawing.summaries import change_title, cost_of, mode_name
 from treadle.frontends.terminal.drawing.tables import columns
 from treadle.frontends.terminal.drawing.text import indented, line, paragraph, wrapped
 
@@ -34,8 +32,8 @@ _SANDBOX = {"on": "sandbox on", "off": "off, by the settings or the mode", "miss
 
 
 async def show_help(chat: Chat, arguments: str) -> None:
-    _table(chat, ((f"/{name} {tr(usage)}".strip(), tr(summary)) for name, (usage, summary) in chat.menu().items()))
-    _table(chat, ((key, tr(what)) for key, what in _KEYS))
+    show_pairs(chat, ((f"/{name} {tr(usage)}".strip(), tr(summary)) for name, (usage, summary) in chat.menu().items()))
+    show_pairs(chat, ((key, tr(what)) for key, what in _KEYS))
 
 
 async def status(chat: Chat, arguments: str) -> None:
@@ -51,22 +49,9 @@ async def status(chat: Chat, arguments: str) -> None:
         (tr("Cost"), cost_of(overview.usage)),
         (tr("Settings"), ", ".join(loaded.files) or tr("none")),
     )
-    _table(chat, rows)
+    show_pairs(chat, rows)
     for warning in loaded.warnings:
         chat.view.warn(tr(warning))
-
-
-async def cost(chat: Chat, arguments: str) -> None:
-    overview = chat.session.overview
-    usage, share = overview.usage, overview.context_tokens / overview.window
-    tokens = (
-        ("Input", usage.input_tokens),
-        ("Read from the cache", usage.cache_read_tokens),
-        ("Written to the cache", usage.cache_write_tokens),
-        ("Output", usage.output_tokens),
-    )
-    rows = [(tr("Cost"), cost_of(usage)), *((tr(name), tr(count(number, "token"))) for name, number in tokens)]
-    _table(chat, [*rows, (tr("Context"), f"{bar(share).plain} {percent(share)}")])
 
 
 async def diff(chat: Chat, part_of_name: str) -> None:
@@ -101,5 +86,5 @@ async def doctor(chat: Chat, arguments: str) -> None:
     chat.view.show(columns(rows, chat.screen.width))
 
 
-def _table(chat: Chat, rows: Iterable[tuple[str, str]]) -> None:
+def show_pairs(chat: Chat, rows: Iterable[tuple[str, str]]) -> None:
     chat.view.show(columns([[line((name, "bold")), line(value)] for name, value in rows], chat.screen.width))

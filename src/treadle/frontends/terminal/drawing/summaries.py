@@ -8,6 +8,7 @@ from treadle.app.language import tr
 from treadle.core.effects import Mode
 from treadle.core.events import Rewound
 from treadle.core.messages import Usage
+from treadle.core.spending import dollars
 from treadle.core.text import count, some
 from treadle.engine.views import NetChange, Overview
 from treadle.frontends.terminal.drawing.text import Rows, clipped, line, paragraph, unbroken, wrapped
@@ -31,9 +32,7 @@ def mode_name(mode: Mode) -> str:
 
 
 def cost_of(usage: Usage) -> str:
-    if usage.cost_usd is None:
-        return tr("cost unknown")
-    return f"${usage.cost_usd:.2f}" if usage.cost_usd >= 0.1 or not usage.cost_usd else f"${usage.cost_usd:.3f}"
+    return tr("cost unknown") if usage.cost_usd is None else dollars(usage.cost_usd)
 
 
 def percent(share: float) -> str:
