@@ -18,6 +18,15 @@ class Patched(NamedTuple):
 
 
 def patched(text: str, hunks: Sequence[Hunk]) -> Patched:
+    if not text.endswith("\r"):
+        return _patched(text, hunks)
+    # Read does not show a lone CR at the very end, and it must not pass for half of a borrowed CRLF.
+    result, remarks = _patched(text[:-1], hunks)
+    has_lost_its_line = result[-1:] in ("", "\n") and text[-2:-1] not in ("", "\n")
+    return Patched(result if has_lost_its_line else result + "\r", remarks)
+
+
+def _patched(text: str, hunks: Sequence[Hunk]) -> Patched:
     lines = lines_of(text)
     # A last line with no ending borrows one, so that lines can follow it.
     is_unended = bool(lines) and not text.endswith("\n")
