@@ -240,8 +240,8 @@ def test_charts_line_up_and_names_stay_text(width):
 
 
 def test_what_costs_something_never_looks_free():
-    amounts = (0, 1e-9, 0.0004, 0.05, 1234.5)
-    assert list(map(dollars, amounts)) == ["$0.00", "$0.000001", "$0.0004", "$0.050", "$1,234.50"]
+    amounts = (0, 1e-9, 0.0004, 0.00157, 0.05, 1234.5)
+    assert list(map(dollars, amounts)) == ["$0.00", "$0.000001", "$0.0004", "$0.0016", "$0.050", "$1,234.50"]
 
 
 def test_the_command_reports_each_model_and_keeps_a_daily_budget(server, usage):
@@ -267,7 +267,7 @@ def test_cost_in_the_terminal(terminal, server):
     app = terminal("--model", SONNET).idle().enter("第一个问题").sees("done").idle()
     app.enter("/model openai-chat/unheard-of").shows("unheard-of").idle().enter("second").shows("cost unknown").idle()
     app.enter("/usage").sees(
-        "at least $0.000525", "1. 第一个问题", "By model", "90%", "No price is known for openai-chat/"
+        "at least $0.0005", "1. 第一个问题", "By model", "90%", "No price is known for openai-chat/"
     )
 
 

@@ -34,7 +34,7 @@ def test_a_turn_from_thought_to_changed_files(terminal, server, write):
     assert "calc.py +1 -1  add must add\n  notes.txt +1  I will note it down." in app.text
     assert re.search(r"48;5;28m\+", app.styled), "the changed word has a stronger tint"
     assert re.search(r"\x1b\[35mreturn", app.styled)
-    app.shows("auto mode · sandbox on · claude-sonnet-5-6 · <1% of context · $0.003")
+    app.shows("auto mode · sandbox on · claude-sonnet-5-6 · <1% of context · $0.0026")
     assert "reason" in server.requests[0].text
 
     app.press("C-o").type("look first").shows("1/1", "THE-END-OF-IT").press("Enter").idle()

@@ -116,7 +116,9 @@ def dollars(amount: float) -> str:
     """With enough digits that what costs something never looks free."""
     if amount >= 0.1 or not amount:
         return f"${amount:,.2f}"
-    return f"${amount:.3f}" if amount >= 0.001 else f"${max(amount, 1e-6):.6f}".rstrip("0")
+    if amount >= 0.01:
+        return f"${amount:.3f}"
+    return f"${max(float(f'{amount:.2g}'), 1e-6):.6f}".rstrip("0")
 
 
 def how_to_price(model: str = "PROVIDER/ID") -> str:

@@ -18,7 +18,8 @@ from treadle.frontends.terminal.drawing.text import Rows, clipped, line
 MOST_ROWS = 20
 
 _TITLES = {"turn": "By prompt", "model": "By model", "purpose": "By purpose", "agent": "By agent"}
-_FIGURES_WIDTH = 42
+_GAP = 2
+_NARROWEST_NAME = 12
 
 
 async def cost(chat: Chat, arguments: str) -> None:
@@ -52,10 +53,11 @@ def _table(field: str, groups: Mapping[str, Tally], width: int) -> Rows:
     rows = [[line((tr(title), "bold")) for title in (_TITLES[field], "Cost", "Tokens", "Cache hits")]]
     for name, tally in list(groups.items())[-MOST_ROWS:]:
         is_ours = field == "purpose" or not name
-        label = line(tr(name or UNNAMED[field]) if is_ours else name)
-        figures = (tr(tally.cost_in_words), f"{tally.total_tokens:,}", _hit_rate(tally))
-        rows.append([clipped(label, max(width - _FIGURES_WIDTH, 20)), *map(line, figures)])
-    return columns(rows, width)
+        label = tr(name or UNNAMED[field]) if is_ours else name
+        rows.append([*map(line, (label, tr(tally.cost_in_words), f"{tally.total_tokens:,}", _hit_rate(tally)))])
+    figures_width = sum(max(cell.cell_len for cell in column) + _GAP for column in [*zip(*rows, strict=True)][1:])
+    room = max(width - figures_width - _GAP, _NARROWEST_NAME)
+    return columns([[clipped(label, room), *figures] for label, *figures in rows], width)
 
 
 def _hit_rate(tally: Tally) -> str:
