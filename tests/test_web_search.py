@@ -2,10 +2,7 @@ import asyncio
 import json
 from urllib.parse import parse_qs, urlsplit
 
-import anthropic
-import openai
 import pytest
-from pydantic import TypeAdapter
 from support.processes import treadle
 from support.server import Say, use
 from support.site import Page, Site, redirect
@@ -154,6 +151,10 @@ def test_a_provider_searches_apart_from_the_conversation(vendor, site, model):
 
 
 def test_requests_and_answers_have_the_forms_of_the_makers_packages(vendor, site):
+    import anthropic  # here, since at the top they would cost every worker seconds
+    import openai
+    from pydantic import TypeAdapter
+
     forms = (anthropic.types.WebSearchTool20250305Param, openai.types.responses.WebSearchToolParam)
     for model, form in zip(VENDORS, forms, strict=False):
         search(vendor(model), allowed_domains=["a.test"])

@@ -68,12 +68,12 @@ class Terminal:
         return self.tmux("display-message", "-p", f"#{{{variable}}}").strip()
 
     def sees(self, *texts):
-        assert eventually(lambda: all(text in self.text for text in texts), WAIT), f"No {texts} in:\n{self.text}"
+        assert eventually(lambda: all(map(self.text.__contains__, texts)), WAIT), f"No {texts} in:\n{self.text}"
         return self
 
     def shows(self, *texts):
         """On the screen itself."""
-        assert eventually(lambda: all(text in self.screen for text in texts), WAIT), f"No {texts} in:\n{self.screen}"
+        assert eventually(lambda: all(map(self.screen.__contains__, texts)), WAIT), f"No {texts} in:\n{self.screen}"
         return self
 
     def loses(self, text):
