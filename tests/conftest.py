@@ -9,7 +9,7 @@ from support.server import ModelServer
 from support.terminal import Terminal
 
 from treadle import Agent
-from treadle.providers.profiles import KEY_VARIABLES, PROVIDERS, SEARCH_SERVICES
+from treadle.providers.vendors import KEY_VARIABLES, PROVIDERS, SEARCH_SERVICES
 from treadle.testing import ScriptedModel
 
 settings.register_profile(
@@ -99,6 +99,6 @@ def terminal(tmp_path):
     assert not [text for text in texts if re.search(r"(?m)^(Traceback|✗ \w+Error)", text)]
 
 
-@pytest.fixture(params=["claude-sonnet-5-6", "openai-chat/any"])
+@pytest.fixture(params=["claude-sonnet-5-6", "openai-chat/any", "openai/any"])
 def wire(request):
     return request.param

@@ -125,7 +125,7 @@ def test_a_stored_key_yields_to_a_variable_and_reaches_no_command(server, monkey
     treadle("-p", "Go.")
     monkeypatch.delenv("ANTHROPIC_API_KEY")
     treadle("-p", "Go.")
-    assert server.requests.pop().path == "/v1/chat/completions", "a variable of another provider comes first too"
+    assert server.requests.pop().path == "/v1/responses", "a variable of another provider comes first too"
     monkeypatch.delenv("OPENAI_API_KEY")
     server.play(bash("env; cat ~/.treadle/keys.json"))
     treadle("-p", "Go.", "--permission-mode", "bypassPermissions")

@@ -162,7 +162,7 @@ def test_start_up_stays_lean(server):
         "treadle.host.sandbox.running",
         "treadle.policy.shell",
         "treadle.engine.screening",
-        "treadle.providers.chat",
+        "treadle.providers.wires.chat",
         "treadle.providers.local",
         "treadle.features.shell.jobs",
     }

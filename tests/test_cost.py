@@ -183,7 +183,7 @@ async def test_a_summary_is_charged_to_its_model_and_session_and_not_made_once_t
         await session.command("compact")
     spent = usage("--by", "session", "--by", "model", "--by", "purpose")
     assert (spent["session"], spent["model"]) == ({session.id: 3.25}, {SONNET: 3.25})
-    assert spent["purpose"] == {"": 3, "Compacting the conversation": 0.25}
+    assert spent["purpose"] == {"": 3, "summary": 0.25}
 
 
 def test_agents_are_charted_once_there_is_more_than_the_main_one(command, usage):

@@ -280,7 +280,7 @@ def test_a_failure_raises_with_the_result():
     [
         ({"model": "sonet"}, "Did you mean sonnet?"),
         ({"model": "deepseek/x"}, "DEEPSEEK_API_KEY"),
-        ({"model": "openai/gpt"}, "openai-chat/gpt"),
+        ({"model": "openai/gpt"}, "needs a key: set OPENAI_API_KEY"),
         ({"model": None}, "--model local"),
         ({"cwd": "nowhere"}, "not a folder"),
         ({"max_turns": 0}, "maxTurns"),

@@ -17,12 +17,13 @@ from support.server import Say, chat_events, frames
 from treadle import Agent, TreadleError
 from treadle.core.messages import Request, ToolResult, ToolSpec, Turn
 from treadle.host.http import Http
+from treadle.providers.catalogue import Catalogue
 from treadle.providers.hub import Hub
 from treadle.providers.local import catalogue
 from treadle.providers.local.weights import Weights
 from treadle.providers.local.wire import ConstrainedWire
-from treadle.providers.profiles import profile_for
-from treadle.providers.sse import EventSplitter
+from treadle.providers.settings import ModelSettings
+from treadle.providers.wires.sse import EventSplitter
 from treadle.testing import ScriptedModel
 
 FIRST, SECOND = (entry.repository for entry in catalogue.CATALOGUE[:2])
@@ -122,8 +123,8 @@ class Conversation:
     """Plays a small model's steps through the wire, to see what it is offered."""
 
     def __init__(self):
-        profile = profile_for("local", "")
-        self.wire = ConstrainedWire("local", profile)
+        profile = Catalogue(ModelSettings(), {}).profile("local", "")
+        self.wire = ConstrainedWire("local", "local", profile)
         self.tools = tuple(ToolSpec(name, "", {"properties": {}}) for name in (*profile.tools, "own"))
         self.messages = [Turn((), ("Files: a, b, src/, ... (9 in all)",), ("Look at lib/c.py.",))]
 
@@ -132,7 +133,7 @@ class Conversation:
         return Request("", self.tools, tuple(self.messages))
 
     def choices(self):
-        schema = self.wire.body(self.request, "local")["response_format"]["json_schema"]["schema"]
+        schema = self.wire.body(self.request)["response_format"]["json_schema"]["schema"]
         return {c["properties"]["tool"]["const"]: c["properties"]["arguments"]["properties"] for c in schema["anyOf"]}
 
     def offered(self):
@@ -141,11 +142,11 @@ class Conversation:
     def step(self, tool, aim=None, failed=False, result="result", **arguments):
         raw = json.dumps({"user_wants_me_to": aim} if aim else {"thought": "t"})[:-1]
         raw += f',  "tool": "{tool}", "arguments": {json.dumps(arguments)}}}'
-        reader = self.wire.reader(self.request, "local", lambda _: None)
+        reader = self.wire.reader(self.request, lambda _: None)
         for data in EventSplitter().feed(frames(chat_events(Say(raw)))):
             reader.feed(data)
         self.messages += [reader.reply(), Turn((ToolResult("", result, failed),), (), ())]
-        assert self.wire.body(self.request, "local")["messages"][-2]["content"] == raw
+        assert self.wire.body(self.request)["messages"][-2]["content"] == raw
         return reader.reply()
 
 

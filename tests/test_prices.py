@@ -13,7 +13,9 @@ import pytest
 from genai_prices.data import providers
 
 from treadle.core.messages import Usage
+from treadle.providers.catalogue import Catalogue
 from treadle.providers.prices import LISTS, Extras, Listing, Price, listed_ids, listing_of
+from treadle.providers.settings import ModelSettings
 
 THEIR_NAMES = {
     "anthropic": "anthropic",
@@ -134,3 +136,16 @@ def test_listed_models_have_prices_and_hold_conversations(vendor):
 def test_a_users_price_is_checked(written, complaint):
     with pytest.raises(msgspec.ValidationError, match=complaint):
         msgspec.convert(written, Price)
+
+
+def test_a_users_price_replaces_the_whole_listed_one_and_the_closest_pattern_wins():
+    models = {
+        "openai-chat/acme-big": {"price": {"input": 7, "output": 8}},
+        "openai-chat/acme-*": {"price": {"input": 0.5, "output": 2, "cacheRead": 0.05}},
+        "anthropic/claude-sonnet-5-5": {"price": {"input": 1, "output": 3}},
+    }
+    catalogue = Catalogue(ModelSettings(models=models), {})
+    assert catalogue.profile("openai-chat", "acme-1").price == Price(0.5, 2, cache_read=0.05)
+    assert catalogue.profile("openai-chat", "acme-big").price == Price(7, 8)
+    assert catalogue.profile("anthropic", "claude-sonnet-5-5").price == Price(1, 3)
+    assert catalogue.profile("openai-chat", "other").price is None

@@ -16,8 +16,8 @@ from support.server import bash, complaint
 from treadle import Agent, RunError, TreadleError, events
 from treadle.core.events import UserSaid
 from treadle.core.messages import Turn
-from treadle.providers.messages import MessagesWire
 from treadle.providers.profiles import Profile
+from treadle.providers.wires.messages import MessagesWire
 from treadle.store import records
 from treadle.store.records import Damage, Record
 from treadle.testing import ScriptedModel, call
@@ -67,7 +67,7 @@ def recorded(home):
 
 def resumes_cleanly(session_id):
     _, model = converse("ok", resume=session_id)
-    assert not complaint(MessagesWire("m", Profile()).body(model.requests[0], "m"))
+    assert not complaint(MessagesWire("m", "m", Profile()).body(model.requests[0]))
     return repr(model.requests[0])
 
 

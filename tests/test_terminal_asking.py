@@ -9,7 +9,7 @@ import pytest
 from support.processes import treadle
 from support.server import Fail, ModelServer, Say, bash, use
 
-from treadle.providers.profiles import PROVIDERS
+from treadle.app.login import accounts
 
 KEY = "sk-made-up-0123456789"
 
@@ -30,13 +30,13 @@ def test_a_key_is_checked_at_once_and_stored_for_the_owner(terminal, home):
     with ModelServer() as server:
         # The provider's own address is replaced, since one that is given by a variable needs no key.
         start = (
-            "import sys, msgspec; from treadle.providers.profiles import PROVIDERS as all; from treadle import cli\n"
+            "import sys, msgspec; from treadle.providers.vendors import PROVIDERS as all; from treadle import cli\n"
             f"all['deepseek'] = msgspec.structs.replace(all['deepseek'], base_url={server.url!r}); sys.exit(cli.main())"
         )
         command = [sys.executable, "-c", start]
         server.play(Fail(401, "wrong key"), "OK", bash(f"echo {KEY[:5]}''{KEY[5:]} $DEEPSEEK_API_KEY"), "hello")
         app = terminal(command=command).asks("Which model?").shows("Use the local model")
-        app.press(str([name for name, one in PROVIDERS.items() if one.default_model].index("deepseek") + 1))
+        app.press(str([account.provider for account in accounts()].index("deepseek") + 1))
         app.shows("DEEPSEEK_API_KEY").paste("sk-wrong-0123456789").press("Enter").sees("wrong key")
         assert not (home / ".treadle/keys.json").exists()
         app.paste(f" {KEY}\n").shows("•" * len(KEY)).press("Enter").idle().shows("deepseek/").enter("hi").sees("hello")

@@ -10,8 +10,8 @@ from support.site import Page, Site, redirect
 from treadle import Agent, Always
 from treadle.core.events import Spent
 from treadle.core.messages import Usage
-from treadle.providers.profiles import PROVIDERS
 from treadle.providers.search import searcher
+from treadle.providers.vendors import PROVIDERS
 from treadle.testing import ScriptedModel, call
 
 KEY = "made-up-search-key"  # with no digit, so that only its variable gives it away
@@ -60,7 +60,7 @@ RESPONSE = {
 ROUTED = {"content": "It is so.", "annotations": [{"type": "url_citation", "url_citation": CITATION}]}
 VENDORS = {
     "anthropic/claude-sonnet-5-6": ("/v1/messages", claude(UNAVAILABLE, found(OTHER, URL)), 1_100, 0.013),
-    "openai-chat/gpt-5.5": ("/responses", RESPONSE, 1_100, None),
+    "openai-chat/gpt-5.5": ("/responses", RESPONSE, 1_100, (1_000 * 5 + 100 * 30) / 1e6 + 0.01),
     "qwen/qwen3.8-max": ("/responses", RESPONSE, 1_100, None),
     "openrouter/a/b": (
         "/chat/completions",

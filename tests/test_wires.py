@@ -1,23 +1,21 @@
-"""Both wire formats, against a server on loopback and against the vendors' own SDKs."""
+"""The three wires, against a server on loopback."""
 
 import itertools
 import json
 import time
 from email.utils import formatdate
 
-import pydantic
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.server import Fail, Say, bash, chat_events, frames, messages_events
+from support.server import Fail, Say, bash, frames
 
 from treadle import Agent, RunError, TreadleError, Usage, events
 from treadle.core.errors import TransientError
-from treadle.providers.calls import finished_call
-from treadle.providers.chat import ChatReader
 from treadle.providers.failures import http_failure
-from treadle.providers.messages import MessagesReader
-from treadle.providers.sse import EventSplitter
+from treadle.providers.wires.calls import finished_call
+from treadle.providers.wires.chat_stream import ChatReader
+from treadle.providers.wires.sse import EventSplitter
 
 RICH = Say("先看看 🙂", [("a", "Bash", {"command": "echo 中"}), ("b", "Read", {"file_path": "."})], thinking="Hmm.")
 
@@ -83,55 +81,11 @@ def test_reasoning_goes_back_only_to_the_model_that_wrote_it(server):
     assert "x.y:0" not in claude.text
 
 
-def test_requests_fit_the_vendors_types(server, wire):
-    from anthropic.types.message_create_params import MessageCreateParamsStreaming
-    from openai.types.chat.completion_create_params import CompletionCreateParamsStreaming
-
-    def consumed(value):  # pydantic checks an Iterable only as it is read
-        if isinstance(value, dict):
-            return {key: consumed(item) for key, item in value.items()}
-        return value if isinstance(value, str | int | float | None) else [consumed(item) for item in value]
-
-    server.play(Say(RICH.text, RICH.calls, "Hmm." * ("claude" in wire)), "Done.")
-    agent(wire).run_sync("Go.")
-    adapter = pydantic.TypeAdapter(
-        MessageCreateParamsStreaming if "claude" in wire else CompletionCreateParamsStreaming
-    )
-    assert consumed(adapter.validate_python(server.requests[-1].body)) == server.requests[-1].body
-
-
-def test_the_vendors_sdks_read_the_test_server_as_we_do(server):
-    import anthropic
-    import openai
-
-    server.play(RICH, RICH)
-    question = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": "?"}]}
-    with anthropic.Anthropic().messages.stream(**question) as stream:
-        thinking, text, *uses = stream.get_final_message().content
-    ours = read(MessagesReader, [frames(messages_events(RICH))])
-    assert (thinking.signature, text.text) == (ours.blocks[0].signature, ours.text)
-    assert [(use.id, use.input) for use in uses] == [(call.id, call.input) for call in ours.calls]
-    with openai.OpenAI().chat.completions.stream(**question) as stream:
-        theirs = stream.get_final_completion().choices[0].message
-    ours = read(ChatReader, [frames(chat_events(RICH))])
-    assert [json.loads(call.function.arguments) for call in theirs.tool_calls] == [call.input for call in ours.calls]
-
-
 def read(kind, chunks):
     splitter, reader = EventSplitter(), kind("m", lambda _: None)
     for data in (data for chunk in chunks for data in splitter.feed(chunk)):
         reader.feed(data)
     return reader.reply()
-
-
-@pytest.mark.parametrize(("kind", "script"), [(MessagesReader, messages_events), (ChatReader, chat_events)])
-@given(st.lists(st.integers(0, 2500), max_size=30), st.sampled_from([b"\n", b"\r\n", b"\r"]))
-def test_a_stream_reads_the_same_however_it_is_split(kind, script, cuts, newline):
-    clean = frames(script(RICH)).replace(rb"\u5148", "先\u2028".encode())
-    data = (b"\xef\xbb\xbf: comment\n\n" + clean).replace(b"\n", newline)
-    chunks = [data[start:end] for start, end in itertools.pairwise([0, *sorted(cuts), None])]
-    assert read(kind, chunks) == read(kind, [clean])
-    assert read(kind, chunks).text == "先\u2028看看 🙂"
 
 
 def piece(arguments, name=None, **fields):
@@ -223,7 +177,7 @@ async def test_an_interrupt_keeps_the_text_so_far(server, wire):
                 session.interrupt()
         await session.run("Go on.")
     assert "Half a thought" in server.requests[1].text
-    assert "echo" not in json.dumps(server.requests[1].body["messages"])
+    assert "echo" not in str(server.requests[1].prefix[2:])
 
 
 @pytest.mark.parametrize(

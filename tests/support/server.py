@@ -1,4 +1,4 @@
-"""A model server on loopback. It plays a script on either wire, and refuses histories that real ones refuse."""
+"""A model server on loopback. It plays a script on any wire, and refuses histories that real ones refuse."""
 
 import json
 import threading
@@ -16,6 +16,7 @@ class Say:
     fault: str = ""  # "close", "stall", "error", "pings" or "linger"
     piece: int = 0  # characters of text in each event; by default, half
     pause: float = 0  # seconds after each event
+    events: list | None = None  # sent in place of all that
 
 
 @dataclass
@@ -92,6 +93,42 @@ def chat_events(say):
     return [*events, head | {"choices": [], "usage": usage | {"total_tokens": 1120}}, "[DONE]"]
 
 
+def responses_events(say):
+    items = []  # each as it starts, its deltas, and as it ends
+    if say.thinking:
+        opening = {"type": "reasoning", "id": "rs_1", "summary": []}
+        summary = [{"type": "summary_text", "text": say.thinking}]
+        deltas = [("reasoning_summary_text.delta", {"summary_index": 0, "delta": p}) for p in _halves(say.thinking)]
+        items.append((opening, deltas, {"summary": summary, "encrypted_content": f"sealed:{say.thinking}"}))
+    if say.text:
+        opening = {"type": "message", "id": "msg_1", "role": "assistant", "status": "in_progress", "content": []}
+        part = {"type": "output_text", "text": "", "annotations": []}
+        deltas = [("content_part.added", {"content_index": 0, "part": part})]
+        deltas += [("output_text.delta", {"content_index": 0, "delta": p, "logprobs": []}) for p in _pieces(say)]
+        items.append((opening, deltas, {"status": "completed", "content": [part | {"text": say.text}]}))
+    for call_id, name, arguments in say.calls:
+        is_bare = name == "apply_patch" and isinstance(arguments, str)
+        kind, key = ("custom_tool_call", "input") if is_bare else ("function_call", "arguments")
+        opening = {"type": kind, "id": f"fc_{call_id}", "call_id": call_id, "name": name, key: ""}
+        deltas = [(f"{kind}_{key}.delta", {"delta": part}) for part in _halves(_raw(arguments))]
+        items.append((opening, deltas, {key: _raw(arguments)}))
+    head = {"id": "resp_1", "object": "response", "created_at": 1, "model": "m", "status": "in_progress", "output": []}
+    events = [("created", {"response": head})]
+    for index, (opening, deltas, ending) in enumerate(items):
+        place = {"output_index": index}
+        events.append(("output_item.added", place | {"item": opening}))
+        events += [(kind, place | {"item_id": opening["id"]} | fields) for kind, fields in deltas]
+        events.append(("output_item.done", place | {"item": opening | ending}))
+    usage = {"input_tokens": 1100, "output_tokens": 20, "input_tokens_details": {"cached_tokens": 1000}}
+    status = "incomplete" if say.cut_by_limit else "completed"
+    whole = {"status": status, "usage": usage, "output": [opening | ending for opening, _, ending in items]}
+    events.append((status, {"response": head | whole}))
+    return [{"type": f"response.{kind}", "sequence_number": at} | fields for at, (kind, fields) in enumerate(events)]
+
+
+EVENTS = {"messages": messages_events, "completions": chat_events, "responses": responses_events}
+
+
 def frames(events):
     return b"".join(
         (f"event: {event['type']}\n" if "type" in event else "").encode()
@@ -103,6 +140,8 @@ def frames(events):
 def complaint(body):
     """Why a real service would answer 400, if it would."""
     json.dumps(body, ensure_ascii=False).encode()  # raises on a lone surrogate
+    if "input" in body:
+        return _complaint_about_items(body["input"])
     waiting, used = [], set()
     for message in body["messages"]:
         blocks = message["content"] if isinstance(message["content"], list) else []
@@ -117,7 +156,20 @@ def complaint(body):
         if len(used | set(asked)) < len(used) + len(asked) or "" in asked:
             return "call ids must be unique"
         waiting, used = waiting + asked, used | set(asked)
-    return "the last message must be the user's" if waiting or body["messages"][-1]["role"] == "assistant" else ""
+    is_paused = any(block["type"] == "server_tool_use" for block in blocks)
+    return (
+        "the last message must be the user's" if waiting or (message["role"] == "assistant" and not is_paused) else ""
+    )
+
+
+def _complaint_about_items(items):
+    asked = [(item["type"], item["call_id"]) for item in items if item["type"].endswith("_call") and "call_id" in item]
+    answered = [(item["type"].removesuffix("_output"), item["call_id"]) for item in items if "output" in item]
+    if asked != answered or len(set(asked)) < len(asked):
+        return f"calls {asked} are answered by {answered}"
+    if any(item["type"] == "reasoning" and not item.get("encrypted_content") for item in items):
+        return "reasoning is not stored"
+    return "the last message must be the user's" if items[-1].get("role") == "assistant" else ""
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -134,12 +186,24 @@ class Handler(BaseHTTPRequestHandler):
             server.complaints.append(problem)
         step = Fail(400, problem) if problem else next(server.script, Say("done"))
         step = step(body) if callable(step) else step
+        self._answer(step)
+
+    def do_GET(self):
+        self.server.requests.append(Received({}, dict(self.headers), self.path, 0, self.client_address[1]))
+        self._answer(next(self.server.script, Fail(404)))
+
+    def _answer(self, step):
         if isinstance(step, Fail):
-            data = json.dumps({"error": {"message": step.message}}).encode()
-            self._head(step.status, {"content-type": "application/json", "content-length": len(data)} | step.headers)
-            self.wfile.write(data)
+            self._whole(step.status, {"error": {"message": step.message}}, step.headers)
+        elif isinstance(step, dict):
+            self._whole(200, step, {})
         else:
             self._stream(Say(step) if isinstance(step, str) else step)
+
+    def _whole(self, status, body, headers):
+        data = json.dumps(body).encode()
+        self._head(status, {"content-type": "application/json", "content-length": len(data)} | headers)
+        self.wfile.write(data)
 
     def _head(self, status, headers):
         self.send_response(status)
@@ -148,9 +212,11 @@ class Handler(BaseHTTPRequestHandler):
         self.end_headers()
 
     def _stream(self, say):
-        events = messages_events(say) if self.path.endswith("/messages") else chat_events(say)
+        events = say.events or EVENTS[self.path.partition("?")[0].rpartition("/")[2]](say)
         if say.fault in ("close", "stall", "error", "pings"):
-            events = events[:-3]  # every argument has arrived, but not the end of the reply
+            events = events[
+                : -1 if "sequence_number" in events[0] else -3
+            ]  # every argument has arrived, but not the end of the reply
         if say.fault == "error":
             events.append({"type": "error", "error": {"type": "overloaded_error", "message": "Overloaded"}})
         self._head(200, {"content-type": "text/event-stream", "transfer-encoding": "chunked"})
@@ -182,7 +248,7 @@ class Received:
     @property
     def prefix(self):
         """What a prompt cache compares."""
-        parts = (self.body.get("tools"), self.body.get("system"), *self.body["messages"])
+        parts = (self.body.get("tools"), self.body.get("system"), *self.body.get("messages", self.body.get("input")))
         return [json.dumps(part).replace(', "cache_control": {"type": "ephemeral"}', "") for part in parts]
 
 

@@ -16,7 +16,7 @@ from treadle.core.events import Event, Result
 from treadle.core.extension import Extension
 from treadle.core.memory import MemoryStore
 from treadle.core.messages import Json
-from treadle.core.protocols import Model
+from treadle.core.protocols import Model, Shape
 from treadle.core.retrieval import Retriever
 from treadle.engine.session import Session
 from treadle.policy.rules import split_rules
@@ -26,6 +26,7 @@ from treadle.store.sessions import Sessions
 class Agent:
     """A model, tools and rules. An argument that is left out comes from the settings files.
 
+    `output` is a type or a JSON schema. The final answer is held to it, and is `Result.output`.
     An Agent holds no conversation, so one can serve many sessions at once.
     """
 
@@ -53,6 +54,8 @@ class Agent:
         max_seconds: float | None = None,
         max_budget_usd: float | None = None,
         fallback_model: str | None = None,
+        effort: str | None = None,
+        output: Any = None,
         settings: layers.SettingsSource | None = None,
         trust: bool = False,
     ) -> None:
@@ -72,6 +75,8 @@ class Agent:
             maxSeconds=max_seconds,
             maxBudgetUsd=max_budget_usd,
         )
+        if effort is not None:
+            arguments["effort"] = layers.checked_effort(effort)
         handed = Extension()
         handed.tools = _several(tools)
         for extension in (extensions := _several(extensions)):
@@ -96,6 +101,7 @@ class Agent:
             builtin_tools=None if builtin_tools is None else split_rules(_several(builtin_tools)),
             system_prompt=system_prompt,
             append_system_prompt=append_system_prompt,
+            shape=None if output is None else _shape_of(output),
         )
 
     @property
@@ -145,6 +151,12 @@ class Agent:
         else:
             raise TreadleError("An event loop is already running here. Use `await agent.run(...)`.")
         return asyncio.run(self.run(prompt, resume=resume))
+
+
+def _shape_of(output: Any) -> Shape:
+    from treadle.app.shapes import shape_of
+
+    return shape_of(output)
 
 
 def _several(values: Any) -> list[Any]:

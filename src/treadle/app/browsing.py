@@ -3,11 +3,12 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from treadle.app.credentials import given_variables, variables
+from treadle.app.credentials import catalogue_for, given_variables
 from treadle.app.settings import Loaded
 from treadle.app.setup import Setup
 from treadle.core.extension import Extension
 from treadle.core.protocols import Context
+from treadle.core.secrets import Redactor
 from treadle.features.web import SearchService, Web
 
 if TYPE_CHECKING:
@@ -16,15 +17,15 @@ if TYPE_CHECKING:
 
 
 def web_features(setup: Setup) -> list[Extension]:
-    return [Web(partial(_fetch, setup), partial(search_service, setup.loaded))]
+    return [Web(partial(_fetch, setup), partial(search_service, setup.loaded, setup.redactor))]
 
 
-def search_service(loaded: Loaded, model: str) -> SearchService:
+def search_service(loaded: Loaded, redactor: Redactor | None, model: str) -> SearchService:
     from treadle.providers.search.choose import address_of, searcher_for
 
-    env, settings = variables(loaded), loaded.settings.web
-    searcher = searcher_for(settings.search, model, env)
-    search = partial(searcher.search, env=env, seconds=settings.timeout_seconds)
+    catalogue, settings = catalogue_for(loaded, redactor), loaded.settings.web
+    searcher = searcher_for(settings.search, model, catalogue)
+    search = partial(searcher.search, env=catalogue.env, seconds=settings.timeout_seconds)
     return SearchService(searcher.title, address_of(searcher), search)
 
 

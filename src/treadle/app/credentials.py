@@ -1,4 +1,4 @@
-"""The variables that providers and commands get, with the stored keys among them."""
+"""The variables that providers and commands get, and the keys that are stored."""
 
 import os
 from contextlib import suppress
@@ -6,8 +6,8 @@ from contextlib import suppress
 from treadle.app.settings import Loaded
 from treadle.core.errors import TreadleError
 from treadle.core.secrets import Redactor, secrets_in
-from treadle.providers.choose import default_name
-from treadle.providers.profiles import KEY_VARIABLES, PROVIDERS
+from treadle.providers.catalogue import Catalogue
+from treadle.providers.vendors import MAIN_PROVIDERS, PROVIDERS
 from treadle.store.keys import StoredKey, stored_keys
 
 
@@ -18,21 +18,26 @@ def given_variables(loaded: Loaded) -> dict[str, str]:
 def variables(loaded: Loaded) -> dict[str, str]:
     """With the stored key of each provider that is given none, if it was stored for the address in use."""
     env, stored = given_variables(loaded), _readable_keys()
-    for provider in PROVIDERS.values():
+    for provider in map(PROVIDERS.__getitem__, MAIN_PROVIDERS):
         entry = stored.get(variable := provider.key_variables[0])
-        if entry and not provider.has_key_in(env) and entry.address == env.get(provider.url_variable, "").strip():
+        if entry and not provider.key_variable_in(env) and entry.address == provider.address_in(env):
             env[variable] = entry.key
     return env
 
 
-def default_model(loaded: Loaded) -> str:
-    """A key in a variable comes before any that is stored."""
-    return default_name(given_variables(loaded)) or default_name(variables(loaded)) or "local"
+def catalogue_for(loaded: Loaded, redactor: Redactor | None = None) -> Catalogue:
+    """The `redactor` learns each key that a command prints."""
+    hide = (redactor or Redactor([])).learn
+    return Catalogue(loaded.settings, given_variables(loaded), _readable_keys(), hide)
+
+
+def chosen_model(loaded: Loaded) -> str:
+    return loaded.settings.model or catalogue_for(loaded).default_name()
 
 
 def known_secrets(loaded: Loaded) -> list[str]:
-    env, stored = given_variables(loaded), (entry.key for entry in _readable_keys().values())
-    return [*(env.get(name, "").strip() for name in KEY_VARIABLES), *stored, *secrets_in(env)]
+    catalogue = catalogue_for(loaded)
+    return [*catalogue.secrets(), *secrets_in(catalogue.env)]
 
 
 def redactor_for(loaded: Loaded) -> Redactor:

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from treadle.app.credentials import default_model
+from treadle.app.credentials import chosen_model
 from treadle.app.inspection import trial
 from treadle.app.safety import Safety
 from treadle.app.settings import Loaded
@@ -29,7 +29,7 @@ class Item(Struct, frozen=True):
 async def examination(root: Path, loaded: Loaded) -> AsyncIterator[Item]:
     settings = loaded.settings
     yield Item("Treadle", f"{__version__}, on Python {sys.version.split()[0]}, with its state in {treadle_home()}")
-    yield Item("Model", settings.model or default_model(loaded))
+    yield Item("Model", chosen_model(loaded))
     yield Item("Settings", ", ".join(loaded.files) or "none")
     for warning in loaded.warnings:
         yield Item("", warning)

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from treadle.app.browsing import search_service
-from treadle.app.credentials import default_model, redactor_for
+from treadle.app.credentials import chosen_model, redactor_for
 from treadle.app.safety import Safety, safety
 from treadle.app.settings import Loaded
 from treadle.core.addresses import parse_address, scope_of
@@ -103,7 +103,7 @@ def _effects(tool: str, subject: str, host: Host, loaded: Loaded) -> Sequence[Ef
             address = parse_address(subject.removeprefix("domain:"))
             return [Connect(address.host, address.port)]
         case "WebSearch":
-            address = search_service(loaded, loaded.settings.model or default_model(loaded)).address
+            address = search_service(loaded, None, chosen_model(loaded)).address
             return [Connect(address.host, address.port, fixed=True)]
         case "TodoWrite" | "AskUserQuestion" | "ToolSearch" | "TaskOutput" | "TaskStop":
             return []

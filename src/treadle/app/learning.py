@@ -13,10 +13,11 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from treadle.app.credentials import default_model, redactor_for, variables
+from treadle.app.credentials import catalogue_for, chosen_model, redactor_for
 from treadle.app.learning_later import Errand
 from treadle.app.remembering import Stores
 from treadle.app.settings import Loaded
+from treadle.app.spending import record_spending
 from treadle.core.display import Table
 from treadle.core.errors import TreadleError, describe
 from treadle.core.events import LoggedEvent, RunStarted, SessionStarted, UserSaid
@@ -27,7 +28,6 @@ from treadle.engine.history import History
 from treadle.features.memory.drawing import SOURCE, SYSTEM, is_worth_drawing_from, keep_drawn, prompt_about
 from treadle.features.memory.keeping import Memories
 from treadle.host.locks import locked
-from treadle.providers.choose import open_model
 from treadle.store.home import make_private_folder
 from treadle.store.jsonfile import read_object, update_object
 from treadle.store.memory.sessions import brings_foreign_text
@@ -67,20 +67,21 @@ async def learn(
         if not (any(isinstance(one, UserSaid) for one in events) if always else is_worth_drawing_from(events)):
             return None
         used = (record.event.model for record in reversed(records) if isinstance(record.event, RunStarted))
-        name, window = model or next(used, "") or default_model(loaded), loaded.settings.context_window
-        idle = loaded.settings.stream_idle_timeout_seconds
-        asked, profile = open_model(name, env=variables(loaded), idle_seconds=idle, window=window, may_download=False)
+        name = model or loaded.settings.small_model or next(used, "") or chosen_model(loaded)
         stores, path = Stores(root, loaded, redactor_for(loaded)), folder / f"drawing-{time.time_ns()}.json"
+        asked = catalogue_for(loaded, stores.redactor).open(name)
         now = datetime.now(UTC).isoformat(timespec="seconds")
         drawing = Drawing(session_id=session_id, time=now, until=records[-1].time, model=name)
         try:
             async with asyncio.timeout(seconds):
                 memories = Memories(stores.store, stores.redactor.redact, f"{SOURCE} {session_id[:8]}")
-                prompt = await prompt_about(events, memories, min(_LONGEST_RECORD, (window or profile.window) // 2))
+                prompt = await prompt_about(events, memories, min(_LONGEST_RECORD, asked.wire.profile.window // 2))
                 _record(path, drawing := replace(drawing, system=SYSTEM, prompt=prompt, error=_UNFINISHED))
                 request = Request(SYSTEM, (), (Turn((), (), (prompt,)),), is_aside=True)
                 reply = await asked.reply(request, lambda _: None)
                 drawing = replace(drawing, reply=well_formed(memories.redact(reply.text)), usage=reply.usage)
+                with suppress(TreadleError):
+                    record_spending(root, reply.usage, model=asked.name, purpose="memory", session_id=session_id)
                 drawing = replace(drawing, saved=tuple(await keep_drawn(reply.text, memories)), error="")
         except TimeoutError:
             drawing = replace(drawing, error="It ran out of time.")

@@ -38,8 +38,10 @@ class LearningLater(Extension):
 
     async def before_request(self, context: Context) -> None:
         # Not the local model, which would hold the CPU for minutes, nor an object that only this process has.
-        is_hosted = isinstance(context, SessionContext) and isinstance(context.outfit.models[0], StreamingModel)
-        self._session_id, self._model = context.session_id, context.model_name if is_hosted else ""
+        assert isinstance(context, SessionContext)
+        model = (context.lineup.small or context.lineup.main).model
+        is_hosted = isinstance(model, StreamingModel)
+        self._session_id, self._model = context.session_id, model.name if is_hosted else ""
 
     async def close(self) -> None:
         if not self._model or not any(isinstance(event, Replied) for event in self._events):
@@ -47,8 +49,7 @@ class LearningLater(Extension):
         from treadle.features.memory.drawing import is_worth_drawing_from
 
         if is_worth_drawing_from(self._events):
-            own = self._settings
-            needed = Settings(model=self._model, env=own.env, memory=own.memory, context_window=own.context_window)
+            needed = msgspec.structs.replace(self._settings, model=self._model)
             with suppress(OSError):  # `treadle memory learn` can still do it
                 _detach(Errand(os.fsencode(self._root), self._session_id, needed))
 

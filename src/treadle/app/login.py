@@ -5,13 +5,15 @@ from contextlib import suppress
 from pathlib import Path
 from typing import NamedTuple
 
-from treadle.app.credentials import given_variables, variables
+from msgspec.structs import replace
+
+from treadle.app.credentials import catalogue_for, given_variables
 from treadle.app.settings import Loaded
 from treadle.core.errors import TransientError, TreadleError
-from treadle.core.events import LiveEvent
+from treadle.core.events import Billed, LiveEvent
 from treadle.core.messages import Request, Turn
-from treadle.providers.choose import open_model
-from treadle.providers.profiles import ALIASES, KEY_VARIABLES, PROVIDERS
+from treadle.providers.catalogue import Catalogue
+from treadle.providers.vendors import ALIASES, PROVIDERS
 from treadle.store.keys import StoredKey, keys_file, store_key
 
 _SECONDS = 30
@@ -29,49 +31,64 @@ class Account(NamedTuple):
 
     @property
     def title(self) -> str:
-        return PROVIDERS[self.provider].title or self.provider
+        return (self.provider in PROVIDERS and PROVIDERS[self.provider].title) or self.provider
 
     @property
-    def variable(self) -> str:
-        return PROVIDERS[self.provider].key_variables[0]
+    def on_the_mainland(self) -> "Account | None":
+        """The same vendor's platform in mainland China, which has keys of its own."""
+        twin = f"{self.provider}-cn"
+        return Account(twin, self.model.replace(self.provider, twin, 1)) if twin in PROVIDERS else None
+
+    def variable(self, loaded: Loaded) -> str:
+        return catalogue_for(loaded).providers[self.provider].key_variables[0]
 
     def has_key(self, loaded: Loaded) -> bool:
-        return PROVIDERS[self.provider].has_key_in(variables(loaded))
+        return catalogue_for(loaded).has_key(self.provider)
 
     def is_overridden(self, loaded: Loaded) -> bool:
-        """Whether a variable would be used in the place of a stored key."""
-        return PROVIDERS[self.provider].has_key_in(given_variables(loaded))
+        """Whether a variable or a setting would be used in the place of a stored key."""
+        return Catalogue(loaded.settings, given_variables(loaded)).has_key(self.provider)
 
     async def check(self, key: str, loaded: Loaded) -> None:
         """By a request of a few tokens, which also shows that the key has credit and may use the model."""
         if not (key.isascii() and key.isprintable()) or " " in key:
             raise TreadleError("A key is one word of ASCII characters, and that is not.")
-        env = {name: value for name, value in given_variables(loaded).items() if name not in KEY_VARIABLES}
-        env[self.variable] = key
-        model, _ = open_model(self.model, env=env, idle_seconds=_SECONDS, window=None, may_download=False)
+        settings = loaded.settings
+        env = {name: value for name, value in given_variables(loaded).items() if name not in settings.key_variables}
+        keyless = {name: replace(own, api_key=None, key_command=None) for name, own in settings.providers.items()}
+        model = Catalogue(replace(settings, providers=keyless), env | {self.variable(loaded): key}).open(self.model)
+        request = Request("", (), (Turn((), (), ("Say OK.",)),), is_aside=True)
         try:
             with suppress(_AnsweredError):
-                await asyncio.wait_for(model.reply(Request("", (), (Turn((), (), ("Say OK.",)),)), _hang_up), _SECONDS)
+                await asyncio.wait_for(model.reply(request, _hang_up), _SECONDS)
         except TimeoutError:
             raise TransientError(f"There was no answer in {_SECONDS} s.") from None
         finally:
             await model.close()
 
     def store(self, key: str, loaded: Loaded) -> Path:
-        address = given_variables(loaded).get(PROVIDERS[self.provider].url_variable, "").strip()
-        store_key(self.variable, StoredKey(key, address))
+        address = catalogue_for(loaded).other_address(self.provider)
+        store_key(self.variable(loaded), StoredKey(key, address, self.provider))
         return keys_file()
 
 
 def accounts() -> list[Account]:
     """One for each provider that has a usual model."""
-    return [Account(name, f"{name}/{one.default_model}") for name, one in PROVIDERS.items() if one.default_model]
+    return [
+        Account(name, f"{name}/{one.default_model}")
+        for name, one in PROVIDERS.items()
+        if one.title and not one.is_mainland
+    ]
 
 
-def usual_models() -> list[Account]:
+def usual_models(loaded: Loaded) -> list[Account]:
+    """Each on the platform that its key is from."""
+    door = catalogue_for(loaded).door_for_key
     claude = [Account("anthropic", name) for name in ALIASES.values()]
-    return claude + [account for account in accounts() if account.provider != "anthropic"]
+    others = (door(account.provider) for account in accounts() if account.provider != "anthropic")
+    return claude + [Account(name, f"{name}/{PROVIDERS[name].default_model}") for name in others]
 
 
 def _hang_up(event: LiveEvent) -> None:
-    raise _AnsweredError
+    if not isinstance(event, Billed):
+        raise _AnsweredError

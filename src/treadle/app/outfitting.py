@@ -3,7 +3,9 @@
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+import msgspec
 from msgspec import Struct
+from msgspec.structs import replace
 
 from treadle.app.briefing import LateInstructions, brief, spec_for
 from treadle.core.errors import TreadleError
@@ -11,13 +13,17 @@ from treadle.core.extension import Briefer, Extension
 from treadle.core.protocols import Model
 from treadle.core.text import suggestion
 from treadle.core.tool import Tool
-from treadle.engine.context import Outfit
 from treadle.engine.journal import Journal
+from treadle.engine.lineup import Outfit
 from treadle.features.tool_search import DeferredTools, ToolSearch
 from treadle.policy.decide import Policy, hides_tool
+from treadle.providers.options import Options
 from treadle.providers.profiles import Profile
 
 Tools = dict[str, Tool[Any]]
+
+_PATCH = "apply_patch"
+_REPLACED_BY_PATCH = ("Edit", "Write")
 
 
 class Outfitter(Struct, frozen=True, kw_only=True):
@@ -27,48 +33,56 @@ class Outfitter(Struct, frozen=True, kw_only=True):
     extensions: Sequence[Extension]
     system_prompt: str | None
     append_system_prompt: str | None
-    window: int | None
     attended: bool
     policy: Policy
     journal: Journal
 
-    def outfit(self, models: Sequence[Model], profile: Profile) -> Outfit:
+    def __post_init__(self) -> None:
+        for name in self.wanted or ():
+            if name not in self.builtins:
+                hint, known = suggestion(name, self.builtins), ", ".join(self.builtins)
+                raise TreadleError(f"There is no built-in tool {name}.{hint} Choose from {known}.")
+
+    def outfit(self, model: Model, profile: Profile, options: Options) -> Outfit:
         offered = self._chosen(profile) | self.handed
         tools = {name: tool for name, tool in offered.items() if not hides_tool(self.policy, name)}
 
         # With no way to load a deferred tool, it has to be listed.
         can_defer = isinstance(tools.get(ToolSearch.name), ToolSearch)
         hooks = [one for one in self.extensions if can_defer or not isinstance(one, DeferredTools)]
-        listed = [tool for tool in tools.values() if not (tool.deferred and can_defer)]
+        deferred = {name for name, tool in tools.items() if tool.deferred and can_defer} - {_PATCH}
+        if patches := _PATCH in tools and self.wanted is None and _PATCH not in self.handed:
+            deferred.update(name for name in _REPLACED_BY_PATCH if name not in self.handed and can_defer)
+        listed = [tool for name, tool in tools.items() if name not in deferred]
         specs = [one.spec if one.name in self.handed else spec_for(one, profile.style, self.attended) for one in listed]
 
         additions = [*(extension.instructions for extension in hooks), self.append_system_prompt or ""]
-        window, parts = self.window or profile.window, dict[str, str]()
+        window, parts = profile.window, dict[str, str]()
         for briefer in (one for one in hooks if isinstance(one, Briefer)):
             parts |= briefer.briefing(profile.style, window)
         parts["additions"] = "\n\n".join(filter(None, additions))
         briefing = brief(profile.style, self.system_prompt, parts, specs)
+        briefing = replace(briefing, style=f"{profile.style}+patch") if patches else briefing
         in_force = self.journal.history.briefings.get(briefing.style, briefing).system
         texts = filter(None, (self.system_prompt, *additions))
         if late := [text for text in texts if self.journal.clean(text) not in in_force]:
             hooks.append(LateInstructions(late))
         return Outfit(
-            models=models,
+            model=model,
             tools=tools,
             hooks=hooks,
             briefing=briefing,
             output_limit=profile.output_limit,
             window=window,
-            sees_pictures=profile.sees_pictures,
+            sees_pictures="image" in profile.takes,
+            request=msgspec.json.decode(msgspec.json.encode(options.values)),  # as the log gives it back
+            remarks=options.remarks,
         )
 
     def _chosen(self, profile: Profile) -> Tools:
-        for name in self.wanted or ():
-            if name not in self.builtins:
-                hint, known = suggestion(name, self.builtins), ", ".join(self.builtins)
-                raise TreadleError(f"There is no built-in tool {name}.{hint} Choose from {known}.")
-        names = self.wanted if self.wanted is not None else profile.tools or self.builtins
-        return {name: self.builtins[name] for name in names}
+        usual = profile.tools or [name for name in self.builtins if name != _PATCH or profile.edits == "patch"]
+        names = usual if self.wanted is None else self.wanted
+        return {name: self.builtins[name] for name in names if name in self.builtins}
 
 
 def tools_of(extensions: Iterable[Extension]) -> Tools:

@@ -18,7 +18,6 @@ from treadle.host.sandbox.repositories import linked_parts
 from treadle.policy.decide import Policy
 from treadle.policy.places import Places
 from treadle.policy.rules import REGISTRIES, REGISTRIES_SOURCE, Anchors, Rule
-from treadle.providers.profiles import KEY_VARIABLES
 from treadle.store.home import checkpoint_store, project_key, treadle_home
 
 
@@ -46,6 +45,7 @@ def safety(
     if any(is_within(home, folder) for folder in (*folders, *writable)):
         config += (f"{home}/{name}" for name in STARTUP_FILES)
     temp = next(filter(os.path.isdir, [os.environ.get("TMPDIR", "")]), "/tmp")
+    keys = settings.key_variables
     plan = Plan(
         folders=[folder for folder in (*folders, *writable) if os.path.isdir(folder)],
         home=home,
@@ -59,7 +59,7 @@ def safety(
             rule for rule in loaded.rules if rule.action == "deny" and rule.pattern and rule.tool in ("Read", "Edit")
         ],
         local_ports=settings.sandbox.network.local_ports,
-        env={name: value for name, value in given_variables(loaded).items() if name not in KEY_VARIABLES},
+        env={name: value for name, value in given_variables(loaded).items() if name not in keys},
         kept_variables=[*settings.env, *settings.sandbox.allow_variables],
         redactor=redactor,
     )

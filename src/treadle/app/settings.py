@@ -4,7 +4,7 @@ import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Annotated, Any, Literal, get_args, get_origin
+from typing import Annotated, Any, Literal, cast, get_args, get_origin
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -21,10 +21,14 @@ from treadle.features.memory import MemorySettings
 from treadle.features.web import WebSettings
 from treadle.policy.rules import ACTIONS, Action, Anchors, Rule, escaped, parse_rule
 from treadle.providers.embeddings import EmbeddingSettings
+from treadle.providers.profiles import check_layer
+from treadle.providers.settings import Effort, ModelSettings
 from treadle.store.home import project_key, treadle_home
 from treadle.store.jsonfile import parse_object, read_object
 
 SettingsSource = str | Path | Mapping[str, Any]
+
+EFFORTS: tuple[str, ...] = ("auto", *get_args(Effort))
 
 _Count = Annotated[int, Meta(gt=0)]
 _Amount = Annotated[float, Meta(gt=0, le=1e12)]
@@ -71,9 +75,7 @@ class Checkpoints(Struct, rename="camel"):
     max_megabytes: _Count = 4_000
 
 
-class Settings(Struct, rename="camel"):
-    model: str | None = None
-    fallback_model: str | list[str] = field(default_factory=list)
+class Settings(ModelSettings, rename="camel"):
     env: dict[str, str | int | float | bool] = field(default_factory=dict)
     permissions: Permissions = field(default_factory=Permissions)
     sandbox: Sandbox = field(default_factory=Sandbox)
@@ -91,8 +93,6 @@ class Settings(Struct, rename="camel"):
     max_budget_usd: _Amount | None = None
     max_daily_budget_usd: _Amount | None = None
     max_retries: Annotated[int, Meta(ge=0)] | None = None
-    stream_idle_timeout_seconds: _Amount = 120
-    context_window: _Count | None = None
     # Claude Code has these three too, with more values, so none is refused.
     language: str = "auto"
     theme: str = "auto"
@@ -161,6 +161,12 @@ def load(root: Path, given: SettingsSource | None, arguments: Json, *, trust: bo
     return Loaded(msgspec.convert(merged, Settings), rules, tuple(warnings), borrowed_from, files)
 
 
+def checked_effort(word: str) -> Effort | None:
+    if word not in EFFORTS:
+        raise TreadleError(f"There is no effort {word!r}. Choose from {', '.join(EFFORTS)}.")
+    return None if word == "auto" else cast("Effort", word)
+
+
 def stored_layers(root: Path) -> list[Layer]:
     """The five files, each just above its twin from Claude Code."""
     homes = (Path.home() / ".claude", treadle_home())
@@ -224,6 +230,8 @@ def _check(layer: Layer) -> Iterator[str]:
         fault, _, place = str(error).removesuffix("`").partition(" - at `$.")
         advice = f" Choose from {', '.join(choices)}." if (choices := _choices_at(place)) else ""
         raise TreadleError(f"In {layer.source}, `{place}` is wrong: {fault}.{advice}") from None
+    for pattern, profile in settings.models.items():
+        check_layer(profile, f"In {layer.source}, `models.{pattern}`")
     if layer.ours:
         yield from (f"In {layer.source}, {fault}" for fault in _unknown_keys(layer.values, settings))
     if layer.values.get("hooks"):
@@ -235,7 +243,8 @@ def _choices_at(place: str) -> list[str]:
     kind: Any = Settings
     for key in place.split("."):
         fields = msgspec.structs.fields(kind) if hasattr(kind, "__struct_fields__") else ()
-        kind = next((one.type for one in fields if one.encode_name == key), None)
+        kind = next((one.type for one in fields if one.encode_name == key.removesuffix("[...]")), None)
+        kind = get_args(kind)[-1] if key.endswith("[...]") and get_args(kind) else kind
     return [word for one in (kind, *get_args(kind)) if get_origin(one) is Literal for word in get_args(one)]
 
 
@@ -244,6 +253,9 @@ def _unknown_keys(values: Json, section: Struct) -> Iterator[str]:
     for key, value in values.items():
         if isinstance(inner := known.get(key), Struct):
             yield from _unknown_keys(value, inner)
+        elif isinstance(inner, dict):
+            for name in (name for name, entry in inner.items() if isinstance(entry, Struct)):
+                yield from _unknown_keys(value[name], inner[name])
         elif key not in known and ((hint := suggestion(key, known)) or not isinstance(section, Settings)):
             yield f"the key {key!r} is unknown.{hint}"
 

@@ -10,8 +10,9 @@ from msgspec.structs import replace
 
 from treadle.app.browsing import web_features
 from treadle.app.callbacks import Callbacks
-from treadle.app.credentials import default_model, fault_in_stored_keys, known_secrets, redactor_for, variables
+from treadle.app.credentials import fault_in_stored_keys, redactor_for
 from treadle.app.instructing import project_features
+from treadle.app.lineups import Lineups
 from treadle.app.outfitting import Outfitter, tools_of
 from treadle.app.remembering import memory_features
 from treadle.app.safety import safety
@@ -20,13 +21,12 @@ from treadle.app.settings import Loaded, Settings
 from treadle.app.setup import Setup
 from treadle.app.spending import spending_features
 from treadle.app.stored_rules import change_rules, settings_file
-from treadle.core.errors import NoModelError, TreadleError
-from treadle.core.events import Always, LoggedEvent, QuestionAsked, RunStarted
+from treadle.core.events import Always, QuestionAsked
 from treadle.core.extension import Extension
 from treadle.core.memory import MemoryStore
-from treadle.core.protocols import Model
+from treadle.core.protocols import Model, Shape
 from treadle.core.retrieval import Retriever
-from treadle.engine.context import Outfit, Parts
+from treadle.engine.context import Parts
 from treadle.engine.journal import Journal
 from treadle.engine.limits import Limits
 from treadle.engine.session import Session
@@ -41,8 +41,6 @@ from treadle.features.todos import Todos
 from treadle.features.tool_search import DeferredTools
 from treadle.host.machine import Machine
 from treadle.policy.rules import Anchors, Rule, parse_rule
-from treadle.providers.choose import open_model
-from treadle.providers.profiles import Profile
 from treadle.store.sessions import Opened
 
 
@@ -57,6 +55,7 @@ class Options(Struct, frozen=True, kw_only=True):
     builtin_tools: Sequence[str] | None
     system_prompt: str | None
     append_system_prompt: str | None
+    shape: Shape | None
     stored_since: list[Rule] = field(default_factory=list)  # by "always allow", after the settings were read
 
 
@@ -80,6 +79,10 @@ def features(options: Options, setup: Setup, callbacks: Callbacks) -> list[Exten
         from treadle.features.plans import Plans
 
         extensions.append(Plans())
+    if callbacks.attended and setup.loaded.settings.small_model:
+        from treadle.app.titling import Titling
+
+        extensions.append(Titling())
     if options.background:
         from treadle.features.background import Background
 
@@ -89,10 +92,6 @@ def features(options: Options, setup: Setup, callbacks: Callbacks) -> list[Exten
 
 def wire(options: Options, opened: Opened, callbacks: Callbacks) -> Session:
     settings, warnings = options.loaded.settings, _warnings(options, opened)
-    try:
-        models, profile = _models(options, opened.past, warnings)
-    except NoModelError as error:
-        raise TreadleError(fault) if (fault := fault_in_stored_keys()) else error from None
     journal = Journal(opened.log, opened.past, redactor_for(options.loaded))
 
     handed = tools_of(options.extensions)
@@ -116,56 +115,29 @@ def wire(options: Options, opened: Opened, callbacks: Callbacks) -> Session:
         extensions=[*builtins, *options.extensions, callbacks],
         system_prompt=options.system_prompt,
         append_system_prompt=options.append_system_prompt,
-        window=settings.context_window,
         attended=callbacks.attended,
         policy=safe.policy,
         journal=journal,
     )
+    lineups = Lineups(options.loaded, outfitter)
+    lineup = lineups.first(options.model, opened.past, warnings)
     parts = Parts(
         journal=journal,
         host=host,
         sandbox=safe.sandbox,
         checkpoints=safe.checkpoints,
         disk=safe.disk,
-        outfit_for=partial(_outfit_by_name, options, outfitter),
+        lineup_for=lineups.named,
         users_tools=outfitter.builtins | handed,
         extensions=outfitter.extensions,
         policy=safe.policy,
         limits=_limits(settings),
+        shape=options.shape,
         max_retries=settings.max_retries,
         can_answer=callbacks.can_answer,
         store_rules=partial(_store_rules, options),
     )
-    return Session(parts, outfitter.outfit(models, profile), settings.permissions.mode, warnings)
-
-
-def _outfit_by_name(options: Options, outfitter: Outfitter, name: str) -> Outfit:
-    loaded = replace(options.loaded, settings=replace(options.loaded.settings, model=name), model_borrowed_from="")
-    outfitter.journal.redactor.learn(known_secrets(loaded))  # a key may have been stored since the start
-    return outfitter.outfit(*_models(replace(options, loaded=loaded, model=None), (), []))
-
-
-def _models(options: Options, past: Sequence[LoggedEvent], warnings: list[str]) -> tuple[list[Model], Profile]:
-    """The model and its fallbacks."""
-    settings, env = options.loaded.settings, variables(options.loaded)
-    opener = partial(
-        open_model, env=env, idle_seconds=settings.stream_idle_timeout_seconds, window=settings.context_window
-    )
-    names = settings.fallback_model.split(",") if isinstance(settings.fallback_model, str) else settings.fallback_model
-    fallbacks = [opener(name, may_download=True)[0] for name in names if name.strip()]
-    if options.model:
-        return [options.model, *fallbacks], Profile()
-    if settings.model:
-        try:
-            model, profile = opener(settings.model, may_download=True)
-            return [model, *fallbacks], profile
-        except TreadleError as error:
-            if not options.loaded.model_borrowed_from:
-                raise
-            warnings.append(f"The model in {options.loaded.model_borrowed_from} is not used. {error}")
-    last_used = next((event.model for event in reversed(past) if isinstance(event, RunStarted)), None)
-    model, profile = opener(last_used or default_model(options.loaded), may_download=False)
-    return [model, *fallbacks], profile
+    return Session(parts, lineup, settings.permissions.mode, warnings)
 
 
 def _store_rules(options: Options, texts: Sequence[str], scope: Always) -> None:

@@ -11,6 +11,7 @@ SUBCOMMANDS = {
     "permissions": "list, check or change rules",
     "doctor": "show what is in force, and try the sandbox",
     "sessions": "list, show, export or delete sessions",
+    "models": "list the models that you can reach, with window and price",
     "usage": "chart what has been spent, by day, project and model",
     "index": "index this project, search it, or add documents",
     "memory": "list, search, add or forget memories",

@@ -74,8 +74,8 @@ def _values(action: argparse.Action) -> list[str]:
 
         return [LATEST, *Sessions(Path.cwd().resolve()).ids()[:_MOST_SESSIONS]]
     if action.metavar == "MODEL":
-        from treadle.providers.profiles import ALIASES, PROVIDERS
+        from treadle.providers.vendors import ALIASES, PROVIDERS
 
-        usual = (f"{name}/{provider.default_model}" for name, provider in PROVIDERS.items() if provider.default_model)
+        usual = (f"{name}/{provider.default_model}" for name, provider in PROVIDERS.items() if provider.title)
         return [*ALIASES, "local", *usual]
     return list(action.choices or ())

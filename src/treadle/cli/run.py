@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from treadle.app.agent import Agent
 
 _MODES = ("default", "acceptEdits", "auto", "plan", "dontAsk", "bypassPermissions")
+_EFFORTS = ("auto", "minimal", "low", "medium", "high", "xhigh", "max")
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -38,6 +39,8 @@ def build_parser() -> argparse.ArgumentParser:
     add = parser.add_argument_group("model").add_argument
     add("--model", metavar="MODEL", help="sonnet, opus, haiku, claude-*, PROVIDER/ID or local")
     add("--fallback-model", metavar="MODEL", help="takes over when the model keeps failing")
+    add("--effort", choices=_EFFORTS, metavar="LEVEL", help=", ".join(_EFFORTS))
+    add("--json-schema", metavar="FILE|JSON", help="the answer is JSON that fits this")
     add("--system-prompt", metavar="TEXT", help="replaces Treadle's own")
     add("--append-system-prompt", metavar="TEXT", help="is added to it")
 
@@ -140,9 +143,24 @@ def _agent(args: argparse.Namespace, model: str | None) -> "Agent":
         max_seconds=args.max_seconds,
         max_budget_usd=args.max_budget_usd,
         fallback_model=args.fallback_model,
+        effort=args.effort,
+        output=None if args.json_schema is None else _schema(args.json_schema),
         settings=args.settings,
         trust=args.trust,
     )
+
+
+def _schema(given: str) -> dict[str, object]:
+    from pathlib import Path
+
+    from treadle.core.errors import TreadleError
+    from treadle.store.jsonfile import parse_object, read_object
+
+    if given.lstrip().startswith(("{", "[")):
+        return parse_object(given, "--json-schema")
+    if not os.path.exists(path := os.path.expanduser(given)):
+        raise TreadleError(f"--json-schema takes a JSON object or a file, and there is no file {given!r}.")
+    return read_object(Path(path))
 
 
 def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:

@@ -1,5 +1,9 @@
 """The failures that Treadle expects. Each message names the cause and is fit to show as it is."""
 
+from typing import Literal
+
+Part = Literal["reasoning", "attachments", "tool", "format"]
+
 
 class TreadleError(Exception):
     """Something that the user can put right: a setting, a key, a session id."""
@@ -27,6 +31,14 @@ class ContextFullError(ModelError):
     def __init__(self, message: str, *, tokens: int = 0, window: int = 0) -> None:
         super().__init__(message)
         self.tokens, self.window = tokens, window
+
+
+class RefusedPartError(ModelError):
+    """The request may work without this `part`. `name` is that of a tool."""
+
+    def __init__(self, message: str, part: Part, name: str = "") -> None:
+        super().__init__(message)
+        self.part, self.name = part, name
 
 
 class TransientError(ModelError):

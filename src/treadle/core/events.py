@@ -1,17 +1,27 @@
 """All that happens in a session. Every event is logged before it is published, except the live ones."""
 
 from enum import Enum
-from typing import Literal
+from typing import Any, Literal
 
 from msgspec import Struct
 
 from treadle.core.display import Display
 from treadle.core.effects import Effect, Mode, Risk
-from treadle.core.messages import Json, Picture, Reply, Tagged, ToolCall, ToolSpec, Usage
+from treadle.core.errors import Part
+from treadle.core.messages import Citation, Json, Picture, Reply, Tagged, ToolCall, ToolSpec, Usage
 
 Status = Literal[
-    "done", "max_turns", "max_total_tokens", "max_seconds", "max_budget_usd", "stuck", "interrupted", "error"
+    "done",
+    "max_turns",
+    "max_total_tokens",
+    "max_seconds",
+    "max_budget_usd",
+    "max_structured_output_retries",
+    "stuck",
+    "interrupted",
+    "error",
 ]
+SwitchCause = Literal["outage", "planning", "planned", "stuck"]
 
 
 class SessionStarted(Tagged, frozen=True):
@@ -106,7 +116,7 @@ class ModelSwitched(Tagged, frozen=True):
 
     model: str
     previous: str
-    cause: Literal["outage", "planning", "planned", "stuck"]
+    cause: SwitchCause
     detail: str = ""
 
     @property
@@ -125,9 +135,21 @@ class ModelSwitched(Tagged, frozen=True):
 class Stripped(Tagged, frozen=True):
     """The provider refused a part of the request. Later requests go without it, and the log keeps it."""
 
-    part: Literal["reasoning", "attachments", "tool", "format"]
+    part: Part
     model: str
     name: str = ""  # of the tool
+
+    @property
+    def report(self) -> str:
+        match self.part:
+            case "reasoning":
+                return f"{self.model} refused its earlier reasoning, so that is left out."
+            case "attachments":
+                return f"{self.model} refused an attachment, so those sent so far are left out."
+            case "tool":
+                return f"{self.model} refused the schema of {self.name}, so that tool is left out of its list."
+            case "format":
+                return f"{self.model} refused the output's schema. It is told of it in words, and still checked."
 
 
 class Titled(Tagged, frozen=True):
@@ -323,6 +345,8 @@ class Result(Tagged, frozen=True):
     turns: int
     duration_ms: int
     reason: str = ""
+    citations: tuple[Citation, ...] = ()
+    output: Any = None  # the checked value, if one was asked for. The log holds it only as `text`.
 
 
 class TextDelta(Tagged, frozen=True):
@@ -342,6 +366,12 @@ class CallDelta(Tagged, frozen=True):
 
     tool: str
     text: str
+
+
+class Billed(Tagged, frozen=True):
+    """From a model to the engine only: what a reply has cost that will not be returned."""
+
+    usage: Usage
 
 
 class Progress(Tagged, frozen=True):
@@ -388,5 +418,5 @@ LoggedEvent = (
     | Warned
     | Result
 )
-LiveEvent = TextDelta | ThinkingDelta | CallDelta | Progress | ToolProgress
+LiveEvent = TextDelta | ThinkingDelta | CallDelta | Billed | Progress | ToolProgress
 Event = LoggedEvent | LiveEvent

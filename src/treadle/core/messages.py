@@ -1,5 +1,6 @@
 """A conversation, in a form that belongs to no provider."""
 
+from collections.abc import Iterable
 from typing import Any, Literal
 
 from msgspec import Struct
@@ -18,8 +19,24 @@ class Tagged(Struct, frozen=True, tag=True, omit_defaults=True):
     """An immutable value that is stored under its class name. Renaming one changes the log format."""
 
 
+class Citation(Struct, frozen=True, omit_defaults=True):
+    """Where the model says that it has a statement from."""
+
+    title: str
+    place: str  # an address, or such as "page 3"
+    quote: str = ""
+
+
+def sources_in(citations: Iterable[Citation]) -> list[str]:
+    """A line for each place, however often it is quoted."""
+    lines = (" ".join(", ".join(filter(None, (one.title, one.place))).split()) for one in citations)
+    return [line for line in dict.fromkeys(lines) if line]
+
+
 class Text(Tagged, frozen=True):
     text: str
+    citations: tuple[Citation, ...] = ()
+    extra: Json | None = None  # the provider's own fields
 
 
 class Thinking(Tagged, frozen=True):
@@ -52,7 +69,7 @@ class ToolResult(Tagged, frozen=True):
 
 
 Block = Text | Thinking | Opaque | ToolCall
-Stop = Literal["end", "length", "interrupted"]
+Stop = Literal["end", "length", "interrupted", "stop_sequence", "paused"]  # a paused reply goes on in the next
 
 
 class Usage(Struct, frozen=True):
@@ -85,6 +102,12 @@ class Reply(Tagged, frozen=True):
     blocks: tuple[Block, ...]
     stop: Stop = "end"
     usage: Usage = Usage()
+    server_tools: tuple[str, ...] = ()  # those that the provider has run for it
+    extra: Json | None = None  # the provider's own fields
+
+    @property
+    def citations(self) -> tuple[Citation, ...]:
+        return tuple(dict.fromkeys(one for block in self.blocks if isinstance(block, Text) for one in block.citations))
 
     @property
     def text(self) -> str:
@@ -133,6 +156,8 @@ class Request(Struct, frozen=True):
     messages: tuple[Message, ...]
     carried: int = 0  # how many of the messages came through a compaction, and so follow other text than they did
     is_aside: bool = False  # apart from the conversation, so that no later request starts with it
+    output_schema: Json | None = None  # which the final answer must fit
+    session_id: str = ""
 
     @property
     def results(self) -> tuple[ToolResult, ...]:

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Mapping, Sequence
 from os import stat_result
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, Protocol
+from typing import Any, BinaryIO, NamedTuple, Protocol, runtime_checkable
 
 from treadle.core.effects import Effect, Mode
 from treadle.core.events import Briefed, Compacted, FileChange, LiveEvent, LoggedEvent, Status, ToolFinished
-from treadle.core.messages import Message, Picture, Reply, Request, ToolCall, ToolSpec, Usage
+from treadle.core.messages import Json, Message, Picture, Reply, Request, ToolCall, ToolSpec, Usage
 from treadle.core.window import Window
 
 Sink = Callable[[bytes], None]
@@ -21,6 +21,20 @@ class Model(Protocol):
         """Return one whole reply, publishing deltas on the way, or raise ModelError."""
 
     async def close(self) -> None: ...
+
+
+@runtime_checkable
+class CountsTokens(Protocol):
+    async def count_tokens(self, request: Request) -> int: ...
+
+
+class Shape(Protocol):
+    """The form that a final answer must have."""
+
+    schema: Json
+
+    def read(self, answer: str) -> tuple[str, Any]:
+        """The JSON in it, and its value. Raises ValueError, with words for the model."""
 
 
 class Log(Protocol):
@@ -231,7 +245,7 @@ class Context(Protocol):
     def compact(self, compaction: Compacted) -> None: ...
 
     async def consult(self, label: str, system: str, prompt: str) -> str:
-        """Ask the model something apart from the conversation, with no tools. The user sees the `label`."""
+        """Ask something apart from the conversation, of the small model if there is one. The user sees the `label`."""
 
     def count(self, usage: Usage, *, model: str = "", purpose: str = "") -> None:
         """Add what a request apart from the conversation has cost to the totals."""

@@ -75,6 +75,7 @@ class Findings(Struct, frozen=True):
     summary: str = ""  # by a model that has read them
     usage: Usage = Usage()
     failure: str = ""  # of a search that was paid for all the same
+    model: str = ""  # that did the searching
 
 
 def _is_text(start: bytes) -> bool:

@@ -8,7 +8,7 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.core.events import Briefed, Compacted
-from treadle.core.messages import Message, Reply, Text, Thinking, ToolCall, Turn
+from treadle.core.messages import Message, Opaque, Reply, Text, Thinking, ToolCall, Turn
 
 BYTES_PER_TOKEN = 3.5  # near enough for code, English and Chinese, until the provider has counted
 PICTURE_TOKENS = 1_500
@@ -34,6 +34,8 @@ def tokens_in_briefing(briefing: Briefed) -> int:
 def tokens_in_message(message: Message) -> int:
     if isinstance(message, Reply):
         texts = [block.text for block in message.blocks if isinstance(block, Text | Thinking)]
+        if message.server_tools:
+            texts += (str(block.data) for block in message.blocks if isinstance(block, Opaque))
         return tokens_in(*texts, *map(written, message.calls)) + _FRAMING_TOKENS * len(message.calls)
     extras = _FRAMING_TOKENS * len(message.results) + PICTURE_TOKENS * len(message.pictures)
     return tokens_in(*message.texts, *(result.text for result in message.results)) + extras

@@ -29,11 +29,12 @@ from treadle.core.events import (
 )
 from treadle.core.extension import Extension
 from treadle.core.messages import Message, ToolCall, ToolSpec, Usage
-from treadle.core.protocols import Checkpoints, Grant, Host, Model, Permit, Sandbox
+from treadle.core.protocols import Checkpoints, Grant, Host, Permit, Sandbox, Shape
 from treadle.core.tool import Tool
 from treadle.core.window import Window
 from treadle.engine.journal import Journal
 from treadle.engine.limits import Ending, Limits
+from treadle.engine.lineup import Lineup, Outfit
 from treadle.policy.decide import Policy, hides_file
 from treadle.policy.places import Disk
 
@@ -47,18 +48,6 @@ current_grant: ContextVar[Grant] = ContextVar("grant")
 in_command: ContextVar[bool] = ContextVar("in_command", default=False)
 
 
-class Outfit(Struct, frozen=True, kw_only=True):
-    """The parts that change with the model."""
-
-    models: Sequence[Model]  # the model, then its fallbacks
-    tools: Mapping[str, Tool[Any]]  # those that it may call
-    hooks: Sequence[Extension]  # those that take part in its runs
-    briefing: Briefed
-    output_limit: int
-    window: int
-    sees_pictures: bool
-
-
 class Parts(Struct, frozen=True, kw_only=True):
     """What a session is made of. The app layer wires it."""
 
@@ -67,11 +56,12 @@ class Parts(Struct, frozen=True, kw_only=True):
     sandbox: Sandbox
     checkpoints: Checkpoints
     disk: Callable[[bool], Disk]  # takes whether it may block
-    outfit_for: Callable[[str], Outfit]  # takes a model's name
+    lineup_for: Callable[[str, str | None], Lineup]  # takes a model's name, and an effort
     users_tools: Mapping[str, Tool[Any]]  # whichever the model is given
     extensions: Sequence[Extension]
     policy: Policy
     limits: Limits
+    shape: Shape | None  # of the final answer
     max_retries: int | None
     can_answer: Callable[[type[Prompt]], bool]  # whether somebody would call Session.answer
     store_rules: Callable[[Sequence[str], Always], None]
@@ -80,9 +70,9 @@ class Parts(Struct, frozen=True, kw_only=True):
 class SessionContext:
     """Implements `core.protocols.Context`."""
 
-    def __init__(self, parts: Parts, outfit: Outfit, mode: Mode, gate: "Callable[[SessionContext], Gate]") -> None:
+    def __init__(self, parts: Parts, lineup: Lineup, mode: Mode, gate: "Callable[[SessionContext], Gate]") -> None:
         self.parts = parts
-        self.outfit = outfit
+        self.lineup = lineup
         self.mode = mode
         self.policy = parts.policy
         self.is_running = False
@@ -97,22 +87,37 @@ class SessionContext:
         self._asides: set[str] = set()
         self._one_prompt_at_a_time = asyncio.Lock()
         self._questions = 0
-        self._models: list[Model] = []
+        self._remarks_made: set[str] = set()
         self._loop: asyncio.AbstractEventLoop | None = None
         self._loop_thread = 0
         self.gate = gate(self)
 
     def begin_run(self) -> None:
         self.ending, self.spent, self.is_running = None, Usage(), True
-        self._models = list(self.outfit.models)
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
 
     def end_run(self) -> None:
         """A command's connection may still be waiting for an answer, which nobody will give now."""
         self.is_running = False
+        self.lineup.start_afresh()
         for request_id, waiting in self.waiting.items():
             if not waiting.done() and request_id not in self._asides:
                 waiting.set_result(None)
+
+    def brief(self) -> None:
+        """Before the model at work gets its first request."""
+        if self.outfit.briefing.style not in self.history.briefings:
+            self.record(self.outfit.briefing)
+
+    def make_remarks(self) -> None:
+        for remark in self.outfit.remarks:
+            if remark not in self._remarks_made:
+                self._remarks_made.add(remark)
+                self.warn(remark)
+
+    @property
+    def outfit(self) -> Outfit:
+        return self.lineup.at_work.outfit
 
     @property
     def grant(self) -> Grant:
@@ -129,16 +134,14 @@ class SessionContext:
     @property
     def briefing(self) -> Briefed:
         """The one in the log wins, so that a resumed session sends the same bytes."""
-        return self.history.briefings.get(self.outfit.briefing.style, self.outfit.briefing)
+        briefing = self.history.briefings.get(self.outfit.briefing.style, self.outfit.briefing)
+        if refused := self.history.refused_tools.get(self.model_name):
+            return replace(briefing, tools=tuple(tool for tool in briefing.tools if tool.name not in refused))
+        return briefing
 
     @property
     def model_name(self) -> str:
-        return self.models[0].name
-
-    @property
-    def models(self) -> list[Model]:
-        """The model and its fallbacks. A run drops from this list those that keep failing."""
-        return self._models if self.is_running else list(self.outfit.models)
+        return self.lineup.at_work.model.name
 
     @property
     def past(self) -> list[LoggedEvent]:
@@ -165,7 +168,7 @@ class SessionContext:
         self.record(compaction)
 
     async def consult(self, label: str, system: str, prompt: str) -> str:
-        from treadle.engine.asking import consult_model
+        from treadle.engine.consulting import consult_model
 
         return await consult_model(label, system, prompt, self)
 

@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from typing import Any
 
+from msgspec.structs import replace
+
 from treadle.core.effects import Connect
 from treadle.core.events import (
     Always,
@@ -10,6 +12,7 @@ from treadle.core.events import (
     Compacted,
     HostDecided,
     LoggedEvent,
+    ModelSwitched,
     Noted,
     Overflowed,
     Replied,
@@ -19,6 +22,7 @@ from treadle.core.events import (
     RuleAdded,
     RunStarted,
     Spent,
+    Stripped,
     ToolDecided,
     ToolFinished,
     UserSaid,
@@ -37,6 +41,7 @@ _OUTCOME_UNKNOWN = (
     "Outcome unknown: the run ended during this call, so it may have done all, part or none of its work. "
     "Check before you repeat it."
 )
+_ATTACHMENT_REFUSED = as_note("A file was attached here, which the provider has refused.")
 _NEVER_STARTED = "Not run: the run ended before this call started."
 
 
@@ -57,6 +62,8 @@ class History:
         self.has_read_foreign_text = False
         self.usage = Usage()
         self.true_windows: dict[tuple[str, int], int] = {}  # by the model, and the window that it was thought to have
+        self.refused_tools: dict[str, set[str]] = {}  # by the model
+        self.refusing_formats: set[str] = set()
         self.users_open_calls: dict[str, ToolCall] = {}
         self._guesses: list[tuple[str, int]] = []
         self._runs_ever = 0
@@ -106,9 +113,17 @@ class History:
             case RunStarted():
                 self._runs_ever += 1
                 self._abandoned.clear()
-            case Replied(Reply(usage=usage)) | Spent(usage):
+            case Replied(reply):
+                self.usage += reply.usage
+                self.has_read_foreign_text |= bool(reply.server_tools)
+                self._guesses = []
+            case Spent(usage):
                 self.usage += usage
                 self._guesses = []
+            case Stripped("tool", model, name):
+                self.refused_tools.setdefault(model, set()).add(name)
+            case Stripped("format", model):
+                self.refusing_formats.add(model)
             case Overflowed(model, _, window, believed):
                 self.true_windows[model, believed] = window
                 self._guesses += [(model, believed)] * event.is_guess
@@ -157,14 +172,24 @@ class History:
             case Overflowed(_, tokens):
                 self._unseal()
                 self.context_tokens, self.is_overrun = tokens, True
+            case ModelSwitched(cause="outage"):
+                self._unseal()
+            case Stripped("reasoning", model):  # a reply goes back with its reasoning only to its own model
+                self.messages = [_disowned(one, model) if isinstance(one, Reply) else one for one in self.messages]
+            case Stripped("attachments"):
+                self.messages = [_without_pictures(one) if isinstance(one, Turn) else one for one in self.messages]
+                self.pictures, self._pictures_sent = self.pictures[self._pictures_sent :], 0
+                self.carried = len(self.messages)
             case Compacted():
                 self._compact(event)
             case Replied(reply):
                 if not self._awaiting_reply:  # the record of its request was lost
                     self._seal()
                 self._awaiting_reply = False
-                self.context_tokens = reply.usage.total_tokens or self.context_tokens + tokens_in_message(reply)
-                if self.messages and (reply.calls or reply.text.strip()):  # providers refuse an empty message
+                counted = 0 if reply.server_tools else reply.usage.total_tokens  # which sums the provider's own steps
+                self.context_tokens = counted or self.context_tokens + tokens_in_message(reply)
+                # Providers refuse an empty message.
+                if self.messages and (reply.calls or reply.text.strip() or (reply.stop == "paused" and reply.blocks)):
                     self.messages.append(reply)
                     self._calls = reply.calls
                     self.call_ids.update(call.id for call in self._calls)
@@ -218,3 +243,11 @@ class History:
         self._results = {result.call_id: result for result in turn.results}
         self._notes, self._said = list(turn.notes), list(turn.said)
         self._pictures_sent, self._awaiting_reply = len(self.pictures) - len(turn.pictures), False
+
+
+def _disowned(reply: Reply, model: str) -> Reply:
+    return replace(reply, model="") if reply.model == model else reply
+
+
+def _without_pictures(turn: Turn) -> Turn:
+    return replace(turn, notes=turn.notes + (_ATTACHMENT_REFUSED,) * len(turn.pictures), pictures=())

@@ -1,11 +1,14 @@
 """The loop: ask the model, run its calls, return the results, repeat."""
 
 from treadle.core.errors import ContextFullError
-from treadle.core.messages import Reply, ToolCall
+from treadle.core.messages import Citation, Reply, ToolCall
 from treadle.engine.asking import ask_model
 from treadle.engine.context import SessionContext
 from treadle.engine.limits import Ending
 from treadle.engine.overflow import overflow, why_nothing_fits
+from treadle.engine.retrying import OutageError
+from treadle.engine.shaping import Shaping
+from treadle.engine.switching import escalate, fall_back, follow_the_mode
 
 _MOST_NUDGES = 3
 _MOST_TRIES_TO_FIT = 3
@@ -19,21 +22,29 @@ class Loop:
     def __init__(self, context: SessionContext) -> None:
         self.turns = 0
         self.text = ""
+        self.citations: tuple[Citation, ...] = ()
+        self.shaping = Shaping(context)
         self._context, self._gate = context, context.gate
         self._nudges = 0
         self._answer_goes_on = False
 
     async def work(self) -> Ending:
-        context, extensions = self._context, self._context.outfit.hooks
+        context = self._context
         refusals: list[ContextFullError] = []
         await self._gate.begin_run()
+        self.shaping.announce()
         while True:
             if ending := context.parts.limits.reached(self.turns, context.spent):
                 return ending
-            for extension in extensions:
+            follow_the_mode(context)
+            for extension in context.outfit.hooks:
                 await extension.before_request(context)
                 if context.ending:  # at once, or a later hook could pay for a compaction
-                    return context.ending
+                    break
+            if escalate(context):
+                continue
+            if context.ending:
+                return context.ending
             if refusals and (context.window.is_overrun or len(refusals) > _MOST_TRIES_TO_FIT):  # no hook made room
                 return Ending("error", f"{refusals[-1]} {why_nothing_fits(context)}")
 
@@ -43,21 +54,23 @@ class Loop:
                 refusals.append(refusal)
                 context.record(overflow(refusal, context))
                 continue
+            except OutageError as outage:
+                fall_back(str(outage), context)
+                continue
             refusals.clear()
             self._count(reply)
 
             if reply.calls:
                 await self._gate.pass_calls(reply.calls)
-            elif reply.stop == "length" or not reply.text.strip():
+            elif reply.stop == "paused" and reply.blocks:
+                continue
+            elif reply.stop == "length" or not (reply.text.strip() or reply.stop == "stop_sequence"):
                 self._nudges += 1
                 if self._nudges > _MOST_NUDGES:
                     return Ending("error", "The model's replies keep coming back empty or cut off.")
                 context.note(_CUT_OFF if reply.text.strip() else _EMPTY)
-            elif not context.history.has_news:
-                for extension in extensions:
-                    await extension.before_finish(context)
-                if not context.history.has_news:
-                    return context.ending or Ending("done")
+            elif not context.history.has_news and (ending := await self._finish()):
+                return ending
 
     async def call_alone(self, call: ToolCall) -> Ending:
         """The user's own call. The model hears of it with the next prompt."""
@@ -66,11 +79,24 @@ class Loop:
         self.text = finished.text
         return self._context.ending or (Ending("error", "The call failed.") if finished.is_error else Ending("done"))
 
+    async def _finish(self) -> Ending | None:
+        """None if the model is sent back to work."""
+        context = self._context
+        for extension in context.outfit.hooks:
+            await extension.before_finish(context)
+        if context.history.has_news:
+            return None
+        if context.ending:
+            return context.ending
+        self.text, ending = self.shaping.checked(self.text)
+        return ending
+
     def _count(self, reply: Reply) -> None:
         self.turns += 1
         self._context.spent += reply.usage
         if reply.text.strip():
             self.text = self.text + reply.text if self._answer_goes_on else reply.text
+            self.citations = self.citations * self._answer_goes_on + reply.citations
         self._answer_goes_on = reply.stop == "length" and not reply.calls and bool(reply.text.strip())
         if reply.calls or (reply.stop == "end" and reply.text.strip()):
             self._nudges = 0

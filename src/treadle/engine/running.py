@@ -4,6 +4,8 @@ import asyncio
 import time
 from collections.abc import AsyncIterator, Sequence
 
+from msgspec.structs import replace
+
 from treadle.core.errors import describe
 from treadle.core.events import Event, Result, RunStarted, UserSaid, Warned
 from treadle.core.messages import ToolCall
@@ -47,9 +49,13 @@ class Run:
         def result(ending: Ending) -> Result:
             duration_ms = round((time.monotonic() - began) * 1000)
             totals = (context.spent, loop.turns, duration_ms)
-            return Result(ending.status, loop.text, context.session_id, *totals, ending.reason)
+            return Result(ending.status, loop.text, context.session_id, *totals, ending.reason, loop.citations)
 
-        context.parts.journal.listeners.append(self.events.put_nowait)
+        def pass_on(event: Event) -> None:
+            """The output can be any object, so it joins the Result only after the log."""
+            self.events.put_nowait(replace(event, output=loop.shaping.value) if isinstance(event, Result) else event)
+
+        context.parts.journal.listeners.append(pass_on)
         try:
             self._open(warnings)
             ending = await self._outcome()
@@ -62,19 +68,20 @@ class Run:
         except Exception as error:  # the log itself cannot be written
             self.events.put_nowait(result(Ending("error", describe(error))))
         finally:
-            context.parts.journal.listeners.remove(self.events.put_nowait)
+            context.parts.journal.listeners.remove(pass_on)
 
     def _open(self, warnings: Sequence[str]) -> None:
         context, parts, outfit = self._context, self._context.parts, self._context.outfit
         context.begin_run()
         self._settle_calls()  # those of a process that was killed
         Rewinder(parts.journal, parts.checkpoints).recover()
-        if outfit.briefing.style not in context.history.briefings:
-            context.record(outfit.briefing)
-        context.record(RunStarted(outfit.models[0].name, str(parts.host.root), context.mode, tuple(outfit.tools)))
+        context.brief()
+        folder = str(parts.host.root)
+        context.record(RunStarted(outfit.model.name, folder, context.mode, tuple(outfit.tools), outfit.request))
         for warning in warnings:
             context.record(Warned(warning))
         if isinstance(self.start, UserSaid):
+            context.make_remarks()
             context.record(self.start)
 
     async def _outcome(self) -> Ending:

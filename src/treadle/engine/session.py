@@ -13,10 +13,13 @@ from treadle.core.display import Display, Summary
 from treadle.core.effects import Mode
 from treadle.core.errors import TreadleError, describe
 from treadle.core.events import ApprovalRequested, Event, LiveEvent, LoggedEvent, Result, Rewound, UserSaid, Warned
-from treadle.core.messages import Picture, ToolCall
+from treadle.core.messages import Picture, ToolCall, Turn
+from treadle.core.protocols import CountsTokens
 from treadle.core.text import suggestion
-from treadle.engine.context import Answer, Outfit, Parts, SessionContext, in_command
+from treadle.engine.asking import request_with
+from treadle.engine.context import Answer, Parts, SessionContext, in_command
 from treadle.engine.gate import Gate
+from treadle.engine.lineup import Lineup
 from treadle.engine.rewinding import Overwrite, Rewinder
 from treadle.engine.running import Run, Stream
 from treadle.engine.timeline import RewindPoint
@@ -27,7 +30,7 @@ LONGEST_PROMPT = 10_000_000
 
 
 class RunError(TreadleError):
-    """A run ended with the status "error". The session is intact, and `result` says how far it got."""
+    """A run failed, or gave no output that fits. The session is intact, and `result` says how far it got."""
 
     def __init__(self, result: Result) -> None:
         super().__init__(result.reason)
@@ -37,8 +40,8 @@ class RunError(TreadleError):
 class Session:
     """One conversation. Get one from `Agent.session`, and use it with `async with`."""
 
-    def __init__(self, parts: Parts, outfit: Outfit, mode: Mode, warnings: Sequence[str] = ()) -> None:
-        self._context = SessionContext(parts, outfit, mode, Gate)
+    def __init__(self, parts: Parts, lineup: Lineup, mode: Mode, warnings: Sequence[str] = ()) -> None:
+        self._context = SessionContext(parts, lineup, mode, Gate)
         self._warnings = warnings
         self._run: Run | None = None
         self._closed = False
@@ -62,7 +65,8 @@ class Session:
         context, window = self._context, self._context.window
         sandbox = "off" if context.mode == "bypassPermissions" else context.policy.sandbox
         usage, is_busy = context.history.usage, context.host.is_busy
-        return Overview(context.model_name, context.mode, sandbox, window.used, window.size, is_busy, usage)
+        effort = context.outfit.request.get("effort", "")
+        return Overview(context.model_name, context.mode, sandbox, window.used, window.size, is_busy, usage, effort)
 
     @property
     def past(self) -> list[LoggedEvent]:
@@ -88,7 +92,7 @@ class Session:
                 if isinstance(event, Warned):
                     logging.getLogger("treadle").warning("%s", event.text)
         assert isinstance(event, Result)
-        if event.status == "error":
+        if event.status in ("error", "max_structured_output_retries"):
             raise RunError(event)
         return event
 
@@ -126,14 +130,26 @@ class Session:
         """Change the permission mode, from the next call on."""
         self._context.change_mode(mode)
 
-    async def set_model(self, name: str) -> None:
-        """Go on with another model. The shell and its jobs stay as they are."""
+    async def set_model(self, name: str | None = None, *, effort: str | None = None) -> None:
+        """Go on with another model, or another effort. The shell and its jobs stay as they are."""
         self._check_idle()
         if self._run:
             await self._run.ended()
-        replaced, self._context.outfit = self._context.outfit.models, self._context.parts.outfit_for(name)
-        for model in replaced:
+        context = self._context
+        replaced, context.lineup = context.lineup, context.parts.lineup_for(name or context.model_name, effort)
+        for model in replaced.models:
             await model.close()
+
+    async def count_tokens(self, prompt: str = "") -> int:
+        """The provider's count for the request that `prompt` would start. Nothing is generated, or logged."""
+        context = self._context
+        if not isinstance(model := context.outfit.model, CountsTokens):
+            raise TreadleError(f"{model.name} cannot count tokens.")
+        messages, turn = context.history.messages, context.history.next_turn()
+        turn = replace(turn, said=(*turn.said, context.parts.journal.clean(prompt))) if prompt.strip() else turn
+        if not (turn.results or turn.texts):  # a request must end with the user's words
+            turn = Turn((), (), (".",))
+        return await model.count_tokens(request_with([*messages, turn], context))
 
     async def command(self, name: str, arguments: str = "") -> Work | Display | None:
         """Run one of `commands`. It gives something to show, or a prompt for `stream`, or a call for `stream_typed`."""
@@ -205,7 +221,7 @@ class Session:
         async with AsyncExitStack() as closing:  # each is closed even if another fails
             closing.callback(parts.journal.log.close)
             closing.callback(parts.checkpoints.close)
-            for part in (parts.host, *self._context.outfit.models, *parts.extensions):
+            for part in (parts.host, *self._context.lineup.models, *parts.extensions):
                 closing.push_async_callback(part.close)  # type: ignore[attr-defined]
             if self._run:
                 self._run.interrupt()

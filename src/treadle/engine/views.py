@@ -25,6 +25,7 @@ class Overview(Struct, frozen=True):
     window: int
     has_processes: bool
     usage: Usage  # of the whole session, with what was rewound
+    effort: str = ""  # empty for the provider's default
 
 
 class NetChange(Struct, frozen=True):

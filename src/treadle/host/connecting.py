@@ -17,6 +17,8 @@ _SECONDS_EACH = 4  # for an IP address that is not the last to try
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
 
+_CERTIFICATE_VARIABLES = ("SSL_CERT_FILE", "SSL_CERT_DIR", "NODE_EXTRA_CA_CERTS")
+
 
 class Origin(NamedTuple):
     scheme: str
@@ -79,7 +81,7 @@ async def connect(origin: Origin, proxy: Origin | None, env: Mapping[str, str], 
 
     async def secure(peer: Origin) -> None:
         if peer.scheme == "https":
-            context = _tls_context(env.get("SSL_CERT_FILE") or None, env.get("SSL_CERT_DIR") or None)
+            context = _tls_context(*(env.get(name) or None for name in _CERTIFICATE_VARIABLES))
             await writer.start_tls(context, server_hostname=peer.host)
 
     first = proxy or origin
@@ -104,12 +106,22 @@ async def _first_to_answer(hosts: Sequence[str], port: int) -> Streams:
 
 
 @cache
-def _tls_context(file: str | None, folder: str | None) -> ssl.SSLContext:
+def _tls_context(file: str | None, folder: str | None, extra_file: str | None) -> ssl.SSLContext:
+    """The first two replace the system's authorities. The last, which is Claude Code's way, adds to them."""
     if file or folder:
-        return ssl.create_default_context(cafile=file, capath=folder)
-    import truststore  # the system's own certificates, which a bundled Python may not find
+        context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    else:
+        import truststore  # the system's own certificates, which a bundled Python may not find
 
-    return truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+        context = truststore.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    for place in ((file, folder), (extra_file, None)):
+        try:
+            if any(place):
+                context.load_verify_locations(*place)
+        except OSError as error:
+            cause = "it holds none in PEM form" if isinstance(error, ssl.SSLError) else error.strerror
+            raise TreadleError(f"Cannot read certificates from {place[0] or place[1]}: {cause}.") from None
+    return context
 
 
 async def _http_tunnel(origin: Origin, proxy: Origin, streams: Streams) -> None:

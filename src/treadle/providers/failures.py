@@ -35,6 +35,11 @@ _STATUS_OF_KIND = {
     "not_found_error": 404,
     "rate_limit_error": 429,
     "overloaded_error": 529,
+    "context_length_exceeded": 400,
+    "invalid_prompt": 400,
+    "insufficient_quota": 402,
+    "rate_limit_exceeded": 429,
+    "server_error": 500,
 }
 
 
@@ -45,7 +50,7 @@ def http_failure(status: int, headers: Mapping[str, str], body: str, key_variabl
             f"{message} Check the key in {key_variable}." if key_variable else f"{message} No key is set."
         )
     if status == 404 or 300 <= status < 400:
-        return ModelError(f"{message} Check the model's name and the base URL.")
+        return ModelError(f"{message} Check the model's name with `treadle models`, and the base URL.")
     if status == 413 or (status in (400, 422) and re.search(_TOO_LONG, body, re.IGNORECASE)):
         text = f"{message} {body}"
         return ContextFullError(message, tokens=_number(_TOKENS, text), window=_number(_WINDOW, text))
@@ -60,7 +65,9 @@ def stream_failure(error: Any) -> ModelError:
     """For an error that arrives inside a stream, after the status 200."""
     fields = error if isinstance(error, dict) else {}
     code = fields.get("code")
-    status = code if isinstance(code, int) and 400 <= code < 600 else _STATUS_OF_KIND.get(str(fields.get("type")), 500)
+    usual = 400 if re.search("policy|image", str(code)) else 500
+    status = _STATUS_OF_KIND.get(str(code)) or _STATUS_OF_KIND.get(str(fields.get("type")), usual)
+    status = code if isinstance(code, int) and 400 <= code < 600 else status
     return http_failure(status, {}, json.dumps({"error": error}, ensure_ascii=False))
 
 

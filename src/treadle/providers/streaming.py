@@ -2,112 +2,106 @@
 
 import re
 import time
-from collections.abc import Mapping
-from contextlib import suppress
-from typing import Protocol
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager, suppress
 
 import msgspec
 from msgspec.structs import replace
 
-from treadle.core.errors import ModelError, TransientError
-from treadle.core.messages import Json, Reply, Request
+from treadle.core.errors import ModelError, RefusedPartError, TransientError
+from treadle.core.events import Billed
+from treadle.core.messages import Json, Reply, Request, Usage
 from treadle.core.protocols import Publish
 from treadle.host.http import Http, NetworkError, Response
+from treadle.providers.endpoint import Endpoint
 from treadle.providers.failures import http_failure
-from treadle.providers.profiles import Price
-from treadle.providers.sse import EventSplitter
+from treadle.providers.wires.sse import EventSplitter
+from treadle.providers.wires.wire import Reader, Wire
 
 _FIRST_TOKEN_FACTOR = 2.5  # a long prompt takes a while to read
 _PINGS_FACTOR = 5  # keep-alives excuse a wait, but not for ever
 _LINGER_SECONDS = 0.1  # for the end of the body, after the end marker, so that the connection can be kept
-
-
-class Endpoint(msgspec.Struct, frozen=True):
-    base_url: str
-    key: str
-    key_variable: str = ""
-
-    def url(self, path: str) -> str:
-        base, mark, query = self.base_url.partition("?")
-        base = base.rstrip("/")
-        return (base.removesuffix("/v1") if path.startswith("/v1/") else base) + path + mark + query
-
-    def __repr__(self) -> str:
-        return f"Endpoint({self.base_url!r})"
-
-
-class Reader(Protocol):
-    """Builds one reply from the data of its events."""
-
-    pieces: int  # how many of the reply have arrived
-    ended: bool  # the end marker has arrived
-
-    def feed(self, data: str) -> None: ...
-
-    def reply(self) -> Reply | None:
-        """None if the stream stopped short."""
-
-
-class Wire(Protocol):
-    def address(self, endpoint: Endpoint) -> tuple[str, dict[str, str]]:
-        """The URL and the headers."""
-
-    def body(self, request: Request, model: str) -> Json:
-        """`model` is the name in the history's replies, which tells its own reasoning from another's."""
-
-    def reader(self, request: Request, model: str, publish: Publish) -> Reader: ...
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
 
 
 class StreamingModel:
     """Implements `core.protocols.Model`."""
 
-    def __init__(
-        self,
-        name: str,
-        wire: Wire,
-        endpoint: Endpoint,
-        env: Mapping[str, str],
-        *,
-        price: Price | None,
-        idle_seconds: float,
-    ) -> None:
-        self.name = name
-        self.endpoint = endpoint
-        self._wire = wire
-        self._http = Http(env)
-        self._price = price
+    def __init__(self, wire: Wire, endpoint: Endpoint, env: Mapping[str, str], *, idle_seconds: float) -> None:
+        self.name, self.wire, self.endpoint = wire.name, wire, endpoint
+        self._http = Http({**env, **endpoint.network})
         self._idle_seconds = idle_seconds
 
     async def reply(self, request: Request, publish: Publish) -> Reply:
-        url, headers = self._wire.address(self.endpoint)
-        headers["content-type"] = "application/json"
-        body = msgspec.json.encode(self._wire.body(request, self.name))
-        reader = self._wire.reader(request, self.name, publish)
-        patience = self._idle_seconds * _FIRST_TOKEN_FACTOR
+        reader = self.wire.reader(request, publish)
         try:
-            async with self._http.request("POST", url, headers=headers, body=body, patience=patience) as response:
-                await self._check(response)
+            async with self._post(self.wire.path, self.wire.body(request), request) as response:
                 await self._read(response, reader)
-        except NetworkError as error:
-            raise TransientError(str(error)) from None
-        reply = reader.reply()
-        if reply is None:
-            raise TransientError("The model's reply stopped before its end.")
-        return replace(reply, usage=replace(reply.usage, cost_usd=self._price.of(reply.usage) if self._price else None))
+            reply = _whole_reply(reader)
+        except BaseException:
+            if reader.usage.total_tokens:
+                publish(Billed(self._priced(reader)))
+            raise
+        if self.wire.profile.leaks_calls and request.tools and not reply.calls and "<" in reply.text:
+            from treadle.providers.wires.leaks import with_leaked_calls
+
+            reply = with_leaked_calls(reply, request.tools)
+        return replace(reply, usage=self._priced(reader))
+
+    async def count_tokens(self, request: Request) -> int:
+        if not self.wire.counting_path:
+            raise ModelError(f"{self.name} cannot count tokens. Only Messages and Responses have a way to.")
+        body = {key: value for key, value in self.wire.body(request).items() if key in self.wire.counted_fields}
+        async with self._post(self.wire.counting_path, body, request) as response:
+            answer = await response.read(100_000)
+        with suppress(*_MALFORMED):
+            return int(msgspec.json.decode(answer)["input_tokens"])
+        raise ModelError(f"The model's server sent no count of tokens. It began: {answer[:200]!r}")
 
     async def close(self) -> None:
         await self._http.close()
 
-    async def _check(self, response: Response) -> None:
-        kind = response.headers.get("content-type", "")
-        if response.status == 200 and not re.match(r"text/html|application/json", kind):
-            return
-        body = (await response.read(100_000)).decode(errors="replace")
-        if response.status != 200:
-            raise http_failure(response.status, response.headers, body, self.endpoint.key_variable)
-        raise ModelError(f"Expected an event stream, but got {kind}. Check the base URL. It began: {body[:200]!r}")
+    def _priced(self, reader: Reader) -> Usage:
+        """A server that counts no tokens has an unknown cost, unless its model is free."""
+        usage, price = reader.usage, self.wire.profile.price
+        if usage.cost_usd is not None or price is None or not (usage.total_tokens or price.input == price.output == 0):
+            return usage
+        return replace(usage, cost_usd=price.of(usage, reader.extras))
+
+    @asynccontextmanager
+    async def _post(self, path: str, fields: Json, request: Request) -> AsyncIterator[Response]:
+        """Gives a response whose status is 200."""
+        body, patience = msgspec.json.encode(fields), self._idle_seconds * _FIRST_TOKEN_FACTOR
+        url, command = self.endpoint.url(path), self.endpoint.key_command
+        try:
+            for may_renew in (command is not None, False):
+                headers = {"content-type": "application/json"} | self.wire.headers(await self.endpoint.with_key())
+                async with self._http.request("POST", url, headers=headers, body=body, patience=patience) as response:
+                    if response.status == 200:
+                        yield response
+                        return
+                    if not (command and may_renew and response.status in (401, 403)):
+                        raise await self._failure(response, request)
+                    command.forget()
+        except NetworkError as error:
+            raise TransientError(str(error)) from None
+
+    async def _failure(self, response: Response, request: Request) -> ModelError:
+        complaint = (await response.read(100_000)).decode(errors="replace")
+        error = http_failure(response.status, response.headers, complaint, self.endpoint.key_variable)
+        if response.status == 401 and self.endpoint.advice:
+            return ModelError(f"{error} {self.endpoint.advice}")
+        if response.status in (400, 404, 415, 422) and type(error) is ModelError:
+            from treadle.providers.refusals import refused_part
+
+            if refused := refused_part(complaint, request):
+                return RefusedPartError(str(error), *refused)
+        return error
 
     async def _read(self, response: Response, reader: Reader) -> None:
+        if re.match(r"text/html|application/json", kind := response.headers.get("content-type", "")):
+            start = (await response.read(200)).decode(errors="replace")
+            raise ModelError(f"Expected an event stream, but got {kind}. Check the base URL. It began: {start!r}")
         events = EventSplitter()
         pieces, last_piece_at = 0, time.monotonic()
         while not reader.ended:
@@ -116,7 +110,7 @@ class StreamingModel:
                 try:
                     if not reader.ended and data.strip():
                         reader.feed(data)
-                except (ValueError, LookupError, TypeError, AttributeError):
+                except _MALFORMED:
                     raise TransientError(f"The model's server sent a malformed event: {data[:200]!r}.") from None
             if chunk is None:
                 return
@@ -127,3 +121,13 @@ class StreamingModel:
         response.patience = _LINGER_SECONDS
         with suppress(NetworkError):
             await response.read(4096)
+
+
+def _whole_reply(reader: Reader) -> Reply:
+    try:
+        reply = reader.reply()
+    except _MALFORMED:
+        raise TransientError("The model's server sent a malformed reply.") from None
+    if reply is None:
+        raise TransientError("The model's reply stopped before its end.")
+    return reply

@@ -15,6 +15,7 @@ FORMAT_VERSION = 1
 class StoredKey(msgspec.Struct, frozen=True, omit_defaults=True):
     key: str
     address: str = ""  # the only server that it may go to; empty for the provider's own
+    provider: str = ""  # that it was checked with
 
 
 class _File(msgspec.Struct):

@@ -12,7 +12,7 @@ from pathlib import Path
 from msgspec import Struct
 
 from treadle.core.errors import TreadleError
-from treadle.core.events import LoggedEvent, SessionStarted, ToolDecided, UserSaid
+from treadle.core.events import LoggedEvent, SessionStarted, Titled, ToolDecided, UserSaid
 from treadle.core.text import one_line, well_formed
 from treadle.core.version import __version__
 from treadle.store import records
@@ -33,6 +33,9 @@ class Opened(Struct, frozen=True):
         """Its own, and those of the sessions that it was forked from, which its history may name."""
         ids = [event.session_id for event in self.past if isinstance(event, SessionStarted)]
         return [self.log.blobs, *(self.log.blobs.with_name(name) for name in ids if name.replace("-", "").isalnum())]
+
+
+_TITLED_WITHIN = 100_000  # bytes
 
 
 class Listed(Struct, frozen=True):
@@ -110,6 +113,8 @@ class Sessions:
         cwd = next((event.cwd for event in events if isinstance(event, SessionStarted)), "")
         call = next((f"{one.call.name} {one.subject}" for one in events if isinstance(one, ToolDecided)), "")
         title = next((event.text for event in events if isinstance(event, UserSaid)), call)
+        if named := self.skim(session_id, Titled, size=_TITLED_WITHIN):
+            title = next((event.title for event in named if isinstance(event, Titled)), title)
         return Listed(session_id, self.path(session_id).stat().st_mtime, cwd, one_line(title, 70))
 
     def ending(self, session_id: str, size: int = 300_000) -> list[LoggedEvent]:

@@ -1,6 +1,6 @@
 """Notices a run that goes in circles. The model is told once; if the same thing goes on, the run stops."""
 
-from treadle.core.events import LoggedEvent, Replied, ToolDecided, ToolFinished, UserSaid
+from treadle.core.events import LoggedEvent, ModelSwitched, Replied, ToolDecided, ToolFinished, UserSaid
 from treadle.core.extension import Extension
 from treadle.core.messages import ToolCall
 from treadle.core.prompts import sections
@@ -18,7 +18,7 @@ class StuckWatch(Extension):
 
     def on_event(self, event: LoggedEvent) -> None:
         match event:
-            case UserSaid():  # the user may well ask for the same thing again
+            case UserSaid() | ModelSwitched(cause="stuck"):  # the user may well ask for the same thing again
                 self._steps, self._outcomes, self._warned_at = [], [], {}
             case Replied():
                 self._calls = {}

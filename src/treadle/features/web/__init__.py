@@ -102,9 +102,7 @@ class WebSearch(Tool[SearchInput]):
             findings = await service.search(query)
         except TreadleError as error:
             return _failure(str(error))
-        context.count(
-            findings.usage, model=context.model_name if findings.usage.total_tokens else "", purpose="web search"
-        )
+        context.count(findings.usage, model=findings.model, purpose="web search")
         return _failure(findings.failure) if findings.failure else listing.show(findings, query, service.title)
 
 

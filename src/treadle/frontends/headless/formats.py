@@ -20,6 +20,7 @@ from treadle.core.messages import Json, Reply, Text, Thinking, ToolCall, Usage, 
 from treadle.core.spending import Breakdown, Charge, Tally
 from treadle.core.text import harmless
 
+_STOPS = {"length": "max_tokens", "interrupted": None, "stop_sequence": "stop_sequence", "paused": "pause_turn"}
 _SUBTYPES = {"done": "success", "error": "error_during_execution"}
 
 
@@ -83,6 +84,10 @@ class Output:
             "modelUsage": {model: _model_usage(tally) for model, tally in self._spent.by["model"].items()},
             "permission_denials": self._denials,
         }
+        if result.output is not None:
+            fields["structured_output"] = result.output
+        if result.citations:
+            fields["citations"] = result.citations
         return fields if result.status == "done" else fields | {"errors": [result.reason]}
 
 
@@ -96,7 +101,7 @@ def _assistant(reply: Reply) -> Json:
                 content.append({"type": "thinking", "thinking": text, "signature": signature})
             case ToolCall(call_id, name, arguments):
                 content.append({"type": "tool_use", "id": call_id, "name": name, "input": arguments})
-    stop = {"length": "max_tokens", "interrupted": None}.get(reply.stop, "tool_use" if reply.calls else "end_turn")
+    stop = _STOPS.get(reply.stop, "tool_use" if reply.calls else "end_turn")
     return {
         "id": f"msg_{uuid.uuid4().hex}",
         "type": "message",

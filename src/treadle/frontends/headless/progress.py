@@ -6,6 +6,7 @@ from typing import TextIO
 
 from treadle.core import events
 from treadle.core.display import Checklist, Diff, Diffs, Summary
+from treadle.core.messages import sources_in
 from treadle.core.text import count, harmless, one_line
 
 _MARKS = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
@@ -38,6 +39,8 @@ class Reporter:
             case events.Compacted():
                 self._line(f"treadle: {event.report}")
                 self._last_progress = ("", -1)
+            case events.ModelSwitched() | events.Stripped():
+                self._line(f"treadle: {event.report}")
             case events.Progress():
                 self._progress(event)
             case events.ToolDecided(call, allowed=False) if event.decided_by != "validation":
@@ -94,6 +97,8 @@ class Reporter:
             self._line(f"    and {count(len(changed) - _MOST_DIFF_LINES, 'more line')}", _DIM)
 
     def _result(self, result: events.Result) -> None:
+        for source in sources_in(result.citations):
+            self._line(f"Source: {source}", _DIM)
         if self._detailed and result.turns:
             cost = "cost unknown" if result.usage.cost_usd is None else f"${result.usage.cost_usd:.3f}"
             totals = f"{count(result.turns, 'turn')}, {count(result.usage.total_tokens, 'token')}, {cost}"

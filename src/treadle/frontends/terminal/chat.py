@@ -52,6 +52,7 @@ class Chat:
         self.feed = Feed(screen, self.view, self._ask)
         self.outbox = Outbox(screen)
         self.model: str | None = None  # chosen since the launch
+        self.effort = ""  # likewise
         self.has_session = self.is_running = False
         self.over = asyncio.Event()
         self._is_switching = False
@@ -108,6 +109,8 @@ class Chat:
             if old and old.id == resume and not fork:
                 await old.close()  # for its lock
             self.session, self.has_session = self.agent.session(resume, fork=fork, attended=True), True
+            if self.effort:
+                await self.session.set_model(effort=self.effort)
             if old:
                 self.session.set_mode(old.overview.mode)
                 await old.close()

@@ -12,7 +12,7 @@ from treadle.app.language import tr
 from treadle.core import events
 from treadle.core.display import Checklist, Diff, Diffs, Item
 from treadle.core.errors import describe
-from treadle.core.messages import Reply, Thinking
+from treadle.core.messages import Reply, Thinking, sources_in
 from treadle.core.text import count, one_line
 from treadle.engine.views import NetChange
 from treadle.frontends.terminal.drawing.displays import bar, next_items
@@ -126,7 +126,11 @@ class View:
             case events.Replied(reply):
                 self._replied(reply)
             case events.Retrying(reason, _, wait_seconds):
-                self._retry(reason, wait_seconds)
+                self._start_over(tr(reason), tr(f"Trying again in {wait_seconds:.1f} s."))
+            case events.ModelSwitched(cause="planning" | "planned"):
+                self.say(tr(event.report), "dim")
+            case events.ModelSwitched() | events.Stripped():
+                self._start_over(tr(event.report))
             case events.Progress(label, done, total):
                 self._progress(tr(label), done, total)
             case events.ToolDecided():
@@ -246,13 +250,15 @@ class View:
         if not self._has_written:
             self._write_answer(reply.text)
         self._end_answer()
+        if sources := sources_in(reply.citations):
+            self.say("\n".join(tr(f"Source: {source}") for source in sources), "dim")
         self._narration = reply.text
 
-    def _retry(self, reason: str, wait_seconds: float) -> None:
+    def _start_over(self, reason: str, next_step: str = "") -> None:
         dropped = f" {tr('The unfinished reply above is dropped.')}" if self._answer else ""
         self.settle()
         self._has_thought = self._has_written = False
-        self.warn(f"{tr(reason)}{dropped} {tr(f'Trying again in {wait_seconds:.1f} s.')}")
+        self.warn(f"{reason}{dropped} {next_step}".strip())
 
     def _compacted(self, event: events.Compacted) -> None:
         self.settle()

@@ -17,9 +17,9 @@ from treadle.host.http import Http, NetworkError
 from treadle.providers.embeddings import EmbeddingSettings
 from treadle.providers.embeddings.catalogue import SERVICES, Service, habits_of
 from treadle.providers.embeddings.lanes import in_lanes
+from treadle.providers.endpoint import Endpoint
 from treadle.providers.failures import http_failure
-from treadle.providers.profiles import PROVIDERS
-from treadle.providers.streaming import Endpoint
+from treadle.providers.vendors import PROVIDERS
 
 _REQUESTS_AT_ONCE = 4
 _PATIENCE_SECONDS = 120  # a server on a CPU may have to load its model first

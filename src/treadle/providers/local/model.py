@@ -10,13 +10,15 @@ from treadle.core.messages import Reply, Request
 from treadle.core.protocols import Publish
 from treadle.host.http import Http
 from treadle.host.locks import locked
+from treadle.providers.endpoint import Endpoint
 from treadle.providers.hub import Hub
 from treadle.providers.local.runtime import Runtime
 from treadle.providers.local.server import Server
 from treadle.providers.local.weights import Weights
 from treadle.providers.local.wire import ConstrainedWire
 from treadle.providers.profiles import Profile
-from treadle.providers.streaming import Endpoint, StreamingModel
+from treadle.providers.streaming import StreamingModel
+from treadle.providers.wires.wire import Wire
 from treadle.store.home import make_private_folder, treadle_home
 
 _IDLE_SECONDS = 600  # a CPU can take this long over a full window, or over another run's request
@@ -25,11 +27,9 @@ _IDLE_SECONDS = 600  # a CPU can take this long over a full window, or over anot
 class LocalModel:
     """Implements `core.protocols.Model`."""
 
-    def __init__(
-        self, name: str, profile: Profile, env: Mapping[str, str], *, window: int | None, may_download: bool
-    ) -> None:
+    def __init__(self, name: str, profile: Profile, env: Mapping[str, str], *, may_download: bool) -> None:
         self._folder = treadle_home() / "local"
-        self._env, self._window = env, window or profile.window
+        self._env, self._window = env, profile.window
         self._weights, self._runtime = Weights(name, self._folder), Runtime(self._folder, env)
         if not may_download and not (self._weights.ready() and self._runtime.ready()):
             raise NoModelError(
@@ -39,10 +39,8 @@ class LocalModel:
         self.name = f"local/{self._weights.name}".rstrip("/")
         self._http = Http(env)
         self._server: Server | None = None
-        wire = ConstrainedWire("local", profile)
-        self._chat = StreamingModel(
-            "local", wire, Endpoint("", ""), env, price=profile.price, idle_seconds=_IDLE_SECONDS
-        )
+        self.wire: Wire = ConstrainedWire("local", self.name, profile)
+        self._chat = StreamingModel(self.wire, Endpoint("", ""), env, idle_seconds=_IDLE_SECONDS)
 
     async def reply(self, request: Request, publish: Publish) -> Reply:
         self._server = self._server or await self._set_up(publish)

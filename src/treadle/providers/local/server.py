@@ -15,9 +15,9 @@ from treadle.core.protocols import Publish
 from treadle.core.text import one_line
 from treadle.host.http import Http, NetworkError
 from treadle.host.locks import locked, try_lock
+from treadle.providers.endpoint import Endpoint
 from treadle.providers.needs import require_memory
-from treadle.providers.profiles import KEY_VARIABLES
-from treadle.providers.streaming import Endpoint
+from treadle.providers.vendors import KEY_VARIABLES
 from treadle.store.home import make_private_folder
 
 IDLE_SECONDS = 600

@@ -13,43 +13,46 @@ from treadle.core.events import LiveEvent, TextDelta, ThinkingDelta
 from treadle.core.messages import Block, Json, Opaque, Reply, Request, Text, Thinking, ToolCall, ToolSpec, Turn
 from treadle.core.prompts import sections
 from treadle.core.protocols import Publish
-from treadle.providers.calls import finished_call
-from treadle.providers.chat import ChatReader, ChatWire, result_text
 from treadle.providers.local.choices import ANSWER, Task, choices, current_task, memo_of
 from treadle.providers.local.editable import files_as_seen, made_unique
-from treadle.providers.pictures import words_of
-from treadle.providers.streaming import Reader
+from treadle.providers.wires.calls import finished_call, result_text
+from treadle.providers.wires.chat import ChatWire
+from treadle.providers.wires.chat_stream import ChatReader
+from treadle.providers.wires.pictures import words_of
+from treadle.providers.wires.schemas import plain
+from treadle.providers.wires.wire import Reader
 
 _PROMPTS = sections(__file__)
-_ANSWER = ToolSpec(ANSWER, _PROMPTS[ANSWER], {"properties": {"text": {"type": "string"}}, "required": ["text"]})
 _AIM = "user_wants_me_to"
 _THOUGHT = {"type": "string", "maxLength": 500}
 
 
 class ConstrainedWire(ChatWire):
-    def body(self, request: Request, model: str) -> Json:
+    def body(self, request: Request) -> Json:
         if not request.tools:
-            return super().body(request, model)
-        tools = {tool.name: tool for tool in (*request.tools, _ANSWER)}
-        aims = ", ".join(map(json.dumps, self._profile.coaching.aims))
+            return super().body(request)
+        tools = {tool.name: tool for tool in (*request.tools, _answer(request.output_schema))}
+        aims = ", ".join(map(json.dumps, self.profile.coaching.aims))
         form = _PROMPTS["Format"].format(aims=aims, tools="\n".join(map(_signature, tools.values())))
         messages = [{"role": "system", "content": f"{request.system}\n\n{form}"}]
         messages += [_user(m) if isinstance(m, Turn) else _assistant(m) for m in request.messages]
         schema = {"anyOf": list(map(_object, self._choices(request, tools)))}
         response_format = {"type": "json_schema", "json_schema": {"name": "step", "schema": schema}}
-        return self._head | {"messages": messages, "response_format": response_format}
+        head = super().body(replace(request, tools=(), messages=(), output_schema=None))
+        return head | {"messages": messages, "response_format": response_format}
 
-    def reader(self, request: Request, model: str, publish: Publish) -> Reader:
+    def reader(self, request: Request, publish: Publish) -> Reader:
         if not request.tools:
-            return ChatReader(model, publish)
-        return _StepReader(model, publish, current_task(request.messages, self._profile.coaching))
+            return super().reader(request, publish)
+        task = current_task(request.messages, self.profile.coaching)
+        return _StepReader(self.name, publish, task, answers_in_json=bool(request.output_schema))
 
     def _choices(self, request: Request, tools: dict[str, ToolSpec]) -> Iterator[Json]:
         """The fields of each reply that is open now.
 
         There is no thought before the reading or the check: it would be invention, which the model would then believe.
         """
-        coaching, names = self._profile.coaching, [tool.name for tool in request.tools]
+        coaching, names = self.profile.coaching, [tool.name for tool in request.tools]
         task = current_task(request.messages, coaching)
         aims = {task.aim: coaching.aims[task.aim]} if task.aim in coaching.aims else coaching.aims
         for words, aim in aims.items():
@@ -61,6 +64,11 @@ class ConstrainedWire(ChatWire):
                 else:
                     opening = {}
                 yield opening | _call(tools[choice.tool], choice.parameters)
+
+
+def _answer(output_schema: Json | None) -> ToolSpec:
+    text = plain(output_schema, keeps_null=True) if output_schema else {"type": "string"}
+    return ToolSpec(ANSWER, _PROMPTS[ANSWER], {"properties": {"text": text}, "required": ["text"]})
 
 
 def _signature(tool: ToolSpec) -> str:
@@ -91,12 +99,12 @@ def _assistant(reply: Reply) -> Json:
 
 
 class _StepReader(ChatReader):
-    def __init__(self, model: str, publish: Publish, task: Task) -> None:
+    def __init__(self, model: str, publish: Publish, task: Task, *, answers_in_json: bool) -> None:
         def as_thinking(event: LiveEvent) -> None:
             publish(ThinkingDelta(event.text) if isinstance(event, TextDelta) else event)
 
         super().__init__(model, as_thinking)
-        self._publish_answer, self._task = publish, task
+        self._publish_answer, self._task, self._answers_in_json = publish, task, answers_in_json
 
     def reply(self) -> Reply | None:
         reply = super().reply()
@@ -115,6 +123,7 @@ class _StepReader(ChatReader):
             call = replace(call, input=made_unique(call.input, seen))
         if call.name != ANSWER:
             return replace(reply, blocks=(*blocks, call))
-        answer = str(call.input.get("text", ""))
+        given = call.input.get("text", "")
+        answer = json.dumps(given, ensure_ascii=False) if self._answers_in_json else str(given)
         self._publish_answer(TextDelta(answer))
         return replace(reply, blocks=(*blocks, Text(answer)))

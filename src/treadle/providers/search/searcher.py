@@ -6,14 +6,15 @@ from abc import ABC, abstractmethod
 from collections.abc import Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
-from treadle.core.errors import ToolError, TransientError
+from treadle.core.errors import ModelError, ToolError, TransientError
 from treadle.core.messages import Json
 from treadle.core.secrets import REDACTED
 from treadle.core.web import Download, Findings, Query, Source
 from treadle.host.http import Http, NetworkError
+from treadle.providers.endpoint import Endpoint
 from treadle.providers.failures import http_failure, message_in
-from treadle.providers.streaming import Endpoint
 
 _MOST_BYTES = 10_000_000
 _WAITS = (1, 2)  # seconds before each retry. Some plans allow one search a second, and models make several at once.
@@ -28,6 +29,7 @@ class Call(Struct, frozen=True):
 
 class Searcher(ABC):
     title: str
+    model = ""
     slowness = 1
     """How many times the usual time limit it gets."""
 
@@ -53,15 +55,18 @@ class Searcher(ABC):
     async def search(self, query: Query, env: Mapping[str, str], seconds: float) -> Findings:
         try:
             async with asyncio.timeout(seconds := seconds * self.slowness):
-                answer = await _send_patiently(self.call_for(query), env)
+                self.endpoint = endpoint = await self.endpoint.with_key()
+                call = self.call_for(query)
+                call = replace(call, headers={**call.headers, **endpoint.headers})
+                answer = await _send_patiently(call, {**env, **endpoint.network})
         except TimeoutError:
             raise ToolError(f"{self.title} did not answer within {seconds:g} s (web.timeoutSeconds).") from None
-        except NetworkError as error:
+        except (NetworkError, ModelError) as error:
             raise ToolError(f"The search with {self.title} failed. {error}") from None
         if answer.status != 200:
             raise self._failure(f"{self.title} answered {answer.status}.", answer)
         try:
-            return self.read(json.loads(answer.body))
+            return replace(self.read(json.loads(answer.body)), model=self.model)
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
             raise self._failure(f"{self.title} did not answer with search results.", answer) from None
 

@@ -6,10 +6,12 @@ from treadle.core.addresses import parse_address
 from treadle.core.messages import Json, Usage
 from treadle.core.prompts import sections
 from treadle.core.web import MOST_SOURCES, Findings, Query
-from treadle.providers.messages import USAGE_FIELDS, MessagesWire
+from treadle.providers.endpoint import Endpoint
+from treadle.providers.prices import Extras
 from treadle.providers.profiles import Profile
 from treadle.providers.search.searcher import Call, Searcher, source
-from treadle.providers.streaming import Endpoint
+from treadle.providers.wires import messages_stream, responses_stream
+from treadle.providers.wires.messages import MessagesWire
 
 _TASK = sections(__file__)["Search"]
 _MOST_SEARCHES = 3
@@ -20,9 +22,9 @@ _OTHERWISE = "If it has no search, set SEARXNG_URL, BRAVE_API_KEY or TAVILY_API_
 class VendorSearch(Searcher):
     slowness = 4  # a model reads the pages and writes about them
 
-    def __init__(self, endpoint: Endpoint, model_id: str, profile: Profile) -> None:
+    def __init__(self, endpoint: Endpoint, model: str, model_id: str, profile: Profile) -> None:
         super().__init__(endpoint)
-        self.model_id, self.profile = model_id, profile
+        self.model, self.model_id, self.profile = model, model_id, profile
 
     def advice(self, status: int) -> str:
         return super().advice(status) if status in (401, 429) or status > 499 else _OTHERWISE
@@ -33,6 +35,10 @@ class VendorSearch(Searcher):
         asked = "\n".join(f"{label}: {text}" for label, text in lines.items() if text)
         return [{"role": "user", "content": f"{_TASK}\n\n{asked}"}]
 
+    def priced(self, usage: Usage, extras: Extras) -> Usage:
+        price = self.profile.price
+        return replace(usage, cost_usd=price.of(usage, extras)) if price and usage.total_tokens else usage
+
     def unsearched(self, usage: Usage) -> Findings:
         """A compatible server may ignore the tool. What its model then says from memory must not pass for a search."""
         return Findings(usage=usage, failure=f"The model's provider ran no search. {_OTHERWISE}")
@@ -40,17 +46,16 @@ class VendorSearch(Searcher):
 
 class Anthropic(VendorSearch):
     title = "Anthropic"
-    dollars_a_search = 0.01
 
     def call_for(self, query: Query) -> Call:
         # The later versions of the tool filter by running code, which not every model or gateway can.
         tool = {"type": "web_search_20250305", "name": "web_search", "max_uses": _MOST_SEARCHES}
         tools = [tool | query.filter("allowed_domains", "blocked_domains")]
         body = {"model": self.model_id, "max_tokens": _MOST_TOKENS, "messages": self.task(query), "tools": tools}
-        return Call(*MessagesWire(self.model_id, self.profile).address(self.endpoint), body)
+        return Call(self.endpoint.url(MessagesWire.path), MessagesWire.headers(self.endpoint), body)
 
     def read(self, answer: Json) -> Findings:
-        usage, blocks = self._usage(answer.get("usage") or {}), answer["content"]
+        usage, blocks = self.priced(*messages_stream.usage_in(answer.get("usage") or {})), answer["content"]
         places = [place for place, block in enumerate(blocks) if block["type"] == "web_search_tool_result"]
         if not places:
             return self.unsearched(usage)
@@ -61,11 +66,6 @@ class Anthropic(VendorSearch):
         cited = [source(one, snippet="cited_text") for block in texts for one in block.get("citations") or ()]
         found = [source(one, date="page_age") for result in results if isinstance(result, list) for one in result]
         return Findings((*cited, *found), "".join(block["text"] for block in texts), usage)
-
-    def _usage(self, reported: Json) -> Usage:
-        usage = Usage(*(int(reported.get(name) or 0) for name in USAGE_FIELDS))
-        fee = int((reported.get("server_tool_use") or {}).get("web_search_requests") or 0) * self.dollars_a_search
-        return replace(usage, cost_usd=self.profile.price.of(usage) + fee if self.profile.price else None)
 
 
 class OpenAI(VendorSearch):
@@ -82,7 +82,7 @@ class OpenAI(VendorSearch):
         )
 
     def read(self, answer: Json) -> Findings:
-        usage, items = _tokens(answer, "input_tokens", "output_tokens"), answer["output"]
+        usage, items = self.priced(*responses_stream.usage_in(answer)), answer["output"]
         if not (searches := [item for item in items if item["type"] == "web_search_call"]):
             return self.unsearched(usage)
         if all(search.get("status") == "failed" for search in searches):
@@ -109,9 +109,9 @@ class OpenRouter(VendorSearch):
         return Call(self.endpoint.url("/chat/completions"), self.bearer, body)
 
     def read(self, answer: Json) -> Findings:
-        usage, message = _tokens(answer, "prompt_tokens", "completion_tokens"), answer["choices"][0]["message"]
-        if (cost := (answer.get("usage") or {}).get("cost")) is not None:
-            usage = replace(usage, cost_usd=float(cost))
+        reported, message = answer.get("usage") or {}, answer["choices"][0]["message"]
+        read, written = (int(reported.get(name) or 0) for name in ("prompt_tokens", "completion_tokens"))
+        usage = Usage(read, written, cost_usd=None if reported.get("cost") is None else float(reported["cost"]))
         notes = (note for note in message.get("annotations") or () if note["type"] == "url_citation")
         return Findings(tuple(source(note["url_citation"]) for note in notes), str(message["content"] or ""), usage)
 
@@ -136,13 +136,8 @@ class Glm(VendorSearch):
 
 VENDORS: dict[str, type[VendorSearch]] = {
     "anthropic": Anthropic,
-    "openai-chat": OpenAI,
+    "openai": OpenAI,
     "qwen": Qwen,
     "openrouter": OpenRouter,
     "glm": Glm,
 }
-
-
-def _tokens(answer: Json, read: str, written: str) -> Usage:
-    usage = answer.get("usage") or {}
-    return Usage(int(usage.get(read) or 0), int(usage.get(written) or 0), cost_usd=None)

@@ -82,6 +82,8 @@ class PastSessions:
 
 
 def brings_foreign_text(event: LoggedEvent) -> bool:
+    if isinstance(event, Replied):
+        return bool(event.reply.server_tools)
     return (isinstance(event, ToolFinished) or (isinstance(event, HostDecided) and event.allowed)) and event.foreign
 
 

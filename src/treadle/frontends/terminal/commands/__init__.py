@@ -25,6 +25,7 @@ COMMANDS = {
     "cost": AppCommand("cost.cost", "Show tokens and cost", waits=False),
     "diff": AppCommand("reports.diff", "Show what this session has changed", "[FILE]", waits=False),
     "doctor": AppCommand("reports.doctor", "Check the set-up, and try the sandbox"),
+    "effort": AppCommand("models.effort", "Set how hard the model thinks", "[LEVEL]"),
     "exit": AppCommand("sessions.leave", "Leave Treadle", waits=False),
     "export": AppCommand("sessions.export", "Save the conversation as Markdown", "[FILE]", waits=False),
     "fork": AppCommand("sessions.fork", "Go on in a copy of this conversation"),

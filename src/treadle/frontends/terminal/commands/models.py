@@ -1,7 +1,8 @@
-"""/model and /login, and the same questions for a first run."""
+"""/model, /effort and /login, and the same questions for a first run."""
 
 from treadle.app.language import tr
 from treadle.app.login import Account, accounts, usual_models
+from treadle.app.settings import EFFORTS
 from treadle.core.errors import NoModelError, TransientError, TreadleError
 from treadle.frontends.terminal.chat import Chat
 from treadle.frontends.terminal.screen import Choice, Question
@@ -24,11 +25,27 @@ async def model(chat: Chat, name: str) -> None:
     chat.view.say(tr(f"The model is now {chat.session.overview.model}. To start with it, use /config model {name}"))
 
 
+async def effort(chat: Chat, level: str) -> None:
+    if not level:
+        now = EFFORTS.index(chat.session.overview.effort or "auto")
+        question = Question(tr("How hard should the model think?"), [*map(Choice, EFFORTS)], start=now)
+        if not isinstance(reply := await chat.screen.ask(question), int):
+            return
+        level = EFFORTS[reply]
+    await chat.session.set_model(effort=level)
+    chat.effort, overview = level, chat.session.overview
+    if overview.effort or level == "auto":
+        chat.view.say(tr(f"The effort is now {overview.effort or level}."))
+    else:
+        chat.view.warn(tr(f"{overview.model} has no effort, so that is left out."))
+
+
 async def login(chat: Chat, arguments: str) -> None:
-    choices = [Choice(tr(account.title), account.variable) for account in accounts()]
+    choices = [Choice(tr(account.title), account.variable(chat.agent.loaded)) for account in accounts()]
     reply = await chat.screen.ask(Question(tr("Whose key?"), choices))
     current = chat.session.overview.model
-    if isinstance(reply, int) and await _take_key(chat, accounts()[reply]) and not current.startswith("local"):
+    account = await _on_platform(chat, accounts()[reply]) if isinstance(reply, int) else None
+    if account and await _take_key(chat, account) and not current.startswith("local"):
         await chat.session.set_model(current)  # which may be the one that the key is for
 
 
@@ -41,14 +58,15 @@ async def set_up_model(chat: Chat, lack: NoModelError) -> str | None:
     while isinstance(reply := await chat.screen.ask(Question(tr("Which model?"), choices, unbidden=True)), int):
         if reply == len(offered):
             return "local"
-        if await _take_key(chat, offered[reply]):
-            return offered[reply].model
+        account = offered[reply] if lack.provider else await _on_platform(chat, offered[reply])
+        if account and await _take_key(chat, account):
+            return account.model
     return None
 
 
 async def _pick_model(chat: Chat) -> str:
     current, loaded = chat.session.overview.model, chat.agent.loaded
-    notes = {account.model: "" if account.has_key(loaded) else tr("needs a key") for account in usual_models()}
+    notes = {account.model: "" if account.has_key(loaded) else tr("needs a key") for account in usual_models(loaded)}
     notes |= {"local": tr(_ABOUT_LOCAL), current: tr("in use")}
     names = sorted(notes, key=lambda name: (name != current, bool(notes[name])))
     choices = [Choice(name, notes[name]) for name in names]
@@ -56,19 +74,28 @@ async def _pick_model(chat: Chat) -> str:
     return names[reply] if isinstance(reply, int) else reply if isinstance(reply, str) else ""
 
 
+async def _on_platform(chat: Chat, account: Account) -> Account | None:
+    if not (twin := account.on_the_mainland):
+        return account
+    choices = [Choice(tr("Outside China"), account.model), Choice(tr("Mainland China"), twin.model)]
+    reply = await chat.screen.ask(Question(tr("Which platform is the key from?"), choices))
+    return (account, twin)[reply] if isinstance(reply, int) else None
+
+
 async def _take_key(chat: Chat, account: Account) -> bool:
-    question = Question(tr(f"Paste your {account.variable}"), in_words=tr("the key"), secret=True)
+    variable = account.variable(chat.agent.loaded)
+    question = Question(tr(f"Paste your {variable}"), in_words=tr("the key"), secret=True)
     while isinstance(key := await chat.screen.ask(question), str) and key:
         chat.view.say(tr(f"Checking the key with {account.model}"), "dim")
         try:
             await account.check(key, chat.agent.loaded)
         except TreadleError as error:
-            chat.view.fail(tr(str(error).replace(key, "…").removesuffix(f" Check the key in {account.variable}.")))
+            chat.view.fail(tr(str(error).replace(key, "…").replace(f" Check the key in {variable}.", "")))
             if not isinstance(error, TransientError) or not await _keeps_unchecked(chat):
                 continue
         chat.view.say(tr(f"The key is stored in {account.store(key, chat.agent.loaded)}, which only you can read."))
         if account.is_overridden(chat.agent.loaded):
-            chat.view.warn(tr(f"{account.variable} is set too, and comes first."))
+            chat.view.warn(tr(f"{variable} is set too, and comes first."))
         return True
     return False
 

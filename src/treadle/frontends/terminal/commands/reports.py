@@ -42,7 +42,7 @@ async def status(chat: Chat, arguments: str) -> None:
         ("Treadle", __version__),
         (tr("Session"), chat.session.id),
         (tr("Folder"), chat.view.root),
-        (tr("Model"), overview.model),
+        (tr("Model"), f"{overview.model} ({overview.effort})" if overview.effort else overview.model),
         (tr("Mode"), f"{mode_name(overview.mode)} ({overview.mode})"),
         (tr("Sandbox"), tr(_SANDBOX[overview.sandbox])),
         (tr("Context"), tr(f"{overview.context_tokens:,} of {overview.window:,} tokens")),

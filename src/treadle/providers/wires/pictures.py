@@ -10,10 +10,12 @@ from treadle.store.log import picture_file
 _UNSEEN = "[The user attached a picture that you cannot see.]"
 
 
-def picture_parts(turn: Turn, profile: Profile, part: Callable[[str, str], Json]) -> list[Json]:
+def picture_parts(
+    turn: Turn, profile: Profile, part: Callable[[str, str], Json], text: Callable[[str], Json]
+) -> list[Json]:
     """`part` takes a media type and base64. A picture that is gone, or that the model cannot see, becomes words."""
-    encoded = ((picture, _base64(picture) if profile.sees_pictures else "") for picture in turn.pictures)
-    return [part(one.media_type, data) if data else {"type": "text", "text": _UNSEEN} for one, data in encoded]
+    encoded = ((picture, _base64(picture) if "image" in profile.takes else "") for picture in turn.pictures)
+    return [part(one.media_type, data) if data else text(_UNSEEN) for one, data in encoded]
 
 
 def words_of(turn: Turn) -> list[str]:

@@ -1,0 +1,122 @@
+"""The forms that a final answer can be held to: a JSON schema, or a Python type."""
+
+import json
+import re
+from collections.abc import Callable, Iterator, Mapping
+from itertools import islice
+from typing import Any
+
+import msgspec
+
+from treadle.core.errors import TreadleError
+from treadle.core.messages import Json
+from treadle.core.text import one_line
+
+_MOST_FAULTS = 5
+_MOST_STARTS = 200  # of values among prose; each is parsed to where it fails
+_LARGEST_SCHEMA = 200_000  # characters
+
+
+class Checked:
+    """Implements `core.protocols.Shape`. `convert` takes JSON, and raises ValueError for what does not fit."""
+
+    def __init__(self, schema: Json, convert: Callable[[str], Any]) -> None:
+        self.schema, self._convert = schema, convert
+
+    def read(self, answer: str) -> tuple[str, Any]:
+        faults = []
+        for text in _values_in(answer):
+            try:
+                return text, self._convert(text)
+            except ValueError as fault:
+                faults.append(one_line(str(fault), 1_000).rstrip(".") + ".")
+        raise ValueError(faults[0] if faults else "It holds no valid JSON.")
+
+
+def shape_of(output: Any) -> Checked:
+    return _of_schema(dict(output)) if isinstance(output, Mapping) else _of_type(output)
+
+
+def _of_type(kind: Any) -> Checked:
+    if hasattr(kind, "model_validate_json"):  # Pydantic's
+        return Checked(_unwrapped(kind.model_json_schema()), kind.model_validate_json)
+    try:
+        schema, decoder = msgspec.json.schema(kind), msgspec.json.Decoder(kind)
+    except (TypeError, NameError) as error:
+        advice = (
+            "Give a dataclass, a TypedDict, a Struct, a Pydantic model, a type such as list[int], or a JSON schema."
+        )
+        raise TreadleError(f"output cannot be {kind!r}: {one_line(str(error), 200).rstrip('.')}. {advice}") from None
+
+    def convert(text: str) -> Any:
+        try:
+            return decoder.decode(text)
+        except msgspec.MsgspecError as fault:
+            raise ValueError(str(fault)) from None
+
+    return Checked(_unwrapped(schema), convert)
+
+
+def _unwrapped(schema: Json) -> Json:
+    """With the class at the top, and not only a reference to it. Its definition stays if it refers to itself."""
+    if not (reference := schema.get("$ref")):
+        return schema
+    others = dict(schema["$defs"])
+    top: Json = others.pop(reference.rpartition("/")[2])
+    kept = schema["$defs"] if json.dumps(reference) in json.dumps(schema["$defs"]) else others
+    return top | {"$defs": kept} if kept else top
+
+
+def _of_schema(schema: Json) -> Checked:
+    from jsonschema import Draft202012Validator, SchemaError, validators
+    from referencing import Registry
+    from referencing.exceptions import Unresolvable
+
+    try:
+        if len(json.dumps(schema, allow_nan=False)) > _LARGEST_SCHEMA:
+            raise TreadleError(f"The output's schema is over {_LARGEST_SCHEMA:,} characters.")
+        kind = validators.validator_for(schema, default=Draft202012Validator)
+        kind.check_schema(schema)
+    except SchemaError as error:
+        raise TreadleError(
+            f"The output's schema is wrong at {error.json_path}: {one_line(error.message, 300)}."
+        ) from None
+    except (TypeError, ValueError, RecursionError) as error:
+        raise TreadleError(f"The output's schema is not JSON: {error}.") from None
+    validator = kind(schema, registry=Registry())  # an empty one fetches nothing
+
+    def convert(text: str) -> Any:
+        value = json.loads(text)
+        try:
+            faults = list(islice(validator.iter_errors(value), _MOST_FAULTS))
+        except Unresolvable as error:
+            raise TreadleError(f"The output's schema refers to {error.ref}, which is not in it.") from None
+        if faults:
+            raise ValueError("; ".join(f"At {fault.json_path}: {one_line(fault.message, 200)}" for fault in faults))
+        return value
+
+    return Checked(schema, convert)
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(constant)
+
+
+def _values_in(answer: str) -> Iterator[str]:
+    """The whole answer, or else the objects and lists among its prose, the longest first. Never a part of one."""
+    decoder, text = json.JSONDecoder(parse_constant=_refuse), re.sub(r"^```\w*\s|\s```$", "", answer.strip()).strip()
+    found, at = [], 0
+    for _ in range(_MOST_STARTS):
+        if at >= len(text):
+            break
+        try:
+            end = decoder.raw_decode(text, at)[1]
+            found += [text[at:end]] * (text[at] in "[{" or end == len(text))
+        except json.JSONDecodeError as error:
+            end = max(error.pos, at + 1)
+            if re.match(r'\[?\s*\{\s*"|\[\s*["\[]', text[at : at + 100]):  # broken JSON, whose parts mean nothing
+                break
+        except (ValueError, RecursionError):
+            break
+        at = start.start() if (start := re.compile(r"[\[{]").search(text, end)) else len(text)
+    return iter(sorted(found, key=len, reverse=True))

@@ -1,0 +1,67 @@
+"""A session's models, and which of them has the next request."""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from msgspec import Struct
+
+from treadle.core.events import Briefed
+from treadle.core.extension import Extension
+from treadle.core.messages import Json
+from treadle.core.protocols import Model
+from treadle.core.tool import Tool
+
+
+class Outfit(Struct, frozen=True, kw_only=True):
+    """The parts that change with the model."""
+
+    model: Model
+    tools: Mapping[str, Tool[Any]]  # those that it may call
+    hooks: Sequence[Extension]  # those that take part in its runs
+    briefing: Briefed
+    output_limit: int
+    window: int
+    sees_pictures: bool
+    request: Json  # the options that it is asked with
+    remarks: Sequence[str]  # on those that it lacks
+
+
+class Seat:
+    """A model's place in the lineup. Its outfit is made only if it ever has to work."""
+
+    def __init__(self, model: Model, window: int, outfit: Callable[[], Outfit]) -> None:
+        self.model, self.window = model, window
+        self._make = outfit
+        self._outfit: Outfit | None = None
+
+    @property
+    def outfit(self) -> Outfit:
+        self._outfit = self._outfit or self._make()
+        return self._outfit
+
+
+class Lineup:
+    def __init__(
+        self, main: Seat, fallbacks: Sequence[Seat] = (), *, small: Seat | None = None, large: Seat | None = None
+    ) -> None:
+        self.main, self.fallbacks, self.small, self.large = main, fallbacks, small, large
+        self.start_afresh()
+
+    @property
+    def models(self) -> list[Model]:
+        return [seat.model for seat in (self.main, *self.fallbacks, self.small, self.large) if seat]
+
+    def start_afresh(self) -> None:
+        """An outage, or a task that is too hard, counts for one run."""
+        self.at_work = self.main
+        self.is_escalated = False
+        self.failing: set[Seat] = set()
+
+    def in_order(self, *, is_planning: bool) -> list[Seat]:
+        """The one that should work, then those that would stand in for it."""
+        seats = (self.large if is_planning or self.is_escalated else None, self.main, *self.fallbacks)
+        return [seat for seat in seats if seat and seat not in self.failing]
+
+    @property
+    def can_escalate(self) -> bool:
+        return self.large is not None and self.large is not self.at_work and self.large not in self.failing

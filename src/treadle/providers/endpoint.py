@@ -1,0 +1,86 @@
+"""A server's address, and what it takes to be let in."""
+
+import asyncio
+import os
+import signal
+import time
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from msgspec import Struct, field
+from msgspec.structs import replace
+
+from treadle.core.errors import ModelError
+from treadle.core.text import one_line
+from treadle.providers.vendors import Service
+
+_COMMAND_SECONDS = 60
+_KEY_SECONDS = 300
+
+
+class KeyCommand:
+    """A command of the user's that prints a key. It runs outside the sandbox, at the first request."""
+
+    def __init__(self, command: str, env: Mapping[str, str], hide: Callable[[list[str]], None]) -> None:
+        self._command, self._env, self._hide = command, env, hide
+        self._key, self._until = "", 0.0
+        self._one_at_a_time = asyncio.Lock()
+
+    async def key(self) -> str:
+        async with self._one_at_a_time:
+            if time.monotonic() >= self._until:
+                self._key, self._until = await self._run(), time.monotonic() + _KEY_SECONDS
+                self._hide([self._key])
+        return self._key
+
+    def forget(self) -> None:
+        self._until = 0
+
+    async def _run(self) -> str:
+        """From the home folder, so that no file that the agent can write is picked up by a relative name."""
+        pipe, nothing, home = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL, os.path.expanduser("~")
+        process = await asyncio.create_subprocess_shell(
+            self._command, stdin=nothing, stdout=pipe, stderr=pipe, env=self._env, cwd=home, start_new_session=True
+        )
+        try:
+            printed, complaint = await asyncio.wait_for(process.communicate(), _COMMAND_SECONDS)
+        except BaseException as error:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+            await process.wait()
+            if isinstance(error, TimeoutError):
+                raise ModelError(f"The key command printed no key in {_COMMAND_SECONDS} s.") from None
+            raise
+        if process.returncode:
+            cause = one_line(complaint.decode(errors="replace"), 300)
+            raise ModelError(f"The key command failed with exit code {process.returncode}. {cause}".strip())
+        if len(words := printed.decode("utf-8-sig", errors="replace").split()) != 1:  # not shown: it may hold the key
+            raise ModelError(f"The key command must print the key alone, but printed {len(words)} words.")
+        return words[0]
+
+
+class Endpoint(Struct, frozen=True):
+    base_url: str
+    key: str
+    key_variable: str = ""  # or whatever else the key is from
+    headers: Mapping[str, str] = field(default_factory=dict)
+    network: Mapping[str, str] = field(default_factory=dict)  # variables for the proxy and certificates
+    key_command: KeyCommand | None = None
+    is_bearer: bool = False  # whether, on Messages too, the key is a bearer token
+    advice: str = ""  # for a key that is refused
+
+    @classmethod
+    def of(cls, service: Service, env: Mapping[str, str]) -> "Endpoint":
+        variable = service.key_variable_in(env)
+        return cls(service.address_in(env) or service.base_url, env.get(variable, "").strip(), variable)
+
+    def url(self, path: str) -> str:
+        base, mark, query = self.base_url.partition("?")
+        base = base.rstrip("/")
+        return (base.removesuffix("/v1") if path.startswith("/v1/") else base) + path + mark + query
+
+    async def with_key(self) -> "Endpoint":
+        return replace(self, key=await self.key_command.key()) if self.key_command else self
+
+    def __repr__(self) -> str:
+        return f"Endpoint({self.base_url!r})"

@@ -1,0 +1,45 @@
+"""Finds the one part of a request that a provider has refused, so that the run can go on without it."""
+
+import json
+import re
+
+from treadle.core.errors import Part
+from treadle.core.messages import Request, ToolSpec, Turn
+
+_REASONING = (
+    r"signature|bound to a different|encrypted.content|thinking.{0,60}cannot be modified"
+    r"|required (following|.reasoning.) item|rs_\w+.{0,20}not found|reasoning\w*.{0,20}(unsupported|not permitted)"
+)
+_ATTACHMENTS = r"image|picture|\bpdf\b|audio|video|vision|multi.?modal|media.type|图片|图像"
+_FORMAT = r"response_format|output_config\.format|output.format|text\.format|json_schema|structured.output"
+_TOOL = r"schema|parameters|function.?declarations"
+_TOOL_NUMBER = r"(?:.*function.?declarations|tools)[\[.](\d+)"  # Gemini has them all in its tools[0]
+
+
+def refused_part(complaint: str, request: Request) -> tuple[Part, str] | None:
+    """With the tool's name, if it is one."""
+
+    def says(pattern: str) -> bool:
+        return bool(re.search(pattern, complaint, re.IGNORECASE))
+
+    if request.output_schema and says(_FORMAT):
+        return "format", ""
+    if says(_TOOL) and (tool := _culprit(complaint, request.tools)):
+        return "tool", tool.name
+    if says(_REASONING):
+        return "reasoning", ""
+    if says(_ATTACHMENTS) and any(isinstance(one, Turn) and one.pictures for one in request.messages):
+        return "attachments", ""
+    return None
+
+
+def _culprit(complaint: str, tools: tuple[ToolSpec, ...]) -> ToolSpec | None:
+    """A provider gives its number, its name, or like Moonshot only the path inside its schema."""
+    if numbered := re.search(_TOOL_NUMBER, complaint[:2_000], re.IGNORECASE):
+        return next(iter(tools[int(numbered[1]) :]), None)
+    quoted = set(re.findall(r"(?:function|tool) ['\"`]([\w-]+)", complaint.replace("\\", ""), re.IGNORECASE))
+    path = re.findall(r"properties\.([\w$-]+)", complaint)
+    suspects = [tool for tool in tools if tool.name in quoted] or [
+        tool for tool in tools if path and all(f'"{name}":' in json.dumps(tool.schema) for name in path)
+    ]
+    return max(suspects, key=lambda tool: len(json.dumps(tool.schema)), default=None)

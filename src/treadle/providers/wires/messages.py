@@ -1,0 +1,132 @@
+"""Requests to Anthropic's Messages API."""
+
+import re
+from collections.abc import Iterator, Sequence
+from datetime import UTC, datetime
+
+from treadle.core.messages import Json, Message, Opaque, Reply, Request, Text, Thinking, ToolCall, ToolSpec, Turn
+from treadle.core.protocols import Publish
+from treadle.providers.endpoint import Endpoint
+from treadle.providers.wires.messages_stream import MessagesReader
+from treadle.providers.wires.pictures import picture_parts
+from treadle.providers.wires.wire import Reader, Wire
+
+_CACHE_MARKS = {
+    "5m": {"cache_control": {"type": "ephemeral"}},
+    "1h": {"cache_control": {"type": "ephemeral", "ttl": "1h"}},
+}
+_BLANK_THOUGHT = {"type": "thinking", "thinking": "", "signature": ""}
+_ILLEGAL = re.compile(r"[^A-Za-z0-9_-]")
+
+
+class MessagesWire(Wire):
+    path = "/v1/messages"
+    models_path = "/v1/models"
+    counting_path = "/v1/messages/count_tokens"
+    counted_fields = ("model", "system", "messages", "tools", "tool_choice", "thinking", "output_config")
+
+    @classmethod
+    def headers(cls, endpoint: Endpoint) -> dict[str, str]:
+        headers = {"anthropic-version": "2023-06-01"}
+        is_token = endpoint.key_variable.endswith("_AUTH_TOKEN")
+        if endpoint.key and (is_token or endpoint.is_bearer):
+            headers["authorization"] = f"Bearer {endpoint.key}"
+        if endpoint.key and not is_token:
+            headers["x-api-key"] = endpoint.key
+        return headers | dict(endpoint.headers)
+
+    def tool(self, tool: ToolSpec) -> Json:
+        return {"name": tool.name, "description": tool.description, "input_schema": self.schema_of(tool)}
+
+    def completed(self, body: Json, request: Request) -> Json:
+        mark = {} if request.is_aside else _CACHE_MARKS.get(self.options.values.get("cache", ""), {})
+        if request.system.strip():
+            body["system"] = [{"type": "text", "text": request.system, **mark}]
+        if self.options.server_tools and (container := self._living_container(request.messages)):
+            given = body.get("container")
+            body["container"] = {"id": container} | given if isinstance(given, dict) else given or container
+        messages = [message for message in self._messages(request) if message["content"]]
+        # The newest turn is written to the cache. The one before is marked too, as a mark looks back only 20 blocks.
+        for message in [message for message in messages[-4:] if message["role"] == "user"][-2:]:
+            message["content"][-1] |= mark
+        return body | {"messages": messages}
+
+    def reader(self, request: Request, publish: Publish) -> Reader:
+        return MessagesReader(self.name, publish)
+
+    def _messages(self, request: Request) -> Iterator[Json]:
+        first_signed = request.carried if self.profile.binds_thinking else 0
+        orphans = _orphans(request.messages) if any(map(_used_server_tools, request.messages)) else set()
+        for position, message in enumerate(request.messages):
+            if isinstance(message, Turn):
+                yield {"role": "user", "content": self._user(message)}
+            else:
+                own = message.model == self.name and position >= first_signed
+                yield {"role": "assistant", "content": self._assistant(message, own, orphans)}
+
+    def _user(self, turn: Turn) -> list[Json]:
+        content: list[Json] = []
+        for result in turn.results:
+            block: Json = {"type": "tool_result", "tool_use_id": _legal(result.call_id), "content": result.text}
+            content.append(block | {"is_error": True} if result.is_error else block)
+        if turn.pictures:
+            content += picture_parts(turn, self.profile, _image, _text)
+        return content + [_text(text) for text in turn.texts]
+
+    def _assistant(self, reply: Reply, own: bool, orphans: set[str]) -> list[Json]:
+        content: list[Json] = []
+        for block in reply.blocks:
+            match block:
+                case Text(text, _, extra) if text.strip():
+                    content.append({"type": "text", "text": text, **(extra if own and extra else {})})
+                case ToolCall(call_id, name, arguments, _, extra):
+                    call = {"type": "tool_use", "id": _legal(call_id), "name": _legal(name), "input": arguments}
+                    content.append(call | extra if own and extra else call)
+                case Thinking(text, signature) if own:
+                    content.append({"type": "thinking", "thinking": text, "signature": signature})
+                case Opaque(data) if own and (data.get("id") or data.get("tool_use_id")) not in orphans:
+                    content.append(data)
+        if self.profile.needs_reasoning and reply.calls and content[0]["type"] != "thinking":
+            content.insert(0, _BLANK_THOUGHT)
+        return content
+
+    def _living_container(self, messages: Sequence[Message]) -> str:
+        """So that the files which the provider's code has made are still there in the next step."""
+        replies = (one for one in reversed(messages) if isinstance(one, Reply) and one.model == self.name)
+        container: Json = next((reply.extra["container"] for reply in replies if reply.extra), {})
+        return str(container["id"]) if container.get("expires_at", "") > datetime.now(UTC).isoformat() else ""
+
+
+def _used_server_tools(message: Message) -> bool:
+    return isinstance(message, Reply) and bool(message.server_tools)
+
+
+def _orphans(messages: Sequence[Message]) -> set[str]:
+    """The ids of the provider's own calls that words came between, or whose other half is gone. It refuses those."""
+    orphans, waiting = set[str](), set[str]()
+    for message in messages:
+        if isinstance(message, Turn):
+            if message.texts:
+                orphans, waiting = orphans | waiting, set()
+            continue
+        for data in (block.data for block in message.blocks if isinstance(block, Opaque)):
+            if data.get("type") == "server_tool_use":
+                waiting.add(data["id"])
+            elif (answered := data.get("tool_use_id")) in waiting:
+                waiting.remove(answered)
+            elif answered:
+                orphans.add(answered)
+    return orphans
+
+
+def _text(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def _image(media_type: str, data: str) -> Json:
+    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
+
+
+def _legal(name: str) -> str:
+    """Other providers use ids such as `functions.Read:0`, which this API refuses."""
+    return _ILLEGAL.sub(lambda match: f"_{ord(match[0]):x}", name)
