@@ -129,10 +129,10 @@ def responses_events(say):
 EVENTS = {"messages": messages_events, "completions": chat_events, "responses": responses_events}
 
 
-def frames(events):
+def frames(events, **style):
     return b"".join(
         (f"event: {event['type']}\n" if "type" in event else "").encode()
-        + f"data: {event if isinstance(event, str) else json.dumps(event)}\n\n".encode()
+        + f"data: {event if isinstance(event, str) else json.dumps(event, **style)}\n\n".encode()
         for event in events
     )
 
