@@ -82,6 +82,13 @@ def server(monkeypatch):
 
 
 @pytest.fixture
+def every_provider(server, monkeypatch):
+    """The server stands in for them all."""
+    for provider in PROVIDERS.values():
+        monkeypatch.setenv(provider.url_variable, server.url + "/v1" * (provider.wire != "messages"))
+
+
+@pytest.fixture
 def terminal(tmp_path):
     """Start Treadle in a terminal. Ask for `server` too, unless it is to have no model."""
     if not shutil.which("tmux"):
