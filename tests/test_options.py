@@ -101,7 +101,6 @@ async def test_what_a_model_lacks_is_said_once_and_left_out(server, model, asked
     ("settings", "says"),
     [
         ({"request": {"temperature": 7}}, "temperature"),
-        ({"request": {"temprature": 1}}, "temperature"),
         ({"request": {"toolChoice": "read"}}, "Did you mean .?Read"),
         ({"models": {"*": {"windw": 1}}}, "window"),
         ({"models": {"*": {"request": {"cache": "2h"}}}}, "cache"),
@@ -113,6 +112,12 @@ def test_a_wrong_option_is_named(server, settings, says):
     with pytest.raises(TreadleError, match=says):
         Agent("haiku", settings=settings).run_sync("Go.")
     assert not server.requests
+
+
+def test_a_misspelt_option_is_pointed_out(server, caplog):
+    server.play(Say("Done."))
+    Agent("haiku", settings={"request": {"temprature": 1}}).run_sync("Go.")
+    assert "'temprature' is unknown" in caplog.text
 
 
 @pytest.mark.parametrize(("cache", "marks"), [("5m", {"{}"}), ("1h", {"1h"}), ("off", set())])

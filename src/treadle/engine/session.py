@@ -12,7 +12,18 @@ from treadle.core.commands import Command, Work
 from treadle.core.display import Display, Summary
 from treadle.core.effects import Mode
 from treadle.core.errors import TreadleError, describe
-from treadle.core.events import ApprovalRequested, Event, LiveEvent, LoggedEvent, Result, Rewound, UserSaid, Warned
+from treadle.core.events import (
+    ApprovalRequested,
+    Event,
+    LiveEvent,
+    LoggedEvent,
+    ModelSwitched,
+    Result,
+    Rewound,
+    Stripped,
+    UserSaid,
+    Warned,
+)
 from treadle.core.messages import Picture, ToolCall, Turn
 from treadle.core.protocols import CountsTokens
 from treadle.core.text import suggestion
@@ -91,6 +102,8 @@ class Session:
             async for event in events:
                 if isinstance(event, Warned):
                     logging.getLogger("treadle").warning("%s", event.text)
+                elif isinstance(event, ModelSwitched | Stripped):
+                    logging.getLogger("treadle").warning("%s", event.report)
         assert isinstance(event, Result)
         if event.status in ("error", "max_structured_output_retries"):
             raise RunError(event)
