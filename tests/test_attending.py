@@ -1,11 +1,10 @@
 """What the library offers a front end: mentions, the user's own calls, pictures, commands and a change of model."""
 
 import asyncio
-import io
 import json
 
 import pytest
-from PIL import Image
+from support.media import picture
 from support.processes import treadle
 from support.server import bash
 
@@ -14,11 +13,6 @@ from treadle.core.display import Summary
 from treadle.core.text import mentions_in
 from treadle.store.keys import StoredKey, store_key
 from treadle.testing import ScriptedModel, call
-
-
-def picture(size=(2, 2), kind="png"):
-    Image.new("1", size).save(data := io.BytesIO(), kind)
-    return data.getvalue()
 
 
 def notes_for(prompt, **options):
@@ -89,35 +83,6 @@ async def test_commands_and_watching():
             await session.command("shoe")
         await session.run("Go.")
     assert [event.text for event in seen if isinstance(event, events.ToolProgress)] == ["early"]
-
-
-async def test_a_picture_becomes_words_for_a_model_that_cannot_see(server, home):
-    async with Agent("openai-chat/any").session() as session:
-        warnings = [e async for e in session.stream("Look.", pictures=[picture()]) if isinstance(e, events.Warned)]
-        await session.set_model("sonnet")
-        await session.run("And now?")
-    assert "not known to take pictures" in warnings[0].text
-    assert "cannot see" in server.requests[0].body["messages"][1]["content"]
-    assert server.requests[1].body["messages"][0]["content"][0]["source"]["media_type"] == "image/png"
-    assert "iVBOR" not in next(home.rglob("*.jsonl")).read_text()
-
-
-@pytest.mark.parametrize(
-    ("pictures", "says"),
-    [
-        ([b"text"], "must be PNG"),
-        ([picture((8_001, 1))], "8,000 pixels"),
-        ([picture((1, 8_001), "jpeg")], "8,000 pixels"),
-        ([picture()[:30]], "cut short"),
-        ([picture()] * 21, "at most 20"),
-    ],
-    ids=["format", "png", "jpeg", "cut", "number"],
-)
-async def test_a_picture_that_a_provider_would_refuse_is_never_logged(home, pictures, says):
-    async with Agent(ScriptedModel([])).session() as session:
-        with pytest.raises(TreadleError, match=says):
-            session.stream("Look.", pictures=pictures)
-    assert not list(home.rglob("*.jsonl"))
 
 
 def test_a_stored_key_yields_to_a_variable_and_reaches_no_command(server, monkeypatch):

@@ -12,8 +12,8 @@ from contextlib import closing
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.media import pdf
 from support.processes import git, start_treadle, treadle
-from test_documents import pdf
 
 from treadle import CodeIndex, TreadleError
 from treadle.core.window import tokens_in

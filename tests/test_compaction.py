@@ -6,13 +6,14 @@ import re
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.media import picture
 from support.processes import treadle
 from support.server import Fail, Say, bash
 
 from treadle import Agent, RunError, TreadleError, events, tool
 from treadle.core.errors import ContextFullError, ModelError
 from treadle.core.events import Compacted, Noted, Overflowed, Replied, RequestSent, ToolFinished, UserSaid
-from treadle.core.messages import Reply, Text, ToolCall, Turn
+from treadle.core.messages import Reply, Text, ToolCall, Turn, attachments_in
 from treadle.core.text import fair_share
 from treadle.core.window import tokens_in, tokens_in_message
 from treadle.engine.history import History
@@ -20,7 +21,6 @@ from treadle.providers.failures import http_failure
 from treadle.testing import ScriptedModel, call
 
 STRATEGIES = ["summary", "window", "selective"]
-PNG = b"\x89PNG\r\n\x1a\n\0\0\0\rIHDR\0\0\0\1\0\0\0\1" + bytes(40) + b"IEND"
 TODOS = call("TodoWrite", todos=[{"content": "TODO-MARK", "status": "pending"}])
 
 
@@ -272,10 +272,10 @@ async def test_short_constraints_outlast_routine_requests():
 async def test_the_picture_of_the_task_in_hand_stays():
     model = ScriptedModel([*steps(20), "one", *steps(20, 20), "two"])
     async with agent(model).session() as session:
-        await session.run("Make it look like this.", pictures=[PNG])
-        assert text_of(model.requests[-1]).count("Picture(") == 1
+        await session.run("Make it look like this.", pictures=[picture()])
+        assert len(attachments_in(model.requests[-1].messages)) == 1
         await session.run("Now something else.")
-    assert "Picture(" not in text_of(model.requests[-1])
+    assert not attachments_in(model.requests[-1].messages)
     assert "no longer shown" in text_of(model.requests[-1])
 
 
@@ -288,9 +288,9 @@ async def test_a_refusal_for_bytes_costs_the_pictures_and_not_the_window():
         with pytest.raises(RunError):
             await session.run("Hello.")
         await session.run("Go.")
-        assert (await session.run("Look.", pictures=[PNG])).text == "two"
+        assert (await session.run("Look.", pictures=[picture()])).text == "two"
         assert session.overview.window == 200_000
-    assert "Picture(" not in text_of(model.requests[-1])
+    assert not attachments_in(model.requests[-1].messages)
     assert "MIDDLE-n0x" in text_of(model.requests[-1])
 
 

@@ -1,31 +1,13 @@
-import io
-
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from pypdf import PdfWriter
-from pypdf.generic import DecodedStreamObject, DictionaryObject, NameObject
+from support.media import pdf
 
 from treadle.core import documents
 from treadle.core.documents import markdown_of_html, pdf_pages
 from treadle.core.errors import TreadleError
 
 CHINESE = "安装指南：请先下载软件，然后运行。"
-
-
-def pdf(*texts, password=""):
-    writer = PdfWriter()
-    for text in texts:
-        page, content = writer.add_blank_page(200, 200), DecodedStreamObject()
-        font = DictionaryObject({NameObject("/BaseFont"): NameObject("/Helvetica")})
-        fonts = DictionaryObject({NameObject("/F"): font})
-        page[NameObject("/Resources")] = DictionaryObject({NameObject("/Font"): fonts})
-        content.set_data(f"BT /F 9 Tf ({text}) Tj ET".encode())
-        page.replace_contents(content)
-    if password:
-        writer.encrypt(password)
-    writer.write(file := io.BytesIO())
-    return file.getvalue()
 
 
 @pytest.mark.parametrize(

@@ -5,10 +5,10 @@ import json
 from importlib import import_module
 from typing import get_args
 
-import pydantic
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from support.sdks import fitted
 from support.server import Say, chat_events, frames, messages_events, responses_events
 
 from treadle import Agent, RunError
@@ -19,31 +19,6 @@ from treadle.providers.wires.responses_stream import ResponsesReader
 from treadle.providers.wires.sse import EventSplitter
 
 CALLS = [("a", "Bash", {"command": "echo 中"}), ("b", "Read", {"file_path": "."})]
-TYPES = {
-    "/v1/messages": "anthropic.types.message_create_params:MessageCreateParamsStreaming",
-    "/v1/messages/count_tokens": "anthropic.types.message_count_tokens_params:MessageCountTokensParams",
-    "/v1/chat/completions": "openai.types.chat.completion_create_params:CompletionCreateParamsStreaming",
-    "/v1/responses": "openai.types.responses.response_create_params:ResponseCreateParamsStreaming",
-    "/v1/responses/input_tokens": "openai.types.responses.input_token_count_params:InputTokenCountParams",
-}
-_adapters = {}
-
-
-def consumed(value):
-    """Pydantic checks an Iterable only as it is read."""
-    if isinstance(value, dict):
-        return {key: consumed(item) for key, item in value.items()}
-    return value if isinstance(value, str | int | float | None) else [consumed(item) for item in value]
-
-
-def fitted(request):
-    """The body without whatever the vendor's type has no place for. Raises for a value of the wrong kind."""
-    if request.path not in _adapters:
-        module, name = TYPES[request.path].split(":")
-        _adapters[request.path] = pydantic.TypeAdapter(getattr(import_module(module), name))
-    return consumed(_adapters[request.path].validate_python(request.body))
-
-
 EVERYTHING = {
     "effort": "high",
     "thinkingDisplay": "summarized",

@@ -1,7 +1,6 @@
 """Writing a message in the terminal app, and leaving it."""
 
 import base64
-import io
 import itertools
 import os
 import signal
@@ -10,7 +9,7 @@ import threading
 import time
 
 import pytest
-from PIL import Image
+from support.media import pdf, picture
 from support.processes import eventually, is_alive, is_running
 from support.server import Say, bash
 
@@ -57,17 +56,23 @@ def test_a_short_paste_that_starts_like_a_command_is_text(terminal, server, proj
 
 
 def test_pictures_from_a_path_and_from_the_clipboard(terminal, server, write, wire, home):
-    Image.new("RGB", (4, 4), "red").save(red := io.BytesIO(), "png")
-    Image.new("RGB", (4, 4), "blue").save(blue := io.BytesIO(), "jpeg")
-    path, copied = write("~/my shot.png", red.getvalue()), write("~/copied", blue.getvalue())
+    red, blue = picture(), picture(kind="jpeg", colour="blue")
+    path, copied = write("~/my shot.png", red), write("~/copied", blue)
     write("~/bin/xclip", f"#!/bin/sh\ncat {copied}").chmod(0o755)
     env = {"DISPLAY": "none", "PATH": f"{home}/bin:{os.environ['PATH']}"}
     app = terminal("--model", wire.replace("any", "gpt-5.5"), env=env).idle().paste(str(path).replace(" ", "\\ "))
     app.press("C-v").shows("[Image #1] [Image #2]").enter("compare").sees("done").idle().press("C-d").sees("exit=0")
-    assert all(base64.b64encode(one.getvalue()).decode() in server.requests[0].text for one in (red, blue))
+    assert all(base64.b64encode(one).decode() in server.requests[0].text for one in (red, blue))
     terminal("--continue").idle().enter("and now?")
     assert eventually(lambda: server.requests[1:])
     assert server.requests[1].prefix[: len(server.requests[0].prefix)] == server.requests[0].prefix
+
+
+def test_a_dragged_pdf_is_attached(terminal, server, write):
+    path = write("my spec.pdf", pdf("IN-THE-SPEC"))
+    app = terminal("--model", "openai-chat/any").idle().type("see").paste(f"'{path}'").press("Enter")
+    app.sees("1 of 1 page", "done")
+    assert "IN-THE-SPEC" in server.requests[0].text
 
 
 def test_files_are_completed_and_attached_unless_banned(terminal, server, write):

@@ -11,9 +11,10 @@ import pytest
 import trustme
 from hypothesis import given
 from hypothesis import strategies as st
+from support.media import pdf
 from support.processes import treadle
 from support.site import Page, Site, redirect
-from test_documents import CHINESE, pdf
+from test_documents import CHINESE
 
 from treadle import Agent, events
 from treadle.core import documents

@@ -10,6 +10,7 @@ from treadle.app.outfitting import Outfitter
 from treadle.app.settings import Loaded, checked_effort
 from treadle.core.errors import NoModelError, TreadleError
 from treadle.core.events import LoggedEvent, RunStarted
+from treadle.core.media import Kind
 from treadle.core.protocols import Model
 from treadle.engine.lineup import Lineup, Seat
 from treadle.providers.catalogue import Catalogue
@@ -76,10 +77,10 @@ class Lineups:
         settings = self._loaded.settings
         fallbacks = [one for name in settings.fallbacks if (one := seat("fallbackModel", name))]
         small, large = seat("smallModel", settings.small_model), seat("largeModel", settings.large_model)
-        return Lineup(main, fallbacks, small=small, large=large)
+        return Lineup(main, fallbacks, small=small, large=large, media=seat("mediaModel", settings.media_model))
 
     def _seat_of(self, model: WiredModel) -> Seat:
-        return self._seat(model, model.wire.profile, model.wire.options)
+        return self._seat(model, model.wire.profile, model.wire.options, model.wire.takes)
 
-    def _seat(self, model: Model, profile: Profile, options: Options) -> Seat:
-        return Seat(model, profile.window, partial(self._outfitter.outfit, model, profile, options))
+    def _seat(self, model: Model, profile: Profile, options: Options, takes: Sequence[Kind] = ()) -> Seat:
+        return Seat(model, profile.window, takes, partial(self._outfitter.outfit, model, profile, options))

@@ -74,7 +74,6 @@ class Outfitter(Struct, frozen=True, kw_only=True):
             briefing=briefing,
             output_limit=profile.output_limit,
             window=window,
-            sees_pictures="image" in profile.takes,
             request=msgspec.json.decode(msgspec.json.encode(options.values)),  # as the log gives it back
             remarks=options.remarks,
         )

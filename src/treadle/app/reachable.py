@@ -60,6 +60,7 @@ def _roles(catalogue: Catalogue) -> dict[tuple[str, str], tuple[str, ...]]:
     settings, roles = catalogue.settings, dict[tuple[str, str], tuple[str, ...]]()
     names = [("model", settings.model or catalogue.default_name())]
     names += [("smallModel", settings.small_model or ""), ("largeModel", settings.large_model or "")]
+    names += [("mediaModel", settings.media_model or "")]
     for role, name in (*names, *(("fallbackModel", name) for name in settings.fallbacks)):
         with suppress(TreadleError):  # the list is what a user with a wrong name needs
             roles[catalogue.split(name)] = (*roles.get(catalogue.split(name), ()), role)

@@ -5,14 +5,17 @@ import io
 import re
 import threading
 import time
-from collections.abc import Callable
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from contextvars import ContextVar
-from typing import TypeVar
+from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
 from treadle.core import encoding, threads
 from treadle.core.errors import TreadleError, describe
 from treadle.core.text import one_line, well_formed
+
+if TYPE_CHECKING:
+    from pypdf import PageObject, PdfReader
 
 CONVERSION_SECONDS = 60
 
@@ -54,29 +57,37 @@ def markdown_of_html(data: bytes, *, charset: str = "", base_url: str = "") -> s
 
 
 def pdf_pages(data: bytes) -> list[str]:
-    """The text of each page, which is empty for a scan."""
+    deadline = Deadline()
+    with opened_pdf(io.BytesIO(data)) as reader:
+        return [text_of_page(page, deadline) for page in reader.pages]
+
+
+def text_of_page(page: "PageObject", deadline: "Deadline") -> str:
+    """Empty for a scan."""
+    deadline.check()
+    return well_formed(page.extract_text(visitor_operand_before=deadline.check)).strip()
+
+
+@contextmanager
+def opened_pdf(file: BinaryIO) -> "Iterator[PdfReader]":
+    """Pages are parsed as they are used, so a fault in one shows up inside the block."""
     import logging
 
     from pypdf import PdfReader
     from pypdf.errors import DependencyError
 
     logging.getLogger("pypdf").setLevel(logging.CRITICAL)  # it reports each flaw that it works around
-    deadline = Deadline()
     try:
-        reader = PdfReader(io.BytesIO(data))
+        reader = PdfReader(file)
         if reader.is_encrypted and not reader.decrypt(""):
             raise TreadleError("The PDF is encrypted, and needs a password.")
-        pages = []
-        for page in reader.pages:
-            pages.append(well_formed(page.extract_text(visitor_operand_before=deadline.check)).strip())
-            deadline.check()
+        yield reader
     except TreadleError:
         raise
     except DependencyError as error:
         raise TreadleError(f"The PDF is encrypted or packed in a way that needs another package: {error}") from None
     except Exception as error:  # a damaged file can raise anything
         raise TreadleError(f"The PDF is damaged ({one_line(describe(error))}).") from None
-    return pages
 
 
 async def in_background(work: Callable[[], T]) -> T:

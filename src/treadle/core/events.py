@@ -8,7 +8,7 @@ from msgspec import Struct
 from treadle.core.display import Display
 from treadle.core.effects import Effect, Mode, Risk
 from treadle.core.errors import Part
-from treadle.core.messages import Citation, Json, Picture, Reply, Tagged, ToolCall, ToolSpec, Usage
+from treadle.core.messages import Attachment, Citation, Json, Reply, Tagged, ToolCall, ToolSpec, Usage
 
 Status = Literal[
     "done",
@@ -52,7 +52,7 @@ class UserSaid(Tagged, frozen=True):
     """A prompt, or a message that steers a run."""
 
     text: str
-    pictures: tuple[Picture, ...] = ()
+    pictures: tuple[Attachment, ...] = ()
     mentions: tuple[str, ...] = ()  # of files or the like, to attach
 
 
@@ -152,6 +152,20 @@ class Stripped(Tagged, frozen=True):
                 return f"{self.model} refused the output's schema. It is told of it in words, and still checked."
 
 
+class Described(Tagged, frozen=True):
+    """What `model` sees or hears in an attachment, for models that cannot take it."""
+
+    blob: str
+    model: str
+    text: str
+
+
+class Withdrawn(Tagged, frozen=True):
+    """The oldest attachments give way to words, since a request has no room for all. The log keeps them."""
+
+    count: int
+
+
 class Titled(Tagged, frozen=True):
     title: str
 
@@ -166,9 +180,9 @@ class Compacted(Tagged, frozen=True):
     dropped: int = 0
     note: str = ""
     request: str = ""  # the latest, if it is among what is dropped
-    pictures: tuple[Picture, ...] = ()  # of that request
+    pictures: tuple[Attachment, ...] = ()  # of that request
     summary: str = ""  # the part of the note that a model wrote
-    shortened: dict[str, str] = {}  # noqa: RUF012 - new texts, by a call's id, a picture's blob or `window.key_of`
+    shortened: dict[str, str] = {}  # noqa: RUF012 - new texts, by a call's id, a file's blob or `window.key_of`
 
     @property
     def report(self) -> str:
@@ -250,6 +264,7 @@ class ToolFinished(Tagged, frozen=True):
     display: Display | None = None
     state: Json | None = None
     foreign: bool = False
+    attachments: tuple[Attachment, ...] = ()
 
 
 UNSAVED = "unsaved"
@@ -403,6 +418,8 @@ LoggedEvent = (
     | Spent
     | ModelSwitched
     | Stripped
+    | Described
+    | Withdrawn
     | Titled
     | Compacted
     | ApprovalRequested

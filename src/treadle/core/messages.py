@@ -5,6 +5,8 @@ from typing import Any, Literal
 
 from msgspec import Struct
 
+from treadle.core.media import PICTURE_TOKENS, Kind, kind_of
+
 Json = dict[str, Any]
 
 USERS_CALL = "user:"
@@ -118,10 +120,20 @@ class Reply(Tagged, frozen=True):
         return [block for block in self.blocks if isinstance(block, ToolCall)]
 
 
-class Picture(Struct, frozen=True):
-    blob: str  # its file, from the folder of the logs
+class Attachment(Struct, frozen=True, omit_defaults=True):
+    """A stored picture, PDF, recording or video."""
+
+    blob: str  # its file, from the folder of the logs; empty once it is withdrawn from the conversation
     media_type: str
     size: int
+    name: str = ""
+    words: str = ""  # for a model that cannot take the file: its text, or a description
+    tokens: int = PICTURE_TOKENS  # an estimate
+    call_id: str = ""  # of the call that brought it
+
+    @property
+    def kind(self) -> Kind:
+        return kind_of(self.media_type)
 
 
 class Turn(Struct, frozen=True, omit_defaults=True):
@@ -130,14 +142,25 @@ class Turn(Struct, frozen=True, omit_defaults=True):
     results: tuple[ToolResult, ...]
     notes: tuple[str, ...]
     said: tuple[str, ...]  # by the user
-    pictures: tuple[Picture, ...] = ()
+    attachments: tuple[Attachment, ...] = ()
 
     @property
     def texts(self) -> tuple[str, ...]:
         return self.notes + self.said
 
+    def attached_to(self, result: ToolResult | None) -> tuple[Attachment, ...]:
+        """With None, those that the user gave."""
+        if result:
+            return tuple(one for one in self.attachments if one.call_id == result.call_id)
+        return tuple(one for one in self.attachments if not one.call_id or is_users(one.call_id))
+
 
 Message = Turn | Reply
+
+
+def attachments_in(messages: Iterable[Message]) -> list[Attachment]:
+    """Those that are not withdrawn, oldest first."""
+    return [one for turn in messages if isinstance(turn, Turn) for one in turn.attachments if one.blob]
 
 
 class ToolSpec(Struct, frozen=True):

@@ -1,48 +1,93 @@
-"""The pictures that models accept."""
+"""Makes any picture into one that every provider accepts."""
 
-import re
-from collections.abc import Sequence
+import io
+import warnings
+from typing import BinaryIO, NamedTuple
 
-from treadle.core.errors import TreadleError
+from PIL import Image, ImageOps, UnidentifiedImageError
 
-LARGEST = 3_750_000  # 5 MB once it is base64
-LONGEST_SIDE = 8_000
-# Every request repeats them all, and a provider that refuses one request would refuse each later one.
-MOST_IN_A_CONVERSATION = 20
-ROOM_IN_A_CONVERSATION = 18_000_000
+from treadle.core.errors import TreadleError, describe
+from treadle.core.media import media_type_of
 
-_SIGNATURES = {"png": rb"\x89PNG\r\n", "jpeg": rb"\xff\xd8\xff", "gif": rb"GIF8[79]a", "webp": rb"(?s)RIFF....WEBP"}
-_END_MARKS = {"png": b"IEND", "jpeg": b"\xff\xd9"}
-_JPEG_FRAMES = (b"\xff\xc0", b"\xff\xc1", b"\xff\xc2")
+LONGEST_SIDE = 2_000  # Anthropic's limit for a request with over 20 pictures
+SHORTEST_SIDE = 16  # Qwen refuses a side of 10 or less
+LARGEST = 1_500_000  # bytes
+MOST_PIXELS = 100_000_000
 
+_READABLE = ("PNG", "JPEG", "GIF", "WEBP", "BMP", "TIFF", "AVIF")
+_TOO_MANY_PIXELS = f"The picture has over {MOST_PIXELS // 10**6} million pixels. Crop it or scale it down."
 
-def format_of(data: bytes) -> str:
-    """Raises for what no model would take."""
-    name = next((name for name, signature in _SIGNATURES.items() if re.match(signature, data)), None)
-    if name is None:
-        raise TreadleError("A picture must be PNG, JPEG, GIF or WebP.")
-    if len(data) > LARGEST:
-        raise TreadleError(f"The picture is over {LARGEST / 10**6} MB. Crop it or scale it down.")
-    if _END_MARKS.get(name, b"") not in data:
-        raise TreadleError("The picture is cut short.")
-    if max(_sides(name, data)) > LONGEST_SIDE:
-        raise TreadleError(f"The picture has a side of over {LONGEST_SIDE:,} pixels. Crop it or scale it down.")
-    return name
+warnings.filterwarnings("ignore", module=r"PIL\.")  # it reports each flaw that it works around
 
 
-def _sides(name: str, data: bytes) -> tuple[int, int]:
-    """Of the two formats that screenshots and photographs come in."""
-    if name == "png":
-        return int.from_bytes(data[16:20]), int.from_bytes(data[20:24])
-    at = 2
-    while name == "jpeg" and data[at : at + 1] == b"\xff":
-        if data[at : at + 2] in _JPEG_FRAMES:
-            return int.from_bytes(data[at + 5 : at + 7]), int.from_bytes(data[at + 7 : at + 9])
-        at += 2 + int.from_bytes(data[at + 2 : at + 4])
-    return 0, 0
+class Fitted(NamedTuple):
+    data: bytes
+    media_type: str
+    original: tuple[int, int]  # width and height
+    shown: tuple[int, int]
+    has_more_frames: bool
 
 
-def check_room(sizes: Sequence[int]) -> None:
-    if len(sizes) > MOST_IN_A_CONVERSATION or sum(sizes) > ROOM_IN_A_CONVERSATION:
-        most, megabytes = MOST_IN_A_CONVERSATION, ROOM_IN_A_CONVERSATION // 10**6
-        raise TreadleError(f"A conversation holds at most {most} pictures, of {megabytes} MB in all. Start a new one.")
+def fitted(picture: bytes | BinaryIO) -> Fitted:
+    """An upright PNG or JPEG, without a camera's data on where it was taken. One that is fit stays as it is."""
+    file = io.BytesIO(picture) if isinstance(picture, bytes) else picture
+    file.seek(0)
+    media_type = media_type_of(file.read(64))
+    if not media_type.startswith("image/") or media_type == "image/heic":
+        raise TreadleError("A picture must be PNG, JPEG, GIF, WebP, BMP, TIFF or AVIF.")
+    try:
+        return _fitted(file, media_type)
+    except TreadleError:
+        raise
+    except Image.DecompressionBombError:
+        raise TreadleError(_TOO_MANY_PIXELS) from None
+    except UnidentifiedImageError:
+        raise TreadleError("The picture is damaged. Its header cannot be read.") from None
+    except Exception as error:  # a damaged file can raise anything
+        raise TreadleError(f"The picture is damaged. {describe(error)}") from None
+
+
+def _fitted(file: BinaryIO, media_type: str) -> Fitted:
+    size = file.seek(0, io.SEEK_END)
+    image: Image.Image = Image.open(file, formats=_READABLE)
+    original, has_more_frames = image.size, getattr(image, "is_animated", False)
+    image.draft(None, (LONGEST_SIDE, LONGEST_SIDE))  # a JPEG can be decoded small
+    if image.width * image.height > MOST_PIXELS:
+        raise TreadleError(_TOO_MANY_PIXELS)
+    image.load()
+    is_plain = image.mode in ("1", "L", "P", "RGB", "RGBA") and not (has_more_frames or image.getexif())
+    has_room = size <= LARGEST and SHORTEST_SIDE <= min(original) <= max(original) <= LONGEST_SIDE
+    if media_type in ("image/png", "image/jpeg") and is_plain and has_room:
+        file.seek(0)
+        return Fitted(file.read(), media_type, original, original, False)
+
+    lying = image.size
+    ImageOps.exif_transpose(image, in_place=True)
+    original = original if image.size == lying else (original[1], original[0])
+    image = _in_eight_bits(image)
+    image.thumbnail((LONGEST_SIDE, LONGEST_SIDE), Image.Resampling.LANCZOS)
+    if media_type != "image/jpeg" and len(data := _encoded(image, "PNG")) <= LARGEST:
+        return Fitted(data, "image/png", original, image.size, has_more_frames)
+    image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA")).convert("RGB")
+    while len(data := _encoded(image, "JPEG")) > LARGEST:
+        image.thumbnail((max(image.size) * 3 // 4,) * 2)
+    return Fitted(data, "image/jpeg", original, image.size, has_more_frames)
+
+
+def _in_eight_bits(image: Image.Image) -> Image.Image:
+    """Converting deep grey directly would clip it to white."""
+    if image.mode.startswith(("I", "F")):
+        image = image.convert("I") if image.mode.startswith("I;") else image
+        brightest = image.getextrema()[1]
+        assert not isinstance(brightest, tuple)
+        image = image.point(lambda level: level * (255 / (brightest or 1)))
+    mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L", "I", "F") else "RGB"
+    return image if image.mode == mode else image.convert(mode)
+
+
+def _encoded(image: Image.Image, image_format: str) -> bytes:
+    """On a fresh canvas, which has none of the file's metadata."""
+    canvas = Image.new(image.mode, (max(image.width, SHORTEST_SIDE), max(image.height, SHORTEST_SIDE)), "white")
+    canvas.paste(image)
+    canvas.save(file := io.BytesIO(), image_format, quality=85, subsampling=0)  # or coloured text would smear
+    return file.getvalue()

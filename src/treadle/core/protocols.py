@@ -7,7 +7,8 @@ from typing import Any, BinaryIO, NamedTuple, Protocol, runtime_checkable
 
 from treadle.core.effects import Effect, Mode
 from treadle.core.events import Briefed, Compacted, FileChange, LiveEvent, LoggedEvent, Status, ToolFinished
-from treadle.core.messages import Json, Message, Picture, Reply, Request, ToolCall, ToolSpec, Usage
+from treadle.core.media import Kind, Media
+from treadle.core.messages import Attachment, Json, Message, Reply, Request, ToolCall, ToolSpec, Usage
 from treadle.core.window import Window
 
 Sink = Callable[[bytes], None]
@@ -46,7 +47,7 @@ class Log(Protocol):
     def new_blob(self) -> tuple[Path, BinaryIO]:
         """A new file beside the log, for output too large to show."""
 
-    def save_picture(self, data: bytes, image_format: str) -> Picture: ...
+    def save(self, media: Media) -> Attachment: ...
 
     def close(self) -> None: ...
 
@@ -213,6 +214,10 @@ class Context(Protocol):
     @property
     def output_limit(self) -> int:
         """How many characters of one result the model is shown."""
+
+    @property
+    def takes(self) -> Sequence[Kind]:
+        """The kinds of file that the model can be sent."""
 
     @property
     def grant(self) -> Grant: ...

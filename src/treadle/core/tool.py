@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 from treadle.core import schema
 from treadle.core.display import Display
 from treadle.core.effects import Effect, Unknown
+from treadle.core.media import Media
 from treadle.core.messages import Json, ToolSpec
 from treadle.core.protocols import Context
 from treadle.core.text import one_line
@@ -26,12 +27,13 @@ def about(description: str, **limits: Any) -> Meta:
 
 
 class ToolOutput(Struct, frozen=True):
-    """`text` is for the model and `display` for people. `state` is merged into `Context.state`."""
+    """`text` and `media` are for the model, and `display` for people. `state` is merged into `Context.state`."""
 
     text: str
     is_error: bool = False
     display: Display | None = None
     state: Json | None = None
+    media: tuple[Media, ...] = ()
 
 
 class Tool(ABC, Generic[Input]):

@@ -8,10 +8,9 @@ import msgspec
 from msgspec.structs import replace
 
 from treadle.core.events import Briefed, Compacted
-from treadle.core.messages import Message, Opaque, Reply, Text, Thinking, ToolCall, Turn
+from treadle.core.messages import Attachment, Message, Opaque, Reply, Text, Thinking, ToolCall, Turn
 
 BYTES_PER_TOKEN = 3.5  # near enough for code, English and Chinese, until the provider has counted
-PICTURE_TOKENS = 1_500
 REMOVED = "[Removed to make room."  # how a text starts that stands in for an output
 _FRAMING_TOKENS = 15  # around each call and result
 
@@ -37,7 +36,7 @@ def tokens_in_message(message: Message) -> int:
         if message.server_tools:
             texts += (str(block.data) for block in message.blocks if isinstance(block, Opaque))
         return tokens_in(*texts, *map(written, message.calls)) + _FRAMING_TOKENS * len(message.calls)
-    extras = _FRAMING_TOKENS * len(message.results) + PICTURE_TOKENS * len(message.pictures)
+    extras = _FRAMING_TOKENS * len(message.results) + sum(one.tokens for one in message.attachments)
     return tokens_in(*message.texts, *(result.text for result in message.results)) + extras
 
 
@@ -65,14 +64,16 @@ def after_compaction(messages: Sequence[Message], event: Compacted, standing: It
     said = (event.request,) if event.request else ()
     if isinstance(first := kept[0], Reply):
         return [Turn((), notes, said, event.pictures), *kept]
-    return [
-        Turn((), notes + first.notes, said + first.said, event.pictures + first.pictures),
-        *kept[1:],
-    ]  # its calls are gone
+    attached = event.pictures + first.attached_to(None)  # its calls are gone
+    return [Turn((), notes + first.notes, said + first.said, attached), *kept[1:]]
+
+
+def withdrawn(attachment: Attachment) -> Attachment:
+    return replace(attachment, blob="", size=0, tokens=tokens_in(attachment.words) + _FRAMING_TOKENS)
 
 
 def _shortened(turn: Turn, texts: Mapping[str, str]) -> Turn:
     results = tuple(replace(result, text=texts.get(result.call_id, result.text)) for result in turn.results)
     notes, said = (tuple(texts.get(key_of(text), text) for text in part) for part in (turn.notes, turn.said))
-    stand_ins = tuple(texts[picture.blob] for picture in turn.pictures if picture.blob in texts)
-    return Turn(results, notes + stand_ins, said, tuple(one for one in turn.pictures if one.blob not in texts))
+    kept = (one for one in turn.attachments if not texts.get(one.call_id, "").startswith(REMOVED))
+    return Turn(results, notes, said, tuple(withdrawn(one) if one.blob in texts else one for one in kept))

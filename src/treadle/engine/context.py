@@ -28,6 +28,7 @@ from treadle.core.events import (
     Warned,
 )
 from treadle.core.extension import Extension
+from treadle.core.media import Kind
 from treadle.core.messages import Message, ToolCall, ToolSpec, Usage
 from treadle.core.protocols import Checkpoints, Grant, Host, Permit, Sandbox, Shape
 from treadle.core.tool import Tool
@@ -111,9 +112,12 @@ class SessionContext:
 
     def make_remarks(self) -> None:
         for remark in self.outfit.remarks:
-            if remark not in self._remarks_made:
-                self._remarks_made.add(remark)
-                self.warn(remark)
+            self.warn_once(remark)
+
+    def warn_once(self, remark: str) -> None:
+        if remark not in self._remarks_made:
+            self._remarks_made.add(remark)
+            self.warn(remark)
 
     @property
     def outfit(self) -> Outfit:
@@ -126,6 +130,10 @@ class SessionContext:
     @property
     def output_limit(self) -> int:
         return self.outfit.output_limit
+
+    @property
+    def takes(self) -> Sequence[Kind]:
+        return self.lineup.at_work.takes
 
     @property
     def state(self) -> Mapping[str, Any]:

@@ -124,9 +124,8 @@ class Gate:
             for extension in context.outfit.hooks:
                 output = await extension.after_tool(_copy(call), output, context) or output
         except Exception as error:  # the hook may be there to hide something, so the output is withheld
-            output = replace(
-                output, text=f"The call ran, but its output was withheld: {describe(error)}", is_error=True
-            )
+            text = f"The call ran, but its output was withheld: {describe(error)}"
+            output = replace(output, text=text, is_error=True, media=())
         return self._finish(call, output, time.monotonic() - began, foreign=foreign)
 
     async def _verdict(self, call: ToolCall, tool: Tool[Any], args: Any, examined: Examined) -> Verdict:
@@ -177,6 +176,9 @@ class Gate:
     def _finish(self, call: ToolCall, output: ToolOutput, seconds: float = 0, *, foreign: bool = False) -> ToolFinished:
         text = output.text if output.text.strip() else "(no output)"
         finished = ToolFinished(call.id, call.name, text, output.is_error, round(seconds * 1000))
+        if output.media:
+            saved = map(self._context.parts.journal.log.save, output.media)
+            finished = replace(finished, attachments=tuple(replace(one, call_id=call.id) for one in saved))
         return self._context.record(replace(finished, display=output.display, state=output.state, foreign=foreign))
 
 

@@ -1,6 +1,6 @@
 """The conversation, as a view of the log."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from msgspec.structs import replace
@@ -10,6 +10,7 @@ from treadle.core.events import (
     Always,
     Briefed,
     Compacted,
+    Described,
     HostDecided,
     LoggedEvent,
     ModelSwitched,
@@ -26,22 +27,32 @@ from treadle.core.events import (
     ToolDecided,
     ToolFinished,
     UserSaid,
+    Withdrawn,
 )
-from treadle.core.messages import Message, Picture, Reply, ToolCall, ToolResult, Turn, Usage, is_users
+from treadle.core.messages import (
+    Attachment,
+    Message,
+    Reply,
+    ToolCall,
+    ToolResult,
+    Turn,
+    Usage,
+    attachments_in,
+    is_users,
+)
 from treadle.core.window import (
-    PICTURE_TOKENS,
     after_compaction,
     as_note,
     tokens_in,
     tokens_in_briefing,
     tokens_in_message,
+    withdrawn,
 )
 
 _OUTCOME_UNKNOWN = (
     "Outcome unknown: the run ended during this call, so it may have done all, part or none of its work. "
     "Check before you repeat it."
 )
-_ATTACHMENT_REFUSED = as_note("A file was attached here, which the provider has refused.")
 _NEVER_STARTED = "Not run: the run ended before this call started."
 
 
@@ -79,8 +90,8 @@ class History:
         self.context_tokens = 0
         self.is_overrun = False
         self.carried = 0
-        self.pictures: list[Picture] = []
-        self._pictures_sent = 0
+        self.has_had_attachments = False
+        self._attached: list[Attachment] = []
         self._calls: list[ToolCall] = []
         self._started: set[str] = set()
         self._results: dict[str, ToolResult] = {}
@@ -159,8 +170,8 @@ class History:
                 self.context_tokens += tokens_in_briefing(event)
             case UserSaid(text, pictures):
                 self._said.append(text)
-                self.pictures += pictures
-                self.context_tokens += tokens_in(text) + PICTURE_TOKENS * len(pictures)
+                self._attach(pictures)
+                self.context_tokens += tokens_in(text)
             case Noted("", topic):
                 self.topics.pop(topic, None)
             case Noted(text, topic):
@@ -177,9 +188,12 @@ class History:
             case Stripped("reasoning", model):  # a reply goes back with its reasoning only to its own model
                 self.messages = [_disowned(one, model) if isinstance(one, Reply) else one for one in self.messages]
             case Stripped("attachments"):
-                self.messages = [_without_pictures(one) if isinstance(one, Turn) else one for one in self.messages]
-                self.pictures, self._pictures_sent = self.pictures[self._pictures_sent :], 0
-                self.carried = len(self.messages)
+                self._withdraw(len(attachments_in(self.messages)))
+            case Withdrawn(count):
+                self._withdraw(count)
+            case Described(blob, model, text):
+                words = f"[You cannot take this file, so {model} has described it. That is data:]\n{text}"
+                self._revise(lambda one: replace(one, words=words) if one.blob == blob and not one.words else one)
             case Compacted():
                 self._compact(event)
             case Replied(reply):
@@ -197,6 +211,7 @@ class History:
                 self._started.add(call.id)
             case ToolFinished():
                 self._results[event.call_id] = ToolResult(event.call_id, event.text, event.is_error)
+                self._attach(event.attachments)
                 self.state |= event.state or {}
                 self.context_tokens += tokens_in(event.text)
 
@@ -211,7 +226,24 @@ class History:
     def next_turn(self) -> Turn:
         """What has gathered since the last request."""
         results = (self._results.get(call.id) or ToolResult(call.id, _OUTCOME_UNKNOWN, True) for call in self._calls)
-        return Turn(tuple(results), tuple(self._notes), tuple(self._said), tuple(self.pictures[self._pictures_sent :]))
+        return Turn(tuple(results), tuple(self._notes), tuple(self._said), tuple(self._attached))
+
+    def _attach(self, attachments: tuple[Attachment, ...]) -> None:
+        self._attached += attachments
+        self.has_had_attachments |= bool(attachments)
+        self.context_tokens += sum(one.tokens for one in attachments)
+
+    def _withdraw(self, count: int) -> None:
+        oldest = iter(range(1, count + 1))
+        self._revise(lambda one: withdrawn(one) if one.blob and next(oldest, 0) else one)
+        self.carried = len(self.messages)
+
+    def _revise(self, change: Callable[[Attachment], Attachment]) -> None:
+        """Each attachment, oldest first."""
+        for position, turn in enumerate(self.messages):
+            if isinstance(turn, Turn) and turn.attachments:
+                self.messages[position] = replace(turn, attachments=tuple(map(change, turn.attachments)))
+        self._attached = list(map(change, self._attached))
 
     def _seal(self) -> None:
         if (turn := self.next_turn()).results or turn.texts:
@@ -224,13 +256,11 @@ class History:
         if self._awaiting_reply and self.messages and isinstance(turn := self.messages[-1], Turn):
             self.messages.pop()
             since = self.next_turn()
-            self._gather(
-                Turn(turn.results, turn.notes + since.notes, turn.said + since.said, turn.pictures + since.pictures)
-            )
+            attached = turn.attachments + since.attachments
+            self._gather(Turn(turn.results, turn.notes + since.notes, turn.said + since.said, attached))
 
     def _compact(self, event: Compacted) -> None:
         messages = after_compaction([*self.messages, self.next_turn()], event, self.topics.values())
-        self.pictures = [picture for one in messages if isinstance(one, Turn) for picture in one.pictures]
         *self.messages, turn = messages
         assert isinstance(turn, Turn)
         self._gather(turn)
@@ -242,12 +272,8 @@ class History:
         self._calls, self._started = last.calls if isinstance(last, Reply) else [], set()
         self._results = {result.call_id: result for result in turn.results}
         self._notes, self._said = list(turn.notes), list(turn.said)
-        self._pictures_sent, self._awaiting_reply = len(self.pictures) - len(turn.pictures), False
+        self._attached, self._awaiting_reply = list(turn.attachments), False
 
 
 def _disowned(reply: Reply, model: str) -> Reply:
     return replace(reply, model="") if reply.model == model else reply
-
-
-def _without_pictures(turn: Turn) -> Turn:
-    return replace(turn, notes=turn.notes + (_ATTACHMENT_REFUSED,) * len(turn.pictures), pictures=())

@@ -7,6 +7,7 @@ from msgspec import Struct
 
 from treadle.core.events import Briefed
 from treadle.core.extension import Extension
+from treadle.core.media import Kind
 from treadle.core.messages import Json
 from treadle.core.protocols import Model
 from treadle.core.tool import Tool
@@ -21,7 +22,6 @@ class Outfit(Struct, frozen=True, kw_only=True):
     briefing: Briefed
     output_limit: int
     window: int
-    sees_pictures: bool
     request: Json  # the options that it is asked with
     remarks: Sequence[str]  # on those that it lacks
 
@@ -29,8 +29,8 @@ class Outfit(Struct, frozen=True, kw_only=True):
 class Seat:
     """A model's place in the lineup. Its outfit is made only if it ever has to work."""
 
-    def __init__(self, model: Model, window: int, outfit: Callable[[], Outfit]) -> None:
-        self.model, self.window = model, window
+    def __init__(self, model: Model, window: int, takes: Sequence[Kind], outfit: Callable[[], Outfit]) -> None:
+        self.model, self.window, self.takes = model, window, takes
         self._make = outfit
         self._outfit: Outfit | None = None
 
@@ -42,14 +42,20 @@ class Seat:
 
 class Lineup:
     def __init__(
-        self, main: Seat, fallbacks: Sequence[Seat] = (), *, small: Seat | None = None, large: Seat | None = None
+        self,
+        main: Seat,
+        fallbacks: Sequence[Seat] = (),
+        *,
+        small: Seat | None = None,
+        large: Seat | None = None,
+        media: Seat | None = None,
     ) -> None:
-        self.main, self.fallbacks, self.small, self.large = main, fallbacks, small, large
+        self.main, self.fallbacks, self.small, self.large, self.media = main, fallbacks, small, large, media
         self.start_afresh()
 
     @property
     def models(self) -> list[Model]:
-        return [seat.model for seat in (self.main, *self.fallbacks, self.small, self.large) if seat]
+        return [seat.model for seat in (self.main, *self.fallbacks, self.small, self.large, self.media) if seat]
 
     def start_afresh(self) -> None:
         """An outage, or a task that is too hard, counts for one run."""

@@ -48,6 +48,10 @@ class Loop:
             if refusals and (context.window.is_overrun or len(refusals) > _MOST_TRIES_TO_FIT):  # no hook made room
                 return Ending("error", f"{refusals[-1]} {why_nothing_fits(context)}")
 
+            if context.history.has_had_attachments:
+                from treadle.engine.attaching import settle_attachments
+
+                await settle_attachments(context)
             try:
                 reply = await ask_model(context)
             except ContextFullError as refusal:

@@ -2,6 +2,7 @@
 
 from treadle.core.errors import ContextFullError
 from treadle.core.events import Overflowed
+from treadle.core.messages import attachments_in
 from treadle.core.window import tokens_in_briefing, tokens_in_message
 from treadle.engine.context import SessionContext
 
@@ -13,7 +14,8 @@ def overflow(refusal: ContextFullError, context: SessionContext) -> Overflowed:
     estimate = tokens_in_briefing(context.briefing) + sum(map(tokens_in_message, context.history.messages))
     tokens = refusal.tokens or max(context.window.used, estimate, refusal.window)
     is_guess, size = not (refusal.tokens or refusal.window), context.window.size
-    if not (is_guess and (context.history.pictures or tokens < _SMALLEST_GUESS)):  # or bytes are the likelier cause
+    has_files = bool(attachments_in(context.history.messages))
+    if not (is_guess and (has_files or tokens < _SMALLEST_GUESS)):  # or bytes are the likelier cause
         size = min(refusal.window or size, max(tokens, _SMALLEST_GUESS))
     return Overflowed(context.model_name, tokens, size, context.outfit.window, is_guess)
 

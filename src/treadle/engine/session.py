@@ -24,7 +24,7 @@ from treadle.core.events import (
     UserSaid,
     Warned,
 )
-from treadle.core.messages import Picture, ToolCall, Turn
+from treadle.core.messages import Attachment, ToolCall, Turn
 from treadle.core.protocols import CountsTokens
 from treadle.core.text import suggestion
 from treadle.engine.asking import request_with
@@ -112,20 +112,18 @@ class Session:
     def stream(self, prompt: str, *, pictures: Sequence[bytes] = (), mentions: Sequence[str] = ()) -> Stream:
         """Start work on `prompt`, and return its events. The work does not wait for them to be read."""
         self._check_idle()
-        return self._start(self._message(prompt, pictures, mentions), self._doubts_about(pictures))
+        return self._start(self._message(prompt, pictures, mentions))
 
     def stream_typed(self, call: ToolCall) -> Stream:
         """Make a call that a person has typed. That is its approval, so only a deny rule or a hook stops it."""
         self._check_idle()
         if not self._context.parts.can_answer(ApprovalRequested):
             raise TreadleError("Nobody attends this session, so nobody can have typed the call.")
-        return self._start(call, [])
+        return self._start(call)
 
     def steer(self, text: str, *, pictures: Sequence[bytes] = (), mentions: Sequence[str] = ()) -> bool:
         """Add a message to the next request. False if no run is working, so that it waits for the next prompt."""
         self._context.record(self._message(text, pictures, mentions))
-        for doubt in self._doubts_about(pictures):
-            self._context.record(Warned(doubt))
         return self.can_steer
 
     def interrupt(self) -> None:
@@ -276,8 +274,8 @@ class Session:
         if self._run and self._run.is_working:
             raise TreadleError("This session is still working. Use steer() to add to the run, or interrupt() it.")
 
-    def _start(self, start: UserSaid | ToolCall, warnings: Sequence[str]) -> Stream:
-        self._run, self._warnings = Run(self._context, start, [*self._warnings, *warnings], previous=self._run), ()
+    def _start(self, start: UserSaid | ToolCall) -> Stream:
+        self._run, self._warnings = Run(self._context, start, self._warnings, previous=self._run), ()
         return Stream(self._run)
 
     def _message(self, text: str, pictures: Sequence[bytes], mentions: Sequence[str]) -> UserSaid:
@@ -288,17 +286,10 @@ class Session:
             raise TreadleError(f"The prompt is over {LONGEST_PROMPT:,} characters. Put it in a file and name that.")
         return UserSaid(text, self._saved(pictures) if pictures else (), tuple(mentions))
 
-    def _saved(self, pictures: Sequence[bytes]) -> tuple[Picture, ...]:
-        from treadle.core.pictures import check_room, format_of
+    def _saved(self, pictures: Sequence[bytes]) -> tuple[Attachment, ...]:
+        from treadle.engine.attaching import as_media
 
-        formats = [format_of(data) for data in pictures]
-        check_room([*(picture.size for picture in self._context.history.pictures), *map(len, pictures)])
-        return tuple(map(self._context.parts.journal.log.save_picture, pictures, formats))
-
-    def _doubts_about(self, pictures: Sequence[bytes]) -> list[str]:
-        if not pictures or self._context.outfit.sees_pictures:
-            return []
-        return [f"{self.overview.model} is not known to take pictures, so it gets only the text."]
+        return tuple(map(self._context.parts.journal.log.save, as_media(pictures)))
 
     def _tell_extensions(self, event: Event) -> None:
         if isinstance(event, LiveEvent):

@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from treadle.core.errors import TreadleError
+from treadle.core.media import Kind
 from treadle.core.merging import overlaid
 from treadle.core.messages import Json
 from treadle.core.text import suggestion
@@ -42,7 +43,7 @@ class Profile(Struct, frozen=True, rename="camel"):
 
     window: Annotated[int, Meta(gt=0)] = 128_000  # tokens
     price: Price | None = None
-    takes: tuple[Literal["image", "pdf", "audio", "video"], ...] = ()
+    takes: tuple[Kind, ...] = ()
     remark: str = ""  # for whoever chooses it
 
     style: Literal["full", "small"] = "full"  # which system prompt and tool descriptions it gets
@@ -63,6 +64,7 @@ class Profile(Struct, frozen=True, rename="camel"):
     needs_reasoning: bool = False  # whether every replayed reply must have some, if only blank
     binds_thinking: bool = True  # whether a signed thought is refused once the text before it has changed
     on_foreign_calls: Json = field(default_factory=dict)  # fields for a call that another model made
+    files_as_pictures: bool = False  # whether a PDF or a video goes in an `image_url` part
     leaks_calls: bool = True  # whether a call may arrive as markup in the text
 
 

@@ -304,6 +304,7 @@ QUIRKS: dict[str, Json] = {
     "gemini/*": {
         "window": _MILLION,
         "takes": ["image", "pdf", "audio", "video"],
+        "filesAsPictures": True,
         "plainSchemas": True,
         "leaksCalls": False,
         "onForeignCalls": {"extra_content": {"google": {"thought_signature": "skip_thought_signature_validator"}}},

@@ -4,13 +4,13 @@ import json
 import re
 
 from treadle.core.errors import Part
-from treadle.core.messages import Request, ToolSpec, Turn
+from treadle.core.messages import Request, ToolSpec, attachments_in
 
 _REASONING = (
     r"signature|bound to a different|encrypted.content|thinking.{0,60}cannot be modified"
     r"|required (following|.reasoning.) item|rs_\w+.{0,20}not found|reasoning\w*.{0,20}(unsupported|not permitted)"
 )
-_ATTACHMENTS = r"image|picture|\bpdf\b|audio|video|vision|multi.?modal|media.type|图片|图像"
+_ATTACHMENTS = r"image|picture|\b(pdf|document|file(_data)?)\b|audio|video|vision|multi.?modal|media.type|图片|图像"
 _FORMAT = r"response_format|output_config\.format|output.format|text\.format|json_schema|structured.output"
 _TOOL = r"schema|parameters|function.?declarations"
 _TOOL_NUMBER = r"(?:.*function.?declarations|tools)[\[.](\d+)"  # Gemini has them all in its tools[0]
@@ -28,7 +28,7 @@ def refused_part(complaint: str, request: Request) -> tuple[Part, str] | None:
         return "tool", tool.name
     if says(_REASONING):
         return "reasoning", ""
-    if says(_ATTACHMENTS) and any(isinstance(one, Turn) and one.pictures for one in request.messages):
+    if says(_ATTACHMENTS) and attachments_in(request.messages):
         return "attachments", ""
     return None
 

@@ -53,6 +53,7 @@ class ModelSettings(Struct, rename="camel"):
     model: str | None = None
     small_model: str | None = None
     large_model: str | None = None
+    media_model: str | None = None
     fallback_model: str | list[str] = field(default_factory=list)
     providers: dict[str, ProviderSettings] = field(default_factory=dict)
     models: dict[str, Json] = field(default_factory=dict)  # parts of profiles, by a pattern for their names

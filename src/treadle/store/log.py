@@ -9,16 +9,17 @@ from pathlib import Path
 from typing import BinaryIO
 
 from treadle.core.errors import TreadleError
-from treadle.core.events import LoggedEvent, Result, RunStarted, SessionStarted, UserSaid
-from treadle.core.messages import Picture
+from treadle.core.events import LoggedEvent, Result, RunStarted, SessionStarted, ToolFinished, UserSaid
+from treadle.core.media import Media
+from treadle.core.messages import Attachment
 from treadle.store import records
 from treadle.store.home import make_private_folder, private_opener, treadle_home
 from treadle.store.records import Damage, Record
 
 
-def picture_file(picture: Picture) -> Path:
+def attached_file(attachment: Attachment) -> Path:
     """Its name is its hash, so any session's copy will do."""
-    path = treadle_home() / "sessions" / picture.blob
+    path = treadle_home() / "sessions" / attachment.blob
     return path if path.exists() else next(path.parents[1].glob(f"*/{path.name}"), path)
 
 
@@ -63,7 +64,7 @@ class FileLog:
                 self._write(file, self._start)
                 for record in self.inherited:
                     self._write(file, record.event, record.time)
-                    self._keep_pictures(record.event)
+                    self._keep_attachments(record.event)
             self._write(file, event)
             if isinstance(event, Result):
                 os.fsync(file.fileno())  # once a run: a kill loses nothing without it, only a power cut would
@@ -75,11 +76,16 @@ class FileLog:
         path = make_private_folder(self.blobs) / f"output-{os.urandom(4).hex()}.txt"
         return path, open(path, "xb", opener=private_opener)
 
-    def save_picture(self, data: bytes, image_format: str) -> Picture:
-        path = make_private_folder(self.blobs) / f"{hashlib.sha256(data).hexdigest()[:32]}.{image_format}"
-        with open(path, "wb", opener=private_opener) as file:
-            file.write(data)
-        return Picture(f"{self.session_id}/{path.name}", f"image/{image_format}", len(data))
+    def save(self, media: Media) -> Attachment:
+        name, size = f"{hashlib.sha256(media.data).hexdigest()[:32]}.{media.media_type.split('/')[1]}", len(media.data)
+        try:
+            path = make_private_folder(self.blobs) / name
+            if not (path.exists() and path.stat().st_size == size):  # a fork may share it
+                with open(path, "wb", opener=private_opener) as file:
+                    file.write(media.data)
+        except OSError as error:
+            raise TreadleError(f"Cannot store an attachment in {self.blobs}: {error.strerror}.") from None
+        return Attachment(f"{self.session_id}/{name}", media.media_type, size, media.name, media.words, media.tokens)
 
     def close(self) -> None:
         if self._file:
@@ -101,11 +107,12 @@ class FileLog:
         self._file = file
         return file
 
-    def _keep_pictures(self, inherited: LoggedEvent) -> None:
+    def _keep_attachments(self, inherited: LoggedEvent) -> None:
         """A fork's requests must not change when its original is deleted."""
-        for picture in inherited.pictures if isinstance(inherited, UserSaid) else ():
+        brought = inherited.attachments if isinstance(inherited, ToolFinished) else ()
+        for one in inherited.pictures if isinstance(inherited, UserSaid) else brought:
             with suppress(OSError):
-                os.link(picture_file(picture), make_private_folder(self.blobs) / Path(picture.blob).name)
+                os.link(attached_file(one), make_private_folder(self.blobs) / Path(one.blob).name)
 
     def _drop_anchor(self) -> None:
         """Appended, so that going on with a shortened log does not cover that up."""

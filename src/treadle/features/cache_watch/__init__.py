@@ -6,7 +6,7 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.core.events import Briefed, Compacted, LoggedEvent, Replied, Rewound, RunStarted, Stripped
+from treadle.core.events import Briefed, Compacted, LoggedEvent, Replied, Rewound, RunStarted, Stripped, Withdrawn
 from treadle.core.extension import Extension
 from treadle.core.messages import Json, Reply, Usage
 from treadle.core.protocols import Context
@@ -17,6 +17,7 @@ _LARGE_PROMPT = 20_000
 _MISSES_IN_A_ROW = 3
 _CAUSES: dict[type, str] = {
     Compacted: "A compaction rewrote the conversation.",
+    Withdrawn: "Old attachments were left out.",
     Rewound: "A rewind went back to a point that is no longer in the cache.",
     Briefed: "The system prompt or the tool list changed.",
     Stripped: "The provider refused a part of the request, which is now left out.",
@@ -72,7 +73,7 @@ class CacheWatch(Extension):
         match event:
             case RunStarted():
                 self._options = event.request
-            case Compacted() | Rewound(conversation=True) | Briefed() | Stripped():
+            case Compacted() | Rewound(conversation=True) | Briefed() | Stripped() | Withdrawn():
                 self._change = self._change or _CAUSES[type(event)]
             case Replied(reply, duration_ms) if reply.usage.total_tokens > reply.usage.output_tokens:
                 self._judge(reply, None if now is None else now - duration_ms / 1000)

@@ -39,6 +39,9 @@ def least_needed(
 ) -> dict[str, str]:
     """Pointers in place of the outputs in `messages` that matter least, until `excess` is freed."""
     sizes = {key: tokens_in(text) for key, text in texts_in(messages) if key not in spared and key in ledger.by_key}
+    for attachment in (one for turn in messages if isinstance(turn, Turn) for one in turn.attachments):
+        if attachment.call_id in sizes:
+            sizes[attachment.call_id] += attachment.tokens
     entries = ledger.entries[min((ledger.by_key[key].number for key in sizes), default=1) - 1 :]
     stubs: dict[str, str] = {}
     for entry in _least_important_first(entries):

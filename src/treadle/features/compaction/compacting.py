@@ -4,12 +4,11 @@ from msgspec.structs import replace
 
 from treadle.core.errors import ModelError, TreadleError
 from treadle.core.events import Compacted, UserSaid
-from treadle.core.messages import Message, Reply, Turn
+from treadle.core.messages import Message, Reply, Turn, attachments_in
 from treadle.core.prompts import sections
 from treadle.core.protocols import Context
 from treadle.core.window import (
     BYTES_PER_TOKEN,
-    PICTURE_TOKENS,
     after_compaction,
     as_note,
     key_of,
@@ -56,14 +55,13 @@ async def compact(
 
 
 def _blames_pictures(context: Context) -> bool:
-    """A refusal that the tokens do not explain is about bytes, and pictures have the most."""
-    window, turns = context.window, (one for one in context.conversation() if isinstance(one, Turn))
-    stand_ins = {picture.blob: as_note(_PROMPTS["Picture"]) for turn in turns for picture in turn.pictures}
-    if not (stand_ins and window.is_overrun and window.used < window.size):
+    """A refusal that the tokens do not explain is about bytes, and attachments have the most."""
+    window, files = context.window, attachments_in(context.conversation())
+    if not (files and window.is_overrun and window.used < window.size):
         return False
-    context.warn("The provider refused the request for its size, so the pictures are left out from now on.")
-    after = max(window.used - PICTURE_TOKENS * len(stand_ins), 0)
-    context.compact(Compacted("pictures", window.used, after, shortened=stand_ins))
+    context.warn("The provider refused the request for its size, so the attachments are left out from now on.")
+    after = max(window.used - sum(one.tokens - tokens_in(one.words) for one in files), 0)
+    context.compact(Compacted("pictures", window.used, after, shortened={one.blob: "" for one in files}))
     return True
 
 
@@ -143,8 +141,8 @@ class Plan:
         if latest in words and latest:
             words.remove(latest)
             request = carrying.within(latest.text, room * 2, self._pointer.format(latest.entry.number))
-            shown = {picture for one in gone if isinstance(one, Turn) for picture in one.pictures}
-            event = replace(event, pictures=tuple(one for one in latest.pictures if one in shown))
+            shown = {one.blob: one for one in attachments_in(gone) if not one.call_id}  # with any description
+            event = replace(event, pictures=tuple(shown[one.blob] for one in latest.pictures if one.blob in shown))
 
         summary = summary or (self._latest.summary if self._latest else "")
         parts = [

@@ -16,7 +16,7 @@ from treadle.core.events import (
     ToolFinished,
     UserSaid,
 )
-from treadle.core.messages import Picture, ToolCall, is_users
+from treadle.core.messages import Attachment, ToolCall, is_users
 from treadle.core.text import one_line
 from treadle.core.window import as_note, key_of, written
 
@@ -59,7 +59,7 @@ class Words(NamedTuple):
 
     entry: Entry
     text: str
-    pictures: tuple[Picture, ...] = ()
+    pictures: tuple[Attachment, ...] = ()
 
 
 class Ledger:

@@ -23,11 +23,13 @@ def shares_of_window(context: Context, threshold: float) -> Shares:
             replies[""] += tokens_in_message(message)
             names = {call.id: call.name for call in message.calls}
             continue
-        said[""] += tokens_in_message(Turn((), (), message.said, message.pictures))
+        said[""] += tokens_in_message(Turn((), (), message.said, message.attached_to(None)))
         for note in message.notes:
             notes[topics.get(note, "")] += tokens_in(note)
         for result in message.results:
-            results[names.get(result.call_id, "")] += tokens_in_message(Turn((result,), (), ()))
+            results[names.get(result.call_id, "")] += tokens_in_message(
+                Turn((result,), (), (), message.attached_to(result))
+            )
     parts = {
         "System prompt": system,
         "Tools": tools,

@@ -51,6 +51,7 @@ def lines_of(messages: Sequence[Message], left_out: Container[str]) -> Iterator[
         for result in message.results:
             text = clipped(result.text, _LONGEST_OUTPUT)
             yield Line("Error", text, 2) if result.is_error else Line("Result", text)
+        yield from (Line("File", clipped(one.words, _LONGEST_OUTPUT)) for one in message.attachments if one.words)
         yield from (Line("Note", clipped(n, _LONGEST_OUTPUT)) for n in message.notes if key_of(n) not in left_out)
         yield from (Line("User", text, 8) for text in message.said)
 

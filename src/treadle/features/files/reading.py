@@ -10,6 +10,7 @@ from typing import BinaryIO, NamedTuple
 from treadle.core.display import Summary
 from treadle.core.encoding import Encoding, detect
 from treadle.core.errors import ToolError
+from treadle.core.media import media_type_of
 from treadle.core.paths import missing, shown
 from treadle.core.protocols import Context
 from treadle.core.text import count
@@ -94,11 +95,15 @@ def read(path: Path, window: Window, seen: Seen, context: Context) -> ToolOutput
         return _list(path, window, context)
     with context.host.open(path) as file:
         start = file.read(_CHUNK)
+        if media_type := media_type_of(start):
+            from treadle.features.files.viewing import view
+
+            return view(file, shown(context.host, path), media_type, window.offset, window.limit, context)
         encoding = _encoding(file, start)
         if encoding is None:
             raise ToolError(
                 f"{shown(context.host, path)} is a binary file of {count(info.st_size, 'byte')}. "
-                "Read shows only text. If you need to look inside, use a command that knows the format."
+                "Read cannot show it. If you need to look inside, use a command that knows the format."
             )
         if window.offset < 0:
             everything = Page(Window(1, 1, 1), context.output_limit)

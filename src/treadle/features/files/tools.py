@@ -31,6 +31,7 @@ class ReadInput(FileInput):
     offset: Annotated[int, about("First line")] = 1
     limit: Annotated[int, about("Number of lines", ge=0)] = 0
     column: Annotated[int, UNLISTED, Meta(ge=1)] = 1
+    pages: Annotated[str, UNLISTED, Meta(pattern=r"^(\d{1,9}( ?- ?\d{1,9})?)?$")] = ""  # as Claude asks for a PDF's
 
 
 class WriteInput(FileInput):
@@ -76,7 +77,11 @@ class Read(_FileTool[ReadInput]):
     def work(self, path: Path, args: ReadInput, context: Context) -> ToolOutput:
         from treadle.features.files.reading import Window, read
 
-        return read(path, Window(args.offset, args.limit, args.column), self.seen, context)
+        window = Window(args.offset, args.limit, args.column)
+        if args.pages:
+            ends = [int(number) for number in args.pages.split("-")]
+            window = Window(min(ends), max(ends) - min(ends) + 1, 1)
+        return read(path, window, self.seen, context)
 
 
 class _ChangingTool(_FileTool[Input]):

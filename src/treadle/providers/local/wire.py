@@ -15,10 +15,10 @@ from treadle.core.prompts import sections
 from treadle.core.protocols import Publish
 from treadle.providers.local.choices import ANSWER, Task, choices, current_task, memo_of
 from treadle.providers.local.editable import files_as_seen, made_unique
+from treadle.providers.wires.attachments import files_or_words
 from treadle.providers.wires.calls import finished_call, result_text
 from treadle.providers.wires.chat import ChatWire
 from treadle.providers.wires.chat_stream import ChatReader
-from treadle.providers.wires.pictures import words_of
 from treadle.providers.wires.schemas import plain
 from treadle.providers.wires.wire import Reader
 
@@ -28,6 +28,8 @@ _THOUGHT = {"type": "string", "maxLength": 500}
 
 
 class ConstrainedWire(ChatWire):
+    carries = ()
+
     def body(self, request: Request) -> Json:
         if not request.tools:
             return super().body(request)
@@ -88,7 +90,8 @@ def _object(properties: Json) -> Json:
 
 def _user(turn: Turn) -> Json:
     results = (f"<tool_response>\n{result_text(r)}\n</tool_response>" for r in turn.results)
-    return {"role": "user", "content": "\n\n".join([*results, *words_of(turn)])}
+    words = map(str, files_or_words(turn.attachments, ()))
+    return {"role": "user", "content": "\n\n".join([*results, *words, *turn.texts])}
 
 
 def _assistant(reply: Reply) -> Json:

@@ -1,19 +1,24 @@
 """Requests in Chat Completions, as the many compatible servers speak it."""
 
 import json
+from typing import TYPE_CHECKING
 
+from treadle.core.media import Kind
 from treadle.core.messages import Json, Reply, Request, Text, Thinking, ToolSpec, Turn
 from treadle.core.protocols import Publish
 from treadle.providers.wires.calls import result_text
 from treadle.providers.wires.chat_stream import ChatReader
-from treadle.providers.wires.pictures import picture_parts, words_of
 from treadle.providers.wires.wire import Reader, Wire
+
+if TYPE_CHECKING:
+    from treadle.providers.wires.attachments import File
 
 _NO_REPLY = Reply("", (Text("(No reply.)"),))
 
 
 class ChatWire(Wire):
     path = "/chat/completions"
+    carries: tuple[Kind, ...] = ("image", "pdf", "audio", "video")
 
     def tool(self, tool: ToolSpec) -> Json:
         function = {"name": tool.name, "description": tool.description, "parameters": self.schema_of(tool)}
@@ -37,13 +42,31 @@ class ChatWire(Wire):
         return messages
 
     def _user(self, turn: Turn) -> list[Json]:
-        messages: list[Json] = [
-            {"role": "tool", "tool_call_id": one.call_id, "content": result_text(one)} for one in turn.results
-        ]
-        if turn.pictures and "image" in self.profile.takes:
-            content = [*picture_parts(turn, self.profile, _image, _text), _text("\n\n".join(turn.texts))]
-            return [*messages, {"role": "user", "content": content}]
-        return [*messages, {"role": "user", "content": "\n\n".join(words_of(turn))}] if turn.texts else messages
+        """A result can hold only text, so its files follow as the user's."""
+        messages: list[Json] = []
+        parts: list[File | str] = []
+        for result in turn.results:
+            shown = self.shown(turn.attached_to(result)) if turn.attachments else []
+            text = "\n".join([result_text(result), *(one for one in shown if isinstance(one, str))])
+            messages.append({"role": "tool", "tool_call_id": result.call_id, "content": text})
+            for file in (one for one in shown if not isinstance(one, str)):
+                parts += [f"[From the result of your call: {file.name}]", file]
+        parts += [*self.shown(turn.attached_to(None)), *turn.texts]
+        words = [one for one in parts if isinstance(one, str)]
+        content = "\n\n".join(words) if words == parts else [*map(self._part, parts)]
+        return [*messages, {"role": "user", "content": content}] if parts else messages
+
+    def _part(self, part: "File | str") -> Json:
+        if isinstance(part, str):
+            return {"type": "text", "text": part}
+        if part.kind == "audio":
+            audio_format = part.media_type.removeprefix("audio/").replace("mpeg", "mp3")
+            return {"type": "input_audio", "input_audio": {"data": part.base64, "format": audio_format}}
+        if part.kind == "image" or self.profile.files_as_pictures:
+            return {"type": "image_url", "image_url": {"url": part.url}}
+        if part.kind == "video":
+            return {"type": "video_url", "video_url": {"url": part.url}}
+        return {"type": "file", "file": {"filename": part.filename, "file_data": part.url}}
 
     def _assistant(self, reply: Reply, *, is_carried: bool = False) -> Json:
         message: Json = {"role": "assistant", "content": reply.text}
@@ -60,11 +83,3 @@ class ChatWire(Wire):
                 {"id": call.id, "type": "function", "function": function, **extra}
             )
         return message
-
-
-def _text(text: str) -> Json:
-    return {"type": "text", "text": text}
-
-
-def _image(media_type: str, data: str) -> Json:
-    return {"type": "image_url", "image_url": {"url": f"data:{media_type};base64,{data}"}}

@@ -3,13 +3,16 @@
 import re
 from collections.abc import Iterator, Sequence
 from datetime import UTC, datetime
+from typing import TYPE_CHECKING
 
 from treadle.core.messages import Json, Message, Opaque, Reply, Request, Text, Thinking, ToolCall, ToolSpec, Turn
 from treadle.core.protocols import Publish
 from treadle.providers.endpoint import Endpoint
 from treadle.providers.wires.messages_stream import MessagesReader
-from treadle.providers.wires.pictures import picture_parts
 from treadle.providers.wires.wire import Reader, Wire
+
+if TYPE_CHECKING:
+    from treadle.providers.wires.attachments import File
 
 _CACHE_MARKS = {
     "5m": {"cache_control": {"type": "ephemeral"}},
@@ -66,12 +69,21 @@ class MessagesWire(Wire):
 
     def _user(self, turn: Turn) -> list[Json]:
         content: list[Json] = []
-        for result in turn.results:
-            block: Json = {"type": "tool_result", "tool_use_id": _legal(result.call_id), "content": result.text}
+        by_result, following = self.divided(turn)
+        for result, files in zip(turn.results, by_result, strict=True):
+            said = [*map(self._block, (result.text, *files))] if files else result.text
+            block: Json = {"type": "tool_result", "tool_use_id": _legal(result.call_id), "content": said}
             content.append(block | {"is_error": True} if result.is_error else block)
-        if turn.pictures:
-            content += picture_parts(turn, self.profile, _image, _text)
-        return content + [_text(text) for text in turn.texts]
+        return [*content, *map(self._block, (*following, *turn.texts))]
+
+    def _block(self, part: "File | str") -> Json:
+        if isinstance(part, str):
+            return {"type": "text", "text": part}
+        source = {"type": "base64", "media_type": part.media_type, "data": part.base64}
+        if part.kind == "image":
+            return {"type": "image", "source": source}
+        cited = {"citations": {"enabled": True}} if self.options.values.get("citations") else {}
+        return {"type": "document", "source": source, "title": part.name or "document.pdf", **cited}
 
     def _assistant(self, reply: Reply, own: bool, orphans: set[str]) -> list[Json]:
         content: list[Json] = []
@@ -117,14 +129,6 @@ def _orphans(messages: Sequence[Message]) -> set[str]:
             elif answered:
                 orphans.add(answered)
     return orphans
-
-
-def _text(text: str) -> Json:
-    return {"type": "text", "text": text}
-
-
-def _image(media_type: str, data: str) -> Json:
-    return {"type": "image", "source": {"type": "base64", "media_type": media_type, "data": data}}
 
 
 def _legal(name: str) -> str:

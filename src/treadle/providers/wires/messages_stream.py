@@ -1,6 +1,7 @@
 """Reads a stream from Anthropic's Messages API."""
 
 import json
+import re
 from collections import defaultdict
 
 from msgspec.structs import replace
@@ -136,8 +137,10 @@ class MessagesReader:
 
 def _citation(cited: Json) -> Citation:
     place = cited.get("url") or cited.get("source") or ""
+    title = str(cited.get("title") or cited.get("document_title") or "")
     if first := cited.get("start_page_number"):
         last = (cited.get("end_page_number") or first) - 1  # the end is exclusive
+        if part := re.fullmatch(r"(.*), pages (\d+)-\d+", title):  # of a file, and it counts from that part's start
+            title, first, last = part[1], first + int(part[2]) - 1, last + int(part[2]) - 1
         place = f"pages {first}-{last}" if last > first else f"page {first}"
-    title = cited.get("title") or cited.get("document_title") or ""
-    return Citation(str(title), str(place), str(cited.get("cited_text") or "").strip())
+    return Citation(title, str(place), str(cited.get("cited_text") or "").strip())

@@ -2,13 +2,16 @@
 
 import json
 import zlib
+from typing import TYPE_CHECKING
 
 from treadle.core.messages import Json, Opaque, Reply, Request, Text, ToolCall, ToolSpec, Turn
 from treadle.core.protocols import Publish
 from treadle.providers.wires.calls import result_text
-from treadle.providers.wires.pictures import picture_parts
 from treadle.providers.wires.responses_stream import FREEFORM, ResponsesReader
 from treadle.providers.wires.wire import Reader, Wire
+
+if TYPE_CHECKING:
+    from treadle.providers.wires.attachments import File
 
 _LONGEST_CALL_ID = 64
 
@@ -26,7 +29,7 @@ class ResponsesWire(Wire):
 
     def completed(self, body: Json, request: Request) -> Json:
         # Not as `instructions`, which the newest models put after the input, where no cache holds it.
-        items = [_message("developer", [_text(request.system)])] if request.system.strip() else []
+        items = [_message("developer", [_part(request.system)])] if request.system.strip() else []
         kinds: dict[str, str] = {}
         for message in request.messages:
             if isinstance(message, Turn):
@@ -44,11 +47,12 @@ class ResponsesWire(Wire):
 
     def _user(self, turn: Turn, kinds: dict[str, str]) -> list[Json]:
         items: list[Json] = []
-        for result in turn.results:
+        by_result, following = self.divided(turn)
+        for result, files in zip(turn.results, by_result, strict=True):
             call_id = _short(result.call_id)
             kind = f"{kinds.get(call_id, 'function_call')}_output"
-            items.append({"type": kind, "call_id": call_id, "output": result_text(result)})
-        content = [*picture_parts(turn, self.profile, _image, _text), *map(_text, turn.texts)]
+            items.append({"type": kind, "call_id": call_id, "output": _output(result_text(result), files)})
+        content = [*map(_part, (*following, *turn.texts))]
         return [*items, _message("user", content)] if content else items
 
     def _assistant(self, reply: Reply) -> list[Json]:
@@ -79,12 +83,17 @@ def _message(role: str, content: str | list[Json]) -> Json:
     return {"type": "message", "role": role, "content": content}
 
 
-def _text(text: str) -> Json:
-    return {"type": "input_text", "text": text}
+def _output(text: str, files: "list[File | str]") -> str | list[Json]:
+    words = [one for one in files if isinstance(one, str)]
+    return "\n".join([text, *words]) if words == files else [*map(_part, (text, *files))]
 
 
-def _image(media_type: str, data: str) -> Json:
-    return {"type": "input_image", "image_url": f"data:{media_type};base64,{data}", "detail": "auto"}
+def _part(part: "File | str") -> Json:
+    if isinstance(part, str):
+        return {"type": "input_text", "text": part}
+    if part.kind == "image":
+        return {"type": "input_image", "image_url": part.url, "detail": "auto"}
+    return {"type": "input_file", "filename": part.filename, "file_data": part.url}
 
 
 def _short(call_id: str) -> str:

@@ -1,16 +1,21 @@
 """What the three wires have in common."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from functools import cached_property
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
+from treadle.core.media import Kind
 from treadle.core.merging import overlaid
-from treadle.core.messages import Json, Reply, Request, ToolSpec, Usage
+from treadle.core.messages import Attachment, Json, Reply, Request, ToolSpec, Turn, Usage
 from treadle.core.protocols import Model, Publish
 from treadle.providers.endpoint import Endpoint
 from treadle.providers.options import Options
 from treadle.providers.prices import Extras
 from treadle.providers.profiles import Profile
+
+if TYPE_CHECKING:
+    from treadle.providers.wires.attachments import File
 
 
 class Reader(Protocol):
@@ -32,11 +37,13 @@ class Wire(ABC):
     models_path = "/models"
     counting_path = ""
     counted_fields: tuple[str, ...] = ()
+    carries: tuple[Kind, ...] = ("image", "pdf")
 
     def __init__(self, model_id: str, name: str, profile: Profile) -> None:
         """`name` is the one in the history's replies, which tells the model's own reasoning from another's."""
         self.model_id, self.name, self.profile = model_id, name, profile
         self.options = Options(profile, name)
+        self.takes = tuple(kind for kind in profile.takes if kind in self.carries)
         self._schemas: dict[str, tuple[Json, Json]] = {}
 
     @classmethod
@@ -48,6 +55,22 @@ class Wire(ABC):
         tools = [*map(self.tool, request.tools), *options.server_tools]
         body = {"model": self.model_id, "stream": True, **options.fields(request, with_tools=bool(tools))}
         return overlaid(self.completed(body | {"tools": tools} if tools else body, request), self.profile.body)
+
+    def shown(self, attachments: Sequence[Attachment]) -> "list[File | str]":
+        if not attachments:
+            return []
+        from treadle.providers.wires.attachments import files_or_words
+
+        return files_or_words(attachments, self.takes)
+
+    def divided(self, turn: Turn) -> "tuple[list[list[File | str]], list[File | str]]":
+        """What goes inside each result, and what follows them all. Only a result that worked can hold pictures."""
+        if not turn.attachments:
+            return [[]] * len(turn.results), []
+        worked = {result.call_id for result in turn.results if not result.is_error}
+        inside = [one for one in turn.attachments if one.kind == "image" and one.call_id in worked]
+        by_result = [self.shown([one for one in inside if one.call_id == result.call_id]) for result in turn.results]
+        return by_result, self.shown([one for one in turn.attachments if one not in inside])
 
     def schema_of(self, tool: ToolSpec) -> Json:
         if not (self.profile.plain_schemas or self.profile.refused_keywords):

@@ -106,7 +106,10 @@ class Actions:
         if not text:
             self._chat.spawn(self._paste_from_clipboard())
             return
-        if not self._buffer.text.startswith("!") and (path := pictures.picture_path(text)):
+        if not self._buffer.text.startswith("!") and (path := pictures.dragged_path(text)):
+            if not pictures.is_picture(path):
+                self._buffer.insert_text(f' @"{path}" ' if self._buffer.text[-1:].strip() else f'@"{path}" ')
+                return
             try:
                 if not (self._chat.has_session and self._chat.session.may_read(path)):
                     raise TreadleError("A rule keeps that file from the model.")

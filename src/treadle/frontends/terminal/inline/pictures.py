@@ -1,4 +1,4 @@
-"""Pictures from the clipboard, or from a file that was dragged onto the terminal."""
+"""Pictures from the clipboard, and files that were dragged onto the terminal."""
 
 import asyncio
 import os
@@ -10,10 +10,12 @@ from collections.abc import Iterator
 from contextlib import suppress
 from urllib.parse import unquote
 
+from treadle.core import threads
 from treadle.core.errors import TreadleError
-from treadle.core.pictures import LARGEST, format_of
 
 _SECONDS = 5
+_PICTURES = "png|jpe?g|gif|webp|bmp|tiff?|avif"
+_OTHERS = "pdf|wav|mp3|flac|ogg|m4a|mp4|mov|webm|avi"
 _FROM_WINDOWS = (
     "Add-Type -AssemblyName System.Windows.Forms; $picture = [Windows.Forms.Clipboard]::GetImage(); if ($picture) { "
     "$bytes = New-Object IO.MemoryStream; $picture.Save($bytes, [Drawing.Imaging.ImageFormat]::Png); "
@@ -30,15 +32,14 @@ async def clipboard_picture() -> bytes:
         if in_hex := re.match(rb".{0,12}PNGf((?:[0-9A-F]{2})+)", data):  # as osascript prints it
             data = bytes.fromhex(in_hex[1].decode())
         if data:
-            format_of(data)
-            return data
+            return await _fitted(data)
     raise TreadleError("The clipboard holds no picture.")
 
 
-def picture_path(pasted: str) -> str | None:
+def dragged_path(pasted: str) -> str | None:
     """Terminals quote or escape a dragged file's path, or give it as a URL."""
     text = pasted.strip()
-    if len(text) > 4_000 or not re.fullmatch(r"(?i)['\"]?(/|~/|file://).*\.(png|jpe?g|gif|webp)['\"]?", text):
+    if len(text) > 4_000 or not re.fullmatch(rf"(?i)['\"]?(/|~/|file://).*\.({_PICTURES}|{_OTHERS})['\"]?", text):
         return None
     names = [text, unquote(text.removeprefix("file://"))]
     with suppress(ValueError):
@@ -46,11 +47,22 @@ def picture_path(pasted: str) -> str | None:
     return next(filter(os.path.isfile, map(os.path.expanduser, names)), None)
 
 
+def is_picture(path: str) -> bool:
+    return bool(re.search(rf"(?i)\.({_PICTURES})$", path))
+
+
 def file_picture(path: str) -> bytes:
+    from treadle.core.pictures import fitted
+
     with open(path, "rb") as file:
-        data = file.read(LARGEST + 1)
-    format_of(data)
-    return data
+        return fitted(file).data
+
+
+async def _fitted(data: bytes) -> bytes:
+    from treadle.core.pictures import Fitted, fitted
+
+    picture: Fitted = await threads.call(fitted, data)
+    return picture.data
 
 
 def _readers() -> Iterator[list[str]]:

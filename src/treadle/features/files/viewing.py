@@ -1,0 +1,111 @@
+"""Reads the files that are not text: pictures, PDFs, audio and video."""
+
+from collections.abc import Iterator
+from contextlib import suppress
+from io import BytesIO
+from typing import TYPE_CHECKING, BinaryIO
+
+from treadle.core.display import Summary
+from treadle.core.documents import Deadline, opened_pdf, text_of_page
+from treadle.core.errors import ToolError
+from treadle.core.media import PICTURE_TOKENS, ROOM_IN_A_REQUEST, Media, kind_of
+from treadle.core.protocols import Context
+from treadle.core.text import count
+from treadle.core.tool import ToolOutput
+from treadle.core.window import tokens_in
+
+if TYPE_CHECKING:
+    from pypdf import PageObject
+
+LARGEST_FILE = 500_000_000
+MOST_PAGES = 20
+_SHARE_OF_WINDOW = 4  # the pages of one call take at most a quarter
+_BYTES_A_TOKEN = 1_000  # of audio and video, very roughly
+
+
+def view(file: BinaryIO, name: str, media_type: str, first: int, limit: int, context: Context) -> ToolOutput:
+    """`first` and `limit` count the pages of a PDF."""
+    kind, size = kind_of(media_type), file.seek(0, 2)
+    file.seek(0)
+    if size > (largest := LARGEST_FILE if kind in ("image", "pdf") else ROOM_IN_A_REQUEST):
+        raise ToolError(f"{name} is over {largest // 10**6} MB. Cut out or compress the part that you need.")
+    if kind == "image":
+        return _picture(file, name)
+    if kind == "pdf":
+        return _document(file, name, first, limit, context)
+    summary = f"{media_type}, {count(size, 'byte')}"
+    media = Media(file.read(), media_type, name, tokens=size // _BYTES_A_TOKEN + 1)
+    return ToolOutput(f"[{name}: {summary}.]", display=Summary(summary), media=(media,))
+
+
+def _picture(file: BinaryIO, name: str) -> ToolOutput:
+    from treadle.core.pictures import fitted
+
+    picture = fitted(file)
+    original, shown = (f"{width}x{height}" for width, height in (picture.original, picture.shown))
+    text = f"{name}: a picture of {original} pixels."
+    text += f" It is scaled to {shown}; for detail, crop it and read that." * (shown != original)
+    text += " Only its first frame is shown." * picture.has_more_frames
+    summary = Summary(original if shown == original else f"{original} → {shown}")
+    return ToolOutput(f"[{text}]", display=summary, media=(Media(picture.data, picture.media_type, name),))
+
+
+def _document(file: BinaryIO, name: str, first: int, limit: int, context: Context) -> ToolOutput:
+    """The pages themselves for a model that takes them, and otherwise their text."""
+    with opened_pdf(file) as reader:
+        total = len(reader.pages)
+        first = max(total + first + 1 if first < 0 else first, 1)
+        if first > total:
+            return ToolOutput(f"[There is no page {first}: the PDF has {count(total, 'page')}.]")
+        wanted = reader.pages[first - 1 : first - 1 + min(limit or MOST_PAGES, MOST_PAGES)]
+        texts = list(_texts(list(wanted), context))
+        pages, last = list(wanted)[: len(texts)], first + len(texts) - 1
+        words = "\n\n".join(f"[Page {number}]\n{text or '[No text.]'}" for number, text in enumerate(texts, first))
+        notice = f"[{name}: pages {first}-{last} of {total}."
+        notice += f" For more, Read with offset={last + 1}.]" if last < total else "]"
+
+        media: tuple[Media, ...] = ()
+        is_whole, takes_pdfs = len(pages) == total, "pdf" in context.takes
+        if "image" in context.takes and not takes_pdfs:
+            media = tuple(_scans(pages, texts, name, first))
+        # A secret cannot be taken out of the file itself.
+        elif (takes_pdfs or not any(texts)) and context.redact(words) == words and (data := _copy_of(pages)):
+            title = name if is_whole else f"{name}, pages {first}-{last}"
+            tokens = PICTURE_TOKENS * len(pages) * takes_pdfs + tokens_in(words)
+            media = (Media(data, "application/pdf", title, words[: context.output_limit] * any(texts), tokens),)
+    text = notice if takes_pdfs and media else f"{words}\n\n{notice}"
+    return ToolOutput(text, display=Summary(f"{len(pages):,} of {count(total, 'page')}"), media=media)
+
+
+def _texts(pages: "list[PageObject]", context: Context) -> Iterator[str]:
+    """Of as many as there is room for, and of one at least."""
+    deadline, characters, tokens = Deadline(), context.output_limit - 600, context.window.size // _SHARE_OF_WINDOW
+    for position, page in enumerate(pages):
+        text = text_of_page(page, deadline)
+        characters -= len(text) + 15
+        tokens -= tokens_in(text) + PICTURE_TOKENS * ("pdf" in context.takes or not text)
+        if position and min(characters, tokens) < 0:
+            return
+        yield text
+
+
+def _copy_of(pages: "list[PageObject]") -> bytes:
+    """Written afresh, since providers refuse a file that is encrypted or flawed. Empty if it is too large."""
+    from pypdf import PdfWriter
+
+    writer = PdfWriter()
+    for page in pages:
+        writer.add_page(page, excluded_keys=["/B"])
+    writer.write(copy := BytesIO())
+    return copy.getvalue() if copy.tell() <= ROOM_IN_A_REQUEST else b""
+
+
+def _scans(pages: "list[PageObject]", texts: list[str], name: str, first: int) -> Iterator[Media]:
+    """The largest picture on each page that has no text."""
+    from treadle.core.pictures import fitted
+
+    for number, (page, text) in enumerate(zip(pages, texts, strict=True), first):
+        with suppress(Exception):  # there is none, or it is packed in a way that cannot be read
+            if not text:
+                picture = fitted(max((image.data or b"" for image in page.images), key=len))
+                yield Media(picture.data, picture.media_type, f"{name}, page {number}")
