@@ -21,7 +21,7 @@ def main(folder: str, idle_seconds: float, command: list[str]) -> None:
     signal.signal(signal.SIGTERM, lambda *_: sys.exit())
     with open(os.path.join(folder, "lease"), "ab") as lease, subprocess.Popen(command) as server:
         try:
-            while server.poll() is None and os.path.exists(lease.name):
+            while server.poll() is None and os.fstat(lease.fileno()).st_nlink:  # until it is deleted, or replaced
                 with suppress(subprocess.TimeoutExpired):
                     server.wait(min(idle_seconds / 4, 5))
                 if time.time() - os.fstat(lease.fileno()).st_mtime > idle_seconds:
