@@ -1,25 +1,28 @@
-"""The local model's parts, against a hub on loopback; and the whole of it, on the smallest real model."""
+"""The local model's parts, against a hub on loopback; and all of it, and each wire, on the smallest real model."""
 
 import hashlib
 import json
 import shutil
+import subprocess
+import sys
 import urllib.error
 import urllib.request
+from pathlib import Path
 from types import SimpleNamespace
 
 import gguf
 import numpy as np
 import pytest
 from support.hub import HubServer
-from support.processes import eventually, start_treadle, treadle
+from support.processes import eventually, is_alive, start_treadle, treadle
 from support.server import Say, chat_events, frames
 
-from treadle import Agent, TreadleError
+from treadle import Agent, TreadleError, tool
 from treadle.core.messages import Request, ToolResult, ToolSpec, Turn
 from treadle.host.http import Http
 from treadle.providers.catalogue import Catalogue
 from treadle.providers.hub import Hub
-from treadle.providers.local import catalogue
+from treadle.providers.local import catalogue, warden
 from treadle.providers.local.weights import Weights
 from treadle.providers.local.wire import ConstrainedWire
 from treadle.providers.settings import ModelSettings
@@ -119,6 +122,15 @@ def test_a_server_that_cannot_start_says_why(write, project, monkeypatch):
         Agent(f"local/{write('m.gguf', 'junk')}").run_sync("Go.")
 
 
+def test_a_server_ends_when_its_folder_is_replaced(write):
+    lease, pid = write("server/lease", ""), write("pid", "")
+    server = ["sh", "-c", "echo $$ > pid; exec sleep 30"]
+    subprocess.run([sys.executable, warden.__file__, "server", "600", *server], stdin=subprocess.DEVNULL, check=True)
+    assert eventually(pid.read_text)
+    write("another", "").replace(lease)
+    assert eventually(lambda: not is_alive(pid.read_text()))
+
+
 class Conversation:
     """Plays a small model's steps through the wire, to see what it is offered."""
 
@@ -204,9 +216,23 @@ def test_a_repeat_is_broken_and_a_hopeless_task_may_be_given_up():
     assert talk.offered() == {"Answer"}
 
 
+@pytest.fixture(scope="module")
+def kept_home(tmp_path_factory):
+    yield (folder := tmp_path_factory.mktemp("local"))
+    shutil.rmtree(folder)  # a gigabyte
+
+
+@pytest.fixture
+def servers(kept_home, monkeypatch):
+    """The tests share one installation, but no server: one ends when its folder is gone."""
+    monkeypatch.setenv("TREADLE_HOME", str(kept_home))
+    yield (folder := kept_home / "local" / "servers")
+    shutil.rmtree(folder, ignore_errors=True)
+
+
 @pytest.mark.downloads
 @pytest.mark.timeout(500)
-def test_the_plumbing_on_the_smallest_model(home, write, monkeypatch):
+def test_the_plumbing_on_the_smallest_model(servers, write, monkeypatch):
     """This model is too small to do a task, so the test asks only for well-formed steps."""
     monkeypatch.setenv("TREADLE_LOCAL_IDLE_SECONDS", "8")
     write("a.txt", "The answer is 42.\n")
@@ -221,7 +247,7 @@ def test_the_plumbing_on_the_smallest_model(home, write, monkeypatch):
         assert "not tuned" not in err
     assert sum(err.count("Loading") for _, err in outputs) == 1
 
-    (folder,) = home.glob(".treadle/local/servers/*")
+    (folder,) = servers.iterdir()
     url = f"http://127.0.0.1:{(folder / 'port').read_text()}"
     direct = urllib.request.build_opener(urllib.request.ProxyHandler({}))
     with pytest.raises(urllib.error.HTTPError, match="401"):
@@ -240,4 +266,39 @@ def test_the_plumbing_on_the_smallest_model(home, write, monkeypatch):
         return False
 
     assert eventually(has_ended, 30)
-    shutil.rmtree(home / ".treadle" / "local")  # a gigabyte
+
+
+@pytest.fixture
+def llama(servers, monkeypatch):
+    """A provider's settings for a real server, on which the smallest model can call `packet_loss`."""
+    monkeypatch.setenv("LLAMA_ARG_CHAT_TEMPLATE_FILE", str(Path(__file__).parent / "data" / "tool-calls.jinja"))
+    Agent("local/smollm2-135m", builtin_tools=[], max_turns=1, settings={"request": {"maxTokens": 1}}).run_sync("Hi.")
+    (folder,) = servers.iterdir()
+    return {"baseUrl": f"http://127.0.0.1:{(folder / 'port').read_text()}/v1", "apiKey": (folder / "key").read_text()}
+
+
+@pytest.mark.downloads
+@pytest.mark.timeout(500)
+@pytest.mark.parametrize("wire_name", ["messages", "chat", "responses"])
+def test_a_real_tool_call_on_each_wire(llama, wire_name):
+    asked = []
+
+    @tool
+    def packet_loss(region: str = "all") -> str:
+        """Packet loss by node."""
+        asked.append(region)
+        return "73%"
+
+    def run(max_tokens, max_turns):
+        request = {"temperature": 0, "maxTokens": max_tokens}
+        settings = {"providers": {"llama": llama | {"wire": wire_name}}, "request": request, "maxRetries": 0}
+        options = {"tools": [packet_loss], "builtin_tools": [], "system_prompt": "", "max_turns": max_turns}
+        return Agent("llama/any", settings=settings, **options).run_sync("What is the packet loss in the east?")
+
+    result = run(max_tokens=60, max_turns=2)
+    assert (result.status, result.turns, asked) == ("done", 2, ["east"])
+    assert "73" in result.text  # which it can know only from the result
+    assert min(result.usage.input_tokens, result.usage.cache_read_tokens, result.usage.output_tokens) > 0
+
+    cut = run(max_tokens=20, max_turns=1)  # inside the arguments, which on Responses this server does not report
+    assert (cut.status, cut.text, asked) == ("max_turns", "", ["east"])
