@@ -67,7 +67,7 @@ async def learn(
         if not (any(isinstance(one, UserSaid) for one in events) if always else is_worth_drawing_from(events)):
             return None
         used = (record.event.model for record in reversed(records) if isinstance(record.event, RunStarted))
-        name = model or loaded.settings.small_model or next(used, "") or chosen_model(loaded)
+        name = model or _small_model(loaded) or next(used, "") or chosen_model(loaded)
         stores, path = Stores(root, loaded, redactor_for(loaded)), folder / f"drawing-{time.time_ns()}.json"
         asked = catalogue_for(loaded, stores.redactor).open(name)
         now = datetime.now(UTC).isoformat(timespec="seconds")
@@ -137,6 +137,13 @@ def _drawings_of(session_id: str, sessions: Sessions) -> Iterator[Drawing]:
     for path in sessions.path(session_id).with_suffix("").glob("drawing-*.json"):
         with suppress(TreadleError, msgspec.ValidationError):
             yield msgspec.convert(read_object(path), Drawing)
+
+
+def _small_model(loaded: Loaded) -> str:
+    """Empty if it has no key, as a session then goes without it too."""
+    catalogue, name = catalogue_for(loaded), loaded.settings.small_model or ""
+    provider = name and catalogue.split(name)[0]
+    return name if provider not in catalogue.providers or catalogue.can_reach(provider) else ""
 
 
 def _record(path: Path, drawing: Drawing) -> None:

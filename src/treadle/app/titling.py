@@ -1,6 +1,7 @@
 """Has the small model name a session, while the work on its first prompt goes on."""
 
 import asyncio
+import re
 from contextlib import suppress
 
 from treadle.core.errors import TreadleError
@@ -17,6 +18,8 @@ _SYSTEM = (
 )
 _LONGEST_REQUEST = 2_000
 _LONGEST_TITLE = 80
+_LABEL = r"(?i)^\W*(title|标题)\**[:：]\**"
+_WRAPPING = ' "“”「」#*'
 
 
 class Titling(Extension):
@@ -41,5 +44,6 @@ class Titling(Extension):
 async def _name(prompt: str, model: Model, context: SessionContext) -> None:
     with suppress(TreadleError, OSError):  # the first prompt does as a title
         reply = await ask_aside(model, aside(_SYSTEM, prompt[:_LONGEST_REQUEST], context), "title", context)
-        if title := one_line(reply.text.strip().partition("\n")[0].strip(' "“”#*'), _LONGEST_TITLE):
+        first_line = re.sub(_LABEL, "", reply.text).strip().partition("\n")[0]
+        if title := one_line(first_line.strip(_WRAPPING), _LONGEST_TITLE):
             context.record(Titled(title))

@@ -4,7 +4,7 @@ from functools import partial
 
 import msgspec
 
-from treadle.core.errors import ModelError
+from treadle.core.errors import ModelError, TreadleError
 from treadle.core.events import Billed, Consulted, LiveEvent, Progress
 from treadle.core.messages import Reply, Request, Turn
 from treadle.core.protocols import Model
@@ -22,8 +22,10 @@ async def consult_model(label: str, system: str, prompt: str, context: SessionCo
     context.parts.journal.publish(Progress(label))
     if small and tokens_in(system, prompt) + _ROOM_TO_ANSWER <= small.window:
         try:
-            return await _whole_answer(small.model, request, context, has_stand_in=True)
-        except ModelError as error:
+            if (answer := await _whole_answer(small.model, request, context, has_stand_in=True)).strip():
+                return answer
+            raise ModelError("Its reply was empty.")
+        except TreadleError as error:
             context.warn(f"{small.model.name} failed, so {context.model_name} is asked instead. {error}")
     while True:
         try:

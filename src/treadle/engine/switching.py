@@ -13,22 +13,27 @@ _TAKE_OVER = (
 def follow_the_mode(context: SessionContext) -> None:
     """The large model plans, and the main one does the work."""
     seat = _in_order(context)[0]
-    if seat is not context.lineup.at_work:
+    if seat.model.name != context.model_name:
         _switch(seat, "planning" if seat is context.lineup.large else "planned", context)
 
 
 def has_stand_in(context: SessionContext) -> bool:
-    return any(seat is not context.lineup.at_work for seat in _in_order(context))
+    return any(seat.model.name != context.model_name for seat in _in_order(context))
 
 
 def fall_back(failure: str, context: SessionContext) -> None:
-    context.lineup.failing.add(context.lineup.at_work)
+    """A model can have several seats, and is failing in them all."""
+    lineup = context.lineup
+    seats = filter(None, (lineup.main, lineup.large, *lineup.fallbacks))
+    lineup.failing.update(seat for seat in seats if seat.model.name == context.model_name)
     _switch(_in_order(context)[0], "outage", context, failure)
 
 
 def escalate(context: SessionContext) -> bool:
     """Whether the large model takes over a run that would have ended as stuck."""
     if not (context.ending and context.ending.status == "stuck" and context.lineup.can_escalate):
+        return False
+    if context.lineup.large and context.lineup.large.model.name == context.model_name:  # at work as a fallback
         return False
     context.ending, context.lineup.is_escalated = None, True
     _switch(_in_order(context)[0], "stuck", context)
