@@ -2,9 +2,11 @@
 
 import json
 import re
+import sys
 from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from itertools import islice
-from typing import Any
+from typing import Any, get_args, get_origin, get_type_hints
 
 import msgspec
 
@@ -28,7 +30,7 @@ class Checked:
         for text in _values_in(answer):
             try:
                 return text, self._convert(text)
-            except ValueError as fault:
+            except (ValueError, msgspec.MsgspecError) as fault:
                 faults.append(one_line(str(fault), 1_000).rstrip(".") + ".")
         raise ValueError(faults[0] if faults else "It holds no valid JSON.")
 
@@ -38,23 +40,28 @@ def shape_of(output: Any) -> Checked:
 
 
 def _of_type(kind: Any) -> Checked:
-    if hasattr(kind, "model_validate_json"):  # Pydantic's
-        return Checked(_unwrapped(kind.model_json_schema()), kind.model_validate_json)
     try:
-        schema, decoder = msgspec.json.schema(kind), msgspec.json.Decoder(kind)
-    except (TypeError, NameError) as error:
+        if "pydantic" in sys.modules and _needs_pydantic(kind, set()):
+            adapter = sys.modules["pydantic"].TypeAdapter(kind)
+            return Checked(_unwrapped(adapter.json_schema()), adapter.validate_json)
+        return Checked(_unwrapped(msgspec.json.schema(kind)), msgspec.json.Decoder(kind).decode)
+    except (TypeError, NameError, RuntimeError) as error:
         advice = (
             "Give a dataclass, a TypedDict, a Struct, a Pydantic model, a type such as list[int], or a JSON schema."
         )
         raise TreadleError(f"output cannot be {kind!r}: {one_line(str(error), 200).rstrip('.')}. {advice}") from None
 
-    def convert(text: str) -> Any:
-        try:
-            return decoder.decode(text)
-        except msgspec.MsgspecError as fault:
-            raise ValueError(str(fault)) from None
 
-    return Checked(_unwrapped(schema), convert)
+def _needs_pydantic(kind: Any, seen: set[type]) -> bool:
+    """Whether any part is Pydantic's. msgspec would refuse its models, and pass over its limits in silence."""
+    if hasattr(kind, "__pydantic_validator__") or type(kind).__module__.startswith(("pydantic", "annotated_types")):
+        return True
+    parts = list(get_args(kind))
+    if isinstance(cls := get_origin(kind) or kind, type) and cls not in seen:
+        seen.add(cls)
+        with suppress(NameError, TypeError):
+            parts += get_type_hints(cls, include_extras=True).values()
+    return hasattr(kind, "__get_pydantic_core_schema__") or any(_needs_pydantic(part, seen) for part in parts)
 
 
 def _unwrapped(schema: Json) -> Json:
@@ -70,7 +77,7 @@ def _unwrapped(schema: Json) -> Json:
 def _of_schema(schema: Json) -> Checked:
     from jsonschema import Draft202012Validator, SchemaError, validators
     from referencing import Registry
-    from referencing.exceptions import Unresolvable
+    from referencing.jsonschema import DRAFT202012, specification_with
 
     try:
         if len(json.dumps(schema, allow_nan=False)) > _LARGEST_SCHEMA:
@@ -84,18 +91,31 @@ def _of_schema(schema: Json) -> Checked:
     except (TypeError, ValueError, RecursionError) as error:
         raise TreadleError(f"The output's schema is not JSON: {error}.") from None
     validator = kind(schema, registry=Registry())  # an empty one fetches nothing
+    root = specification_with(schema.get("$schema", ""), DRAFT202012).create_resource(schema)
+    _check_references(root, Registry().resolver_with_root(root))
 
     def convert(text: str) -> Any:
-        value = json.loads(text)
-        try:
-            faults = list(islice(validator.iter_errors(value), _MOST_FAULTS))
-        except Unresolvable as error:
-            raise TreadleError(f"The output's schema refers to {error.ref}, which is not in it.") from None
-        if faults:
+        value = msgspec.json.decode(text)  # which refuses 1e999 and half an emoji
+        if faults := list(islice(validator.iter_errors(value), _MOST_FAULTS)):
             raise ValueError("; ".join(f"At {fault.json_path}: {one_line(fault.message, 200)}" for fault in faults))
         return value
 
     return Checked(schema, convert)
+
+
+def _check_references(part: Any, resolver: Any) -> None:
+    """Now, and not once the work has been paid for. The standard's own schemas come with the validator."""
+    from referencing.exceptions import Unresolvable
+
+    reference = part.contents.get("$ref")
+    try:
+        if isinstance(reference, str) and "//json-schema.org/" not in reference:
+            resolver.lookup(reference)
+    except (Unresolvable, ValueError):
+        raise TreadleError(f"The output's schema refers to {reference}, which is not in it.") from None
+    for child in part.subresources():
+        if isinstance(child.contents, dict):
+            _check_references(child, resolver.in_subresource(child))
 
 
 def _refuse(constant: str) -> None:

@@ -160,7 +160,9 @@ def _schema(given: str) -> dict[str, object]:
         return parse_object(given, "--json-schema")
     if not os.path.exists(path := os.path.expanduser(given)):
         raise TreadleError(f"--json-schema takes a JSON object or a file, and there is no file {given!r}.")
-    return read_object(Path(path))
+    if not (schema := read_object(Path(path))):
+        raise TreadleError(f"The file {given!r} holds no schema.")
+    return schema
 
 
 def _positive(kind: Callable[[str], float]) -> Callable[[str], float]:

@@ -11,7 +11,10 @@ _REASONING = (
     r"|required (following|.reasoning.) item|rs_\w+.{0,20}not found|reasoning\w*.{0,20}(unsupported|not permitted)"
 )
 _ATTACHMENTS = r"image|picture|\b(pdf|document|file(_data)?)\b|audio|video|vision|multi.?modal|media.type|图片|图像"
-_FORMAT = r"response_format|output_config\.format|output.format|text\.format|json_schema|structured.output"
+_FORMAT = (
+    r"response_?(format|schema)|output_config(\.format|:)|output.format|text\.format|json_schema|structured.output"
+    r"|compiled grammar|too complex for compilation"
+)
 _TOOL = r"schema|parameters|function.?declarations"
 _TOOL_NUMBER = r"(?:.*function.?declarations|tools)[\[.](\d+)"  # Gemini has them all in its tools[0]
 
