@@ -92,7 +92,7 @@ async def _reported(name: str, catalogue: Catalogue, offline: bool) -> tuple[dic
         except TreadleError as error:
             failure = f"{error} "
         else:
-            return reported, ""
+            return reported, "" if reported else "It lists no model that can do the work."
     if earlier := reported_models(name, address):
         return earlier, f"{failure}These are the models that it last listed."
     return {}, f"{failure}These are the models that Treadle knows of."

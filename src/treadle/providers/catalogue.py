@@ -11,6 +11,7 @@ from msgspec.structs import replace
 
 from treadle.core.errors import NoModelError, TreadleError
 from treadle.core.messages import Json
+from treadle.core.secrets import secrets_in
 from treadle.core.text import suggestion
 from treadle.providers.endpoint import Endpoint, KeyCommand
 from treadle.providers.prices import listing_of
@@ -154,7 +155,9 @@ class Catalogue:
         yield from (self.env.get(variable, "").strip() for variable in self.settings.key_variables)
         yield from (stored.key for stored in self._stored_keys.values())
         for name in ("anthropic", *self.settings.providers):
-            yield self._own(name).api_key or ""
+            own = self._own(name)
+            yield (own.api_key or "").strip()
+            yield from secrets_in({"baseUrl": own.base_url or "", "proxy": own.proxy or ""})
             for header, text in self._header_texts(name).items():
                 if re.search("auth|key|token|secret|cookie", header, re.IGNORECASE):
                     filled = re.sub(_VARIABLE, lambda found: self.env.get(found[1], ""), text)
@@ -166,8 +169,8 @@ class Catalogue:
     def _key(self, name: str) -> tuple[str, str]:
         """The key and where it is from. That of a command is not known yet."""
         provider, own = self.providers[name], self._own(name)
-        if own.api_key:
-            return own.api_key.strip(), f"providers.{name}.apiKey"
+        if key := (own.api_key or "").strip():
+            return key, f"providers.{name}.apiKey"
         if own.key_command:
             return "", f"providers.{name}.keyCommand"
         if variable := provider.key_variable_in(self.env):
@@ -237,6 +240,10 @@ def _provider(name: str, own: ProviderSettings) -> Provider:
         raise TreadleError(f"The setting providers.{name} needs a baseUrl.{suggestion(name, PROVIDERS)}")
     if own.vendor and own.vendor not in (vendors := dict.fromkeys(one.vendor for one in PROVIDERS.values())):
         raise TreadleError(f"The setting providers.{name}.vendor must be one of {', '.join(vendors)}.")
+    if re.search(_VARIABLE, own.api_key or ""):
+        raise TreadleError(f"The setting providers.{name}.apiKey takes the key itself. Name a variable in keyVariable.")
+    if own.proxy and not re.fullmatch(r"(?i)((https?|socks|socks5h?)://)?[^/\s]+/?", own.proxy.strip()):
+        raise TreadleError(f"The setting providers.{name}.proxy must be http://, https:// or socks5://HOST:PORT.")
     ours = PROVIDERS.get(name) or Provider("", vendor=name, needs_key=False)
     provider = replace(ours, wire=own.wire or ours.wire, vendor=own.vendor or ours.vendor)
     return replace(provider, key_variables=(own.key_variable,), needs_key=True) if own.key_variable else provider

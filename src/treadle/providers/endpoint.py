@@ -6,6 +6,7 @@ import signal
 import time
 from collections.abc import Callable, Mapping
 from contextlib import suppress
+from typing import IO
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -16,6 +17,8 @@ from treadle.providers.vendors import Service
 
 _COMMAND_SECONDS = 60
 _KEY_SECONDS = 300
+_MOST_BYTES = 100_000
+_NOT_FOUND = 127
 
 
 class KeyCommand:
@@ -37,26 +40,41 @@ class KeyCommand:
         self._until = 0
 
     async def _run(self) -> str:
-        """From the home folder, so that no file that the agent can write is picked up by a relative name."""
-        pipe, nothing, home = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL, os.path.expanduser("~")
-        process = await asyncio.create_subprocess_shell(
-            self._command, stdin=nothing, stdout=pipe, stderr=pipe, env=self._env, cwd=home, start_new_session=True
-        )
-        try:
-            printed, complaint = await asyncio.wait_for(process.communicate(), _COMMAND_SECONDS)
-        except BaseException as error:
-            with suppress(ProcessLookupError):
-                os.killpg(process.pid, signal.SIGKILL)
-            await process.wait()
-            if isinstance(error, TimeoutError):
-                raise ModelError(f"The key command printed no key in {_COMMAND_SECONDS} s.") from None
-            raise
-        if process.returncode:
-            cause = one_line(complaint.decode(errors="replace"), 300)
-            raise ModelError(f"The key command failed with exit code {process.returncode}. {cause}".strip())
+        import tempfile
+
+        with tempfile.TemporaryFile() as complaints:  # a pipe would be held open by an agent that it starts
+            code, printed = await self._outcome(complaints)
+            complaints.seek(0)
+            cause = one_line(complaints.read(_MOST_BYTES).decode(errors="replace"), 300)
+        if code:
+            advice = " It runs in the home folder." if code == _NOT_FOUND else ""
+            raise ModelError(f"The key command failed with exit code {code}.{advice} {cause}".strip())
         if len(words := printed.decode("utf-8-sig", errors="replace").split()) != 1:  # not shown: it may hold the key
             raise ModelError(f"The key command must print the key alone, but printed {len(words)} words.")
         return words[0]
+
+    async def _outcome(self, stderr: IO[bytes]) -> tuple[int, bytes]:
+        """From the home folder, so that no file that the agent can write is picked up by a relative name."""
+        pipe, nothing, home = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL, os.path.expanduser("~")
+        process = await asyncio.create_subprocess_shell(
+            self._command, stdin=nothing, stdout=pipe, stderr=stderr, env=self._env, cwd=home, start_new_session=True
+        )
+        assert process.stdout
+        try:
+            async with asyncio.timeout(_COMMAND_SECONDS):
+                try:
+                    await process.stdout.readexactly(_MOST_BYTES + 1)
+                except asyncio.IncompleteReadError as end:
+                    return await process.wait(), end.partial
+                raise ModelError(f"The key command printed over {_MOST_BYTES:,} bytes.")
+        except BaseException as error:
+            with suppress(OSError):
+                os.killpg(process.pid, signal.SIGKILL)
+            with suppress(TimeoutError):  # a child that has left the group may hold the pipe
+                await asyncio.wait_for(process.communicate(), 1)
+            if isinstance(error, TimeoutError):
+                raise ModelError(f"The key command printed no key in {_COMMAND_SECONDS} s.") from None
+            raise
 
 
 class Endpoint(Struct, frozen=True):

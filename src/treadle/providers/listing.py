@@ -18,7 +18,8 @@ from treadle.providers.profiles import check_layer
 _SECONDS = 10
 _LARGEST_LIST = 30_000_000
 _CANNOT_CONVERSE = (
-    r"embed|rerank|whisper|\btts\b|transcribe|dall-e|\bimagen?\b|\bveo\b|\bsora\b|moderation|realtime|davinci|babbage"
+    r"(?i)embed|rerank|whisper|\btts\b|transcribe|dall-e|\bimagen?\b|\bveo\b|\bsora\b|moderation|realtime"
+    r"|davinci|babbage"
 )
 _WINDOWS = ("max_input_tokens", "context_length", "max_model_len", "context_window", "n_ctx")
 _KINDS = {"image": "image", "file": "pdf", "audio": "audio", "video": "video"}
@@ -45,7 +46,8 @@ async def models_of(name: str, catalogue: Catalogue) -> dict[str, Json]:
     if response.status != 200:
         raise http_failure(response.status, response.headers, body.decode(errors="replace"), endpoint.key_variable)
     with suppress(ValueError, LookupError, TypeError, AttributeError, msgspec.MsgspecError):
-        return dict(_usable(msgspec.json.decode(body)["data"] or []))
+        answer = msgspec.json.decode(body)
+        return dict(_usable(answer if isinstance(answer, list) else answer["data"] or []))
     raise ModelError("Its answer is no list of models. Check the base URL.")
 
 
@@ -53,7 +55,10 @@ def _usable(entries: list[Json]) -> Iterator[tuple[str, Json]]:
     for entry in entries:
         model_id = str(entry["id"]).removeprefix("models/")
         if "tools" in (entry.get("supported_parameters") or ["tools"]) and not re.search(_CANNOT_CONVERSE, model_id):
-            yield model_id, dict(filter(_is_sound, _facts(entry)))
+            facts: Json = {}
+            with suppress(TypeError, AttributeError):  # a field that means something else here must not cost the list
+                facts.update(filter(_is_sound, _facts(entry)))
+            yield model_id, facts
 
 
 def _facts(entry: Json) -> Iterator[tuple[str, Any]]:
