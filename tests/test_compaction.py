@@ -279,6 +279,20 @@ async def test_the_picture_of_the_task_in_hand_stays():
     assert "no longer shown" in text_of(model.requests[-1])
 
 
+@pytest.mark.parametrize("strategy", STRATEGIES)
+async def test_pictures_that_were_read_go_with_their_results(write, strategy):
+    for number in range(30):
+        write(f"{number}.png", picture())
+    model = ScriptedModel([*(call("Read", file_path=f"{number}.png") for number in range(30)), "done"])
+    assert (await agent(model, strategy).run("Look at each.")).text == "done"
+    for request in model.requests:
+        shown = attachments_in(request.messages)
+        assert sum(one.tokens for one in shown) < 20_000
+        results = [result for turn in request.messages for result in getattr(turn, "results", ())]
+        assert [one.call_id for one in shown] == [one.call_id for one in results if "a picture of" in one.text]
+    assert shown[-1].name == "29.png"
+
+
 async def test_a_refusal_for_bytes_costs_the_pictures_and_not_the_window():
     def too_large(_):
         raise ContextFullError("413.")

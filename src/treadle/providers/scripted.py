@@ -8,7 +8,7 @@ import msgspec
 
 from treadle.core.errors import ModelError
 from treadle.core.events import TextDelta
-from treadle.core.messages import Reply, Request, Text, ToolCall, ToolResult, Usage
+from treadle.core.messages import Reply, Request, Text, ToolCall, ToolResult, Usage, attachments_in
 from treadle.core.protocols import Publish
 
 Move = str | ToolCall | Iterable[str | ToolCall]
@@ -52,7 +52,10 @@ class ScriptedModel:
         for block in blocks:
             if isinstance(block, Text):
                 publish(TextDelta(block.text))
-        usage = Usage(len(msgspec.json.encode(request)) // _BYTES_PER_TOKEN, len(repr(parts)) // _BYTES_PER_TOKEN)
+        files = sum(one.tokens for one in attachments_in(request.messages))
+        usage = Usage(
+            len(msgspec.json.encode(request)) // _BYTES_PER_TOKEN + files, len(repr(parts)) // _BYTES_PER_TOKEN
+        )
         return Reply(self.name, blocks, usage=usage)
 
     async def close(self) -> None:
