@@ -39,11 +39,18 @@ class Account(NamedTuple):
         twin = f"{self.provider}-cn"
         return Account(twin, self.model.replace(self.provider, twin, 1)) if twin in PROVIDERS else None
 
+    def at_this_platform(self, model: str) -> str:
+        """The name of `model` on this account's platform, if it is the same vendor's."""
+        door, _, model_id = model.partition("/")
+        suffix = "-anthropic" * door.endswith("-anthropic")
+        is_same = door.removesuffix(suffix).removesuffix("-cn") == self.provider.removesuffix("-cn")
+        return f"{self.provider}{suffix}/{model_id}" if is_same else model
+
     def variable(self, loaded: Loaded) -> str:
         return catalogue_for(loaded).providers[self.provider].key_variables[0]
 
-    def has_key(self, loaded: Loaded) -> bool:
-        return catalogue_for(loaded).has_key(self.provider)
+    def is_ready(self, loaded: Loaded) -> bool:
+        return catalogue_for(loaded).can_reach(self.provider)
 
     def is_overridden(self, loaded: Loaded) -> bool:
         """Whether a variable or a setting would be used in the place of a stored key."""

@@ -12,14 +12,17 @@ _ABOUT_LOCAL = "no key; for small tasks; the first use downloads up to 6.5 GB"
 
 async def model(chat: Chat, name: str) -> None:
     chat.reload()  # so that a fault in the settings comes before any change
+    is_named = bool(name)
     if not (name := name or await _pick_model(chat)):
         return
     try:
         await chat.session.set_model(name)
     except NoModelError as lack:
-        if not await _take_key(chat, Account(lack.provider, name)):
+        lacking = Account(lack.provider, name)
+        account = lacking if is_named else await _on_platform(chat, lacking)
+        if not (account and await _take_key(chat, account)):
             return
-        await chat.session.set_model(name)
+        await chat.session.set_model(name := account.model)
     chat.model = name
     chat.reload()
     chat.view.say(tr(f"The model is now {chat.session.overview.model}. To start with it, use /config model {name}"))
@@ -45,8 +48,12 @@ async def login(chat: Chat, arguments: str) -> None:
     reply = await chat.screen.ask(Question(tr("Whose key?"), choices))
     current = chat.session.overview.model
     account = await _on_platform(chat, accounts()[reply]) if isinstance(reply, int) else None
-    if account and await _take_key(chat, account) and not current.startswith("local"):
+    if not (account and await _take_key(chat, account)) or current.startswith("local"):
+        return
+    if (moved := account.at_this_platform(current)) == current or account.is_overridden(chat.agent.loaded):
         await chat.session.set_model(current)  # which may be the one that the key is for
+    else:
+        await model(chat, moved)  # the new key would be refused at the old platform
 
 
 async def set_up_model(chat: Chat, lack: NoModelError) -> str | None:
@@ -66,7 +73,7 @@ async def set_up_model(chat: Chat, lack: NoModelError) -> str | None:
 
 async def _pick_model(chat: Chat) -> str:
     current, loaded = chat.session.overview.model, chat.agent.loaded
-    notes = {account.model: "" if account.has_key(loaded) else tr("needs a key") for account in usual_models(loaded)}
+    notes = {account.model: "" if account.is_ready(loaded) else tr("needs a key") for account in usual_models(loaded)}
     notes |= {"local": tr(_ABOUT_LOCAL), current: tr("in use")}
     names = sorted(notes, key=lambda name: (name != current, bool(notes[name])))
     choices = [Choice(name, notes[name]) for name in names]
