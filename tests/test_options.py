@@ -105,6 +105,7 @@ async def test_what_a_model_lacks_is_said_once_and_left_out(server, model, asked
         ({"models": {"*": {"windw": 1}}}, "window"),
         ({"models": {"*": {"request": {"cache": "2h"}}}}, "cache"),
         ({"effort": "extreme"}, "effort"),
+        ({"providers": {"mine": {"wire": "grpc"}}}, "Choose from .*responses"),
     ],
     ids=str,
 )

@@ -40,6 +40,12 @@ def test_a_model_chosen_during_a_run_takes_the_next_prompt_with_no_foreign_thoug
     assert ("One." in server.requests[-1].text, "THOUGHT" in server.requests[-1].text) == (True, False)
 
 
+def test_the_picker_offers_the_models_in_the_settings(terminal, server):
+    settings = {"largeModel": "openai/large", "models": {"vllm/mine": {}, "vllm/*": {}}}
+    app = terminal("--settings", json.dumps(settings), size=(100, 40)).idle().enter("/model")
+    app.shows("2. openai/large", "3. vllm/mine").press("3", "Enter").sees("The model is now vllm/mine.")
+
+
 def test_switches_and_what_they_cost_in_chinese(terminal, server):
     def step(body):
         return {"small": "起个名字", "spare": "备用。"}.get(body["model"]) or Fail(529, headers={"retry-after": 0})

@@ -12,7 +12,7 @@ from treadle.app.settings import Loaded
 from treadle.core.errors import TransientError, TreadleError
 from treadle.core.events import Billed, LiveEvent
 from treadle.core.messages import Request, Turn
-from treadle.providers.catalogue import Catalogue
+from treadle.providers.catalogue import Catalogue, shown_name
 from treadle.providers.vendors import ALIASES, PROVIDERS
 from treadle.store.keys import StoredKey, keys_file, store_key
 
@@ -94,6 +94,19 @@ def usual_models(loaded: Loaded) -> list[Account]:
     claude = [Account("anthropic", name) for name in ALIASES.values()]
     others = (door(account.provider) for account in accounts() if account.provider != "anthropic")
     return claude + [Account(name, f"{name}/{PROVIDERS[name].default_model}") for name in others]
+
+
+def configured_models(loaded: Loaded) -> list[str]:
+    """Those that the settings give a role, or a profile under their full name."""
+    settings = loaded.settings
+    profiled = (name for name in settings.models if "/" in name and not set(name) & set("*?[|"))
+    named = (settings.model, settings.large_model, settings.small_model, *settings.fallbacks, *profiled)
+    catalogue, shown = catalogue_for(loaded), []
+    for name in filter(None, named):
+        with suppress(TreadleError):
+            provider, model_id = catalogue.split(name)
+            shown.append(shown_name(provider, model_id) if model_id else provider)
+    return shown
 
 
 def _hang_up(event: LiveEvent) -> None:

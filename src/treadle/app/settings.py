@@ -241,10 +241,10 @@ def _check(layer: Layer) -> Iterator[str]:
 def _choices_at(place: str) -> list[str]:
     """The words that a setting can be, if it is one of a few."""
     kind: Any = Settings
-    for key in place.split("."):
+    for key in place.replace("[...]", "[]").split("."):
         fields = msgspec.structs.fields(kind) if hasattr(kind, "__struct_fields__") else ()
-        kind = next((one.type for one in fields if one.encode_name == key.removesuffix("[...]")), None)
-        kind = get_args(kind)[-1] if key.endswith("[...]") and get_args(kind) else kind
+        kind = next((one.type for one in fields if one.encode_name == key.removesuffix("[]")), None)
+        kind = get_args(kind)[-1] if key.endswith("[]") and get_args(kind) else kind
     return [word for one in (kind, *get_args(kind)) if get_origin(one) is Literal for word in get_args(one)]
 
 

@@ -52,10 +52,9 @@ class ScriptedModel:
         for block in blocks:
             if isinstance(block, Text):
                 publish(TextDelta(block.text))
-        files = sum(one.tokens for one in attachments_in(request.messages))
-        usage = Usage(
-            len(msgspec.json.encode(request)) // _BYTES_PER_TOKEN + files, len(repr(parts)) // _BYTES_PER_TOKEN
-        )
+        read = len(msgspec.json.encode(request)) // _BYTES_PER_TOKEN
+        read += sum(one.tokens for one in attachments_in(request.messages))
+        usage = Usage(read, len(repr(parts)) // _BYTES_PER_TOKEN)
         return Reply(self.name, blocks, usage=usage)
 
     async def close(self) -> None:

@@ -1,7 +1,7 @@
 """/model, /effort and /login, and the same questions for a first run."""
 
 from treadle.app.language import tr
-from treadle.app.login import Account, accounts, usual_models
+from treadle.app.login import Account, accounts, configured_models, usual_models
 from treadle.app.settings import EFFORTS
 from treadle.core.errors import NoModelError, TransientError, TreadleError
 from treadle.frontends.terminal.chat import Chat
@@ -73,7 +73,8 @@ async def set_up_model(chat: Chat, lack: NoModelError) -> str | None:
 
 async def _pick_model(chat: Chat) -> str:
     current, loaded = chat.session.overview.model, chat.agent.loaded
-    notes = {account.model: "" if account.is_ready(loaded) else tr("needs a key") for account in usual_models(loaded)}
+    notes = dict.fromkeys(configured_models(loaded), "")
+    notes |= {account.model: "" if account.is_ready(loaded) else tr("needs a key") for account in usual_models(loaded)}
     notes |= {"local": tr(_ABOUT_LOCAL), current: tr("in use")}
     names = sorted(notes, key=lambda name: (name != current, bool(notes[name])))
     choices = [Choice(name, notes[name]) for name in names]
