@@ -147,6 +147,41 @@ def test_a_refused_file_is_left_out_and_its_text_stays(server, write, model):
     assert "WORDS-OF-THE-PDF" in server.requests[-1].text
 
 
+@pytest.mark.parametrize(
+    ("status", "words"),
+    [
+        (400, "messages.content.type 参数非法，取值范围 ['text']"),
+        (400, "输入的图片无法解析"),
+        (400, "The error info is [Unexpected item type in content]."),
+        (400, "messages[1].content must be a string"),
+        (400, "Input data may contain inappropriate content."),
+        (400, "Request contains an invalid argument."),
+        (400, "Request payload size exceeds the limit: 20971520 bytes."),
+        (400, "Exceeded limit on max bytes to request body : 6291456"),
+        (400, "Invalid request: total message size 5943865 exceeds limit 2097152"),
+        (500, "image input is not supported - hint: you may need to provide the mmproj"),
+    ],
+)
+async def test_a_refused_picture_is_known_in_each_vendors_words(server, status, words):
+    server.play(Fail(status, words), "Done.")
+    async with Agent(QWEN).session() as session:
+        await session.run("Look.", pictures=[picture()])
+    assert [len(files_in(request)) for request in server.requests] == [1, 0]
+
+
+@pytest.mark.parametrize(("model", "words"), [(BLIND, "No model is named vision."), (CLAUDE, "An invalid argument.")])
+async def test_a_picture_is_not_blamed_for_another_fault(server, model, words):
+    server.play("One.", Fail(400, words), "Two.")
+    async with Agent(CLAUDE).session() as session:
+        await session.run("Look.", pictures=[picture()])
+        await session.set_model(model)
+        with pytest.raises(TreadleError, match=words):
+            await session.run("More.")
+        await session.set_model(CLAUDE)
+        await session.run("Again.")
+    assert files_in(server.requests[-1]) == [picture()]
+
+
 @pytest.mark.parametrize(("data", "reads", "most"), [(picture(), 45, 40), (noise(690), 11, 9)], ids=["number", "bytes"])
 def test_the_oldest_files_make_room_for_the_newest(server, write, caplog, data, reads, most):
     for number in range(reads):

@@ -20,6 +20,7 @@ _RATE_LIMIT = r"per.?minute|retry in"  # Gemini words its rate limit as a quota
 _TOO_LONG = (
     r"(prompt|input) is too long|context.(length|size|window|limit)|request_too_large|input token count.{0,30}exceeds"
     r"|range of input length|model token limit|prompt (exceeds max length|超长)"
+    r"|payload size exceeds|max bytes to request body|message size \d+ exceeds"
 )
 # Where each vendor's refusal names the size of the request, and that of the window.
 _TOKENS = (

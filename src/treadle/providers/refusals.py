@@ -2,15 +2,25 @@
 
 import json
 import re
+from collections.abc import Container, Sequence
+from contextlib import suppress
+from itertools import takewhile
 
 from treadle.core.errors import Part
-from treadle.core.messages import Request, ToolSpec, attachments_in
+from treadle.core.media import Kind
+from treadle.core.messages import Message, Request, ToolSpec, Turn, attachments_in
 
 _REASONING = (
     r"signature|bound to a different|encrypted.content|thinking.{0,60}cannot be modified"
     r"|required (following|.reasoning.) item|rs_\w+.{0,20}not found|reasoning\w*.{0,20}(unsupported|not permitted)"
 )
-_ATTACHMENTS = r"image|picture|\b(pdf|document|file(_data)?)\b|audio|video|vision|multi.?modal|media.type|图片|图像"
+_ATTACHMENTS = (
+    r"image|picture|\b(pdf|document|file(_data)?)\b|audio|video|\bvision|multi.?modal|media.type|图片|图像|视频|音频"
+    r"|content\.type|item type in content|content\W* must be a string"
+)
+# These name no part, so only a file that has just arrived is suspected.
+_VAGUE = r"an invalid argument|invalid API parameter|参数有误|inappropriate content|敏感内容"
+_NO_VISION = r"(image|audio) input"  # llama.cpp and Ollama say so with a 500
 _FORMAT = (
     r"response_?(format|schema)|output_config(\.format|:)|output.format|text\.format|json_schema|structured.output"
     r"|compiled grammar|too complex for compilation"
@@ -19,19 +29,27 @@ _TOOL = r"schema|parameters|function.?declarations"
 _TOOL_NUMBER = r"(?:.*function.?declarations|tools)[\[.](\d+)"  # Gemini has them all in its tools[0]
 
 
-def refused_part(complaint: str, request: Request) -> tuple[Part, str] | None:
+def refused_part(status: int, complaint: str, request: Request, takes: Container[Kind]) -> tuple[Part, str] | None:
     """With the tool's name, if it is one."""
+    with suppress(ValueError):  # Chinese may come escaped
+        complaint = json.dumps(json.loads(complaint), ensure_ascii=False)
 
     def says(pattern: str) -> bool:
         return bool(re.search(pattern, complaint, re.IGNORECASE))
 
+    def has_files(messages: Sequence[Message]) -> bool:
+        return any(one.kind in takes for one in attachments_in(messages))
+
+    if status == 500:
+        return ("attachments", "") if says(_NO_VISION) and has_files(request.messages) else None
     if request.output_schema and says(_FORMAT):
         return "format", ""
     if says(_TOOL) and (tool := _culprit(complaint, request.tools)):
         return "tool", tool.name
     if says(_REASONING):
         return "reasoning", ""
-    if says(_ATTACHMENTS) and attachments_in(request.messages):
+    unanswered = list(takewhile(lambda message: isinstance(message, Turn), reversed(request.messages)))
+    if (says(_ATTACHMENTS) and has_files(request.messages)) or (says(_VAGUE) and has_files(unanswered)):
         return "attachments", ""
     return None
 

@@ -91,10 +91,10 @@ class StreamingModel:
         error = http_failure(response.status, response.headers, complaint, self.endpoint.key_variable)
         if response.status == 401 and self.endpoint.advice:
             return ModelError(f"{error} {self.endpoint.advice}")
-        if response.status in (400, 404, 415, 422) and type(error) is ModelError:
+        if response.status == 500 or (response.status in (400, 404, 415, 422) and type(error) is ModelError):
             from treadle.providers.refusals import refused_part
 
-            if refused := refused_part(complaint, request):
+            if refused := refused_part(response.status, complaint, request, self.wire.takes):
                 return RefusedPartError(str(error), *refused)
         return error
 
