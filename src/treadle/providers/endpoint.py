@@ -56,11 +56,13 @@ class KeyCommand:
     async def _outcome(self, stderr: IO[bytes]) -> tuple[int, bytes]:
         """From the home folder, so that no file that the agent can write is picked up by a relative name."""
         pipe, nothing, home = asyncio.subprocess.PIPE, asyncio.subprocess.DEVNULL, os.path.expanduser("~")
-        process = await asyncio.create_subprocess_shell(
+        start = asyncio.create_subprocess_shell(
             self._command, stdin=nothing, stdout=pipe, stderr=stderr, env=self._env, cwd=home, start_new_session=True
         )
-        assert process.stdout
+        starting = asyncio.create_task(start)
         try:
+            process = await asyncio.shield(starting)  # if cancelled here, asyncio would end the shell alone
+            assert process.stdout
             async with asyncio.timeout(_COMMAND_SECONDS):
                 try:
                     await process.stdout.readexactly(_MOST_BYTES + 1)
@@ -68,6 +70,7 @@ class KeyCommand:
                     return await process.wait(), end.partial
                 raise ModelError(f"The key command printed over {_MOST_BYTES:,} bytes.")
         except BaseException as error:
+            process = await starting
             with suppress(OSError):
                 os.killpg(process.pid, signal.SIGKILL)
             with suppress(TimeoutError):  # a child that has left the group may hold the pipe
