@@ -398,9 +398,10 @@ def test_the_commands_in_the_terminal(terminal, server):
         ({"type": "exceed_context_size_error", "n_prompt_tokens": 17000, "n_ctx": 16384}, 17000, 16384),
     ],
 )
-def test_each_vendors_refusal_is_read(message, tokens, window):
+@pytest.mark.parametrize("escaped", [False, True])
+def test_each_vendors_refusal_is_read(message, tokens, window, escaped):
     error = message if isinstance(message, dict) else {"message": message}
-    failure = http_failure(400, {}, json.dumps({"error": error}, ensure_ascii=False))
+    failure = http_failure(400, {}, json.dumps({"error": error}, ensure_ascii=escaped))
     assert (type(failure), failure.tokens, failure.window) == (ContextFullError, tokens, window)
 
 

@@ -1,6 +1,8 @@
 """Providers of the user's own, keys from commands, the vendors' doors, and `treadle models`."""
 
+import asyncio
 import json
+import os
 import ssl
 
 import pytest
@@ -136,6 +138,19 @@ def test_a_signal_ends_a_key_command(server, home):
         process.terminate()
         assert process.wait(20) == 143
     assert eventually(lambda: not is_running("sleep 61.750"))
+
+
+@pytest.mark.parametrize("ticks", range(1, 6))
+async def test_a_key_command_that_is_interrupted_as_it_starts_leaves_no_child(home, ticks):
+    command = endpoint.KeyCommand(f"sleep 5.7{ticks}$((0)) >/dev/null & touch began; wait", os.environ, print)
+    asking = asyncio.create_task(command.key())
+    for _ in range(ticks):
+        await asyncio.sleep(0)
+    eventually((home / "began").exists, 0.5)  # holds the loop, as a busy machine would
+    asking.cancel()
+    with pytest.raises(asyncio.CancelledError):
+        await asking
+    assert eventually(lambda: not is_running(f"sleep 5.7{ticks}0"), 2)
 
 
 def test_claude_codes_key_helper_serves_anthropic_alone(server, mine, write, monkeypatch):

@@ -194,8 +194,9 @@ async def test_an_interrupt_keeps_the_text_so_far(server, wire):
         (402, {}, "Insufficient Balance", False),
     ],
 )
-def test_what_is_worth_retrying(status, headers, message, retried):
-    error = http_failure(status, headers, json.dumps({"error": {"message": message}}, ensure_ascii=False))
+@pytest.mark.parametrize("escaped", [False, True])
+def test_what_is_worth_retrying(status, headers, message, retried, escaped):
+    error = http_failure(status, headers, json.dumps({"error": {"message": message}}, ensure_ascii=escaped))
     assert isinstance(error, TransientError) == retried
     assert message in str(error)
 

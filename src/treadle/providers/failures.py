@@ -46,6 +46,7 @@ _STATUS_OF_KIND = {
 
 def http_failure(status: int, headers: Mapping[str, str], body: str, key_variable: str = "") -> ModelError:
     message = f"The model's server answered {status}: {message_in(body)}"
+    body = unescaped(body)
     if status == 401:
         return ModelError(
             f"{message} Check the key in {key_variable}." if key_variable else f"{message} No key is set."
@@ -75,6 +76,13 @@ def stream_failure(error: Any) -> ModelError:
 def _number(pattern: str, text: str) -> int:
     match = re.search(pattern, re.sub(r"(?<=\d),(?=\d{3})", "", text))
     return int(next(filter(None, match.groups()))[:12]) if match else 0
+
+
+def unescaped(body: str) -> str:
+    """So that patterns find Chinese words, which JSON may hold as escapes."""
+    with suppress(ValueError):
+        return json.dumps(json.loads(body), ensure_ascii=False)
+    return body
 
 
 def message_in(body: str) -> str:

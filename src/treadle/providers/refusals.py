@@ -3,12 +3,12 @@
 import json
 import re
 from collections.abc import Container, Sequence
-from contextlib import suppress
 from itertools import takewhile
 
 from treadle.core.errors import Part
 from treadle.core.media import Kind
 from treadle.core.messages import Message, Request, ToolSpec, Turn, attachments_in
+from treadle.providers.failures import unescaped
 
 _REASONING = (
     r"signature|bound to a different|encrypted.content|thinking.{0,60}cannot be modified"
@@ -31,8 +31,7 @@ _TOOL_NUMBER = r"(?:.*function.?declarations|tools)[\[.](\d+)"  # Gemini has the
 
 def refused_part(status: int, complaint: str, request: Request, takes: Container[Kind]) -> tuple[Part, str] | None:
     """With the tool's name, if it is one."""
-    with suppress(ValueError):  # Chinese may come escaped
-        complaint = json.dumps(json.loads(complaint), ensure_ascii=False)
+    complaint = unescaped(complaint)
 
     def says(pattern: str) -> bool:
         return bool(re.search(pattern, complaint, re.IGNORECASE))
