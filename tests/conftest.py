@@ -5,6 +5,7 @@ import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support.processes import treadle
 from support.server import ModelServer
 from support.terminal import Terminal
 
@@ -109,3 +110,27 @@ def terminal(tmp_path):
 @pytest.fixture(params=["claude-sonnet-5-6", "openai-chat/any", "openai/any"])
 def wire(request):
     return request.param
+
+
+@pytest.fixture
+def broken_bwrap(tmp_path, monkeypatch):
+    stub = tmp_path / "stubs" / "bwrap"
+    stub.parent.mkdir()
+    stub.write_text("#!/bin/sh\necho 'bwrap: no namespaces for you' >&2\nexit 1\n")
+    stub.chmod(0o755)
+    monkeypatch.setenv("PATH", f"{stub.parent}:{os.environ['PATH']}")
+
+
+@pytest.fixture(params=["bubblewrap", "Landlock"])
+def mechanism(request):
+    if request.param == "Landlock":
+        request.getfixturevalue("broken_bwrap")
+    if request.param not in _WORKING:
+        _WORKING[request.param] = f"Sandbox      {request.param}" in treadle("doctor").stdout
+    if not _WORKING[request.param]:
+        assert not os.environ.get("TREADLE_TEST_EVERYTHING"), f"{request.param} cannot start"
+        pytest.skip(f"{request.param} cannot start here")
+    return request.param
+
+
+_WORKING = {}

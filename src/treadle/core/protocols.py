@@ -3,7 +3,7 @@
 from collections.abc import Callable, Mapping, Sequence
 from os import stat_result
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple, Protocol, runtime_checkable
+from typing import Any, BinaryIO, Literal, NamedTuple, Protocol, runtime_checkable
 
 from treadle.core.effects import Effect, Mode
 from treadle.core.events import Briefed, Compacted, FileChange, LiveEvent, LoggedEvent, Status, ToolFinished
@@ -64,6 +64,19 @@ class Process(Protocol):
         """End the process and its descendants: TERM, then KILL. Returns at once."""
 
 
+class Service(Process, Protocol):
+    """A process that Treadle talks to for as long as it runs."""
+
+    async def write(self, data: bytes) -> None:
+        """Return once its standard input has taken all of this, or raise BrokenPipeError.
+
+        Writes keep their order, and one that is cancelled is still sent whole.
+        """
+
+    def end_input(self) -> None:
+        """Close its standard input, after what has been written."""
+
+
 class FileWrite(NamedTuple):
     path: Path
     content: bytes | None  # None deletes the file
@@ -83,7 +96,7 @@ class Host(Protocol):
 
     @property
     def is_busy(self) -> bool:
-        """Whether any process that it started is still alive."""
+        """Whether any process that it started is still alive, other than a service."""
 
     def resolve(self, path: str | Path) -> Path:
         """The real, absolute path. A relative one starts at the root."""
@@ -115,6 +128,21 @@ class Host(Protocol):
         sandboxed: bool = False,
     ) -> Process:
         """Start a process with no terminal. `outputs` maps its file descriptors to their readers."""
+
+    async def serve(
+        self,
+        argv: Sequence[str],
+        *,
+        cwd: Path,
+        env: Mapping[str, str],
+        outputs: Mapping[int, Sink],
+        sandboxed: bool = False,
+    ) -> Service:
+        """Like `spawn`, for a process that stays. Its descendants end with it.
+
+        `argv[0]` is a path, and if it cannot start, `wait` raises ToolError. A `sandboxed` one needs
+        `Context.prepare_sandbox` first, shares the commands' network, and ends if their sandbox has to restart.
+        """
 
     async def close(self) -> None:
         """End every process that was started, and all of their descendants."""
@@ -257,6 +285,9 @@ class Context(Protocol):
 
     async def permit(self, host: str, port: int) -> Permit:
         """The verdict on one more host that the current call would reach, as after a redirect. It may ask."""
+
+    async def prepare_sandbox(self) -> Literal["on", "off", "missing"]:
+        """Start the sandbox for a service. It is "off" by the user's choice, and "missing" if none can start."""
 
     def warn(self, text: str) -> None:
         """Tell the user, and not the model."""

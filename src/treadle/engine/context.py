@@ -5,7 +5,7 @@ import threading
 from collections.abc import Callable, Mapping, Sequence
 from contextvars import ContextVar
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, BinaryIO, get_args
+from typing import TYPE_CHECKING, Any, BinaryIO, Literal, get_args
 
 from msgspec import Struct
 from msgspec.structs import replace
@@ -185,6 +185,9 @@ class SessionContext:
 
     async def permit(self, host: str, port: int) -> Permit:
         return await self.gate.permit(host, port)
+
+    async def prepare_sandbox(self) -> Literal["on", "off", "missing"]:
+        return await self.gate.prepare_sandbox()
 
     def warn(self, text: str) -> None:
         self.record(Warned(text))

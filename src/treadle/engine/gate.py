@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import ContextVar
 from copy import deepcopy
-from typing import Any
+from typing import Any, Literal
 
 from msgspec.structs import replace
 
@@ -66,6 +66,9 @@ class Gate:
 
     async def permit(self, host: str, port: int) -> Permit:
         return await self._permission.permit_for(_copy(_current_call.get(ToolCall("", "", {}))), host, port)
+
+    async def prepare_sandbox(self) -> Literal["on", "off", "missing"]:
+        return await self._permission.prepare_sandbox()
 
     def settle_users_calls(self) -> None:
         """Give a result to each that was cut short."""

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from functools import partial
+from typing import Literal
 
 from msgspec.structs import replace
 
@@ -41,14 +42,20 @@ class Permission:
         context, parts = self._context, self._context.parts
         if any(isinstance(effect, RunCommand) for effect in effects):
             self._command = call
-            wanted = context.policy.sandbox == "on" and context.mode != "bypassPermissions"
-            if wanted and not await parts.sandbox.prepare(self):
-                context.policy = replace(context.policy, sandbox="missing")
+            await self.prepare_sandbox()
         work = partial(examine, context.policy, self._mode(typed=typed), call.name, effects)
         with suppress(WouldBlockError):  # few calls need the thread, which costs more than they do
             return work(parts.disk(False))
         examined: Examined = await threads.call(work, parts.disk(True))
         return examined
+
+    async def prepare_sandbox(self) -> Literal["on", "off", "missing"]:
+        context = self._context
+        if context.mode == "bypassPermissions":
+            return "off"
+        if context.policy.sandbox == "on" and not await context.parts.sandbox.prepare(self):
+            context.policy = replace(context.policy, sandbox="missing")
+        return context.policy.sandbox
 
     def verdict(self, examined: Examined) -> Verdict:
         return decide(self._context.policy, self._standing(), examined)

@@ -6,9 +6,11 @@ keeper ends all of its descendants. On Linux it also adopts orphans, so a daemon
 In a sandbox, it is the one process that Treadle starts there.
 
 In, one JSON object a line, each with as many descriptors as it has "fds":
-    {"id", "argv", "cwd", "env"}, {"stop": id}, {"id", "listen": port}, {"id", "socket": family}
+    {"id", "argv", "cwd", "env", "service"}, {"stop": id}, {"id", "listen": port}, {"id", "socket": family}
     or {"id", "confine": seccomp filter}
 Out: {"id", "exit", "busy"}, {"id", "error"}, {"id"} with a descriptor, or {"busy": false} when the last orphan ends.
+
+A service and its descendants do not make the keeper busy, and end together.
 """
 
 import fcntl
@@ -102,6 +104,7 @@ class Keeper:
         self.running: dict[int, int] = {}  # pid -> id
         self.leaders: dict[int, int] = {}  # id -> pid, for as long as its group has members
         self.pipes: dict[int, set[str]] = {}  # id -> its outputs, as /proc names them
+        self.services: set[int] = set()  # ids
         self.start: Callable[[list[str], dict[str, str], dict[int, int]], int] = start
         self.doomed: list[tuple[float, set[int]]] = []  # when to KILL whom
 
@@ -168,6 +171,8 @@ class Keeper:
         pid = self.start(request["argv"], request["env"], dict(zip(request["fds"], descriptors, strict=True)))
         self.running[pid], self.leaders[request["id"]] = request["id"], pid
         self.pipes[request["id"]] = {f"pipe:[{os.fstat(descriptor).st_ino}]" for descriptor in descriptors[1:]}
+        if request["service"]:
+            self.services.add(request["id"])
 
     def stop(self, job: int) -> None:
         # One that left the job's session is still known by the pipes that it writes to.
@@ -179,16 +184,20 @@ class Keeper:
         self.doomed.append((time.monotonic() + GRACE_SECONDS, members | roots))
 
     def reap(self) -> None:
-        exits, busy = [], False
+        exits, has_children = [], False
         with suppress(ChildProcessError):
             while (ended := os.waitpid(-1, os.WNOHANG))[0]:
                 if ended[0] in self.running:
                     exits.append((self.running.pop(ended[0]), os.waitstatus_to_exitcode(ended[1])))
-            busy = True
+            has_children = True
+        busy = has_children and (not self.services or self.has_commands())
         for job, code in exits:
+            if job in self.services:
+                self.stop(job)
             self.report(id=job, exit=code if code >= 0 else 128 - code, busy=busy)
-        if not busy:
+        if not has_children:
             self.pipes.clear()
+            self.services.clear()
         if not exits and not busy:
             self.report(busy=False)
         for job, leader in list(self.leaders.items()):
@@ -198,6 +207,13 @@ class Keeper:
                 os.killpg(leader, 0)
             except OSError:  # the number is free for a stranger to take
                 del self.leaders[job]
+
+    def has_commands(self) -> bool:
+        """Whether any child is neither in a service's session nor writing to its pipes."""
+        sessions = {os.getpid(), *map(self.leaders.get, self.services)}  # the keeper's own holds ps, on macOS
+        pipes = {pipe for job in self.services for pipe in self.pipes[job]}
+        children = ((pid, session) for pid, parent, session in process_table() if parent == os.getpid())
+        return any(session not in sessions and not open_files(pid) & pipes for pid, session in children)
 
     def report(self, **message: int | str) -> None:
         with suppress(OSError):

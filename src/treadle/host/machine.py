@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, BinaryIO
 
 from treadle.core.errors import ToolError
-from treadle.core.protocols import FileWrite, Process, Sink
+from treadle.core.protocols import FileWrite, Process, Service, Sink
 from treadle.host.folders import real_folder
 from treadle.host.sandbox import LazySandbox
 
@@ -89,19 +89,33 @@ class Machine:
         stdin: bytes = b"",
         sandboxed: bool = False,
     ) -> Process:
-        from treadle.host.processes import Processes
+        return await self._keeper(sandboxed=sandboxed).spawn(argv, cwd, env, outputs, stdin)
 
-        if sandboxed:
-            return await self._running_sandbox().spawn(argv, cwd, env, outputs, stdin)
-        if self._processes is None or self._processes.broken:
-            self._processes = Processes()
-        return await self._processes.spawn(argv, cwd, env, outputs, stdin)
+    async def serve(
+        self,
+        argv: Sequence[str],
+        *,
+        cwd: Path,
+        env: Mapping[str, str],
+        outputs: Mapping[int, Sink],
+        sandboxed: bool = False,
+    ) -> Service:
+        return self._keeper(sandboxed=sandboxed).serve(argv, cwd, env, outputs)
 
     async def close(self) -> None:
         if self._processes:
             await self._processes.close()
         if self._sandbox and self._sandbox.running:
             await self._sandbox.running.close()
+
+    def _keeper(self, *, sandboxed: bool) -> "Processes":
+        from treadle.host.processes import Processes
+
+        if sandboxed:
+            return self._running_sandbox().admit()
+        if self._processes is None or self._processes.broken:
+            self._processes = Processes()
+        return self._processes
 
     def _running_sandbox(self) -> "Running":
         if not (self._sandbox and self._sandbox.running):

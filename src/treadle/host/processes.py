@@ -18,6 +18,7 @@ from typing import BinaryIO
 from treadle.core.errors import ToolError
 from treadle.core.protocols import Sink
 from treadle.core.text import one_line
+from treadle.host.feeding import Feed
 
 PYTHON = (os.path.realpath(sys.executable), "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}")
 
@@ -83,6 +84,19 @@ class Child:
         os.close(reader)
 
 
+class ServingChild(Child):
+    """Implements `core.protocols.Service`."""
+
+    def __init__(self, stop: Callable[[], None], feed: Feed) -> None:
+        super().__init__(stop)
+        self.write, self.end_input = feed.write, feed.end
+        self._feed = feed
+
+    def end(self, outcome: int | str) -> None:
+        self._feed.close()
+        super().end(outcome)
+
+
 class Processes:
     """Treadle's side of the socket to one keeper."""
 
@@ -113,7 +127,12 @@ class Processes:
 
     @property
     def is_busy(self) -> bool:
-        return not self.broken and (self._has_orphans or bool(self._running))
+        has_commands = any(not isinstance(child, ServingChild) for child in self._running.values())
+        return not self.broken and (self._has_orphans or has_commands)
+
+    @property
+    def has_services(self) -> bool:
+        return not self.broken and any(isinstance(child, ServingChild) for child in self._running.values())
 
     @cached_property
     def keeper_pid(self) -> int:
@@ -142,22 +161,39 @@ class Processes:
     ) -> Child:
         job = next(self._ids)
         child = self._running[job] = Child(partial(self._send, {"stop": job}))
-        with ExitStack() as ours:
-            source = ours.enter_context(_nameless_file())  # unlike a pipe, it never blocks the writer
+        with _nameless_file() as source:  # unlike a pipe, it never blocks the writer
             source.write(stdin)
             source.seek(0)
-            descriptors = [source.fileno()]
-            for sink in outputs.values():
-                descriptors.append(child.pipe_to(sink))
-                ours.callback(os.close, descriptors[-1])
-            request = {"id": job, "argv": list(argv), "cwd": str(cwd), "env": dict(env), "fds": [0, *outputs]}
-            self._send(request, descriptors)
+            self._launch(job, argv, cwd, env, source.fileno(), outputs)
+        return child
+
+    def serve(
+        self, argv: Sequence[str], cwd: Path, env: Mapping[str, str], outputs: Mapping[int, Sink]
+    ) -> ServingChild:
+        job = next(self._ids)
+        reader, writer = os.pipe()
+        child = self._running[job] = ServingChild(partial(self._send, {"stop": job}), Feed(writer))
+        try:
+            self._launch(job, argv, cwd, env, reader, outputs)
+        finally:
+            os.close(reader)
         return child
 
     async def close(self) -> None:
         with suppress(OSError):
             self._channel.shutdown(socket.SHUT_WR)
         await self._gone.wait()
+
+    def _launch(
+        self, job: int, argv: Sequence[str], cwd: Path, env: Mapping[str, str], stdin: int, outputs: Mapping[int, Sink]
+    ) -> None:
+        child, descriptors = self._running[job], [stdin]
+        with ExitStack() as ours:
+            for sink in outputs.values():
+                descriptors.append(child.pipe_to(sink))
+                ours.callback(os.close, descriptors[-1])
+            request = {"id": job, "argv": list(argv), "cwd": str(cwd), "env": dict(env), "fds": [0, *outputs]}
+            self._send(request | {"service": isinstance(child, ServingChild)}, descriptors)
 
     def _send(self, request: Mapping[str, object], descriptors: Sequence[int] = ()) -> None:
         line = json.dumps(request).encode() + b"\n"

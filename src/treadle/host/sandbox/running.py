@@ -3,12 +3,11 @@
 import asyncio
 import re
 import sys
-from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Iterator, Mapping
 
 from treadle.core import threads
 from treadle.core.errors import ToolError, describe
-from treadle.core.protocols import Doorkeeper, Process, Sink
+from treadle.core.protocols import Doorkeeper
 from treadle.host.processes import Processes
 from treadle.host.sandbox import Plan, environment
 from treadle.host.sandbox.guard import Guard
@@ -50,6 +49,7 @@ class Running:
         self._folders = PrivateFolders(plan)
         self._ports: ShownPorts | None = None
         self._proxy = Proxy(doorkeeper, plan.env, self._remark)
+        self._one_at_a_time = asyncio.Lock()
         self._has_probed = False
         self._may_have_written = False
 
@@ -57,26 +57,30 @@ class Running:
     def is_busy(self) -> bool:
         return self._processes is not None and self._processes.is_busy
 
+    @property
+    def _is_in_use(self) -> bool:
+        return self._processes is not None and (self._processes.is_busy or self._processes.has_services)
+
     async def prepare(self) -> bool:
-        if not self._has_probed:
-            await self._probe()
-        elif self.mechanism:
-            self.check()
-            self.accept()
-            alive = self._processes and not self._processes.broken
-            if not (alive and await self.mechanism.update(self.walls, is_busy=self.is_busy)):
-                await self._restart(self.mechanism)
+        async with self._one_at_a_time:
+            if not self._has_probed:
+                await self._probe()
+            elif self.mechanism:
+                self.check()
+                self.accept()
+                alive = self._processes and not self._processes.broken
+                if not (alive and await self.mechanism.update(self.walls, is_busy=self._is_in_use)):
+                    await self._restart(self.mechanism)
         return self.mechanism is not None
 
-    async def spawn(
-        self, argv: Sequence[str], cwd: Path, env: Mapping[str, str], outputs: Mapping[int, Sink], stdin: bytes
-    ) -> Process:
+    def admit(self) -> Processes:
+        """The keeper, for a process that is about to start."""
         if not self._processes or self._processes.broken:
             raise ToolError("The sandbox is not running, so the command did not run. Try again.")
         self._may_have_written = True
         if self._ports:
             self._ports.watch()
-        return await self._processes.spawn(argv, cwd, env, outputs, stdin)
+        return self._processes
 
     def accept(self) -> None:
         if self.mechanism:
@@ -84,7 +88,7 @@ class Running:
 
     def check(self) -> None:
         if self._may_have_written:
-            self._may_have_written = self.is_busy
+            self._may_have_written = self._is_in_use
             self._guard.check()
 
     def remarks(self, command: str, output: str) -> list[str]:
