@@ -16,7 +16,7 @@ if TYPE_CHECKING:
     from treadle.core.commands import Command
     from treadle.core.errors import ToolError, TreadleError
     from treadle.core.events import Always, Result
-    from treadle.core.extension import Extension
+    from treadle.core.extension import Extension, Ruling
     from treadle.core.function_tool import tool
     from treadle.core.memory import Memory, MemoryStore
     from treadle.core.messages import ToolCall, Usage
@@ -37,6 +37,7 @@ __all__ = [
     "MemoryStore",
     "Result",
     "Retriever",
+    "Ruling",
     "RunError",
     "Session",
     "ToolCall",
@@ -61,6 +62,7 @@ _HOMES = {
     "MemoryStore": "core.memory",
     "Result": "core.events",
     "Retriever": "core.retrieval",
+    "Ruling": "core.extension",
     "RunError": "engine.session",
     "Session": "engine.session",
     "ToolCall": "core.messages",

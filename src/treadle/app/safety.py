@@ -42,6 +42,10 @@ def safety(
     folders = (str(root), *real(settings.permissions.additional_directories))
     writable = real(settings.sandbox.filesystem.allow_write)
     config = [*loaded.files, *linked_parts(str(root))]
+    if loaded.hook_layers:
+        from treadle.app.hooking import hook_scripts
+
+        config += hook_scripts(root, loaded)
     if any(is_within(home, folder) for folder in (*folders, *writable)):
         config += (f"{home}/{name}" for name in STARTUP_FILES)
     temp = next(filter(os.path.isdir, [os.environ.get("TMPDIR", "")]), "/tmp")

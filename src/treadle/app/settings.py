@@ -87,6 +87,8 @@ class Settings(ModelSettings, rename="camel"):
     index: IndexSettings = field(default_factory=IndexSettings)
     embeddings: EmbeddingSettings = field(default_factory=EmbeddingSettings)
     web: WebSettings = field(default_factory=WebSettings)
+    hooks: Any = None  # read a layer at a time, since one bad entry must not take the others with it
+    disable_all_hooks: bool = False
     max_turns: _Count | None = None
     max_total_tokens: _Count | None = None
     max_seconds: _Amount | None = None
@@ -127,6 +129,7 @@ class Layer(Struct, frozen=True):
     base: Path  # where a rule's `/path` starts
     from_project: bool = False
     ours: bool = True  # Claude Code's files hold many keys that are not ours, and are no typing mistakes
+    variables: Mapping[str, str] = {}  # for a plugin's hooks
 
 
 class Loaded(Struct, frozen=True):
@@ -135,6 +138,11 @@ class Loaded(Struct, frozen=True):
     warnings: tuple[str, ...]
     model_borrowed_from: str = ""  # a file of Claude Code's, which can reach models that we cannot
     files: tuple[str, ...] = ()  # that the settings came from
+    layers: tuple[Layer, ...] = ()  # as far as they apply
+
+    @property
+    def hook_layers(self) -> list[Layer]:
+        return [layer for layer in self.layers if layer.values.get("hooks") and not self.settings.disable_all_hooks]
 
 
 def load(root: Path, given: SettingsSource | None, arguments: Json, *, trust: bool) -> Loaded:
@@ -158,7 +166,7 @@ def load(root: Path, given: SettingsSource | None, arguments: Json, *, trust: bo
     chooser = next((layer for layer in reversed(layers) if "model" in layer.values), layers[-1])
     files = tuple(os.path.realpath(layer.source) for layer in layers if os.path.isabs(layer.source))
     borrowed_from = "" if chooser.ours else chooser.source
-    return Loaded(msgspec.convert(merged, Settings), rules, tuple(warnings), borrowed_from, files)
+    return Loaded(msgspec.convert(merged, Settings), rules, tuple(warnings), borrowed_from, files, tuple(layers))
 
 
 def checked_effort(word: str) -> Effort | None:
@@ -234,8 +242,6 @@ def _check(layer: Layer) -> Iterator[str]:
         check_layer(profile, f"In {layer.source}, `models.{pattern}`")
     if layer.ours:
         yield from (f"In {layer.source}, {fault}" for fault in _unknown_keys(layer.values, settings))
-    if layer.values.get("hooks"):
-        yield f"Treadle does not run hooks, so those in {layer.source} have no effect."
 
 
 def _choices_at(place: str) -> list[str]:
@@ -278,7 +284,7 @@ def _restrictions_only(layer: Layer) -> Layer:
 
 def _has_a_say(layer: Layer) -> bool:
     restricted = msgspec.convert(_restrictions_only(layer).values, Settings)
-    return bool(layer.values.get("hooks")) or msgspec.convert(layer.values, Settings) != restricted
+    return msgspec.convert(layer.values | {"hooks": layer.values.get("hooks") or None}, Settings) != restricted
 
 
 def _merged(lower: Any, upper: Any) -> Any:

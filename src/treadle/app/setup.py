@@ -8,6 +8,8 @@ from treadle.app.settings import Loaded
 from treadle.core.errors import TreadleError
 from treadle.core.protocols import Host
 from treadle.core.secrets import Redactor
+from treadle.engine.journal import Journal
+from treadle.host.sandbox import Plan
 from treadle.policy.decide import Policy
 
 
@@ -19,6 +21,8 @@ class Setup(Struct, frozen=True, kw_only=True):
     policy: Policy
     redactor: Redactor
     attended: bool
+    journal: Journal
+    plan: Plan  # of the sandbox
 
 
 def existing_folder(name: str | Path) -> Path:

@@ -87,7 +87,13 @@ def features(options: Options, setup: Setup, callbacks: Callbacks) -> list[Exten
         from treadle.features.background import Background
 
         extensions.append(Background(options.background))
-    return [*extensions, Compaction(setup.loaded.settings.compaction)]  # last, so that it counts the others' notes
+    hooks = None
+    if setup.loaded.hook_layers:
+        from treadle.app.hooking import hooks_feature
+
+        extensions.append(hooks := hooks_feature(setup))
+    compaction = Compaction(setup.loaded.settings.compaction, hooks.around_compaction if hooks else None)
+    return [*extensions, compaction]  # last, so that it counts the others' notes
 
 
 def wire(options: Options, opened: Opened, callbacks: Callbacks) -> Session:
@@ -106,6 +112,8 @@ def wire(options: Options, opened: Opened, callbacks: Callbacks) -> Session:
         policy=safe.policy,
         redactor=journal.redactor,
         attended=callbacks.attended,
+        journal=journal,
+        plan=safe.sandbox.plan,
     )
     builtins = features(options, setup, callbacks)
     outfitter = Outfitter(

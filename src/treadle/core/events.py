@@ -18,10 +18,12 @@ Status = Literal[
     "max_budget_usd",
     "max_structured_output_retries",
     "stuck",
+    "blocked",
+    "check_failed",
     "interrupted",
     "error",
 ]
-SwitchCause = Literal["outage", "planning", "planned", "stuck"]
+SwitchCause = Literal["outage", "planning", "planned", "stuck", "chosen"]
 
 
 class SessionStarted(Tagged, frozen=True):
@@ -130,6 +132,8 @@ class ModelSwitched(Tagged, frozen=True):
                 return f"Plan mode is over, so {self.model} does the work."
             case "stuck":
                 return f"{self.previous} is stuck, so {self.model} takes over for this run."
+            case "chosen":
+                return f"{self.model} takes over for this run, as {self.detail} asks."
 
 
 class Stripped(Tagged, frozen=True):
@@ -253,6 +257,17 @@ class HostDecided(Tagged, frozen=True):
     decided_by: str
     reason: str
     foreign: bool = False  # whether what comes back counts as outside text
+
+
+class HookRan(Tagged, frozen=True):
+    """One of the user's hooks has ended. What came of it is in the events that follow."""
+
+    event: str
+    hook: str
+    source: str
+    outcome: Literal["passed", "blocked", "failed"]
+    duration_ms: int
+    call_id: str = ""
 
 
 class ToolFinished(Tagged, frozen=True):
@@ -427,6 +442,7 @@ LoggedEvent = (
     | RuleAdded
     | ToolDecided
     | HostDecided
+    | HookRan
     | FilesChanged
     | ToolFinished
     | RewindPlanned

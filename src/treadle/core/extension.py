@@ -1,13 +1,20 @@
 """The one way to add to Treadle, for built-in features and users alike."""
 
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 from treadle.core.commands import Command
 from treadle.core.events import LoggedEvent
 from treadle.core.messages import ToolCall
 from treadle.core.protocols import Context
 from treadle.core.tool import Tool, ToolOutput
+
+
+class Ruling(NamedTuple):
+    """An extension's word on one call. To allow it counts as a rule that names only the tool would."""
+
+    action: Literal["allow", "ask", "deny"]
+    reason: str
 
 
 class Extension:
@@ -18,12 +25,19 @@ class Extension:
     instructions: str = ""
     """Joins the system prompt. What changes during a session belongs in `context.note`."""
 
+    async def before_prompt(self, text: str, context: Context) -> None:
+        """Raise TreadleError to refuse the user's message, which then reaches neither the model nor the log."""
+
     async def before_request(self, context: Context) -> None:
         """Runs before each request to the model: the place to add a note, or to stop the run."""
 
     async def before_tool(self, call: ToolCall, context: Context) -> ToolCall:
         """Return the call, or a changed one, which is checked afresh. Raise ToolError to refuse it."""
         return call
+
+    async def rule_on(self, call: ToolCall, question: str, context: Context) -> Ruling | None:
+        """`question` is why the call would need approval, or empty if it would run. A denied call never gets here."""
+        return None
 
     async def after_tool(self, call: ToolCall, output: ToolOutput, context: Context) -> ToolOutput:
         """Return what the model should be told."""
@@ -45,6 +59,10 @@ class Extension:
 
     async def close(self) -> None:
         """Runs when a session ends."""
+
+
+def overriding(method: str, extensions: Sequence[Extension]) -> list[Extension]:
+    return [one for one in extensions if getattr(type(one), method) is not getattr(Extension, method)]
 
 
 class Briefer(Extension):

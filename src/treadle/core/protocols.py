@@ -1,6 +1,7 @@
 """What the engine and the features need from the outside world."""
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from os import stat_result
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, NamedTuple, Protocol, runtime_checkable
@@ -318,6 +319,18 @@ class Context(Protocol):
 
     async def attach(self, call: ToolCall) -> ToolFinished:
         """Pass a call that the user's message asks for through the gate, and note its result. Not from a tool."""
+
+    async def call(self, call: ToolCall, *, approved: bool = False) -> ToolFinished:
+        """Pass a call through the gate, and tell the model nothing. Only a deny rule stops one that is `approved`.
+
+        A tool may do this only if it `runs_alone`.
+        """
+
+    async def matches(self, rule: str, call: ToolCall) -> bool:
+        """Whether a permission rule may apply to the call."""
+
+    def outside_sandbox(self, *, checkpoint: bool) -> AbstractAsyncContextManager[None]:
+        """For running a program of the user's. With `checkpoint`, what it does to the files can be undone."""
 
     async def ask(
         self,

@@ -1,7 +1,8 @@
 """Looks at the files before and after each call, and logs what the call changed."""
 
+import asyncio
 from collections.abc import AsyncIterator, Sequence
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, nullcontext
 
 from treadle.core import threads
 from treadle.core.effects import WritePath
@@ -20,6 +21,7 @@ class Checkpointing:
         self._checkpoints = context.parts.checkpoints
         self._open_call = ""  # one whose processes may still be changing files
         self._has_returned = False  # whether that call has, leaving them in the background
+        self._one_writer = asyncio.Lock()  # or a hook's scan would claim an edit that runs beside it
 
     async def begin_run(self) -> None:
         if self._context.host.is_busy and self._checkpoints.has_started:
@@ -36,13 +38,24 @@ class Checkpointing:
     @asynccontextmanager
     async def around(self, call_id: str, call: Examined) -> AsyncIterator[None]:
         paths = [effect.path for effect in call.effects if isinstance(effect, WritePath)]
+        async with self._one_writer if paths else nullcontext(), self._around(call_id, paths, scans=call.may_write):
+            yield
+
+    @asynccontextmanager
+    async def watching(self, call_id: str) -> AsyncIterator[None]:
+        """For a program that is no call, and may change any file."""
+        async with self._one_writer, self._around(call_id, [], scans=True):
+            yield
+
+    @asynccontextmanager
+    async def _around(self, call_id: str, paths: Sequence[str], *, scans: bool) -> AsyncIterator[None]:
         try:
-            if call.may_write:
+            if scans:
                 await threads.call(self._checkpoints.scan, quickly=not self._open_call)
             before = await threads.call(self._checkpoints.versions_along, paths) if paths else {}
         except Exception as error:
             raise ToolError(f"Not run, because no checkpoint could be taken. {describe(error)}") from None
-        if call.may_write:
+        if scans:
             self._log_scanned()
             self._open_call, self._has_returned = call_id, False
         try:
@@ -50,7 +63,7 @@ class Checkpointing:
         finally:
             if before:  # not in a thread, so that an interrupt cannot lose it
                 self._log(call_id, self._checkpoints.changes_since(before))
-        if call.may_write:
+        if scans:
             self._context.parts.sandbox.check()
             busy = self._context.host.is_busy
             await self._collect()

@@ -3,6 +3,7 @@
 import asyncio
 import threading
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractAsyncContextManager
 from contextvars import ContextVar
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, BinaryIO, Literal, get_args
@@ -33,6 +34,7 @@ from treadle.core.messages import Message, ToolCall, ToolSpec, Usage
 from treadle.core.protocols import Checkpoints, Grant, Host, Permit, Sandbox, Shape
 from treadle.core.tool import Tool
 from treadle.core.window import Window
+from treadle.engine.admission import Admission
 from treadle.engine.journal import Journal
 from treadle.engine.limits import Ending, Limits
 from treadle.engine.lineup import Lineup, Outfit
@@ -92,6 +94,7 @@ class SessionContext:
         self._loop: asyncio.AbstractEventLoop | None = None
         self._loop_thread = 0
         self.gate = gate(self)
+        self.admission = Admission(self)
 
     def begin_run(self) -> None:
         self.ending, self.spent, self.is_running = None, Usage(), True
@@ -215,6 +218,15 @@ class SessionContext:
 
     async def attach(self, call: ToolCall) -> ToolFinished:
         return await self.gate.pass_for_user(call, typed=False)
+
+    async def call(self, call: ToolCall, *, approved: bool = False) -> ToolFinished:
+        return await self.gate.pass_aside(call, typed=approved)
+
+    async def matches(self, rule: str, call: ToolCall) -> bool:
+        return await self.gate.matches(rule, call)
+
+    def outside_sandbox(self, *, checkpoint: bool) -> AbstractAsyncContextManager[None]:
+        return self.gate.outside_sandbox(checkpoint=checkpoint)
 
     def set_mode(self, mode: Mode) -> None:
         if mode == "bypassPermissions":

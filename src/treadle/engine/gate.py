@@ -4,8 +4,8 @@ import asyncio
 import json
 import os
 import time
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import AsyncIterator, Iterator, Sequence
+from contextlib import asynccontextmanager, contextmanager, nullcontext
 from contextvars import ContextVar
 from copy import deepcopy
 from typing import Any, Literal
@@ -59,10 +59,24 @@ class Gate:
 
     async def pass_for_user(self, call: ToolCall, *, typed: bool) -> ToolFinished:
         """A call that the model did not make, whose result it gets as a note. One that was `typed` asks nothing."""
-        call = replace(call, id=USERS_CALL + os.urandom(6).hex())
-        finished = await asyncio.create_task(self._pass(call, Slot([]), typed=typed))  # its grant ends with the task
+        finished = await self.pass_aside(call, typed=typed)
         self._note_result(call, finished)
         return finished
+
+    async def pass_aside(self, call: ToolCall, *, typed: bool) -> ToolFinished:
+        call = replace(call, id=USERS_CALL + os.urandom(6).hex())
+        return await asyncio.create_task(self._pass(call, Slot([]), typed=typed))  # its grant ends with the task
+
+    async def matches(self, rule: str, call: ToolCall) -> bool:
+        tool, args = _validate(call, self._context)
+        return await self._permission.matches(rule, call, tool.effects(args, self._context))
+
+    @asynccontextmanager
+    async def outside_sandbox(self, *, checkpoint: bool) -> AsyncIterator[None]:
+        call_id = self._context.grant.call_id or "hook"
+        async with self._checkpointing.watching(call_id) if checkpoint else nullcontext():
+            with self._past_the_walls(not self._context.host.is_busy):  # or a job's doings could pass for the user's
+                yield
 
     async def permit(self, host: str, port: int) -> Permit:
         return await self._permission.permit_for(_copy(_current_call.get(ToolCall("", "", {}))), host, port)
@@ -132,7 +146,7 @@ class Gate:
         return self._finish(call, output, time.monotonic() - began, foreign=foreign)
 
     async def _verdict(self, call: ToolCall, tool: Tool[Any], args: Any, examined: Examined) -> Verdict:
-        verdict = self._permission.verdict(examined)
+        verdict = await self._permission.verdict(call, examined)
         if verdict.action != "ask":
             return verdict
         preview: Display | None = None
@@ -159,21 +173,21 @@ class Gate:
             async with self._checkpointing.around(call.id, examined):
                 if tuple(tool.effects(args, self._context)) != examined.effects:
                     raise ToolError("A path changed while this call was waiting, so it did not run. Call it again.")
-                with self._past_the_walls(examined):
+                with self._past_the_walls(examined.passes_the_walls):
                     return await tool.run(args, self._context)
         except Exception as error:
             return ToolOutput(describe(error), is_error=True)
 
     @contextmanager
-    def _past_the_walls(self, examined: Examined) -> Iterator[None]:
+    def _past_the_walls(self, passes: bool) -> Iterator[None]:
         """So that what the user has allowed is not put down to a background job in the sandbox."""
         sandbox = self._context.parts.sandbox
-        if examined.passes_the_walls:
+        if passes:
             sandbox.check()
         try:
             yield
         finally:
-            if examined.passes_the_walls:
+            if passes:
                 sandbox.accept()
 
     def _finish(self, call: ToolCall, output: ToolOutput, seconds: float = 0, *, foreign: bool = False) -> ToolFinished:

@@ -36,6 +36,7 @@ class Loop:
         while True:
             if ending := context.parts.limits.reached(self.turns, context.spent):
                 return ending
+            await context.admission.settled()
             follow_the_mode(context)
             for extension in context.outfit.hooks:
                 await extension.before_request(context)
@@ -88,6 +89,7 @@ class Loop:
         context = self._context
         for extension in context.outfit.hooks:
             await extension.before_finish(context)
+        await context.admission.settled()
         if context.history.has_news:
             return None
         if context.ending:

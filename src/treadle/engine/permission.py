@@ -3,6 +3,7 @@
 import asyncio
 from collections.abc import Iterable, Sequence
 from contextlib import suppress
+from copy import deepcopy
 from functools import partial
 from typing import Literal
 
@@ -11,14 +12,15 @@ from msgspec.structs import replace
 from treadle.core import threads
 from treadle.core.display import Display
 from treadle.core.effects import Connect, Effect, Mode, RunCommand
-from treadle.core.errors import TreadleError
+from treadle.core.errors import TreadleError, describe
 from treadle.core.events import Always, ApprovalRequested, HostDecided, RuleAdded, Warned
+from treadle.core.extension import Ruling, overriding
 from treadle.core.messages import ToolCall
 from treadle.core.protocols import Permit
 from treadle.engine.context import SessionContext
 from treadle.policy.decide import Examined, Standing, Verdict, decide, examine, names_host
 from treadle.policy.places import WouldBlockError
-from treadle.policy.rules import REGISTRIES, Anchors, parse_rule
+from treadle.policy.rules import ACTIONS, REGISTRIES, Anchors, Rule, parse_rule
 
 
 class Permission:
@@ -57,8 +59,33 @@ class Permission:
             context.policy = replace(context.policy, sandbox="missing")
         return context.policy.sandbox
 
-    def verdict(self, examined: Examined) -> Verdict:
-        return decide(self._context.policy, self._standing(), examined)
+    async def verdict(self, call: ToolCall, examined: Examined) -> Verdict:
+        """The policy's, as the extensions' rulings change it."""
+        context = self._context
+        verdict = decide(context.policy, self._standing(), examined)
+        is_unasked = verdict.action == "deny" and context.mode == "dontAsk"
+        if is_unasked and self._verdict_if_allowed(examined).action == "allow":
+            question = verdict.reason
+        elif verdict.action == "deny":
+            return verdict
+        else:
+            question = verdict.reason if verdict.action == "ask" else ""
+        try:
+            judges = overriding("rule_on", context.outfit.hooks)
+            rulings = [await one.rule_on(deepcopy(call), question, context) for one in judges]
+        except Exception as error:
+            return Verdict("deny", "hook", describe(error), verdict.risk)
+        if ruling := min(filter(None, rulings), key=lambda one: ACTIONS.index(one.action), default=None):
+            return self._with_ruling(ruling, verdict, examined)
+        return verdict
+
+    async def matches(self, text: str, call: ToolCall, effects: Sequence[Effect]) -> bool:
+        context = self._context
+        if not (rule := parse_rule(text, "ask", "", self._anchors())):
+            raise TreadleError(f"{text!r} is not a rule like Tool(pattern).")
+        disk = context.parts.disk(True)
+        examined: Examined = await threads.call(examine, context.policy, context.mode, call.name, effects, disk)
+        return any(rule.catches(call.name, finding) for finding in examined.findings)
 
     def verdict_on_typed(self, call: ToolCall, examined: Examined) -> Verdict:
         """Modes bind the model, so only a deny rule stops what the user has typed."""
@@ -115,6 +142,26 @@ class Permission:
     def warn(self, text: str) -> None:
         self._context.record(Warned(text))
 
+    def _with_ruling(self, ruling: Ruling, verdict: Verdict, examined: Examined) -> Verdict:
+        ruled = Verdict(ruling.action, "hook", ruling.reason, verdict.risk)
+        if ruling.action == "allow":
+            waives = verdict.action != "allow" and self._verdict_if_allowed(examined).action == "allow"
+            return ruled if waives else verdict
+        if ruling.action == "ask" and self._context.mode == "dontAsk":
+            return replace(ruled, action="deny")
+        if ruling.action == "ask" and verdict.action == "ask":
+            return replace(ruled, reason=f"{verdict.reason} {ruling.reason}")
+        return ruled
+
+    def _verdict_if_allowed(self, examined: Examined) -> Verdict:
+        """By a rule that names only the tool, which waives no other rule and nothing grave."""
+        policy, rule = self._context.policy, Rule("allow", examined.tool, "", "a hook", Anchors())
+        return decide(replace(policy, rules=(*policy.rules, rule)), self._standing(), examined)
+
+    def _anchors(self) -> Anchors:
+        places = self._context.policy.places
+        return Anchors(places.folders[0], places.home, places.folders[0])
+
     def _examine_host(self, tool: str, host: str, port: int) -> Examined:
         context = self._context
         return examine(context.policy, context.mode, tool, [Connect(host, port)], context.parts.disk(False))
@@ -162,8 +209,7 @@ class Permission:
         return self._adopt(rules, scope)
 
     def _adopt(self, texts: Iterable[str], scope: Always) -> None:
-        policy = self._context.policy
-        anchors = Anchors(policy.places.folders[0], policy.places.home)
+        policy, anchors = self._context.policy, replace(self._anchors(), source="")
         rules = (parse_rule(text, "allow", f"an earlier answer ({scope.value})", anchors) for text in texts)
         self._context.policy = replace(policy, rules=(*policy.rules, *filter(None, rules)))
 

@@ -82,12 +82,12 @@ class Run:
             context.record(Warned(warning))
         if isinstance(self.start, UserSaid):
             context.make_remarks()
-            context.record(self.start)
+            if context.admission.is_open:  # at once, so that no interrupt can lose it
+                context.record(self.start)
 
     async def _outcome(self) -> Ending:
         limits = self._context.parts.limits
-        work = self._loop.work() if isinstance(self.start, UserSaid) else self._loop.call_alone(self.start)
-        self._work = asyncio.create_task(work)
+        self._work = asyncio.create_task(self._do_work())
         if self._interrupted:
             self.interrupt()
         try:
@@ -97,6 +97,14 @@ class Run:
             return Ending("interrupted", "Interrupted.")
         except Exception as error:
             return limits.out_of_time() if deadline.expired() else Ending("error", describe(error))
+
+    async def _do_work(self) -> Ending:
+        if isinstance(self.start, ToolCall):
+            return await self._loop.call_alone(self.start)
+        admission = self._context.admission
+        if not admission.is_open and (refusal := await admission.admit(self.start)):
+            return Ending("blocked", refusal)
+        return await self._loop.work()
 
     def _settle_calls(self) -> None:
         for result in self._context.history.unfinished():

@@ -123,7 +123,7 @@ class Session:
 
     def steer(self, text: str, *, pictures: Sequence[bytes] = (), mentions: Sequence[str] = ()) -> bool:
         """Add a message to the next request. False if no run is working, so that it waits for the next prompt."""
-        self._context.record(self._message(text, pictures, mentions))
+        self._context.admission.admit_soon(self._message(text, pictures, mentions))
         return self.can_steer
 
     def interrupt(self) -> None:
@@ -232,7 +232,7 @@ class Session:
         async with AsyncExitStack() as closing:  # each is closed even if another fails
             closing.callback(parts.journal.log.close)
             closing.callback(parts.checkpoints.close)
-            for part in (parts.host, *self._context.lineup.models, *parts.extensions):
+            for part in (parts.host, *self._context.lineup.models, *parts.extensions, self._context.admission):
                 closing.push_async_callback(part.close)  # type: ignore[attr-defined]
             if self._run:
                 self._run.interrupt()

@@ -1,6 +1,7 @@
 """Keeps a long conversation inside the model's window, and lets the model get back what that took out."""
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractAsyncContextManager, nullcontext
 from typing import TYPE_CHECKING, Annotated, Literal
 
 from msgspec import Meta, Struct
@@ -19,6 +20,8 @@ if TYPE_CHECKING:
     from treadle.features.compaction.ledger import Ledger
 
 Strategy = Literal["summary", "window", "selective"]
+Around = Callable[[str, bool, Context], AbstractAsyncContextManager[str]]
+"""Takes the focus, and whether the user asked. It gives the focus to use, or raises ToolError to refuse."""
 
 
 class CompactionSettings(Struct, rename="camel"):
@@ -62,8 +65,9 @@ class History(Tool[HistoryInput]):
 
 
 class Compaction(Extension):
-    def __init__(self, settings: CompactionSettings) -> None:
+    def __init__(self, settings: CompactionSettings, around: Around | None = None) -> None:
         self._settings = settings
+        self._around: Around = around or (lambda focus, *_: nullcontext(focus))
         self._kept: Ledger | None = None
         self.tools = [History(self._ledger)]
         self.commands = [
@@ -76,7 +80,12 @@ class Compaction(Extension):
         if self._settings.enabled and (window.is_overrun or window.used >= self._settings.threshold * window.size):
             from treadle.features.compaction.compacting import compact
 
-            await compact(self._strategy(context), self._settings.threshold, self._ledger(context), context)
+            try:
+                await compact(
+                    self._strategy(context), self._settings.threshold, self._ledger(context), context, self._around
+                )
+            except ToolError as refusal:
+                context.warn(str(refusal))
 
     def _ledger(self, context: Context) -> "Ledger":
         from treadle.features.compaction.ledger import Ledger
@@ -92,7 +101,7 @@ class Compaction(Extension):
         from treadle.features.compaction.compacting import compact
 
         strategy = "summary" if focus else self._strategy(context)
-        if await compact(strategy, self._settings.threshold, self._ledger(context), context, focus=focus, by_user=True):
+        if await compact(strategy, self._settings.threshold, self._ledger(context), context, self._around, focus):
             return None
         return "There is too little to compact."
 

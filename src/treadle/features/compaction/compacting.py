@@ -16,7 +16,7 @@ from treadle.core.window import (
     tokens_in_briefing,
     tokens_in_message,
 )
-from treadle.features.compaction import History, Strategy, carrying
+from treadle.features.compaction import Around, History, Strategy, carrying
 from treadle.features.compaction.choosing import cut_to_fit, first_recent, least_needed, texts_in
 from treadle.features.compaction.ledger import Ledger
 from treadle.features.compaction.quoting import defused
@@ -32,25 +32,26 @@ _MOST_SUMMARY = 4_000
 
 
 async def compact(
-    strategy: Strategy, threshold: float, ledger: Ledger, context: Context, *, focus: str = "", by_user: bool = False
+    strategy: Strategy, threshold: float, ledger: Ledger, context: Context, around: Around, focus: str | None = None
 ) -> bool:
-    """False if it would free too little."""
+    """False if it would free too little. There is a `focus`, if only an empty one, when the user asks."""
+    by_user = focus is not None
     if _blames_pictures(context):
         return True
     plan = Plan(context, ledger, threshold, by_user=by_user)
     event = plan.made_by(strategy)
-    if strategy == "summary" and event.dropped and plan.is_worth(event):
+    if not plan.is_worth(event):
+        return False
+    async with around(focus or "", by_user, context) as focus:
         try:
-            event = plan.made_by(strategy, await plan.summary(event.dropped, focus))
+            if strategy == "summary" and event.dropped:
+                event = plan.made_by(strategy, await plan.summary(event.dropped, focus))
         except ModelError as error:
             if by_user:
                 raise TreadleError(f"No summary could be made, so nothing was compacted. {error}") from None
             context.warn(f"No summary could be made, so old tool output is dropped instead. {error}")
-            context.compact(plan.made_by("selective"))
-            return True
-    elif not plan.is_worth(event):
-        return False
-    context.compact(event)
+            event = plan.made_by("selective")
+        context.compact(event)
     return True
 
 

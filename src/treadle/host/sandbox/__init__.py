@@ -1,6 +1,6 @@
 """The sandbox: one for a session, started by its first command."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
@@ -26,8 +26,8 @@ class Plan(Struct, frozen=True, kw_only=True):
     config: Sequence[str]  # settings, hooks and the like, wherever they are
     bans: Sequence[Rule]  # deny rules about paths
     local_ports: Sequence[int]  # of this machine's, that commands may reach
-    env: Mapping[str, str]
-    kept_variables: Sequence[str]  # though they look secret
+    env: dict[str, str]
+    kept_variables: list[str]  # though they look secret
     redactor: Redactor
 
 

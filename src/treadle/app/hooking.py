@@ -1,0 +1,68 @@
+"""Builds the feature that runs the user's hooks."""
+
+import os
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+
+from treadle.app.settings import Loaded
+from treadle.app.setup import Setup
+from treadle.core.messages import ToolCall
+from treadle.core.secrets import secrets_in
+from treadle.features.files.patches import ApplyPatch
+from treadle.features.hooks import Hooks
+from treadle.features.hooks.config import read_hooks
+from treadle.features.hooks.firing import Surroundings
+from treadle.features.hooks.handlers import MOST_BYTES
+from treadle.store.home import treadle_home
+
+
+def hooks_feature(setup: Setup) -> Hooks:
+    faults: list[str] = []
+    layers = setup.loaded.hook_layers
+    hooks = [hook for one in layers for hook in read_hooks(one.values["hooks"], one.source, one.variables, faults)]
+
+    def set_variables(variables: Mapping[str, str]) -> None:
+        setup.redactor.learn(secrets_in(variables))
+        setup.plan.env.update(variables)
+        setup.plan.kept_variables.extend(variables)
+
+    surroundings = Surroundings(
+        transcript=str(treadle_home() / "sessions" / f"{setup.session_id}.jsonl"),
+        attended=setup.attended,
+        record=setup.journal.record,
+        publish=setup.journal.publish,
+        post=partial(_post, setup.host.env),
+        set_variables=set_variables,
+        equivalents=_equivalents,
+    )
+    return Hooks(hooks, faults, surroundings)
+
+
+def _equivalents(call: ToolCall) -> list[ToolCall]:
+    if call.name != ApplyPatch.name:
+        return []
+    from treadle.features.files.patches.equivalents import edits_in
+    from treadle.features.files.patches.parsing import parse
+
+    return list(edits_in(parse(str(call.input.get("input") or call.input.get("patch"))), call.id))
+
+
+def hook_scripts(root: Path, loaded: Loaded) -> Iterator[str]:
+    """The files that hooks start. They run outside the sandbox, so the model must not change them unasked."""
+    for layer in loaded.hook_layers:
+        for hook in read_hooks(layer.values["hooks"], layer.source, layer.variables, []):
+            for name in hook.programs:
+                if os.path.isfile(path := os.path.realpath(root / os.path.expanduser(name))):
+                    yield path
+
+
+async def _post(env: Mapping[str, str], url: str, headers: Mapping[str, str], body: bytes) -> tuple[int, bytes]:
+    from treadle.host.http import Http
+
+    http = Http(env)
+    try:  # the hook's own time limit applies
+        async with http.request("POST", url, patience=1e9, headers=headers, body=body) as response:
+            return response.status, await response.read(MOST_BYTES)
+    finally:
+        await http.close()

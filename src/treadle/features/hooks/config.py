@@ -1,0 +1,112 @@
+"""Reads Claude Code's `hooks` setting."""
+
+import re
+from collections.abc import Iterator, Mapping
+from typing import Annotated, Any
+
+import msgspec
+from msgspec import Meta, Struct, field
+
+from treadle.core.messages import Json
+from treadle.core.text import one_line, suggestion
+
+EVENTS = """SessionStart SessionEnd UserPromptSubmit PreToolUse PermissionRequest PermissionDenied PostToolUse
+PostToolUseFailure PostToolBatch Notification SubagentStart SubagentStop Stop StopFailure PreCompact
+PostCompact""".split()  # noqa: SIM905
+
+_NEEDS = {"command": ("command",), "http": ("url",), "prompt": ("prompt",), "mcp_tool": ("server", "tool")}
+_SECONDS = {"prompt": 30, "SessionEnd": 10}  # by type, or by event
+_USUAL_SECONDS = 600
+_INTERPRETER = r"(?:\S*/)?(?:(?:ba|z)?sh|python[\d.]*|node|bun|deno|tsx|ruby|perl|uv|npx|run|source|\.|-\S+)"
+_STARTS = rf"(?:^|[;&|(\n])\s*(?:{_INTERPRETER} +)*([^\s;&|()<>]+)"
+
+
+class Handler(Struct, frozen=True, rename="camel"):
+    type: str = "command"
+    command: str = ""
+    args: tuple[str, ...] | None = None
+    url: str = ""
+    headers: dict[str, str] = field(default_factory=dict)
+    allowed_env_vars: tuple[str, ...] = ()
+    prompt: str = ""
+    server: str = ""
+    tool: str = ""
+    input: Json = field(default_factory=dict)
+    timeout: Annotated[float, Meta(gt=0, le=1e9)] | None = None
+    condition: str = field(default="", name="if")
+    in_background: bool = field(default=False, name="async")
+    once: bool = False
+    status_message: str = ""
+
+
+class Hook(Struct, frozen=True):
+    event: str
+    matcher: str
+    handler: Handler
+    source: str
+    variables: Mapping[str, str]  # of its plugin or skill
+
+    @property
+    def name(self) -> str:
+        handler = self.handler
+        words = [handler.command, *(handler.args or ())]
+        return one_line(" ".join(words) or handler.url.partition("?")[0] or handler.prompt or handler.tool, 80)
+
+    @property
+    def seconds(self) -> float:
+        return self.handler.timeout or _SECONDS.get(self.event) or _SECONDS.get(self.handler.type, _USUAL_SECONDS)
+
+    @property
+    def programs(self) -> list[str]:
+        """A guess at the scripts that it starts. A relative path starts in the project."""
+        line = " ".join([self.handler.command, *(self.handler.args or ())])
+        line = re.sub(r"\$\{?HOME\}?", "~", re.sub("[\"']", "", line))
+        starts = re.findall(_STARTS, re.sub(r"\$\{?CLAUDE_PROJECT_DIR\}?", ".", line))
+        return [name for name in starts if re.search(r"/|\.\w+$", name) and not re.search(r"[$\0]", name)]
+
+    def matches(self, subject: str) -> bool:
+        """Plain names are exact. Anything else is a regular expression."""
+        if self.matcher in ("", "*"):
+            return True
+        if re.fullmatch(r"[\w\s|,-]+", self.matcher):
+            return subject in re.split(r"[\s|,]+", self.matcher)
+        return re.search(self.matcher, subject) is not None
+
+
+class _Group(Struct):
+    hooks: list[Any]
+    matcher: str | None = None
+
+
+def read_hooks(config: Any, source: str, variables: Mapping[str, str], faults: list[str]) -> Iterator[Hook]:
+    """A bad entry is left out, and added to `faults`."""
+    if not isinstance(config, dict):
+        faults.append(f"In {source}, `hooks` is not an object with a list for each event, and is ignored.")
+        return
+    for event, groups in config.items():
+        if event not in EVENTS:
+            if groups:
+                faults.append(f"In {source}, the hooks for {event} never run.{suggestion(str(event), EVENTS)}")
+            continue
+        for given in groups if isinstance(groups, list) else [groups]:
+            try:
+                group = msgspec.convert(given, _Group)
+                re.compile("" if group.matcher == "*" else group.matcher or "")
+            except (msgspec.ValidationError, re.error) as error:
+                what = "Its matcher is no regular expression: " * isinstance(error, re.error)
+                faults.append(f"In {source}, a {event} hook is ignored. {what}{error}.")
+                continue
+            for entry in group.hooks:
+                try:
+                    yield Hook(event, (group.matcher or "").strip(), _handler(entry), source, variables)
+                except ValueError as error:
+                    faults.append(f"In {source}, a {event} hook is ignored. {error}.")
+
+
+def _handler(entry: Any) -> Handler:
+    handler = msgspec.convert(entry, Handler, strict=False)
+    if handler.type not in _NEEDS:
+        raise ValueError(f"Its type is {handler.type!r}, and not one of {', '.join(_NEEDS)}")
+    if missing := [name for name in _NEEDS[handler.type] if not getattr(handler, name).strip()]:
+        raise ValueError(f"It has no {missing[0]}")
+    return handler

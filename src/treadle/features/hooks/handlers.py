@@ -1,0 +1,106 @@
+"""Runs one hook of each type."""
+
+import asyncio
+import json
+import re
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from functools import reduce
+from typing import Any
+
+from treadle.core.encoding import decode
+from treadle.core.errors import TreadleError
+from treadle.core.messages import Json, ToolCall
+from treadle.core.prompts import sections
+from treadle.core.protocols import Context, Sink
+from treadle.features.hooks.answers import Printed
+from treadle.features.hooks.config import Handler
+
+Post = Callable[[str, Mapping[str, str], bytes], Awaitable[tuple[int, bytes]]]
+"""Takes an address, headers and a body. Returns the status and the body."""
+
+MOST_BYTES = 4_000_000  # of each stream; JSON that rewrites a call can hold a whole file
+_LONGEST_FOR_A_MODEL = 40_000
+
+
+async def run_command(handler: Handler, payload: Json, variables: Mapping[str, str], context: Context) -> Printed:
+    if handler.args is None:
+        # A path that would need quotes is left for the shell to take from the variable.
+        plain = {name: value for name, value in variables.items() if re.fullmatch(r"[\w@%+=:,./-]+", value)}
+        argv = ["-c", _expanded(handler.command, plain)]
+    else:
+        argv = ["-c", 'exec "$@"', "bash", *(_expanded(word, variables) for word in (handler.command, *handler.args))]
+    return await run_bash(argv, _encoded(payload) + b"\n", variables, context)
+
+
+async def run_bash(arguments: Sequence[str], stdin: bytes, variables: Mapping[str, str], context: Context) -> Printed:
+    host, stdout, stderr = context.host, bytearray(), bytearray()
+    if not (bash := host.which("bash")):
+        raise TreadleError("bash is not installed.")
+    argv, outputs = [bash, "--norc", *arguments], {1: _into(stdout), 2: _into(stderr)}
+    process = await host.spawn(argv, cwd=host.root, env={**host.env, **variables}, outputs=outputs, stdin=stdin)
+    try:
+        code = await process.wait()
+    except asyncio.CancelledError:
+        process.stop()
+        raise
+    return Printed(code, decode(bytes(stdout)), decode(bytes(stderr)))
+
+
+async def run_http(handler: Handler, payload: Json, post: Post, context: Context) -> Printed:
+    def value_of(match: re.Match[str]) -> str:
+        name = match[1] or match[2]
+        return context.host.env.get(name, "") if name in handler.allowed_env_vars else ""
+
+    headers = {name.lower(): re.sub(r"\$\{(\w+)\}|\$(\w+)", value_of, text) for name, text in handler.headers.items()}
+    status, body = await post(handler.url, {"content-type": "application/json", **headers}, _encoded(payload))
+    if not 200 <= status < 300:
+        raise TreadleError(f"The server answered {status}.")
+    return Printed(0, decode(body))
+
+
+async def run_prompt(handler: Handler, payload: Json, context: Context) -> Printed:
+    event = json.dumps(payload, ensure_ascii=False)[:_LONGEST_FOR_A_MODEL]
+    prompt = handler.prompt if "$ARGUMENTS" in handler.prompt else f"{handler.prompt}\n\n$ARGUMENTS"
+    reply = await context.consult("Running a hook", sections(__file__)["Judge"], prompt.replace("$ARGUMENTS", event))
+    try:
+        verdict = json.loads(reply[reply.index("{") : reply.rindex("}") + 1], strict=False)
+    except ValueError:
+        verdict = {}
+    if not isinstance(passes := verdict.get("ok"), bool):
+        raise TreadleError("The model gave no verdict.")
+    return Printed(0) if passes else Printed(2, stderr=str(verdict.get("reason") or ""))
+
+
+async def run_mcp_tool(handler: Handler, payload: Json, context: Context) -> Printed:
+    name = re.sub(r"[^A-Za-z0-9_-]", "_", f"mcp__{handler.server}__{handler.tool}")
+    finished = await context.call(ToolCall("", name, _filled(handler.input, payload)), approved=True)
+    if finished.is_error:
+        raise TreadleError(finished.text)
+    return Printed(0, finished.text)
+
+
+def _filled(value: Any, payload: Json) -> Any:
+    """With the event's fields in place of the likes of ${tool_input.file_path}."""
+
+    def field_at(match: re.Match[str]) -> str:
+        found = reduce(lambda at, key: at.get(key, "") if isinstance(at, dict) else "", match[1].split("."), payload)
+        return found if isinstance(found, str) else json.dumps(found, ensure_ascii=False)
+
+    if isinstance(value, dict):
+        return {key: _filled(item, payload) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_filled(item, payload) for item in value]
+    return re.sub(r"\$\{([\w.]+)\}", field_at, value) if isinstance(value, str) else value
+
+
+def _expanded(text: str, variables: Mapping[str, str]) -> str:
+    return re.sub(r"\$\{(\w+)\}", lambda match: variables.get(match[1], match[0]), text)
+
+
+def _encoded(payload: Json) -> bytes:
+    """With no spaces, since hooks that grep their input expect none."""
+    return json.dumps(payload, ensure_ascii=False, separators=(",", ":")).encode(errors="replace")
+
+
+def _into(kept: bytearray) -> Sink:
+    return lambda chunk: kept.extend(chunk[: MOST_BYTES - len(kept)])
