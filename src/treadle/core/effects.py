@@ -8,6 +8,7 @@ from treadle.core.messages import Tagged
 Mode = Literal["default", "acceptEdits", "auto", "plan", "dontAsk", "bypassPermissions"]
 MODES: tuple[Mode, ...] = get_args(Mode)
 Risk = Literal["low", "medium", "high"]
+Access = Literal["read", "write", "migrate"]
 
 
 class ReadPath(Tagged, frozen=True):
@@ -39,11 +40,18 @@ class Connect(Tagged, frozen=True):
     fixed: bool = False  # by the user's settings, so the model cannot aim it, and it is the tool that needs leave
 
 
+class UseDatabase(Tagged, frozen=True):
+    """Uses a database that the settings name. To migrate is to change its schema."""
+
+    name: str
+    access: Access = "read"
+
+
 class Unknown(Tagged, frozen=True):
     """Could do anything."""
 
 
-Effect = ReadPath | WritePath | RunCommand | Connect | Unknown
+Effect = ReadPath | WritePath | RunCommand | Connect | UseDatabase | Unknown
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -52,7 +60,8 @@ def is_within(path: str, folder: str) -> bool:
 
 def is_exclusive(effects: Sequence[Effect]) -> bool:
     """Whether a call must run alone, since nobody can say what it touches."""
-    return any(isinstance(effect, RunCommand | Unknown) for effect in effects)
+    writes_data = any(isinstance(effect, UseDatabase) and effect.access != "read" for effect in effects)
+    return writes_data or any(isinstance(effect, RunCommand | Unknown) for effect in effects)
 
 
 def conflict(first: Sequence[Effect], second: Sequence[Effect]) -> bool:

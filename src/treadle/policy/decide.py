@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.core.effects import Connect, Effect, Mode, ReadPath, Risk, RunCommand, WritePath
+from treadle.core.effects import Connect, Effect, Mode, ReadPath, Risk, RunCommand, UseDatabase, WritePath
 from treadle.policy.findings import Finding, Kind
 from treadle.policy.places import Disk, Places
 from treadle.policy.rules import Action, Rule
@@ -168,6 +168,8 @@ def _finding(effect: Effect, places: Places) -> Finding:
             return Finding(places.kind_of(effect), effect=effect)
         case Connect(host):
             return Finding(Kind.NETWORK, f"It reaches {host}.", effect=effect)
+        case UseDatabase(_, access):
+            return Finding(Kind.READ if access == "read" else Kind.DATABASE, effect=effect)
     return Finding(Kind.UNKNOWN)
 
 

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
-from treadle.core.effects import Connect, ReadPath, WritePath
+from treadle.core.effects import Connect, ReadPath, UseDatabase, WritePath
 from treadle.policy.findings import Command, Finding, Kind
 
 if TYPE_CHECKING:
@@ -81,6 +81,8 @@ class Rule(Struct, frozen=True):
             return "surely"
         if isinstance(effect, Connect) and self.domain:
             return "surely" if self._matches_host(effect) else ""
+        if isinstance(effect, UseDatabase):
+            return "surely" if named and self._catches_database(effect) else ""
         if isinstance(effect, ReadPath | WritePath):
             family = "Read" if isinstance(effect, ReadPath) else "Edit"
             if not self.pattern:
@@ -103,6 +105,8 @@ class Rule(Struct, frozen=True):
             return finding.command is not None and named_enough and self.covers(finding.command)
         if isinstance(effect, Connect):
             return self.tool == "WebFetch" and not effect.fixed and self._matches_host(effect)
+        if isinstance(effect, UseDatabase):
+            return named and self.pattern == f"{effect.name}:{effect.access}"
         if effect is None or not (named or self.tool == ("Read" if isinstance(effect, ReadPath) else "Edit")):
             return False
         return self.matches_path(effect.path) and (not kind.is_grave or self._names_place(effect.path, kind))
@@ -155,6 +159,12 @@ class Rule(Struct, frozen=True):
         words = [*command.assignments, *command.words] if pattern.sets_variables else command.words
         in_code = any(pattern.occurs_in(code, as_command=True) for code in command.code)
         return pattern.restricts(words) or ("maybe" if in_code else "")
+
+    def _catches_database(self, effect: UseDatabase) -> bool:
+        """`shop` is any use of it, and `shop:write` takes in migrations."""
+        name, _, access = (part.strip() for part in self.pattern.casefold().partition(":"))
+        spared = {"write": ("read",), "migrate": ("read", "write")}.get(access, ())
+        return wildcard_match(name, effect.name.casefold()) and effect.access not in spared
 
     def _matches_host(self, effect: Connect) -> bool:
         host = _in_ascii(effect.host.lower().rstrip("."))
