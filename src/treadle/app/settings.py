@@ -16,6 +16,7 @@ from treadle.core.messages import Json
 from treadle.core.text import suggestion
 from treadle.features.code_search import IndexSettings
 from treadle.features.compaction import CompactionSettings
+from treadle.features.desktop import DesktopSettings
 from treadle.features.instructions import InstructionSettings
 from treadle.features.memory import MemorySettings
 from treadle.features.web import WebSettings
@@ -89,6 +90,7 @@ class Settings(ModelSettings, rename="camel"):
     web: WebSettings = field(default_factory=WebSettings)
     hooks: Any = None  # read a layer at a time, since one bad entry must not take the others with it
     disable_all_hooks: bool = False
+    desktop: DesktopSettings = field(default_factory=DesktopSettings)
     max_turns: _Count | None = None
     max_total_tokens: _Count | None = None
     max_seconds: _Amount | None = None
@@ -120,6 +122,7 @@ _RESTRICTIONS = {
     "sandbox.network.deniedDomains": None,
     "sandbox.network.allowRegistries": False,
     "memory.learn": False,
+    "desktop.enabled": False,
 }
 
 

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from treadle.app.browsing import web_features
 from treadle.app.callbacks import Callbacks
+from treadle.app.computer_use import computer_features
 from treadle.app.credentials import fault_in_stored_keys, redactor_for
 from treadle.app.instructing import project_features
 from treadle.app.lineups import Lineups
@@ -69,6 +70,7 @@ def features(options: Options, setup: Setup, callbacks: Callbacks) -> list[Exten
         *search_features(setup, options.retriever),
         Shell(),
         *web_features(setup),
+        *computer_features(setup),
         *memory_features(setup, options.memory),
         Todos(),
         Questions(attended=callbacks.can_answer(QuestionAsked)),

@@ -47,11 +47,17 @@ class UseDatabase(Tagged, frozen=True):
     access: Access = "read"
 
 
+class UseDesktop(Tagged, frozen=True):
+    """Sees or works an X display, and so any program on it, outside the sandbox."""
+
+    display: str
+
+
 class Unknown(Tagged, frozen=True):
     """Could do anything."""
 
 
-Effect = ReadPath | WritePath | RunCommand | Connect | UseDatabase | Unknown
+Effect = ReadPath | WritePath | RunCommand | Connect | UseDatabase | UseDesktop | Unknown
 
 
 def is_within(path: str, folder: str) -> bool:
@@ -61,7 +67,7 @@ def is_within(path: str, folder: str) -> bool:
 def is_exclusive(effects: Sequence[Effect]) -> bool:
     """Whether a call must run alone, since nobody can say what it touches."""
     writes_data = any(isinstance(effect, UseDatabase) and effect.access != "read" for effect in effects)
-    return writes_data or any(isinstance(effect, RunCommand | Unknown) for effect in effects)
+    return writes_data or any(isinstance(effect, RunCommand | UseDesktop | Unknown) for effect in effects)
 
 
 def conflict(first: Sequence[Effect], second: Sequence[Effect]) -> bool:

@@ -6,7 +6,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.core.effects import Connect, Effect, Mode, ReadPath, Risk, RunCommand, UseDatabase, WritePath
+from treadle.core.effects import Connect, Effect, Mode, ReadPath, Risk, RunCommand, UseDatabase, UseDesktop, WritePath
 from treadle.policy.findings import Finding, Kind
 from treadle.policy.places import Disk, Places
 from treadle.policy.rules import Action, Rule
@@ -170,6 +170,8 @@ def _finding(effect: Effect, places: Places) -> Finding:
             return Finding(Kind.NETWORK, f"It reaches {host}.", effect=effect)
         case UseDatabase(_, access):
             return Finding(Kind.READ if access == "read" else Kind.DATABASE, effect=effect)
+        case UseDesktop():
+            return Finding(Kind.DESKTOP)
     return Finding(Kind.UNKNOWN)
 
 

@@ -29,6 +29,7 @@ class Kind(Enum):
     DATABASE = "writes to a database"
     DESTROYS = "can destroy work that is stored nowhere else"
     PUBLISHES = "publishes, which cannot be taken back"
+    DESKTOP = "uses the desktop, outside the sandbox, where it sees and can do all that the user can"
     LEAVES_SANDBOX = "runs outside the sandbox, with all of the user's rights"
 
     @property

@@ -1,0 +1,1 @@
+"""An X display, worked through the XTEST extension."""
