@@ -10,6 +10,7 @@ from support.server import ModelServer
 from support.terminal import Terminal
 
 from treadle import Agent
+from treadle.features import language_servers
 from treadle.providers.vendors import KEY_VARIABLES, PROVIDERS, SEARCH_SERVICES
 from treadle.testing import ScriptedModel
 
@@ -46,6 +47,14 @@ def project(tmp_path, monkeypatch):
     folder.mkdir()
     monkeypatch.chdir(folder)
     return folder
+
+
+@pytest.fixture(autouse=True)
+def without_installed_language_servers(request, monkeypatch):
+    """Or what an edit reports would depend on the machine."""
+    if "pyright" not in request.fixturenames:
+        for name in language_servers.LANGUAGES:
+            monkeypatch.setitem(language_servers.LANGUAGES, name, {})
 
 
 @pytest.fixture

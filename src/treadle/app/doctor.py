@@ -4,12 +4,13 @@ import os
 import socket
 import sys
 import tempfile
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Iterator
 from pathlib import Path
 
 from msgspec import Struct
 
 from treadle.app.credentials import chosen_model
+from treadle.app.diagnosing import launcher_for
 from treadle.app.inspection import trial
 from treadle.app.safety import Safety
 from treadle.app.settings import Loaded
@@ -40,6 +41,8 @@ async def examination(root: Path, loaded: Loaded) -> AsyncIterator[Item]:
     async with trial(root, loaded, start_sandbox=not is_bypassed) as (safe, machine):
         for program in ("bash", "rg"):
             yield Item(program, machine.which(program) or "not installed", not machine.which(program))
+        for item in _language_servers(loaded, safe, machine):
+            yield item
         async for item in _sandbox(safe, machine):
             yield item
     if settings.checkpoints.enabled:
@@ -47,6 +50,16 @@ async def examination(root: Path, loaded: Loaded) -> AsyncIterator[Item]:
         yield Item("Checkpoints", f"{used:,.1f} of {settings.checkpoints.max_megabytes:,} MB, in {checkpoint_store()}")
     else:
         yield Item("Checkpoints", "off, so nothing can be undone")
+
+
+def _language_servers(loaded: Loaded, safe: Safety, machine: Machine) -> Iterator[Item]:
+    if not loaded.settings.diagnostics.enabled:
+        yield Item("Diagnostics", "off, by the settings")
+        return
+    candidates = launcher_for(loaded, machine, safe.policy, safe.sandbox.plan).candidates()
+    found = [f"{one.name} ({one.program})" for one in candidates if one.program]
+    yield Item("Diagnostics", ", ".join(found) or "no language server is installed")
+    yield from (Item("", one.fault, is_fault=True) for one in candidates if one.fault)
 
 
 async def _sandbox(safe: Safety, machine: Machine) -> AsyncIterator[Item]:

@@ -18,6 +18,7 @@ from treadle.features.code_search import IndexSettings
 from treadle.features.compaction import CompactionSettings
 from treadle.features.desktop import DesktopSettings
 from treadle.features.instructions import InstructionSettings
+from treadle.features.language_servers import DiagnosticSettings, ServerSettings
 from treadle.features.memory import MemorySettings
 from treadle.features.web import WebSettings
 from treadle.policy.rules import ACTIONS, Action, Anchors, Rule, escaped, parse_rule
@@ -91,6 +92,8 @@ class Settings(ModelSettings, rename="camel"):
     hooks: Any = None  # read a layer at a time, since one bad entry must not take the others with it
     disable_all_hooks: bool = False
     desktop: DesktopSettings = field(default_factory=DesktopSettings)
+    diagnostics: DiagnosticSettings = field(default_factory=DiagnosticSettings)
+    lsp_servers: dict[str, ServerSettings] = field(default_factory=dict)
     max_turns: _Count | None = None
     max_total_tokens: _Count | None = None
     max_seconds: _Amount | None = None
@@ -123,6 +126,7 @@ _RESTRICTIONS = {
     "sandbox.network.allowRegistries": False,
     "memory.learn": False,
     "desktop.enabled": False,
+    "diagnostics.enabled": False,
 }
 
 

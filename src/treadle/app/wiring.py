@@ -12,6 +12,7 @@ from treadle.app.browsing import web_features
 from treadle.app.callbacks import Callbacks
 from treadle.app.computer_use import computer_features
 from treadle.app.credentials import fault_in_stored_keys, redactor_for
+from treadle.app.diagnosing import diagnosis_features
 from treadle.app.instructing import project_features
 from treadle.app.lineups import Lineups
 from treadle.app.outfitting import Outfitter, tools_of
@@ -68,6 +69,7 @@ def features(options: Options, setup: Setup, callbacks: Callbacks) -> list[Exten
         *project_features(setup),
         Search(),
         *search_features(setup, options.retriever),
+        *diagnosis_features(setup),
         Shell(),
         *web_features(setup),
         *computer_features(setup),

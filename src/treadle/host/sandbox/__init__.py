@@ -29,6 +29,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     env: dict[str, str]
     kept_variables: list[str]  # though they look secret
     redactor: Redactor
+    is_read_only: bool = False  # whether even the `folders` are
 
 
 class LazySandbox:

@@ -88,7 +88,7 @@ class Bubblewrap(Mechanism):
     def _shows(self, path: str, walls: Walls) -> bool:
         if not any(is_within(path, folder) for folder in _REPLACED):
             return True
-        opened = (*self._kept, *walls.having("writable"), *self.plan.outputs)
+        opened = (*self._kept, *walls.opened(), *self.plan.outputs)
         return any(is_within(path, folder) for folder in opened)
 
     def _mounts(self, walls: Walls) -> list[tuple[str, str]]:

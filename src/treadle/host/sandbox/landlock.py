@@ -82,6 +82,7 @@ class Landlock(Mechanism):
         ruleset = _system_call(_CREATE_RULESET, attributes, len(attributes), 0)
         grants = [("/", _READ_DIR), *((path, _READ_FILE | _EXECUTE) for path in self._readable("/"))]
         grants += [(path, _READ_FILE) for path in self.plan.outputs]
+        grants += [(path, _READ_FILE | _EXECUTE) for path in walls.viewed]
         writable = (*walls.having("writable"), *(f"/dev/{name}" for name in _DEVICES))
         grants += [(path, known & ~_MAKE_DEVICES & ~_RESOLVE_UNIX) for path in writable]
         for path, rights in grants:
@@ -107,12 +108,17 @@ class Landlock(Mechanism):
 
 def _hidden_outside(walls: Walls) -> set[str]:
     hidden = (path for path, access in walls.places.items() if access == "hidden")
-    return {path for path in hidden if walls.access(os.path.dirname(path)) != "writable"}
+    parents = {path: os.path.dirname(path) for path in hidden}
+    return {
+        path
+        for path, parent in parents.items()
+        if walls.access(parent) != "writable" and walls.nearest(parent) not in walls.viewed
+    }
 
 
 def _hides_inside(walls: Walls) -> bool:
-    writable = set(walls.having("writable"))
-    return any(writable.intersection(upwards(path)) for path in walls.having("hidden"))
+    opened = set(walls.opened())
+    return any(opened.intersection(upwards(path)) for path in walls.having("hidden"))
 
 
 def _grant(ruleset: int, path: str, rights: int) -> None:

@@ -43,10 +43,10 @@ class Survey:
         self._ban_places = [(rule.fixed_start(), rule.has_wildcards, rule.guards_reading) for rule in plan.bans]
         self._suspects: dict[str, tuple[int, bool]] = {}
         self._git_folders = list(filter(None, (outer_git_folder(folder, plan.home) for folder in plan.folders)))
-        writable: dict[str, Access] = dict.fromkeys(
-            (*plan.folders, *self._git_folders, plan.temp, plan.cache), "writable"
-        )
-        self._open_walls = Walls(writable | dict.fromkeys(plan.outputs, "read-only"))
+        projects = (*plan.folders, *self._git_folders)
+        viewed = projects if plan.is_read_only else ()
+        writable: dict[str, Access] = dict.fromkeys((*projects, plan.temp, plan.cache), "writable")
+        self._open_walls = Walls(writable | dict.fromkeys((*viewed, *plan.outputs), "read-only"), viewed=viewed)
 
     def repositories(self) -> list[str]:
         """The path of each `.git`."""
@@ -85,7 +85,7 @@ class Survey:
         if len(places) > MOST_WALLS:
             raise ToolError(f"The deny rules name over {MOST_WALLS:,} files, the sandbox's limit. Name their folders.")
         movable = (folder for folder in pinned - set(places) if Walls(places).access(folder) == "writable")
-        return Walls(places, frozenset(absent), frozenset(movable))
+        return Walls(places, frozenset(absent), frozenset(movable), self._open_walls.viewed)
 
     def _wanted(self) -> Iterator[tuple[str, Access]]:
         plan = self._plan

@@ -15,6 +15,7 @@ class Walls(Struct, frozen=True):
     places: dict[str, Access] = field(default_factory=dict)
     absent: frozenset[str] = frozenset()  # listed, but not there
     pinned: frozenset[str] = frozenset()  # writable folders that must not be moved, as that would move a wall
+    viewed: tuple[str, ...] = ()  # the project's folders, if they are read-only
 
     def access(self, path: str) -> Access:
         return self.places.get(self.nearest(path), "read-only")
@@ -28,6 +29,10 @@ class Walls(Struct, frozen=True):
     def having(self, access: Access) -> list[str]:
         """Those that exist, parents first."""
         return sorted(path for path, given in self.places.items() if given == access and path not in self.absent)
+
+    def opened(self) -> list[str]:
+        """The folders in which files come and go while the sandbox runs."""
+        return [*self.having("writable"), *self.viewed]
 
 
 def upwards(path: str) -> Iterator[str]:

@@ -1,0 +1,138 @@
+"""All of a session's language servers, how long the model waits for them, and what it is told."""
+
+import asyncio
+import time
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Protocol
+
+from treadle.core.errors import ToolError
+from treadle.core.paths import shown
+from treadle.core.protocols import Context, Host
+from treadle.core.text import count, harmless, one_line
+from treadle.features.language_servers.checker import Checker, Quarters, Texts
+from treadle.features.language_servers.launching import Launch, Launcher
+from treadle.features.language_servers.ledger import Entry
+from treadle.features.language_servers.watching import source_text
+
+FINISH_SECONDS = 20
+MOST_SERVERS = 6
+MOST_TOLD = 10
+
+_LONGEST_TOLD = 300
+_NO_SANDBOX = "Language servers run the project's code, and no sandbox can start, so they do not check edits."
+
+
+class SealedHost(Host, Protocol):
+    async def prepare(self) -> bool:
+        """Get its sandbox ready. False if none can start."""
+
+
+class Fleet:
+    def __init__(self, launcher: Launcher, sealed: SealedHost, wait_seconds: float) -> None:
+        self._launcher, self._sealed, self._wait_seconds = launcher, sealed, wait_seconds
+        self._checkers: dict[tuple[str, Path], Checker] = {}  # the least recently used first
+        self._under_way: dict[str, dict[Path, tuple[Launch, str | None]]] = {}  # by call, with each file's old text
+        self._warnings: dict[str, bool] = {}  # whether each has been given
+
+    def remember(self, call_id: str, path: Path) -> None:
+        """The file as it is, before the call changes it."""
+        with suppress(OSError, ToolError):  # the edit itself will say what is wrong with its folder
+            if launch := self._launcher.launch_for(path, self._warn):
+                self._under_way.setdefault(call_id, {})[path] = launch, source_text(self._launcher.host, path)
+
+    def forget(self, call_id: str) -> None:
+        if self._under_way.pop(call_id, None):  # it was cut short
+            self.expect_changes()
+
+    def expect_changes(self) -> None:
+        """Files may be changed by something other than an edit."""
+        for checker in self._checkers.values():
+            checker.expects_changes = True
+
+    def check(self, call_id: str, lately_read: Sequence[Path], context: Context) -> bool:
+        """Start on the files that the call has changed. False if it had no file that a server takes."""
+        files = self._under_way.pop(call_id, {})
+        for path, (launch, before) in files.items():
+            if context.may_read(path) and source_text(context.host, path) != before:
+                near = [one for one in lately_read if one.is_relative_to(launch.root)]
+                companions = [one for one in near if one.suffix.lower() in launch.server.languages]
+                self._checker(launch, context).submit(path, before, companions)
+        return bool(files)
+
+    async def wait_briefly(self) -> None:
+        """But not for a server that is known to take longer."""
+        prompt = [checker for checker in self._checkers.values() if checker.last_seconds <= self._wait_seconds]
+        await _wait_for(prompt, self._wait_seconds)
+
+    async def wait_for_the_rest(self) -> None:
+        checkers, seconds = list(self._checkers.values()), max(FINISH_SECONDS, self._wait_seconds)
+        await _wait_for(checkers, seconds)
+        for checker in checkers:
+            checker.catch_up()
+        await _wait_for(checkers, seconds)
+
+    def news(self, context: Context) -> str:
+        """For the model. The user hears of servers that have failed."""
+        rows: list[str] = []
+        for checker in self._checkers.values():
+            if entries := checker.take_news():
+                rows += [f"New errors since your edits, from {checker.launch.name}:", *_rows(entries, context)]
+        for warning in (warning for warning, is_given in self._warnings.items() if not is_given):
+            context.warn(warning)
+        self._warnings = dict.fromkeys(self._warnings, True)
+        return "\n".join(rows)
+
+    async def close(self) -> None:
+        for checker in self._checkers.values():
+            checker.stop()
+        await asyncio.gather(*(one.work for one in self._checkers.values() if one.work), return_exceptions=True)
+        await self._sealed.close()
+
+    def _checker(self, launch: Launch, context: Context) -> Checker:
+        key = launch.name, launch.root
+        checker = self._checkers.pop(key, None)
+        checker = checker or Checker(launch, context, lambda: self._quarters(context), self._old_texts, self._warn)
+        checker.launch = launch
+        if len(self._checkers) == MOST_SERVERS:
+            self._checkers.pop(next(iter(self._checkers))).stop()
+        self._checkers[key] = checker
+        return checker
+
+    def _warn(self, text: str) -> None:
+        """Once, and later: a check may fail between runs."""
+        self._warnings.setdefault(text, False)
+
+    def _old_texts(self) -> Texts:
+        return {path: before for files in self._under_way.values() for path, (_, before) in files.items()}
+
+    async def _quarters(self, context: Context) -> Quarters | None:
+        if await self._sealed.prepare():
+            return Quarters(self._sealed, sandboxed=True)
+        if context.mode == "bypassPermissions":
+            return Quarters(context.host, sandboxed=False)
+        self._warn(_NO_SANDBOX)
+        return None
+
+
+async def _wait_for(checkers: Sequence[Checker], seconds: float) -> None:
+    """The time counts from the start of a check, so a server that hangs is waited for only once."""
+    for checker in checkers:
+        if checker.work and checker.is_working:
+            await asyncio.wait([checker.work], timeout=max(checker.began + seconds - time.monotonic(), 0))
+
+
+def _rows(entries: Sequence[Entry], context: Context) -> Iterator[str]:
+    # Two checkers in one server may each have their own words for an error.
+    distinct = {(one.path, *one.problem[:2], one.problem.code or one.problem.message): one for one in entries}
+    ordered = [distinct[key] for key in sorted(distinct)]
+    for entry in ordered[:MOST_TOLD]:
+        problem = entry.problem
+        place = f"{shown(context.host, entry.path)}:{problem.line + 1}:{problem.column_in(entry.line_text)}"
+        code = f" [{one_line(problem.code, 60)}]" if problem.code else ""
+        message = "; ".join(line.strip() for line in context.redact(problem.message).splitlines() if line.strip())
+        row = f"{place}: {one_line(message, _LONGEST_TOLD)}{code}"
+        yield harmless(row).replace("-note>", "-note&gt;")
+    if rest := ordered[MOST_TOLD:]:
+        yield f"And {len(rest):,} more, in {count(len({entry.path for entry in rest}), 'file')}."
