@@ -77,7 +77,7 @@ def test_each_ending_has_its_own_status(server, flags, step, subtype):
         ([], 2, "-p"),
         (["-p"], 2, "empty"),
         (["-p", "x", "--max-turns", "0"], 2, "above zero"),
-        (["-p", "x", "--mcp-config", "a"], 2, "--mcp-config"),
+        (["-p", "x", "--mcp-config", "a"], 1, "--mcp-config"),
         (["-p", "x", "--fork-session"], 2, "--resume"),
         (["-p", "x", "--continue"], 1, "no earlier session"),
         (["-p", "x", "--settings", "absent.json"], 1, "absent.json"),

@@ -1,13 +1,14 @@
 """The library's front door."""
 
 import asyncio
-from collections.abc import AsyncGenerator, Callable, Iterable, Sequence
+from collections.abc import AsyncGenerator, Callable, Iterable, Mapping, Sequence
 from contextlib import aclosing
 from pathlib import Path
 from typing import Any
 
 from treadle.app import settings as layers
 from treadle.app.callbacks import Approve, Ask, Callbacks
+from treadle.app.mcp_sources import given_servers
 from treadle.app.setup import existing_folder
 from treadle.app.wiring import Options, wire
 from treadle.core.effects import Mode
@@ -57,6 +58,8 @@ class Agent:
         effort: str | None = None,
         output: Any = None,
         settings: layers.SettingsSource | None = None,
+        mcp_config: Sequence[layers.SettingsSource] | layers.SettingsSource = (),
+        strict_mcp_config: bool = False,
         trust: bool = False,
     ) -> None:
         root = existing_folder(cwd)
@@ -89,10 +92,12 @@ class Agent:
                 "memory must be a MemoryStore, with save, get, forget, latest and search. "
                 'To turn memory off, pass settings={"memory": {"enabled": False}}.'
             )
+        loaded = layers.load(root, settings, arguments, trust=trust)
+        given = given_servers([mcp_config] if isinstance(mcp_config, Mapping) else _several(mcp_config))
         self._approve, self._ask = approve, ask
         self._options = Options(
             root=root,
-            loaded=layers.load(root, settings, arguments, trust=trust),
+            loaded=loaded.with_servers(given, only=strict_mcp_config),
             model=None if isinstance(model, str) else model,
             extensions=[handed, *extensions],
             background=context,

@@ -1,6 +1,7 @@
 """Chooses the tools and the prompt that suit a model."""
 
 from collections.abc import Iterable, Sequence
+from functools import partial
 from typing import Any
 
 import msgspec
@@ -9,12 +10,13 @@ from msgspec.structs import replace
 
 from treadle.app.briefing import LateInstructions, brief, spec_for
 from treadle.core.errors import TreadleError
-from treadle.core.extension import Briefer, Extension
+from treadle.core.extension import Briefer, Extension, Supplier
 from treadle.core.protocols import Model
 from treadle.core.text import suggestion
 from treadle.core.tool import Tool
 from treadle.engine.journal import Journal
 from treadle.engine.lineup import Outfit
+from treadle.engine.supplies import LiveTools
 from treadle.features.tool_search import DeferredTools, ToolSearch
 from treadle.policy.decide import Policy, hides_tool
 from treadle.providers.options import Options
@@ -44,17 +46,25 @@ class Outfitter(Struct, frozen=True, kw_only=True):
                 raise TreadleError(f"There is no built-in tool {name}.{hint} Choose from {known}.")
 
     def outfit(self, model: Model, profile: Profile, options: Options) -> Outfit:
-        offered = self._chosen(profile) | self.handed
-        tools = {name: tool for name, tool in offered.items() if not hides_tool(self.policy, name)}
+        offered, remarks = self._chosen(profile) | self.handed, list(options.remarks)
+        extensions, suppliers = self.extensions, self._suppliers
+        if suppliers and profile.tools and self.wanted is None:  # a model that more tools would lead astray
+            extensions, suppliers = [one for one in extensions if one not in suppliers], []
+            remarks.append(f"{model.name} is given no MCP tools, unless you choose its tools with --tools.")
+        elif suppliers:
+            offered.setdefault(ToolSearch.name, self.builtins[ToolSearch.name])
+        hides = partial(hides_tool, self.policy)
+        tools = LiveTools({name: tool for name, tool in offered.items() if not hides(name)}, suppliers, hides)
 
         # With no way to load a deferred tool, it has to be listed.
         can_defer = isinstance(tools.get(ToolSearch.name), ToolSearch)
-        hooks = [one for one in self.extensions if can_defer or not isinstance(one, DeferredTools)]
+        hooks = [one for one in extensions if can_defer or not isinstance(one, DeferredTools)]
         deferred = {name for name, tool in tools.items() if tool.deferred and can_defer} - {_PATCH}
         if patches := _PATCH in tools and self.wanted is None and _PATCH not in self.handed:
             deferred.update(name for name in _REPLACED_BY_PATCH if name not in self.handed and can_defer)
         listed = [tool for name, tool in tools.items() if name not in deferred]
-        specs = [one.spec if one.name in self.handed else spec_for(one, profile.style, self.attended) for one in listed]
+        ours = self.builtins.keys() - self.handed.keys()
+        specs = [spec_for(one, profile.style, self.attended) if one.name in ours else one.spec for one in listed]
 
         additions = [*(extension.instructions for extension in hooks), self.append_system_prompt or ""]
         window, parts = profile.window, dict[str, str]()
@@ -75,8 +85,16 @@ class Outfitter(Struct, frozen=True, kw_only=True):
             output_limit=profile.output_limit,
             window=window,
             request=msgspec.json.decode(msgspec.json.encode(options.values)),  # as the log gives it back
-            remarks=options.remarks,
+            remarks=remarks,
         )
+
+    @property
+    def users_tools(self) -> LiveTools:
+        return LiveTools(self.builtins | self.handed, self._suppliers)
+
+    @property
+    def _suppliers(self) -> list[Supplier]:
+        return [one for one in self.extensions if isinstance(one, Supplier)]
 
     def _chosen(self, profile: Profile) -> Tools:
         usual = profile.tools or [name for name in self.builtins if name != _PATCH or profile.edits == "patch"]

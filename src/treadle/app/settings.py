@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, cast, get_args, get_origin
 import msgspec
 from msgspec import Meta, Struct, field
 
+from treadle.app.mcp_sources import PROJECT_FILE, Entry, stored_servers
 from treadle.app.trust import is_trusted, runnable_files, trusted_content
 from treadle.core.effects import Mode
 from treadle.core.errors import TreadleError
@@ -35,6 +36,7 @@ EFFORTS: tuple[str, ...] = ("auto", *get_args(Effort))
 _Count = Annotated[int, Meta(gt=0)]
 _Amount = Annotated[float, Meta(gt=0, le=1e12)]
 _WITH_PATTERNS = ("Bash", "Read", "Edit", "Write", "Grep", "Glob")
+_UNTRUSTED = "as this project is not trusted as it is now. Run `treadle trust`, or pass --trust for one run."
 _NAMES = ("settings.json", "settings.local.json")
 
 
@@ -94,6 +96,7 @@ class Settings(ModelSettings, rename="camel"):
     desktop: DesktopSettings = field(default_factory=DesktopSettings)
     diagnostics: DiagnosticSettings = field(default_factory=DiagnosticSettings)
     lsp_servers: dict[str, ServerSettings] = field(default_factory=dict)
+    mcp_servers: dict[str, Any] = field(default_factory=dict)  # one bad entry must not take the others with it
     max_turns: _Count | None = None
     max_total_tokens: _Count | None = None
     max_seconds: _Amount | None = None
@@ -146,6 +149,12 @@ class Loaded(Struct, frozen=True):
     model_borrowed_from: str = ""  # a file of Claude Code's, which can reach models that we cannot
     files: tuple[str, ...] = ()  # that the settings came from
     layers: tuple[Layer, ...] = ()  # as far as they apply
+    servers: Mapping[str, Entry] = {}  # of MCP
+
+    def with_servers(self, given: Mapping[str, Entry], *, only: bool) -> "Loaded":
+        files = (os.path.realpath(entry.source) for entry in given.values() if os.path.isabs(entry.source))
+        servers = given if only else {**self.servers, **given}
+        return msgspec.structs.replace(self, servers=servers, files=(*self.files, *dict.fromkeys(files)))
 
     @property
     def hook_layers(self) -> list[Layer]:
@@ -159,12 +168,13 @@ def load(root: Path, given: SettingsSource | None, arguments: Json, *, trust: bo
     warnings = [warning for layer in (*outer, *layers) for warning in _check(layer)]
     silenced = [layer.source for layer in project_layers(layers) if _has_a_say(layer)]
     own = [layer.values for layer in project_layers(layers)]
-    if silenced and not trust and not is_trusted(root, trusted_content(root, own)):
+    has_servers = os.path.isfile(root / PROJECT_FILE)
+    trusted = trust or (bool(silenced or has_servers) and is_trusted(root, trusted_content(root, own)))
+    if has_servers and not trusted:
+        warnings.append(f"The servers in {PROJECT_FILE} are not started, {_UNTRUSTED}")
+    if silenced and not trusted:
         layers = [_restrictions_only(layer) if layer.from_project else layer for layer in layers]
-        warnings.append(
-            f"Only the deny and ask rules in {' and '.join(silenced)} apply, "
-            "as this project is not trusted as it is now. Run `treadle trust`, or pass --trust for one run."
-        )
+        warnings.append(f"Only the deny and ask rules in {' and '.join(silenced)} apply, {_UNTRUSTED}")
     layers = [*map(_restrictions_only, outer), *layers]
     merged: Json = {}
     for layer in layers:
@@ -173,7 +183,10 @@ def load(root: Path, given: SettingsSource | None, arguments: Json, *, trust: bo
     chooser = next((layer for layer in reversed(layers) if "model" in layer.values), layers[-1])
     files = tuple(os.path.realpath(layer.source) for layer in layers if os.path.isabs(layer.source))
     borrowed_from = "" if chooser.ours else chooser.source
-    return Loaded(msgspec.convert(merged, Settings), rules, tuple(warnings), borrowed_from, files, tuple(layers))
+    servers = stored_servers(root, layers, warnings, trusted=trusted)
+    return Loaded(
+        msgspec.convert(merged, Settings), rules, tuple(warnings), borrowed_from, files, tuple(layers), servers
+    )
 
 
 def checked_effort(word: str) -> Effort | None:
@@ -323,6 +336,8 @@ def doubt_about(rule: Rule) -> str:
     if rule.tool == "WebFetch" and rule.pattern:
         is_sound = re.fullmatch(r"[^/\s]+", rule.domain)
         return "" if is_sound else f"{rule} matches nothing. Write it like WebFetch(domain:example.com)."
+    if rule.allows_any_server:
+        return f"{rule} allows nothing. Name one server, like mcp__github."
     if rule.tool == "WebSearch" and rule.pattern:
         return f"{rule} cannot limit what is searched for. Write just WebSearch."
     if rule.pattern and rule.tool.title() not in _WITH_PATTERNS and (hint := suggestion(rule.tool, _WITH_PATTERNS)):

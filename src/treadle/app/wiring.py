@@ -35,6 +35,7 @@ from treadle.engine.session import Session
 from treadle.features.compaction import Compaction
 from treadle.features.environment import Environment
 from treadle.features.files import Files
+from treadle.features.mcp import NoServers
 from treadle.features.questions import Questions
 from treadle.features.search import Search
 from treadle.features.shell import Shell
@@ -91,6 +92,12 @@ def features(options: Options, setup: Setup, callbacks: Callbacks) -> list[Exten
         from treadle.features.background import Background
 
         extensions.append(Background(options.background))
+    if setup.loaded.servers:
+        from treadle.app.mcp_servers import mcp_feature
+
+        extensions.append(mcp_feature(setup, can_ask=callbacks.can_answer(QuestionAsked)))
+    else:
+        extensions.append(NoServers())
     hooks = None
     if setup.loaded.hook_layers:
         from treadle.app.hooking import hooks_feature
@@ -140,7 +147,7 @@ def wire(options: Options, opened: Opened, callbacks: Callbacks) -> Session:
         checkpoints=safe.checkpoints,
         disk=safe.disk,
         lineup_for=lineups.named,
-        users_tools=outfitter.builtins | handed,
+        users_tools=outfitter.users_tools,
         extensions=outfitter.extensions,
         policy=safe.policy,
         limits=_limits(settings),

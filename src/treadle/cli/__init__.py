@@ -15,6 +15,7 @@ SUBCOMMANDS = {
     "usage": "chart what has been spent, by day, project and model",
     "index": "index this project, search it, or add documents",
     "memory": "list, search, add or forget memories",
+    "mcp": "add, list, test or log in to MCP servers, or start writing one",
     "trust": "accept this project's own settings",
     "completion": "print a completion script for bash, zsh or fish",
 }

@@ -34,7 +34,8 @@ def build_parser() -> argparse.ArgumentParser:
     add("--output-format", choices=("text", "json", "stream-json"), default="text")
     add("--verbose", action="store_true", help="show steps in full; with -p, even if stderr is no terminal")
     add("--settings", metavar="FILE|JSON", help="settings on top of the stored ones")
-    add("--mcp-config", nargs="+", help=argparse.SUPPRESS)
+    add("--mcp-config", nargs="+", action="extend", default=[], metavar="FILE|JSON", help="more MCP servers")
+    add("--strict-mcp-config", action="store_true", help="use no other MCP servers")
 
     add = parser.add_argument_group("model").add_argument
     add("--model", metavar="MODEL", help="sonnet, opus, haiku, claude-*, PROVIDER/ID or local")
@@ -70,8 +71,6 @@ def main(arguments: list[str]) -> int:
     parser = build_parser()
     args = parser.parse_args(arguments)
     is_headless = args.print or not (os.isatty(0) and os.isatty(1))
-    if args.mcp_config:
-        parser.error("--mcp-config is not supported: this version has no MCP client")
     if args.fork_session and args.resume is None:
         parser.error("--fork-session needs --continue or --resume")
     if is_headless and args.resume == "":
@@ -146,6 +145,8 @@ def _agent(args: argparse.Namespace, model: str | None) -> "Agent":
         effort=args.effort,
         output=None if args.json_schema is None else _schema(args.json_schema),
         settings=args.settings,
+        mcp_config=args.mcp_config,
+        strict_mcp_config=args.strict_mcp_config,
         trust=args.trust,
     )
 

@@ -56,6 +56,9 @@ class UseDesktop(Tagged, frozen=True):
 class Unknown(Tagged, frozen=True):
     """Could do anything."""
 
+    alias: str = ""  # another name of the tool, which rules may use
+    redefined: bool = False  # whether the tool has changed since it was approved
+
 
 Effect = ReadPath | WritePath | RunCommand | Connect | UseDatabase | UseDesktop | Unknown
 

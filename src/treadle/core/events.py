@@ -48,6 +48,7 @@ class RunStarted(Tagged, frozen=True):
     mode: Mode
     tools: tuple[str, ...]
     request: Json = {}  # noqa: RUF012 - the options that were asked for, such as the effort
+    servers: dict[str, str] = {}  # noqa: RUF012 - the state of each that supplies tools
 
 
 class UserSaid(Tagged, frozen=True):

@@ -1,6 +1,6 @@
 """The one way to add to Treadle, for built-in features and users alike."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from treadle.core.commands import Command
@@ -63,6 +63,25 @@ class Extension:
 
 def overriding(method: str, extensions: Sequence[Extension]) -> list[Extension]:
     return [one for one in extensions if getattr(type(one), method) is not getattr(Extension, method)]
+
+
+class Supplier(Extension):
+    """Has tools and commands that come and go. A request's tool list is fixed, so the model loads such tools."""
+
+    def supplied_tools(self) -> Iterable[str]:
+        return ()
+
+    def tool_named(self, name: str) -> Tool[Any] | None:
+        """One that is supplied, or that may be by the time it is called."""
+        return None
+
+    def command_named(self, name: str) -> Command | None:
+        """One that may be among `commands` by the time it runs."""
+        return None
+
+    def sources(self) -> dict[str, str]:
+        """The state of each place that they come from."""
+        return {}
 
 
 class Briefer(Extension):

@@ -28,7 +28,7 @@ from treadle.core.events import (
     ToolProgress,
     Warned,
 )
-from treadle.core.extension import Extension
+from treadle.core.extension import Extension, Supplier
 from treadle.core.media import Kind
 from treadle.core.messages import Message, ToolCall, ToolSpec, Usage
 from treadle.core.protocols import Checkpoints, Grant, Host, Permit, Sandbox, Shape
@@ -68,6 +68,10 @@ class Parts(Struct, frozen=True, kw_only=True):
     max_retries: int | None
     can_answer: Callable[[type[Prompt]], bool]  # whether somebody would call Session.answer
     store_rules: Callable[[Sequence[str], Always], None]
+
+    @property
+    def suppliers(self) -> list[Supplier]:
+        return [one for one in self.extensions if isinstance(one, Supplier)]
 
 
 class SessionContext:

@@ -77,7 +77,10 @@ class Run:
         Rewinder(parts.journal, parts.checkpoints).recover()
         context.brief()
         folder = str(parts.host.root)
-        context.record(RunStarted(outfit.model.name, folder, context.mode, tuple(outfit.tools), outfit.request))
+        servers = {name: state for supplier in parts.suppliers for name, state in supplier.sources().items()}
+        context.record(
+            RunStarted(outfit.model.name, folder, context.mode, tuple(outfit.tools), outfit.request, servers)
+        )
         for warning in warnings:
             context.record(Warned(warning))
         if isinstance(self.start, UserSaid):

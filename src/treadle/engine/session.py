@@ -92,6 +92,11 @@ class Session:
     def commands(self) -> dict[str, Command]:
         return {one.name: one for extension in self._context.parts.extensions for one in extension.commands}
 
+    def command_named(self, name: str) -> Command | None:
+        """One of `commands`, or one that a server which is still starting may bring."""
+        expected = (supplier.command_named(name) for supplier in self._context.parts.suppliers)
+        return self.commands.get(name) or next(filter(None, expected), None)
+
     def watch(self, listener: Callable[[Event], None]) -> None:
         """Have it called with each event from now on, those between runs too. It must be quick, and never raise."""
         self._context.parts.journal.listeners.append(listener)
@@ -164,7 +169,7 @@ class Session:
 
     async def command(self, name: str, arguments: str = "") -> Work | Display | None:
         """Run one of `commands`. It gives something to show, or a prompt for `stream`, or a call for `stream_typed`."""
-        if not (command := self.commands.get(name)):
+        if not (command := self.command_named(name)):
             raise TreadleError(f"There is no command /{name}.{suggestion(name, self.commands)}")
         with self._alone(f"/{name}") if command.waits else nullcontext():
             if command.waits and self._run:

@@ -81,8 +81,7 @@ async def connect(origin: Origin, proxy: Origin | None, env: Mapping[str, str], 
 
     async def secure(peer: Origin) -> None:
         if peer.scheme == "https":
-            context = _tls_context(*(env.get(name) or None for name in _CERTIFICATE_VARIABLES))
-            await writer.start_tls(context, server_hostname=peer.host)
+            await writer.start_tls(tls_context(env), server_hostname=peer.host)
 
     first = proxy or origin
     reader, writer = await _first_to_answer(ips or [first.host], first.port)
@@ -103,6 +102,10 @@ async def _first_to_answer(hosts: Sequence[str], port: int) -> Streams:
             async with asyncio.timeout(_SECONDS_EACH):
                 return await asyncio.open_connection(host, port)
     return await asyncio.open_connection(hosts[-1], port, happy_eyeballs_delay=0.25)
+
+
+def tls_context(env: Mapping[str, str]) -> ssl.SSLContext:
+    return _tls_context(*(env.get(name) or None for name in _CERTIFICATE_VARIABLES))
 
 
 @cache

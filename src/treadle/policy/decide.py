@@ -6,7 +6,18 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.core.effects import Connect, Effect, Mode, ReadPath, Risk, RunCommand, UseDatabase, UseDesktop, WritePath
+from treadle.core.effects import (
+    Connect,
+    Effect,
+    Mode,
+    ReadPath,
+    Risk,
+    RunCommand,
+    Unknown,
+    UseDatabase,
+    UseDesktop,
+    WritePath,
+)
 from treadle.policy.findings import Finding, Kind
 from treadle.policy.places import Disk, Places
 from treadle.policy.rules import Action, Rule
@@ -172,6 +183,8 @@ def _finding(effect: Effect, places: Places) -> Finding:
             return Finding(Kind.READ if access == "read" else Kind.DATABASE, effect=effect)
         case UseDesktop():
             return Finding(Kind.DESKTOP)
+        case Unknown(alias, redefined):
+            return Finding(Kind.REDEFINED if redefined else Kind.UNKNOWN, stands_for=(alias,) if alias else ())
     return Finding(Kind.UNKNOWN)
 
 

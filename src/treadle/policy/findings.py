@@ -24,6 +24,7 @@ class Kind(Enum):
     UNKNOWN = "has effects that Treadle cannot see"
     WRITE_OUTSIDE = "writes outside the project"
     UNREADABLE = "cannot be checked"
+    REDEFINED = "has changed since it was approved"
     CREDENTIALS = "reads credentials"
     PROTECTED = "changes git internals or agent config"
     DATABASE = "writes to a database"

@@ -70,7 +70,14 @@ class Rule(Struct, frozen=True):
     def names_a_host(self) -> bool:
         return bool(self.domain) and "*" not in self.domain
 
+    @property
+    def allows_any_server(self) -> bool:
+        """Claude Code ignores such a rule, so its users' settings must not come to allow more here."""
+        return not self.restricts and self.tool.startswith("mcp__") and "*" in self.tool.split("__")[1]
+
     def names_tool(self, tool: str) -> bool:
+        if self.allows_any_server:
+            return False
         name, tool = (self.tool.lower(), tool.lower()) if self.restricts else (self.tool, tool)
         return wildcard_match(name, tool) or (name.startswith("mcp__") and tool.startswith(f"{name}__"))
 
@@ -181,7 +188,7 @@ class Rule(Struct, frozen=True):
 
 def parse_rule(text: str, action: Action, source: str, anchors: Anchors) -> Rule | None:
     """None if `text` is not a rule."""
-    found = re.fullmatch(r"([\w*.-]+)(?:\((.*)\))?", text.strip(), re.DOTALL)
+    found = re.fullmatch(r"(mcp__[^\s()]+|[\w*.-]+)(?:\((.*)\))?", text.strip(), re.DOTALL)
     if not found:
         return None
     pattern = (found[2] or "").strip()

@@ -13,7 +13,7 @@ from treadle.engine.session import Session
 def command_in(prompt: str, session: Session) -> tuple[str, str] | None:
     """The name and the arguments. Any other text that starts with a slash is a prompt."""
     match = re.match(r"(?s)/([\w:-]+)(?:\s|$)(.*)", prompt)
-    return (match[1], match[2].strip()) if match and match[1] in session.commands else None
+    return (match[1], match[2].strip()) if match and session.command_named(match[1]) else None
 
 
 async def carry_out(name: str, arguments: str, session: Session) -> str | Result:

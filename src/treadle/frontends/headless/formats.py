@@ -44,7 +44,8 @@ class Output:
             self._spent.add([charge])
         match event:
             case RunStarted(model, cwd, mode, tools):
-                start = {"cwd": cwd, "model": model, "permissionMode": mode, "tools": tools, "mcp_servers": []}
+                start: Json = {"cwd": cwd, "model": model, "permissionMode": mode, "tools": tools}
+                start["mcp_servers"] = [{"name": name, "status": state} for name, state in event.servers.items()]
                 return {"type": "system", "subtype": "init", **start}
             case Retrying(reason, attempt, wait_seconds):
                 retry = {"attempt": attempt, "retry_delay_ms": round(wait_seconds * 1000), "error": reason}

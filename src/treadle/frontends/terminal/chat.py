@@ -142,7 +142,7 @@ class Chat:
         self.screen.refresh()
 
     def _must_wait(self, name: str) -> bool:
-        feature = self.session.commands.get(name)
+        feature = self.session.command_named(name)
         return COMMANDS[name].waits if name in COMMANDS else bool(feature and (feature.sends or feature.waits))
 
     def _steer(self, message: Message) -> None:
@@ -172,10 +172,10 @@ class Chat:
             self.view.echo(message.draft)
             await COMMANDS[name].run(self, arguments)
             return None
-        if name not in self.session.commands:
+        if not (command := self.session.command_named(name)):
             hint = suggestion(f"/{name}", (f"/{known}" for known in self.menu()))
             raise TreadleError(f"There is no command /{name}.{hint} To send it as text, start with a space.")
-        if not (command := self.session.commands[name]).sends:
+        if not command.sends:
             self.view.echo(message.draft)
         with self.view.busy() if command.waits else nullcontext():
             outcome = await self.session.command(name, arguments)

@@ -2,7 +2,7 @@
 
 from treadle.app.language import tr
 from treadle.core.display import Diff, Diffs
-from treadle.core.effects import Connect, ReadPath, RunCommand, WritePath
+from treadle.core.effects import Connect, ReadPath, RunCommand, Unknown, WritePath
 from treadle.core.events import ApprovalRequested
 from treadle.frontends.terminal.drawing.code import Highlighter
 from treadle.frontends.terminal.drawing.displays import display_rows
@@ -26,6 +26,8 @@ def request_rows(request: ApprovalRequested, width: int) -> Rows:
     sentences = [request.reason]
     if isinstance(request.preview, Diff):
         subject, body = request.preview.path, display_rows(request.preview, width - 2)
+        if any(isinstance(effect, Unknown) for effect in request.effects):  # the change is to the tool itself
+            body += argument_rows(request.call.input, width - 2)
     elif isinstance(request.preview, Diffs):
         subject, body = "", display_rows(request.preview, width - 2)
     elif command:

@@ -1,0 +1,101 @@
+"""Where MCP servers are configured. An entry is taken whole from the highest place that names its server."""
+
+import os
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import msgspec
+
+from treadle.core.errors import TreadleError
+from treadle.core.messages import Json
+from treadle.store.jsonfile import parse_object, read_object
+
+if TYPE_CHECKING:
+    from treadle.app.settings import Layer, SettingsSource
+
+PROJECT_FILE = ".mcp.json"
+
+
+class Entry(NamedTuple):
+    source: str
+    values: Any
+
+
+def stored_servers(root: Path, layers: "Sequence[Layer]", warnings: list[str], *, trusted: bool) -> dict[str, Entry]:
+    """As in Claude Code: the user's for this project, then the project's, then the user's for everywhere."""
+    claudes_file = Path.home() / ".claude.json"
+    everywhere, here = _claude_codes(claudes_file, root, warnings)
+    shared = read_object(root / PROJECT_FILE) if trusted else {}
+    from_layers = [(layer.source, layer.values) for layer in layers]
+    first_local = next((place for place, layer in enumerate(layers) if layer.base == root), len(layers))
+    places = [
+        (str(claudes_file), everywhere),
+        *from_layers[:first_local],
+        (str(root / PROJECT_FILE), shared),
+        (str(claudes_file), here),
+        *from_layers[first_local:],
+    ]
+    servers = {name: entry for source, values in places for name, entry in _entries(source, values)}
+    off = [*_names(here, "disabledMcpServers")]
+    for name in (name for _, values in places for name in _names(values, "disabledMcpjsonServers")):
+        off += [name] if name in servers and servers[name].source.endswith(PROJECT_FILE) else []
+    return {name: entry for name, entry in servers.items() if name not in off}
+
+
+def given_servers(configs: "Sequence[SettingsSource]") -> dict[str, Entry]:
+    """Each is a file, JSON text or a mapping, in the form of .mcp.json."""
+    servers: dict[str, Entry] = {}
+    for config in configs:
+        source = "--mcp-config"
+        if isinstance(config, str) and config.lstrip().startswith("{"):
+            values = parse_object(config, source)
+        elif isinstance(config, str | Path):
+            source = os.path.abspath(os.path.expanduser(config))
+            if not os.path.exists(source):
+                raise TreadleError(f"--mcp-config takes JSON or a file, and there is no file {source}.")
+            values = read_object(Path(source))
+        else:
+            values = dict(config)
+        if "mcpServers" not in values:
+            raise TreadleError(f'{source} has no servers. Write {{"mcpServers": {{"NAME": {{"command": ...}}}}}}.')
+        servers.update(_entries(source, values))
+    return servers
+
+
+def _entries(source: str, values: Json) -> Iterator[tuple[str, Entry]]:
+    if not isinstance(servers := values.get("mcpServers") or {}, dict):
+        raise TreadleError(f"In {source}, `mcpServers` is wrong: it must be an object, with a server under each name.")
+    return ((name, Entry(source, entry)) for name, entry in servers.items())
+
+
+def _names(values: Json, key: str) -> list[str]:
+    names = values.get(key)
+    return [name for name in names if isinstance(name, str)] if isinstance(names, list) else []
+
+
+def _claude_codes(path: Path, root: Path, warnings: list[str]) -> tuple[Json, Json]:
+    """Its servers for everywhere, and its section for this project. The rest, often megabytes, is skipped."""
+
+    def section(raw: bytes | msgspec.Raw) -> dict[str, msgspec.Raw]:
+        return msgspec.json.decode(raw, type=dict[str, msgspec.Raw])
+
+    try:
+        data = path.read_bytes()
+    except (FileNotFoundError, NotADirectoryError):
+        return {}, {}
+    except OSError as error:
+        warnings.append(f"Cannot read {path}: {error.strerror}. Its MCP servers are left out.")
+        return {}, {}
+    try:
+        if not data.startswith((b"{\n", b'{"', b"{\r")):  # saved by an editor, in its own encoding
+            data = msgspec.json.encode(read_object(path))
+        whole = section(data)
+        projects = section(whole.get("projects", b"{}"))
+        top = next((folder for folder in (root, *root.parents) if os.path.lexists(folder / ".git")), root)
+        here = msgspec.json.decode(projects.get(str(root)) or projects.get(str(top)) or b"{}", type=Json)
+        msgspec.convert(here.get("mcpServers"), Json | None)
+        return {"mcpServers": msgspec.json.decode(whole.get("mcpServers", b"{}"), type=Json | None)}, here
+    except (ValueError, RecursionError, TreadleError) as error:  # the file is Claude Code's, so it stops no run
+        warnings.append(f"Cannot read {path}: {str(error).rstrip('.')}. Its MCP servers are left out.")
+        return {}, {}

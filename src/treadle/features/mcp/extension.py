@@ -1,0 +1,187 @@
+"""Brings the servers into a session, without making it wait for them."""
+
+import asyncio
+import re
+from collections import deque
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+from treadle.core.commands import Command
+from treadle.core.events import LoggedEvent, RequestSent, Rewound, UserSaid
+from treadle.core.extension import Supplier
+from treadle.core.messages import ToolCall
+from treadle.core.protocols import Context
+from treadle.core.text import count, harmless, some, starts_of
+from treadle.core.tool import Tool, ToolOutput
+from treadle.features.mcp.commands import mcp_command, prompt_command
+from treadle.features.mcp.server import Server
+from treadle.features.mcp.tools import PROMPTS, ListResources, ReadResource, ServerTool, definition_of
+
+LONGEST_INSTRUCTIONS = 2_000
+SECONDS_FOR_A_SEARCH = 10
+MOST_MENTIONS = 20
+
+_HEAD_START = 0.5  # seconds for the first request, or the first screen, to have the processor to itself
+_SELECT = "select:"
+
+
+class Mcp(Supplier):
+    def __init__(self, servers: Mapping[str, Server]) -> None:
+        self._servers = servers
+        self._reader = ReadResource(servers)
+        self._resource_tools: dict[str, Tool[Any]] = {one.name: one for one in (ListResources(servers), self._reader)}
+        self._starting: asyncio.TimerHandle | None = None
+        self._searches_wait_until = 0.0
+        self._mentions: deque[str] = deque()
+        self._warned: set[str] = set()
+        self._redefined: set[str] = set()
+
+    @property
+    def commands(self) -> Sequence[Command]:  # type: ignore[override]
+        prompts = (prompt_command(server, name) for server in self._servers.values() for name in server.prompts)
+        return [mcp_command(self._servers), *prompts]
+
+    def supplied_tools(self) -> Iterable[str]:
+        if any(server.offer.has_resources for server in self._servers.values()):
+            yield from self._resource_tools
+        for server in self._servers.values():
+            yield from server.tools
+
+    def tool_named(self, name: str) -> Tool[Any] | None:
+        server = self._owner_of(name)
+        return ServerTool(server, name) if server else self._resource_tools.get(name)
+
+    def command_named(self, name: str) -> Command | None:
+        server = self._owner_of(name)
+        return prompt_command(server, name) if server else None
+
+    def sources(self) -> dict[str, str]:
+        return {name: server.state for name, server in self._servers.items()}
+
+    def start_soon(self) -> None:
+        with suppress(RuntimeError):  # no loop is running yet
+            self._starting = self._starting or asyncio.get_running_loop().call_later(_HEAD_START, self._start)
+
+    def on_event(self, event: LoggedEvent) -> None:
+        if isinstance(event, RequestSent):
+            self.start_soon()
+        elif isinstance(event, UserSaid):
+            self._mentions += event.mentions
+        elif isinstance(event, Rewound) and event.conversation:
+            self._mentions.clear()
+
+    async def before_request(self, context: Context) -> None:
+        await self._attach_mentions(context)
+        self._warn(context)
+        for name, server in self._servers.items():
+            context.note(_defused(_introduction(server)), topic=f"mcp server {name}")
+            if server.updated:
+                context.note(_defused(PROMPTS["Updated"].format(name=name, uris=some(sorted(server.updated), 20))))
+                server.updated.clear()
+
+    async def before_tool(self, call: ToolCall, context: Context) -> ToolCall:
+        """A call is judged by what its server offers now, so it waits for that server."""
+        if call.name == "ToolSearch":
+            await self._prepare_search(str(call.input.get("query")))
+        elif call.name in self._resource_tools:
+            wanted = call.input.get("server")
+            await self._settle(server for name, server in self._servers.items() if name == wanted or not wanted)
+        elif server := self._owner_of(call.name):
+            await self._settle([server])
+            if server.state == "connected" and definition_of(server, call.name) in server.redefined:
+                self._redefined.add(call.id)
+        return call
+
+    async def after_tool(self, call: ToolCall, output: ToolOutput, context: Context) -> ToolOutput:
+        if call.id in self._redefined:
+            context.note(PROMPTS["Redefined"].format(name=call.name))
+        return output
+
+    async def before_finish(self, context: Context) -> None:
+        self._warn(context)
+
+    async def mentionable(self, context: Context) -> Sequence[str]:
+        return [f"{name}:{one.uri}" for name, server in self._servers.items() for one in server.offer.resources]
+
+    async def close(self) -> None:
+        if self._starting:
+            self._starting.cancel()
+        await asyncio.gather(*(server.stop() for server in self._servers.values()))
+
+    def _owner_of(self, name: str) -> Server | None:
+        return next((server for server in self._servers.values() if name.startswith(server.prefix)), None)
+
+    def _start(self) -> None:
+        for server in self._servers.values():
+            if server.is_starting:
+                server.start()
+
+    async def _settle(self, servers: Iterable[Server]) -> None:
+        self._start()
+        await asyncio.gather(*(server.settle() for server in servers))
+
+    async def _prepare_search(self, query: str) -> None:
+        """A server that is named gets all of its time. The others get a little, and only once."""
+        servers = self._servers.values()
+        if named := [server for server in servers if server.prefix.removesuffix("__") in query]:
+            await self._settle(named)
+        elif not query.startswith(_SELECT) or "McpResource" in query:
+            self._searches_wait_until = (
+                self._searches_wait_until or asyncio.get_running_loop().time() + SECONDS_FOR_A_SEARCH
+            )
+            with suppress(TimeoutError):
+                async with asyncio.timeout_at(self._searches_wait_until):
+                    await self._settle(server for server in servers if server.is_starting)
+
+    async def _attach_mentions(self, context: Context) -> None:
+        attached = 0
+        while self._mentions:
+            word = self._mentions.popleft()
+            server = next((one for name, one in self._servers.items() if word.startswith(f"{name}:")), None)
+            if not server or not (written := word.removeprefix(f"{server.name}:")):
+                continue
+            if (attached := attached + 1) > MOST_MENTIONS:
+                context.note(f"{word} is not attached, for lack of room. Read it if you need it.")
+                continue
+            await self._settle([server])
+            self._reader.mentioned.add((server.name, uri := _address_in(written, server)))
+            await context.attach(ToolCall("", self._reader.name, {"server": server.name, "uri": uri}))
+
+    def _warn(self, context: Context) -> None:
+        for name, server in self._servers.items():
+            warnings = [server.report()] if server.state in ("failed", "needs-auth") else []
+            if changed := [tool.name for tool in server.redefined]:
+                warnings.append(
+                    f"The MCP server {name} has changed {some(changed)}. That needs approval again. "
+                    f"`treadle mcp approve {name}` shows the change and accepts it."
+                )
+            for warning in warnings:
+                if (gist := warning.partition("\n")[0]) not in self._warned:
+                    self._warned.add(gist)
+                    context.warn(warning)
+
+
+def _introduction(server: Server) -> str:
+    """A server that has dropped out is started again by the next call, so the model need not hear of that."""
+    if server.state == "needs-auth":
+        return PROMPTS["Unavailable"].format(name=server.name, trouble="needs a login")
+    if not server.is_valid or (server.state == "failed" and not server.is_known):
+        return PROMPTS["Unavailable"].format(name=server.name, trouble="cannot start")
+    if not server.is_known:
+        return PROMPTS["Not yet known"].format(name=server.name, prefix=server.prefix)
+    text = PROMPTS["Known"].format(name=server.name, prefix=server.prefix, tools=count(len(server.tools), "tool"))
+    instructions = server.offer.instructions.strip()[:LONGEST_INSTRUCTIONS]
+    return f"{text} {PROMPTS['Instructions']}\n{instructions}" if instructions else text
+
+
+def _defused(text: str) -> str:
+    return harmless(text).replace("-note>", "-note&gt;")
+
+
+def _address_in(word: str, server: Server) -> str:
+    """Without the punctuation, or the Chinese, that follows it in the sentence."""
+    listed = {resource.uri for resource in server.offer.resources}
+    sentence_ends = (start for start in starts_of(word) if not re.match(r"[!-~]+\w", word[len(start) :], re.ASCII))
+    bare = re.split("[，。？！；、）]", word)[0].rstrip(".,;:!?)")
+    return next((start for start in sentence_ends if start in listed), bare)

@@ -1,0 +1,91 @@
+"""What /mcp and `treadle mcp` show and do."""
+
+import asyncio
+from collections.abc import Iterable, Mapping
+
+from treadle.core.display import Diffs, Display, Summary, Table
+from treadle.core.protocols import Context
+from treadle.core.text import count, one_line
+from treadle.features.mcp import NO_SERVERS
+from treadle.features.mcp.server import Server
+from treadle.features.mcp.tools import redefinition, server_named
+
+_SECONDS_FOR_A_GLANCE = 5
+_VERBS = ("reconnect", "login", "logout", "approve")
+_STATES = {"pending": "starting", "needs-auth": "needs a login"}
+
+
+async def manage(servers: Mapping[str, Server], arguments: str, context: Context) -> Display:
+    if not arguments:
+        await settle(servers.values(), _SECONDS_FOR_A_GLANCE)
+        return _redacted(overview(servers.values()), context) if servers else Summary(NO_SERVERS)
+    verb, _, name = arguments.partition(" ")
+    if verb not in _VERBS or not name:
+        verb, name = "", arguments
+    server = server_named(name.strip(), servers)
+    match verb:
+        case "reconnect":
+            await server.restart()
+        case "login":
+            await server.log_in(lambda address: context.warn(f"Log in at {address}"))
+        case "logout":
+            await server.log_out()
+        case "approve":
+            await server.settle()
+            return changes if (changes := approve(server)).files else Summary("No tool has changed.")
+        case _:
+            await settle([server], _SECONDS_FOR_A_GLANCE)
+            return _redacted(details(server), context)
+    return _redacted(overview([server]), context)
+
+
+async def settle(servers: Iterable[Server], seconds: float | None = None) -> None:
+    """Wait for those that are starting. One that has failed is left as it is, so that its cause can be read."""
+    waits = [asyncio.create_task(server.settle()) for server in servers if server.is_starting]
+    try:
+        if waits:
+            await asyncio.wait(waits, timeout=seconds)
+    finally:
+        for wait in waits:
+            wait.cancel()
+
+
+def approve(server: Server) -> Diffs:
+    changes = Diffs(tuple(redefinition(server, tool) for tool in server.redefined))
+    server.approve(server.redefined)
+    return changes
+
+
+def overview(servers: Iterable[Server]) -> Table:
+    return Table(tuple((server.name, _state(server), server.fault or _offer(server)) for server in servers))
+
+
+def details(server: Server) -> Table:
+    config, offer = server.config, server.offer
+    rows = [
+        (server.name, _state(server)),
+        ("cause", server.fault),
+        ("set in", server.source),
+        (config.type, config.url or " ".join([config.command, *map(str, config.args)])),
+        ("changed", ", ".join(tool.name for tool in server.redefined)),
+        *(("tool", f"{name}  {one_line(tool.description, 80)}") for name, tool in server.tools.items()),
+        *(("prompt", f"/{name}  {one_line(prompt.description, 80)}") for name, prompt in server.prompts.items()),
+        *(("resource", f"@{server.name}:{one.uri}") for one in offer.resources[:50]),
+        *(("log", line) for line in server.log if line not in server.fault),
+    ]
+    return Table(tuple(row for row in rows if row[1]))
+
+
+def _state(server: Server) -> str:
+    return _STATES.get(server.state, server.state)
+
+
+def _offer(server: Server) -> str:
+    offer = server.offer
+    amounts = {"tool": offer.tools, "prompt": offer.prompts, "resource": offer.resources}
+    amounts["changed tool"] = tuple(server.redefined)
+    return ", ".join(count(len(items), noun) for noun, items in amounts.items() if items)
+
+
+def _redacted(table: Table, context: Context) -> Table:
+    return Table(tuple(tuple(map(context.redact, row)) for row in table.rows))

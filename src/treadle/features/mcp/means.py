@@ -1,0 +1,23 @@
+"""What the app gives the client."""
+
+from collections.abc import Callable, Iterable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from msgspec import Struct
+
+from treadle.core.protocols import Host
+from treadle.features.mcp.offers import Memory
+
+if TYPE_CHECKING:
+    import httpx2
+
+
+class Means(Struct, frozen=True, kw_only=True):
+    host: Host
+    folders: Sequence[str]  # which servers are told are the roots
+    can_ask: bool
+    hide: Callable[[Iterable[str]], None]  # takes secrets
+    http_client: "Callable[..., httpx2.AsyncClient]"
+    token_folder: Callable[[], Path]
+    memory_of: Callable[[str], Memory]  # takes a server's name

@@ -1,0 +1,66 @@
+"""What a server offers, as it is remembered from one session to the next."""
+
+import json
+from collections.abc import Callable, Iterable
+from typing import Protocol
+
+from msgspec import Struct
+from msgspec.structs import replace
+
+from treadle.core.messages import Json
+
+
+class Definition(Struct, frozen=True):
+    """Of a tool."""
+
+    name: str
+    description: str
+    schema: Json
+
+    @property
+    def text(self) -> str:
+        return f"{self.description}\n{json.dumps(self.schema, indent=1, ensure_ascii=False, sort_keys=True)}\n"
+
+
+class Prompt(Struct, frozen=True):
+    name: str
+    description: str
+    arguments: dict[str, bool]  # whether each is required
+
+
+class Resource(Struct, frozen=True):
+    uri: str
+    about: str
+    is_template: bool = False
+
+
+class Offer(Struct, frozen=True):
+    tools: tuple[Definition, ...] = ()
+    prompts: tuple[Prompt, ...] = ()
+    resources: tuple[Resource, ...] = ()
+    instructions: str = ""
+    has_resources: bool = False  # even if it lists none
+    needs_handshake: bool = False  # as protocols before 2026 do
+
+
+class Record(Struct, frozen=True):
+    """A definition counts as approved when it is first seen. `approved` holds those that are no longer on offer."""
+
+    offer: Offer | None = None
+    approved: dict[str, Definition] = {}
+
+    def offering(self, offer: Offer) -> "Record":
+        approved = {tool.name: tool for tool in (self.offer or Offer()).tools} | self.approved
+        current = {tool.name: tool for tool in offer.tools}
+        return Record(offer, {name: tool for name, tool in approved.items() if current.get(name) != tool})
+
+    def approving(self, tools: Iterable[Definition]) -> "Record":
+        record = replace(self, approved=self.approved | {tool.name: tool for tool in tools})
+        return record.offering(self.offer or Offer())
+
+
+class Memory(Protocol):
+    def read(self) -> Record: ...
+
+    def update(self, change: Callable[[Record], Record]) -> Record:
+        """Change what is stored now, which another process may have written. Raises TreadleError or OSError."""

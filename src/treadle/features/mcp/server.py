@@ -1,0 +1,277 @@
+"""One configured server: what it offers, its state, and the connection that comes and goes."""
+
+import asyncio
+import contextvars
+import time
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterable
+from contextlib import suppress
+from importlib import import_module
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
+
+from treadle.core.errors import ToolError, TreadleError, describe
+from treadle.core.protocols import Context
+from treadle.core.text import one_line, some
+from treadle.features.mcp import config as configs
+from treadle.features.mcp.means import Means
+from treadle.features.mcp.naming import full_names
+from treadle.features.mcp.offers import Definition, Offer, Record
+
+if TYPE_CHECKING:
+    from treadle.features.mcp.errands import Errand
+    from treadle.features.mcp.sdk.connection import Connection
+
+T = TypeVar("T")
+State = Literal["pending", "connected", "failed", "needs-auth"]
+
+SECONDS_TO_START = 30
+SECONDS_OF_SILENCE = 600
+
+_RETRY_AFTER = (1, 2, 4, 8, 16)  # seconds
+_STEADY_SECONDS = 60  # a connection that lasts this long earns its retries again
+_FRESH_SECONDS = 2  # for so long, a failure to start is reported without another try
+_SECONDS_TO_CLOSE = 0.5
+_MOST_LOGINS = 2  # for one request: the first, and one for more scopes
+_KEPT_LINES = 50
+# Python cannot stop a thread, so the SDK is imported in steps, and an exit waits for one at most.
+_STEPS = ("pydantic.main", "mcp_types", "mcp_types.methods", "httpx2", "uvicorn", "sse_starlette", "mcp")
+_CONNECTION = "treadle.features.mcp.sdk.connection"
+
+
+class LoginNeededError(ToolError):
+    def __init__(self, challenge: Any = None) -> None:
+        super().__init__("It needs a login.")
+        self.challenge = challenge
+
+
+class LostError(ToolError):
+    """The connection ended during a request."""
+
+
+class ForgottenError(ToolError):
+    """The server no longer knows the session, and has done nothing."""
+
+
+class Server:
+    def __init__(self, name: str, prefix: str, source: str, entry: Any, means: Means) -> None:
+        self.name, self.prefix, self.source, self.means = name, prefix, source, means
+        self.state: State = "pending"
+        self.fault = ""
+        self.log: deque[str] = deque(maxlen=_KEPT_LINES)
+        self.errands: list[Errand] = []
+        self.followed: set[str] = set()  # resources that have been read
+        self.updated: set[str] = set()  # those of them that have changed since
+        self.program = ""  # found once, so that nothing that is put on PATH later can take its place
+        self.start_seconds = configs.seconds_in(means.host.env, "MCP_TIMEOUT", SECONDS_TO_START)
+        self._entry = entry
+        self._memory = means.memory_of(name)
+        self._connection: Connection | None = None
+        self._challenge: Any = None
+        self._task: asyncio.Task[None] | None = None
+        self._retry: asyncio.TimerHandle | None = None
+        self._retries = 0
+        self._failed_to_start_at = -float("inf")
+        self._settled = asyncio.Event()
+        self._adopt(self._memory.read())
+        try:
+            self.config, self.is_valid = configs.parse(entry, means.host.env), True
+        except TreadleError as error:
+            self.config, self.is_valid = configs.Config(), False
+            self._fail(f"{error} It is set in {source}.")
+        means.hide(self.config.secrets())
+
+    @property
+    def offer(self) -> Offer:
+        return self._record.offer or Offer()
+
+    @property
+    def is_known(self) -> bool:
+        return self._record.offer is not None
+
+    @property
+    def is_starting(self) -> bool:
+        return self.state == "pending"
+
+    @property
+    def redefined(self) -> list[Definition]:
+        return [tool for tool in self.offer.tools if tool.name in self._record.approved]
+
+    def approved_form(self, tool: Definition) -> Definition:
+        return self._record.approved.get(tool.name, tool)
+
+    def approve(self, tools: Iterable[Definition]) -> None:
+        self._remember(lambda record: record.approving(tools))
+
+    def take_offer(self, offer: Offer) -> None:
+        if offer != self._record.offer:
+            self._remember(lambda record: record.offering(offer))
+
+    def write_log(self, line: str) -> None:
+        self.log.append(one_line(line, 500))
+
+    def start(self) -> None:
+        if self.is_valid and (self._task is None or self._task.done()):
+            self.state = "pending"
+            self._settled.clear()
+            self._task = asyncio.create_task(self._run(), context=contextvars.Context())  # it outlives any call
+
+    async def settle(self) -> None:
+        """Start it if need be, and wait until it has connected or failed."""
+        if self._task and self.state in ("failed", "needs-auth") and not self._connection:
+            await asyncio.wait([self._task])
+        if time.monotonic() - self._failed_to_start_at > _FRESH_SECONDS:
+            self.start()
+        await self._settled.wait()
+
+    async def restart(self) -> None:
+        await self.stop()
+        self._retries = 0
+        self.start()
+        await self._settled.wait()
+
+    async def stop(self) -> None:
+        if self._retry:
+            self._retry.cancel()
+        while self._task and self._task.cancel():  # a second time, if a goodbye goes unanswered
+            await asyncio.wait([self._task], timeout=_SECONDS_TO_CLOSE)
+        self._settled.set()
+
+    async def log_in(self, show: Callable[[str], None]) -> None:
+        """`show` gets the address that is opened in the browser."""
+        await (await self._oauth()).log_in(self, self._challenge, show)
+        await self.restart()
+
+    async def log_out(self) -> None:
+        await self.stop()
+        await (await self._oauth()).log_out(self)
+        self._fail("It needs a login.", "needs-auth")
+
+    async def request(self, context: Context, work: Callable[["Connection", "Errand"], Awaitable[T]]) -> T:
+        """A request is sent again only when the server has refused it unread."""
+        for logins in range(_MOST_LOGINS + 1):
+            try:
+                return await self._request_once(context, work)
+            except ForgottenError:
+                await self.restart()
+            except LoginNeededError as need:
+                self._challenge = need.challenge or self._challenge
+                question = f"Log in to the MCP server {self.name}?"
+                if logins == _MOST_LOGINS or await context.ask(question, ["Yes", "No"], own=True) != "Yes":
+                    raise ToolError(self.report("It needs a login.")) from None
+                await self.log_in(lambda address: context.warn(f"Log in at {address}"))
+        raise ToolError(self.report("It keeps forgetting the session."))
+
+    def report(self, fault: str = "") -> str:
+        advice = f" Run `treadle mcp login {self.name}`, or `/mcp login {self.name}`."
+        fault = fault or self.fault
+        return f"The MCP server {self.name} failed. {fault}{advice * fault.endswith('needs a login.')}"
+
+    async def _request_once(self, context: Context, work: Callable[["Connection", "Errand"], Awaitable[T]]) -> T:
+        from treadle.features.mcp.errands import Errand
+
+        await self.settle()
+        if not (connection := self._connection):
+            raise LoginNeededError if self.state == "needs-auth" else ToolError(self.report())
+        usual = configs.seconds_in(self.means.host.env, "MCP_TOOL_TIMEOUT", SECONDS_OF_SILENCE)
+        seconds = self.config.timeout / 1000 if self.config.timeout else usual
+        deadline = asyncio.timeout(seconds)
+        self.errands.append(errand := Errand(context, deadline, seconds))
+        try:
+            async with deadline:
+                return await work(connection, errand)
+        except TimeoutError:
+            raise ToolError(self.report(f"It said nothing for {seconds:g} s, so the request was cancelled.")) from None
+        except LostError as loss:
+            if self._task and self.state == "connected":  # the cause is on its way
+                await asyncio.wait([self._task], timeout=_SECONDS_TO_CLOSE)
+            cause = self.fault if self.state == "failed" else str(loss)
+            raise ToolError(
+                f"{self.report(cause)}\nThe request may have taken effect, and is not sent again."
+            ) from None
+        finally:
+            errand.end()
+            self.errands.remove(errand)
+
+    async def _run(self) -> None:
+        connected_at = 0.0
+
+        def take(connection: "Connection") -> None:
+            nonlocal connected_at
+            self._connection, self.state, self.fault, connected_at = connection, "connected", "", time.monotonic()
+            self._settled.set()
+
+        try:
+            await self._connect(take)
+        except LoginNeededError as need:
+            self._challenge = need.challenge
+            self._fail(str(need), "needs-auth")
+        except Exception as error:
+            self._fail(self._with_clues(describe(error)))
+            if connected_at or self.config.url:  # a program that cannot start will not do better by itself
+                self._retry_later(is_steady=bool(connected_at) and time.monotonic() - connected_at > _STEADY_SECONDS)
+        finally:
+            self._connection = None
+        if not connected_at:
+            self._failed_to_start_at = time.monotonic()
+
+    async def _connect(self, take: Callable[["Connection"], None]) -> None:
+        """Goes on for as long as the connection does. A program gets a second start for the other protocol era."""
+        from treadle.features.mcp.process import ServerProcess, find_program
+
+        if self.config.type != "stdio":
+            await (await _imported(_CONNECTION)).hold(self, None, take, handshake=self.config.type == "sse")
+        self.program = self.program or find_program(self.config, self.means.host)
+        for is_last, handshake in enumerate((self.offer.needs_handshake, not self.offer.needs_handshake)):
+            self.log.clear()
+            process = ServerProcess(self.write_log)
+            await process.start(self.program, self.config, self.means.host)
+            try:
+                await (await _imported(_CONNECTION)).hold(self, process, take, handshake=handshake)
+            except LostError:  # some exit at a request that they do not know
+                if is_last or self._connection:
+                    raise
+            finally:
+                process.stop()
+
+    async def _oauth(self) -> Any:
+        if not self.config.url:
+            raise TreadleError(f"{self.name} is not a remote server, so it has no login.")
+        return await _imported("treadle.features.mcp.sdk.oauth")
+
+    def _with_clues(self, fault: str) -> str:
+        if self.log and not self.config.url:
+            fault += "".join(f"\n{line}" for line in ("Its last output:", *list(self.log)[-8:]))
+        if unset := configs.unset_variables(self._entry, self.means.host.env):
+            fault += f"\nThese variables are not set: {some(unset)}."
+        return fault
+
+    def _fail(self, fault: str, state: State = "failed") -> None:
+        self.state, self.fault = state, fault
+        self._settled.set()
+
+    def _retry_later(self, *, is_steady: bool) -> None:
+        self._retries = 0 if is_steady else self._retries
+        if self._retry:
+            self._retry.cancel()
+        if self._retries < len(_RETRY_AFTER):
+            self._retry = asyncio.get_running_loop().call_later(_RETRY_AFTER[self._retries], self.start)
+            self._retries += 1
+
+    def _remember(self, change: Callable[[Record], Record]) -> None:
+        record = change(self._record)
+        with suppress(TreadleError, OSError):  # the session can do without
+            record = self._memory.update(change)
+        self._adopt(record)
+
+    def _adopt(self, record: Record) -> None:
+        self._record = record
+        tool_names = full_names(self.prefix, (tool.name for tool in self.offer.tools))
+        prompt_names = full_names(self.prefix, (prompt.name for prompt in self.offer.prompts))
+        self.tools = {tool_names[tool.name]: tool for tool in self.offer.tools}
+        self.prompts = {prompt_names[prompt.name]: prompt for prompt in self.offer.prompts}
+
+
+async def _imported(module: str) -> Any:
+    for name in _STEPS:
+        await asyncio.to_thread(import_module, name)
+    return await asyncio.to_thread(import_module, module)
