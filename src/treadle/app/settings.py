@@ -36,7 +36,7 @@ EFFORTS: tuple[str, ...] = ("auto", *get_args(Effort))
 _Count = Annotated[int, Meta(gt=0)]
 _Amount = Annotated[float, Meta(gt=0, le=1e12)]
 _WITH_PATTERNS = ("Bash", "Read", "Edit", "Write", "Grep", "Glob")
-_UNTRUSTED = "as this project is not trusted as it is now. Run `treadle trust`, or pass --trust for one run."
+_HOW_TO_TRUST = "Run `treadle trust`, or pass --trust for one run."
 _NAMES = ("settings.json", "settings.local.json")
 
 
@@ -171,10 +171,15 @@ def load(root: Path, given: SettingsSource | None, arguments: Json, *, trust: bo
     has_servers = os.path.isfile(root / PROJECT_FILE)
     trusted = trust or (bool(silenced or has_servers) and is_trusted(root, trusted_content(root, own)))
     if has_servers and not trusted:
-        warnings.append(f"The servers in {PROJECT_FILE} are not started, {_UNTRUSTED}")
+        warnings.append(
+            f"The servers in {PROJECT_FILE} are not started, as this project is not trusted. {_HOW_TO_TRUST}"
+        )
     if silenced and not trusted:
         layers = [_restrictions_only(layer) if layer.from_project else layer for layer in layers]
-        warnings.append(f"Only the deny and ask rules in {' and '.join(silenced)} apply, {_UNTRUSTED}")
+        warnings.append(
+            f"Only the deny and ask rules in {' and '.join(silenced)} apply, "
+            f"as this project is not trusted as it is now. {_HOW_TO_TRUST}"
+        )
     layers = [*map(_restrictions_only, outer), *layers]
     merged: Json = {}
     for layer in layers:

@@ -1,8 +1,8 @@
 """A live connection: requests go out, and the server's lists are kept up to date."""
 
 import asyncio
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, contextmanager, suppress
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -12,7 +12,6 @@ from anyio.abc import TaskGroup
 from mcp import Client
 from mcp.client.subscriptions import SubscriptionLost
 from mcp.shared.exceptions import MCPError
-from mcp.shared.message import SessionMessage
 from mcp.shared.subscriptions import ResourceUpdated
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
@@ -25,8 +24,8 @@ from treadle.features.mcp.process import ServerProcess
 from treadle.features.mcp.sdk.answering import Answerer
 from treadle.features.mcp.sdk.failures import explained
 from treadle.features.mcp.sdk.listing import offer_of
-from treadle.features.mcp.sdk.transports import Streams, over_http, over_pipes
-from treadle.features.mcp.server import LostError, Server
+from treadle.features.mcp.sdk.transports import Watched, over_http, over_pipes
+from treadle.features.mcp.server import Server
 
 MOST_FOLLOWED = 20
 
@@ -46,18 +45,20 @@ async def hold(
     """Connect, hand over the connection, and raise when it ends. With `handshake`, no newer protocol is tried."""
     refusals: list[str] = []
     transport = over_pipes(server, process) if process else over_http(server, refusals)
-    connection = Connection(server, _until_it_ends(transport), refusals, handshake=handshake)
+    watched = Watched()
+    connection = Connection(server, watched.around(transport), refusals, handshake=handshake)
     deadline = asyncio.timeout(server.start_seconds)
     try:
         async with deadline, connection.client, anyio.create_task_group() as group:
             await connection.begin(group)
             deadline.reschedule(None)
             take(connection)
-            await connection.follow_lists()
+            group.start_soon(connection.follow_lists)
+            await watched.until_lost()
     except Exception as error:
         if deadline.expired():
             raise ToolError(f"It did not answer within {server.start_seconds:g} s (MCP_TIMEOUT).") from None
-        raise explained(error, refusals) from None
+        raise watched.loss or explained(error, refusals) from None
 
 
 class Connection:
@@ -180,23 +181,6 @@ class Connection:
             yield
         except Exception as error:
             raise explained(error, self._refusals) from None
-
-
-@asynccontextmanager
-async def _until_it_ends(transport: AbstractAsyncContextManager[Streams]) -> AsyncIterator[Streams]:
-    """Raises at the end of what comes in. By itself, the SDK would tell nobody until the next request."""
-    relay, relayed = anyio.create_memory_object_stream[SessionMessage | Exception]()
-
-    async def pass_on() -> None:
-        async for message in incoming:
-            with suppress(anyio.BrokenResourceError):  # the client is closing
-                await relay.send(message)
-        raise LostError("The connection closed.")
-
-    async with relay, relayed, transport as (incoming, outgoing), anyio.create_task_group() as group:
-        group.start_soon(pass_on)
-        yield relayed, outgoing
-        group.cancel_scope.cancel()
 
 
 def _plain(result: types.Result) -> Json:

@@ -4,7 +4,9 @@ import re
 import time
 import uuid
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
+from urllib.parse import urlsplit
 
 from mcp.client import oauth
 
@@ -37,9 +39,23 @@ class _HidingStore(oauth.FileOAuthStore):
         return value
 
 
-class _ShowingSteps(oauth.OAuthSteps):
+class _Steps(oauth.OAuthSteps):
     def __init__(self, show: Callable[[str], None]) -> None:
         self._show = show
+
+    async def discover(self, ctx: oauth.StepContext, /) -> oauth.Discovery:
+        """A server of 2025-03-26 is its own authorization server, and may name any of its paths as the issuer."""
+        try:
+            return await super().discover(ctx)
+        except oauth.OAuthError as error:
+            if error.reason != "issuer_mismatch":
+                raise
+            lenient = replace(ctx, settings=replace(ctx.settings, skip_issuer_metadata_validation=True))
+            found = (discovery := await super().discover(lenient)).authorization_server
+            addresses = (ctx.server_url, found.issuer, found.token_endpoint, found.authorization_endpoint or "")
+            if len({urlsplit(address)[:2] for address in addresses}) > 1:
+                raise
+            return discovery
 
     async def start_authorization(self, /, *arguments: Any, **params: str | None) -> oauth.PendingAuthorization:
         pending = await super().start_authorization(*arguments, **params)
@@ -47,7 +63,7 @@ class _ShowingSteps(oauth.OAuthSteps):
         return pending
 
 
-async def auth_for(server: Server, steps: oauth.OAuthSteps | None = None) -> oauth.UserAuth:
+async def auth_for(server: Server, show: Callable[[str], None] = lambda address: None) -> oauth.UserAuth:
     """It never opens a browser by itself."""
     url, config = server.config.url, server.config.oauth
 
@@ -57,7 +73,7 @@ async def auth_for(server: Server, steps: oauth.OAuthSteps | None = None) -> oau
             store=_HidingStore(server),
             client_metadata_url=config.client_metadata_url or None,
             server_settings={url: oauth.ServerSettings(**_settings(config) | more)},
-            steps=steps,
+            steps=_Steps(show),
             http_client_factory=server.means.http_client,
         )
         return app.auth(url, user_id="local")
@@ -87,7 +103,7 @@ async def log_in(server: Server, challenge: oauth.Challenge | None, show: Callab
         open_in_browser(address)
 
     try:
-        auth = await auth_for(server, _ShowingSteps(show))
+        auth = await auth_for(server, show)
         if (await auth.get_settings()).grant:
             await auth.refresh()
         else:

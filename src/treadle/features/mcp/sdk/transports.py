@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import AsyncIterable, AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
 import anyio
@@ -26,6 +26,36 @@ Streams = tuple[AsyncIterable[SessionMessage | Exception], Any]
 _SECONDS_FOR_HEADERS = 10
 
 
+class Watched:
+    """Notices the end of what comes in. By itself, the SDK would tell nobody until the next request."""
+
+    def __init__(self) -> None:
+        self.loss: LostError | None = None
+        self._ended = asyncio.Event()
+
+    @asynccontextmanager
+    async def around(self, transport: AbstractAsyncContextManager[Streams]) -> AsyncIterator[Streams]:
+        relay, relayed = anyio.create_memory_object_stream[SessionMessage | Exception]()
+
+        async def pass_on() -> None:
+            with relay, suppress(anyio.BrokenResourceError):  # the client is closing
+                try:
+                    async for message in incoming:
+                        await relay.send(message)
+                except ToolError as ending:
+                    self.loss = LostError(str(ending))
+            self._ended.set()
+
+        async with relayed, transport as (incoming, outgoing), anyio.create_task_group() as group:
+            group.start_soon(pass_on)
+            yield relayed, outgoing
+            group.cancel_scope.cancel()
+
+    async def until_lost(self) -> None:
+        await self._ended.wait()
+        raise LostError("The connection closed.")
+
+
 @asynccontextmanager
 async def over_pipes(server: Server, process: ServerProcess) -> AsyncIterator[Streams]:
     outgoing, to_send = anyio.create_memory_object_stream[SessionMessage]()
@@ -35,14 +65,11 @@ async def over_pipes(server: Server, process: ServerProcess) -> AsyncIterator[St
             await process.send(one.message.model_dump_json(by_alias=True, exclude_unset=True).encode())
 
     async def receive() -> AsyncIterator[SessionMessage]:
-        try:
-            async for line in process.lines():
-                if message := _message_in(line):
-                    yield SessionMessage(message)
-                else:
-                    server.write_log(decode(line[:2_000]))
-        except ToolError as ending:
-            raise LostError(str(ending)) from None
+        async for line in process.lines():
+            if message := _message_in(line):
+                yield SessionMessage(message)
+            else:
+                server.write_log(decode(line[:2_000]))
 
     async with outgoing, to_send, anyio.create_task_group() as group:
         group.start_soon(send)
