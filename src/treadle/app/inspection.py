@@ -90,14 +90,14 @@ def _unnamed_private_host(policy: Policy, call: Examined) -> str:
 
 
 def _effects(tool: str, subject: str, host: Host, loaded: Loaded) -> Sequence[Effect]:
-    if tool in ("Bash", "Edit", "Write", "apply_patch", "WebFetch") and not subject:
+    if tool in ("Bash", "Edit", "Write", "apply_patch", "NotebookEdit", "WebFetch") and not subject:
         raise TreadleError(f"Say what {tool} is used on, in brackets.")
     match tool:
         case "Bash":
             return [RunCommand(subject)]
         case "Read" | "Grep" | "Glob":
             return [reading(host, subject or ".")]
-        case "Edit" | "Write" | "apply_patch":
+        case "Edit" | "Write" | "apply_patch" | "NotebookEdit":
             return [writing(host, subject)]
         case "WebFetch":
             address = parse_address(subject.removeprefix("domain:"))

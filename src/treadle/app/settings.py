@@ -322,7 +322,7 @@ def _merged(lower: Any, upper: Any) -> Any:
 
 def _behind_links(rule: Rule) -> Iterator[Rule]:
     """Calls are judged by their real paths, so a rule about a link must cover its target."""
-    if rule.restricts and rule.pattern and rule.tool in ("Read", "Edit", "Write"):
+    if rule.restricts and rule.pattern and rule.tool in ("Read", "Edit", "Write", "NotebookEdit"):
         fixed = rule.fixed_start()
         if fixed and (real := os.path.realpath(fixed)) != fixed:
             yield msgspec.structs.replace(rule, pattern=f"/{escaped(real)}{rule.anchored()[len(escaped(fixed)) :]}")

@@ -7,6 +7,7 @@ _CONTROLS = (
     "[\x00-\x08\x0b-\x1f\x7f-\x9f\u061c\u200e\u200f\u2028-\u202e\u2060-\u2069"
     "\xad\u034f\u115f\u1160\u180e\u200b\u3164\ufeff\uffa0\U000e0000-\U000e007f]"
 )
+_ESCAPES = r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)"
 _MOST_MENTIONS = 100
 _MOST_ENDS = 20
 
@@ -19,6 +20,11 @@ def well_formed(text: str) -> str:
 def harmless(text: str) -> str:
     """Spell out the characters that would command a terminal, reorder a line or hide in one."""
     return re.sub(_CONTROLS, lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
+
+
+def without_escapes(text: str) -> str:
+    """Without a terminal's codes for colours and the like."""
+    return re.sub(_ESCAPES, "", text)
 
 
 def mentions_in(text: str) -> tuple[str, ...]:

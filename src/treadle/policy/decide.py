@@ -32,7 +32,7 @@ _RUNS: dict[Mode, set[Kind]] = {
     "auto": {Kind.READ, Kind.EDIT, Kind.COMMAND},
     "bypassPermissions": set(Kind),
 }
-_PATCH_TOOL = "apply_patch"
+_OTHER_EDITS = ("apply_patch", "NotebookEdit")
 _ONLY_READ = (Kind.READ, Kind.READ_OUTSIDE, Kind.CREDENTIALS)
 _NO_SANDBOX = "No sandbox can start here, so it would run with all of the user's rights. `treadle doctor` says why."
 
@@ -94,7 +94,7 @@ def examine(policy: Policy, mode: Mode, tool: str, effects: Sequence[Effect], di
     else:
         examined = Examined(tool, [] if effects else [Finding(Kind.READ)])
     others = [_finding(effect, policy.places) for effect in effects if effect is not command]
-    if tool == _PATCH_TOOL:
+    if tool in _OTHER_EDITS:
         others = [_as_edit(finding, disk) for finding in others]
     return replace(examined, findings=[*examined.findings, *others], effects=tuple(effects))
 
@@ -145,7 +145,7 @@ def names_host(policy: Policy, effect: Connect) -> bool:
 
 def hides_tool(policy: Policy, tool: str) -> bool:
     """Whether every call of the tool is denied, so that the model need not hear of it."""
-    names = (tool, "Edit") if tool == _PATCH_TOOL else (tool,)
+    names = (tool, "Edit") if tool in _OTHER_EDITS else (tool,)
     return any(rule.action == "deny" and not rule.pattern and any(map(rule.names_tool, names)) for rule in policy.rules)
 
 

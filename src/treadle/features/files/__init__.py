@@ -1,4 +1,4 @@
-"""Read, Write, Edit and apply_patch, and the files that a message names with an @."""
+"""Read, Write, Edit, apply_patch and NotebookEdit, and the files that a message names with an @."""
 
 from collections import deque
 
@@ -8,13 +8,13 @@ from treadle.core.messages import ToolCall
 from treadle.core.protocols import Context
 from treadle.features.files.patches import ApplyPatch
 from treadle.features.files.seen import Seen
-from treadle.features.files.tools import Edit, Read, Write
+from treadle.features.files.tools import Edit, NotebookEdit, Read, Write
 
 
 class Files(Extension):
     def __init__(self) -> None:
         seen = Seen()
-        self.tools = [Read(seen), Edit(seen), Write(seen), ApplyPatch(seen)]
+        self.tools = [Read(seen), Edit(seen), Write(seen), ApplyPatch(seen), NotebookEdit(seen)]
         self._mentions: deque[str] = deque()
 
     def on_event(self, event: LoggedEvent) -> None:

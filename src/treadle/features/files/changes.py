@@ -7,6 +7,7 @@ from treadle.core.diffs import diff_of, unified
 from treadle.core.display import Diff
 from treadle.core.encoding import Encoding, decode, detect
 from treadle.core.errors import ToolError
+from treadle.core.messages import Json
 from treadle.core.paths import missing, shown
 from treadle.core.protocols import Context
 from treadle.core.secrets import REDACTED
@@ -27,18 +28,20 @@ class Change(NamedTuple):
     diff: Diff
     report: str
     encoding: Encoding
+    views: tuple[str, str] | None = None  # what people are shown of before and after, if not the file's own text
+    state: Json | None = None
 
     def whole_diff(self) -> Diff:
         """For somebody who is to approve it."""
-        old, new = self.encoding.decode(self.before or b""), self.encoding.decode(self.after)
+        old, new = self.views or (self.encoding.decode(self.before or b""), self.encoding.decode(self.after))
         return whole_diff(self.diff.path, old, new)
 
     def apply(self, seen: Seen, context: Context) -> ToolOutput:
         if self.after != self.before:
             context.host.write(self.path, self.after, expected=self.before)
         up_to_date = is_up_to_date(self.path, self.before, seen, context)
-        state = seen.state(self.path, digest_of(self.after), self.after) if up_to_date else None
-        return ToolOutput(self.report, display=self.diff, state=state)
+        state = seen.state(self.path, digest_of(self.after), self.after) if up_to_date else {}
+        return ToolOutput(self.report, display=self.diff, state=state | (self.state or {}) or None)
 
 
 def whole_diff(name: str, old: str, new: str) -> Diff:

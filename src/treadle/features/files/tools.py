@@ -1,11 +1,11 @@
-"""The three tools' parameters and effects. The work is in modules that load on first use."""
+"""The tools' parameters and effects. The work is in modules that load on first use."""
 
 from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Annotated, TypeVar
+from typing import TYPE_CHECKING, Annotated, Literal, TypeVar
 
-from msgspec import Meta, Struct
+from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from treadle.core import threads
@@ -15,6 +15,7 @@ from treadle.core.paths import correction, reading, writing
 from treadle.core.prompts import sections
 from treadle.core.protocols import Context
 from treadle.core.tool import UNLISTED, Tool, ToolOutput, about
+from treadle.features.files.notebooks import is_notebook
 from treadle.features.files.seen import Seen
 
 if TYPE_CHECKING:
@@ -42,6 +43,14 @@ class EditInput(FileInput):
     old_string: str
     new_string: str
     replace_all: bool = False
+
+
+class NotebookEditInput(FileInput):
+    file_path: Annotated[str, Meta(min_length=1)] = field(name="notebook_path")
+    new_source: Annotated[str, about("The whole text of the cell")] | None = None
+    cell_id: Annotated[str, about("As Read shows it. A new cell goes after this one, or without it at the top")] = ""
+    cell_type: Literal["code", "markdown", "raw"] | None = None
+    edit_mode: Literal["replace", "insert", "delete"] = "replace"
 
 
 Input = TypeVar("Input", bound=FileInput)
@@ -81,6 +90,10 @@ class Read(_FileTool[ReadInput]):
         if args.pages:
             ends = [int(number) for number in args.pages.split("-")]
             window = Window(min(ends), max(ends) - min(ends) + 1, 1)
+        if is_notebook(path):
+            from treadle.features.files.notebooks.showing import read_notebook
+
+            return read_notebook(path, window, self.seen, context)
         return read(path, window, self.seen, context)
 
 
@@ -120,4 +133,19 @@ class Edit(_ChangingTool[EditInput]):
     def plan(self, path: Path, args: EditInput, context: Context) -> "Change":
         from treadle.features.files.changes import plan_edit
 
+        if is_notebook(path):
+            from treadle.features.files.notebooks.editing import plan_text_edit
+
+            return plan_text_edit(path, args.old_string, args.new_string, args.replace_all, self.seen, context)
         return plan_edit(path, args.old_string, args.new_string, args.replace_all, context)
+
+
+class NotebookEdit(_ChangingTool[NotebookEditInput]):
+    name = "NotebookEdit"
+    input_type = NotebookEditInput
+    deferred = True
+
+    def plan(self, path: Path, args: NotebookEditInput, context: Context) -> "Change":
+        from treadle.features.files.notebooks.editing import plan_cell_edit
+
+        return plan_cell_edit(path, args, self.seen, context)

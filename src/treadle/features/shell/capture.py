@@ -1,7 +1,6 @@
 """Holds a command's output in flat memory: its head and tail, with the rest in a capped file."""
 
 import codecs
-import re
 from collections.abc import Mapping
 from contextlib import suppress
 from pathlib import Path
@@ -9,13 +8,13 @@ from typing import BinaryIO
 
 from treadle.core.encoding import decode
 from treadle.core.protocols import Context
+from treadle.core.text import without_escapes
 
 LARGEST_SPILL = 50_000_000
 
 _LONGEST_SECRET = 1_000
 _NEAR = 300  # a cut moves this far to fall between lines
 _CONTINUATION_BYTES = bytes(range(0x80, 0xC0))
-_ESCAPES = re.compile(r"\x1b(?:\[[0-?]*[ -/]*[@-~]|\][^\x07\x1b\n]*(?:\x07|\x1b\\)|\(B)")
 
 
 def locale_encoding(env: Mapping[str, str]) -> str:
@@ -94,7 +93,7 @@ class Capture:
             text = "\n".join(map(self._line, data.split(b"\n")))
         if "\r" in text:
             text = "\n".join(map(_without_returns, text.split("\n")))
-        return _ESCAPES.sub("", text).replace("\0", "␀").rstrip("\n")
+        return without_escapes(text).replace("\0", "␀").rstrip("\n")
 
     def _line(self, line: bytes) -> str:
         for encoding in filter(None, ("utf-8", self._encoding)):

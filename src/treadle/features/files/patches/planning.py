@@ -15,6 +15,7 @@ from treadle.core.paths import correction, is_link, missing, shown
 from treadle.core.protocols import Context, FileWrite
 from treadle.core.tool import ToolOutput
 from treadle.features.files import changes
+from treadle.features.files.notebooks import is_notebook
 from treadle.features.files.patches.parsing import Patch, Section
 from treadle.features.files.patches.splicing import patched
 from treadle.features.files.seen import Seen, digest_of
@@ -80,7 +81,8 @@ class Plan:
             try:
                 text, remarks = patched(text, section.hunks)
             except ToolError as error:
-                raise ToolError(f"In {name}: {error}") from None
+                advice = " A patch sees a notebook as JSON. Use NotebookEdit for its cells." * is_notebook(path)
+                raise ToolError(f"In {name}: {error}{advice}") from None
             after = changes.encoded(name, text, encoding)
         earlier = self._step_ending_at(path)
         is_seen = earlier.is_seen if earlier else changes.is_up_to_date(path, before, self._seen, self._context)
