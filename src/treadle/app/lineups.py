@@ -47,6 +47,13 @@ class Lineups:
             self._loaded = before
             raise
 
+    def guest(self, name: str, effort: str | None) -> Seat:
+        """For one run. A local model is not downloaded for it."""
+        loaded = self._loaded
+        if effort is not None:
+            loaded = replace(loaded, settings=replace(loaded.settings, effort=checked_effort(effort)))
+        return self._seat_of(catalogue_for(loaded, self._outfitter.journal.redactor).open(name))
+
     def _catalogue(self) -> Catalogue:
         return catalogue_for(self._loaded, self._outfitter.journal.redactor)
 

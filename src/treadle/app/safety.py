@@ -8,6 +8,7 @@ from msgspec import Struct
 
 from treadle.app.credentials import given_variables
 from treadle.app.settings import Loaded
+from treadle.app.skilling import skill_folders
 from treadle.core.effects import is_within
 from treadle.core.secrets import Redactor
 from treadle.host.checkpoints import FileCheckpoints
@@ -50,20 +51,24 @@ def safety(
         config += (f"{home}/{name}" for name in STARTUP_FILES)
     temp = next(filter(os.path.isdir, [os.environ.get("TMPDIR", "")]), "/tmp")
     keys = settings.key_variables
+    env = {name: value for name, value in given_variables(loaded).items() if name not in keys}
+    if programs := list(filter(os.path.isdir, (f"{plugin.root}/bin" for plugin in loaded.plugins))):
+        env["PATH"] = os.pathsep.join([env.get("PATH", os.defpath), *programs])
+    skills = [folder for folder in skill_folders(loaded) if not is_within(home, folder)]
     plan = Plan(
         folders=[folder for folder in (*folders, *writable) if os.path.isdir(folder)],
         home=home,
         state=str(state),
         temp=os.path.realpath(f"{temp}/treadle-{os.urandom(6).hex()}"),
         cache=str(state / "caches" / project_key(root)),
-        outputs=list(map(str, outputs)),
+        outputs=[*map(str, outputs), *(folder for folder in skills if is_within(folder, str(state)))],
         credentials=credential_paths(home),
         config=config,
         bans=[
             rule for rule in loaded.rules if rule.action == "deny" and rule.pattern and rule.tool in ("Read", "Edit")
         ],
         local_ports=settings.sandbox.network.local_ports,
-        env={name: value for name, value in given_variables(loaded).items() if name not in keys},
+        env=env,
         kept_variables=[*settings.env, *settings.sandbox.allow_variables],
         redactor=redactor,
     )
@@ -71,7 +76,7 @@ def safety(
         folders=folders,
         home=home,
         temp=plan.temp,
-        readable=(*plan.outputs, plan.cache),
+        readable=(*plan.outputs, plan.cache, *skills),
         writable=tuple(writable),
         protected=(plan.state, *config),
         credentials=(plan.state, *plan.credentials),

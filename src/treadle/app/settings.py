@@ -3,8 +3,9 @@
 import os
 import re
 from collections.abc import Iterator, Mapping, Sequence
+from functools import reduce
 from pathlib import Path
-from typing import Annotated, Any, Literal, cast, get_args, get_origin
+from typing import TYPE_CHECKING, Annotated, Any, Literal, cast, get_args, get_origin
 
 import msgspec
 from msgspec import Meta, Struct, field
@@ -12,7 +13,7 @@ from msgspec import Meta, Struct, field
 from treadle.app.mcp_sources import PROJECT_FILE, Entry, stored_servers
 from treadle.app.trust import is_trusted, runnable_files, trusted_content
 from treadle.core.effects import Mode
-from treadle.core.errors import TreadleError
+from treadle.core.errors import TreadleError, describe
 from treadle.core.messages import Json
 from treadle.core.text import suggestion
 from treadle.features.code_search import IndexSettings
@@ -21,13 +22,17 @@ from treadle.features.desktop import DesktopSettings
 from treadle.features.instructions import InstructionSettings
 from treadle.features.language_servers import DiagnosticSettings, ServerSettings
 from treadle.features.memory import MemorySettings
+from treadle.features.skills import SkillSettings
 from treadle.features.web import WebSettings
 from treadle.policy.rules import ACTIONS, Action, Anchors, Rule, escaped, parse_rule
 from treadle.providers.embeddings import EmbeddingSettings
 from treadle.providers.profiles import check_layer
 from treadle.providers.settings import Effort, ModelSettings
-from treadle.store.home import project_key, treadle_home
+from treadle.store.home import make_private_folder, project_key, treadle_home
 from treadle.store.jsonfile import parse_object, read_object
+
+if TYPE_CHECKING:
+    from treadle.app.plugins.reading import Plugin
 
 SettingsSource = str | Path | Mapping[str, Any]
 
@@ -35,8 +40,8 @@ EFFORTS: tuple[str, ...] = ("auto", *get_args(Effort))
 
 _Count = Annotated[int, Meta(gt=0)]
 _Amount = Annotated[float, Meta(gt=0, le=1e12)]
-_WITH_PATTERNS = ("Bash", "Read", "Edit", "Write", "Grep", "Glob")
 _HOW_TO_TRUST = "Run `treadle trust`, or pass --trust for one run."
+_WITH_PATTERNS = ("Bash", "Read", "Edit", "Write", "Grep", "Glob", "Skill")
 _NAMES = ("settings.json", "settings.local.json")
 
 
@@ -97,6 +102,10 @@ class Settings(ModelSettings, rename="camel"):
     diagnostics: DiagnosticSettings = field(default_factory=DiagnosticSettings)
     lsp_servers: dict[str, ServerSettings] = field(default_factory=dict)
     mcp_servers: dict[str, Any] = field(default_factory=dict)  # one bad entry must not take the others with it
+    skills: SkillSettings = field(default_factory=SkillSettings)
+    enabled_plugins: Json = field(default_factory=dict)
+    plugin_configs: Json = field(default_factory=dict)
+    extensions: list[str] = field(default_factory=list)
     max_turns: _Count | None = None
     max_total_tokens: _Count | None = None
     max_seconds: _Amount | None = None
@@ -150,6 +159,8 @@ class Loaded(Struct, frozen=True):
     files: tuple[str, ...] = ()  # that the settings came from
     layers: tuple[Layer, ...] = ()  # as far as they apply
     servers: Mapping[str, Entry] = {}  # of MCP
+    plugins: "tuple[Plugin, ...]" = ()
+    is_trusted_for_now: bool = False  # by a flag, whatever the project holds
 
     def with_servers(self, given: Mapping[str, Entry], *, only: bool) -> "Loaded":
         files = (os.path.realpath(entry.source) for entry in given.values() if os.path.isabs(entry.source))
@@ -181,17 +192,17 @@ def load(root: Path, given: SettingsSource | None, arguments: Json, *, trust: bo
             f"as this project is not trusted as it is now. {_HOW_TO_TRUST}"
         )
     layers = [*map(_restrictions_only, outer), *layers]
-    merged: Json = {}
-    for layer in layers:
-        merged = _merged(merged, layer.values)
+    merged: Json = reduce(_merged, (layer.values for layer in layers), {})
+    if plugins := tuple(_plugins(root, merged, warnings)):
+        layers = [*(layer for plugin in plugins for layer in plugin_layers(plugin)), *layers]
+        merged = reduce(_merged, (layer.values for layer in layers), {})
     rules = _rules(layers, root, warnings)
     chooser = next((layer for layer in reversed(layers) if "model" in layer.values), layers[-1])
     files = tuple(os.path.realpath(layer.source) for layer in layers if os.path.isabs(layer.source))
     borrowed_from = "" if chooser.ours else chooser.source
     servers = stored_servers(root, layers, warnings, trusted=trusted)
-    return Loaded(
-        msgspec.convert(merged, Settings), rules, tuple(warnings), borrowed_from, files, tuple(layers), servers
-    )
+    settings = msgspec.convert(merged, Settings)
+    return Loaded(settings, rules, tuple(warnings), borrowed_from, files, tuple(layers), servers, plugins, trust)
 
 
 def checked_effort(word: str) -> Effort | None:
@@ -229,11 +240,42 @@ def awaits_trust(root: Path) -> bool:
     return bool(has_config) and not is_trusted(root, trusted_content(root, [layer.values for layer in layers]))
 
 
-def _outer_layers(root: Path) -> list[Layer]:
-    """Those of the folders above, up to the top of the repository. Starting in a subfolder must lift no ban."""
+def plugin_layers(plugin: "Plugin") -> list[Layer]:
+    """Raises TreadleError for a wrong value."""
+    source, base = f"the plugin {plugin.name}", Path(plugin.root)
+    layers = [Layer(source, values, base, ours=False, variables=plugin.variables) for values in plugin.settings]
+    for layer in layers:
+        list(_check(layer))
+    return layers
+
+
+def _plugins(root: Path, merged: Json, warnings: list[str]) -> "Iterator[Plugin]":
+    choices, names = merged.get("enabledPlugins", {}), set[str]()
+    if not (choices or (treadle_home() / "plugins").exists()):
+        return
+    from treadle.app.plugins.installed import installed
+
+    for one in installed(root, warnings):
+        try:
+            if one.is_enabled(choices) and one.name not in names:
+                plugin_layers(plugin := one.read(root, merged.get("pluginConfigs", {})))
+                make_private_folder(Path(plugin.variables["CLAUDE_PLUGIN_DATA"]))
+                names.add(one.name)
+                yield plugin
+        except (TreadleError, OSError) as error:
+            warnings.append(f"The plugin {one.key} is not used. {describe(error)}")
+
+
+def folders_above(root: Path) -> list[Path]:
+    """Up to the top of the repository."""
     folders = (root, *root.parents)
     depth = next((place for place, folder in enumerate(folders) if os.path.lexists(folder / ".git")), 0)
-    above = [folder for folder in folders[1 : depth + 1] if not Path.home().resolve().is_relative_to(folder)]
+    return [folder for folder in folders[1 : depth + 1] if not Path.home().resolve().is_relative_to(folder)]
+
+
+def _outer_layers(root: Path) -> list[Layer]:
+    """Starting in a subfolder must lift no ban."""
+    above = folders_above(root)
     paths = (folder / own / name for folder in above for name in _NAMES for own in (".claude", ".treadle"))
     layers = (Layer(str(path), read_object(path), path.parents[1], from_project=True, ours=False) for path in paths)
     return [layer for layer in layers if layer.values]

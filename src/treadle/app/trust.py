@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
+from treadle.app.skill_places import skills_with_rights
 from treadle.core.messages import Json
 from treadle.store.home import treadle_home
 from treadle.store.jsonfile import read_object, update_object
@@ -14,9 +15,10 @@ FORMAT_VERSION = 1
 
 
 def runnable_files(root: Path) -> list[Path]:
-    """What the project would have run, beside its settings: its servers, and its hooks' scripts."""
+    """What the project would have run, beside its settings: its servers, its hooks' scripts, and some skills."""
     scripts = (path for folder in (".claude", ".treadle") for path in sorted((root / folder / "hooks").rglob("*")))
-    return [path for path in (root / ".mcp.json", *scripts) if path.is_file() and "__pycache__" not in path.parts]
+    paths = (root / ".mcp.json", *scripts, *skills_with_rights(root))
+    return [path for path in paths if path.is_file() and "__pycache__" not in path.parts]
 
 
 def trusted_content(root: Path, settings: Sequence[Json]) -> list[Json]:

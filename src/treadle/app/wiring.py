@@ -21,6 +21,7 @@ from treadle.app.safety import safety
 from treadle.app.searching import search_features
 from treadle.app.settings import Loaded, Settings
 from treadle.app.setup import Setup
+from treadle.app.skilling import skills_and_hooks
 from treadle.app.spending import spending_features
 from treadle.app.stored_rules import change_rules, settings_file
 from treadle.core.events import Always, QuestionAsked
@@ -63,8 +64,10 @@ class Options(Struct, frozen=True, kw_only=True):
 
 
 def features(options: Options, setup: Setup, callbacks: Callbacks) -> list[Extension]:
+    skills, hooks = skills_and_hooks(setup)
     extensions = [
         DeferredTools(),  # first, so that every other hook sees the call that it stands for
+        *skills,  # early, so that Treadle's own commands keep their names
         Environment(),
         Files(),
         *project_features(setup),
@@ -98,11 +101,8 @@ def features(options: Options, setup: Setup, callbacks: Callbacks) -> list[Exten
         extensions.append(mcp_feature(setup, can_ask=callbacks.can_answer(QuestionAsked)))
     else:
         extensions.append(NoServers())
-    hooks = None
-    if setup.loaded.hook_layers:
-        from treadle.app.hooking import hooks_feature
-
-        extensions.append(hooks := hooks_feature(setup))
+    if hooks:
+        extensions.append(hooks)
     compaction = Compaction(setup.loaded.settings.compaction, hooks.around_compaction if hooks else None)
     return [*extensions, compaction]  # last, so that it counts the others' notes
 
@@ -111,6 +111,10 @@ def wire(options: Options, opened: Opened, callbacks: Callbacks) -> Session:
     settings, warnings = options.loaded.settings, _warnings(options, opened)
     journal = Journal(opened.log, opened.past, redactor_for(options.loaded))
 
+    if settings.extensions:
+        from treadle.app.entry_points import load_extensions
+
+        options = replace(options, extensions=[*options.extensions, *load_extensions(settings.extensions)])
     handed = tools_of(options.extensions)
     loaded = replace(options.loaded, rules=(*options.loaded.rules, *options.stored_since))
     safe = safety(options.root, loaded, opened.log.session_id, opened.blob_folders, journal.redactor, handed)
@@ -148,6 +152,7 @@ def wire(options: Options, opened: Opened, callbacks: Callbacks) -> Session:
         disk=safe.disk,
         lineup_for=lineups.named,
         users_tools=outfitter.users_tools,
+        seat_for=lineups.guest,
         extensions=outfitter.extensions,
         policy=safe.policy,
         limits=_limits(settings),

@@ -16,6 +16,7 @@ SUBCOMMANDS = {
     "index": "index this project, search it, or add documents",
     "memory": "list, search, add or forget memories",
     "mcp": "add, list, test or log in to MCP servers, or start writing one",
+    "plugin": "install, list or remove plugins",
     "trust": "accept this project's own settings",
     "completion": "print a completion script for bash, zsh or fish",
 }

@@ -53,6 +53,13 @@ class UseDesktop(Tagged, frozen=True):
     display: str
 
 
+class Invoke(Tagged, frozen=True):
+    """Starts something by its name, such as a skill. What that goes on to do is judged by itself."""
+
+    name: str
+    arguments: str = ""
+
+
 class Unknown(Tagged, frozen=True):
     """Could do anything."""
 
@@ -60,7 +67,7 @@ class Unknown(Tagged, frozen=True):
     redefined: bool = False  # whether the tool has changed since it was approved
 
 
-Effect = ReadPath | WritePath | RunCommand | Connect | UseDatabase | UseDesktop | Unknown
+Effect = ReadPath | WritePath | RunCommand | Connect | UseDatabase | UseDesktop | Invoke | Unknown
 
 
 def is_within(path: str, folder: str) -> bool:

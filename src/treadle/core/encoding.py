@@ -3,8 +3,14 @@
 import codecs
 import re
 from collections.abc import Iterator
+from typing import BinaryIO
 
 from msgspec import Struct
+
+from treadle.core.errors import TreadleError
+from treadle.core.text import harmless
+
+LARGEST_TEXT = 1_000_000
 
 _BOMS = (  # UTF-32 first: its little-endian mark starts with UTF-16's
     (codecs.BOM_UTF32_LE, "utf-32-le"),
@@ -46,6 +52,17 @@ def decode(data: bytes) -> str:
     """The best reading of `data`, for text that is never written back."""
     encoding = detect(data) or Encoding()
     return data[len(encoding.bom) :].decode(encoding.name, "replace")
+
+
+def read_text(file: BinaryIO) -> str:
+    """A file of instructions, with what would be hidden from somebody who reviews it spelt out."""
+    data = file.read(LARGEST_TEXT + 1)
+    if len(data) > LARGEST_TEXT:
+        raise TreadleError(f"It is over the limit of {LARGEST_TEXT // 10**6} MB.")
+    if not (encoding := detect(data)):
+        raise TreadleError("It is not text.")
+    text = data[len(encoding.bom) :].decode(encoding.name, "replace")
+    return harmless(re.sub(r"\r+\n|\r", "\n", text))
 
 
 def _fits(data: bytes, name: str, partial: bool) -> bool:

@@ -329,6 +329,12 @@ class Context(Protocol):
     async def matches(self, rule: str, call: ToolCall) -> bool:
         """Whether a permission rule may apply to the call."""
 
+    def add_rules(self, source: str, *, allow: Sequence[str] = (), deny: Sequence[str] = ()) -> None:
+        """Permission rules that hold until the run ends."""
+
+    def use_model(self, source: str, name: str | None, effort: str | None) -> None:
+        """Another model or effort until the run ends. Raises TreadleError if it cannot be had."""
+
     def outside_sandbox(self, *, checkpoint: bool) -> AbstractAsyncContextManager[None]:
         """For running a program of the user's. With `checkpoint`, what it does to the files can be undone."""
 

@@ -37,7 +37,7 @@ from treadle.core.window import Window
 from treadle.engine.admission import Admission
 from treadle.engine.journal import Journal
 from treadle.engine.limits import Ending, Limits
-from treadle.engine.lineup import Lineup, Outfit
+from treadle.engine.lineup import Lineup, Outfit, Seat
 from treadle.policy.decide import Policy, hides_file
 from treadle.policy.places import Disk
 
@@ -60,6 +60,7 @@ class Parts(Struct, frozen=True, kw_only=True):
     checkpoints: Checkpoints
     disk: Callable[[bool], Disk]  # takes whether it may block
     lineup_for: Callable[[str, str | None], Lineup]  # takes a model's name, and an effort
+    seat_for: Callable[[str, str | None], Seat]  # likewise
     users_tools: Mapping[str, Tool[Any]]  # whichever the model is given
     extensions: Sequence[Extension]
     policy: Policy
@@ -228,6 +229,14 @@ class SessionContext:
 
     async def matches(self, rule: str, call: ToolCall) -> bool:
         return await self.gate.matches(rule, call)
+
+    def add_rules(self, source: str, *, allow: Sequence[str] = (), deny: Sequence[str] = ()) -> None:
+        self.gate.permission.add_for_run(source, {"allow": allow, "deny": deny})
+
+    def use_model(self, source: str, name: str | None, effort: str | None) -> None:
+        from treadle.engine.switching import invite
+
+        invite(self.parts.seat_for(name or self.model_name, effort), source, self)
 
     def outside_sandbox(self, *, checkpoint: bool) -> AbstractAsyncContextManager[None]:
         return self.gate.outside_sandbox(checkpoint=checkpoint)

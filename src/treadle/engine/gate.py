@@ -36,14 +36,15 @@ _current_call: ContextVar[ToolCall] = ContextVar("call")  # each has a task of i
 class Gate:
     def __init__(self, context: SessionContext) -> None:
         self._context = context
-        self._permission = Permission(context)
+        self.permission = Permission(context)
         self._checkpointing = Checkpointing(context)
 
     async def begin_run(self) -> None:
-        self._permission.begin_run()
+        self.permission.begin_run()
         await self._checkpointing.begin_run()
 
     async def end_run(self) -> None:
+        self.permission.end_run()
         self._context.parts.sandbox.check()
         await self._checkpointing.end_run()
 
@@ -69,7 +70,7 @@ class Gate:
 
     async def matches(self, rule: str, call: ToolCall) -> bool:
         tool, args = _validate(call, self._context)
-        return await self._permission.matches(rule, call, tool.effects(args, self._context))
+        return await self.permission.matches(rule, call, tool.effects(args, self._context))
 
     @asynccontextmanager
     async def outside_sandbox(self, *, checkpoint: bool) -> AsyncIterator[None]:
@@ -79,10 +80,10 @@ class Gate:
                 yield
 
     async def permit(self, host: str, port: int) -> Permit:
-        return await self._permission.permit_for(_copy(_current_call.get(ToolCall("", "", {}))), host, port)
+        return await self.permission.permit_for(_copy(_current_call.get(ToolCall("", "", {}))), host, port)
 
     async def prepare_sandbox(self) -> Literal["on", "off", "missing"]:
-        return await self._permission.prepare_sandbox()
+        return await self.permission.prepare_sandbox()
 
     def settle_users_calls(self) -> None:
         """Give a result to each that was cut short."""
@@ -110,7 +111,7 @@ class Gate:
             stage = "validation"
             effects = tool.effects(args, context)
             await slot.claim([Unknown()] if tool.runs_alone else effects)
-            examined = await self._permission.examine(call, effects, typed=typed)
+            examined = await self.permission.examine(call, effects, typed=typed)
         except Exception as error:  # a broken hook must refuse the call, never wave it through
             context.record(ToolDecided(call, False, stage, describe(error)))
             return self._finish(call, ToolOutput(describe(error), is_error=True))
@@ -118,7 +119,7 @@ class Gate:
         current_grant.set(Grant(examined.effects, examined.sandboxed, call.id))
         _current_call.set(call)
         if typed:
-            verdict = self._permission.verdict_on_typed(call, examined)
+            verdict = self.permission.verdict_on_typed(call, examined)
         else:
             verdict = await self._verdict(call, tool, args, examined)
         allowed, subject = verdict.action == "allow", one_line(tool.subject(args))
@@ -130,9 +131,9 @@ class Gate:
         if not allowed:
             return self._finish(call, ToolOutput(f"Permission denied. {verdict.reason} {_AFTER_A_DENIAL}", True))
 
-        began, connections = time.monotonic(), self._permission.foreign_connections
+        began, connections = time.monotonic(), self.permission.foreign_connections
         output = await self._run(call, tool, args, examined)
-        foreign = tool.foreign or (bool(examined.line) and self._permission.foreign_connections > connections)
+        foreign = tool.foreign or (bool(examined.line) and self.permission.foreign_connections > connections)
         foreign |= examined.reaches_out and not examined.sandboxed
         remarks = context.parts.sandbox.remarks(examined.line, output.text) if examined.sandboxed else []
         output = presentable(output, call.name, context, foreign=foreign)
@@ -146,7 +147,7 @@ class Gate:
         return self._finish(call, output, time.monotonic() - began, foreign=foreign)
 
     async def _verdict(self, call: ToolCall, tool: Tool[Any], args: Any, examined: Examined) -> Verdict:
-        verdict = await self._permission.verdict(call, examined)
+        verdict = await self.permission.verdict(call, examined)
         if verdict.action != "ask":
             return verdict
         preview: Display | None = None
@@ -158,9 +159,9 @@ class Gate:
                     return Verdict("deny", "validation", str(error))
         if examined.destroys and isinstance(preview, Summary):
             verdict = replace(verdict, reason=f"{verdict.reason} {preview.text}")
-        verdict = await self._permission.ask(call.id, _copy(call), examined, verdict, preview)
+        verdict = await self.permission.ask(call.id, _copy(call), examined, verdict, preview)
         if verdict.action == "allow" and examined.sandboxed:  # files that it hides may have changed during the wait
-            await self._context.parts.sandbox.prepare(self._permission)
+            await self._context.parts.sandbox.prepare(self.permission)
         return verdict
 
     def _may_hear_why(self, examined: Examined, asking: Verdict) -> bool:

@@ -51,21 +51,25 @@ class Lineup:
         media: Seat | None = None,
     ) -> None:
         self.main, self.fallbacks, self.small, self.large, self.media = main, fallbacks, small, large, media
+        self.guests: list[Seat] = []  # each was asked for in some run
         self.start_afresh()
 
     @property
     def models(self) -> list[Model]:
-        return [seat.model for seat in (self.main, *self.fallbacks, self.small, self.large, self.media) if seat]
+        seats = (self.main, *self.fallbacks, self.small, self.large, self.media, *self.guests)
+        return [seat.model for seat in seats if seat]
 
     def start_afresh(self) -> None:
         """An outage, or a task that is too hard, counts for one run."""
         self.at_work = self.main
+        self.guest: Seat | None = None
         self.is_escalated = False
         self.failing: set[Seat] = set()
 
     def in_order(self, *, is_planning: bool) -> list[Seat]:
         """The one that should work, then those that would stand in for it."""
-        seats = (self.large if is_planning or self.is_escalated else None, self.main, *self.fallbacks)
+        first = self.large if self.is_escalated else self.guest or (self.large if is_planning else None)
+        seats = (first, self.main, *self.fallbacks)
         return [seat for seat in seats if seat and seat not in self.failing]
 
     @property

@@ -1,7 +1,7 @@
 """The gate's verdicts: on each call, and on each host that it then tries to reach."""
 
 import asyncio
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from functools import partial
@@ -20,7 +20,7 @@ from treadle.core.protocols import Permit
 from treadle.engine.context import SessionContext
 from treadle.policy.decide import Examined, Standing, Verdict, decide, examine, names_host
 from treadle.policy.places import WouldBlockError
-from treadle.policy.rules import ACTIONS, REGISTRIES, Anchors, Rule, parse_rule
+from treadle.policy.rules import ACTIONS, REGISTRIES, Action, Anchors, Rule, parse_rule, split_rules
 
 
 class Permission:
@@ -33,12 +33,30 @@ class Permission:
         self._answered: dict[str, Verdict] = {}  # by host, for all commands
         self._answered_for_calls: dict[tuple[str, str, int], Verdict] = {}  # a yes to one page opens nothing else
         self._logged: set[tuple[str, Connect, bool]] = set()
+        self._runs_rules: list[Rule] = []
         self._one_host_at_a_time = asyncio.Lock()
         self._adopt(context.history.session_rules, Always.SESSION)
 
     def begin_run(self) -> None:
         self._answered = {host: verdict for host, verdict in self._answered.items() if verdict.action == "allow"}
         self._answered_for_calls.clear()
+
+    def end_run(self) -> None:
+        if self._runs_rules:
+            policy = self._context.policy
+            kept = (rule for rule in policy.rules if rule not in self._runs_rules)
+            self._context.policy, self._runs_rules = replace(policy, rules=tuple(kept)), []
+
+    def add_for_run(self, source: str, texts: Mapping[Action, Sequence[str]]) -> None:
+        rules = []
+        for action in texts:
+            for text in split_rules(texts[action]):
+                if rule := parse_rule(text, action, source, self._anchors()):
+                    rules.append(rule)
+                else:
+                    self.warn(f"In {source}, {text!r} is not a rule like Tool(pattern), and is ignored.")
+        self._runs_rules += rules
+        self._context.policy = replace(self._context.policy, rules=(*self._context.policy.rules, *rules))
 
     async def examine(self, call: ToolCall, effects: Sequence[Effect], *, typed: bool) -> Examined:
         context, parts = self._context, self._context.parts

@@ -17,6 +17,15 @@ def follow_the_mode(context: SessionContext) -> None:
         _switch(seat, "planning" if seat is context.lineup.large else "planned", context)
 
 
+def invite(seat: Seat, source: str, context: SessionContext) -> None:
+    context.lineup.guest = seat
+    context.lineup.guests.append(seat)
+    if seat.model.name == context.model_name:  # at another effort
+        context.lineup.at_work = seat
+    else:
+        _switch(seat, "chosen", context, source)
+
+
 def has_stand_in(context: SessionContext) -> bool:
     return any(seat.model.name != context.model_name for seat in _in_order(context))
 
@@ -24,7 +33,7 @@ def has_stand_in(context: SessionContext) -> bool:
 def fall_back(failure: str, context: SessionContext) -> None:
     """A model can have several seats, and is failing in them all."""
     lineup = context.lineup
-    seats = filter(None, (lineup.main, lineup.large, *lineup.fallbacks))
+    seats = filter(None, (lineup.main, lineup.large, lineup.guest, *lineup.fallbacks))
     lineup.failing.update(seat for seat in seats if seat.model.name == context.model_name)
     _switch(_in_order(context)[0], "outage", context, failure)
 

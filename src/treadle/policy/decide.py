@@ -9,6 +9,7 @@ from msgspec.structs import replace
 from treadle.core.effects import (
     Connect,
     Effect,
+    Invoke,
     Mode,
     ReadPath,
     Risk,
@@ -185,6 +186,8 @@ def _finding(effect: Effect, places: Places) -> Finding:
             return Finding(Kind.DESKTOP)
         case Unknown(alias, redefined):
             return Finding(Kind.REDEFINED if redefined else Kind.UNKNOWN, stands_for=(alias,) if alias else ())
+        case Invoke():
+            return Finding(Kind.READ, effect=effect)
     return Finding(Kind.UNKNOWN)
 
 

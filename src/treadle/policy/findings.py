@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
-from treadle.core.effects import Connect, ReadPath, Risk, UseDatabase, WritePath
+from treadle.core.effects import Connect, Invoke, ReadPath, Risk, UseDatabase, WritePath
 
 if TYPE_CHECKING:
     from treadle.policy.shell.words import Word
@@ -68,7 +68,7 @@ class Finding(Struct, frozen=True):
     kind: Kind
     why: str = ""
     command: Command | None = None
-    effect: ReadPath | WritePath | Connect | UseDatabase | None = None
+    effect: ReadPath | WritePath | Connect | UseDatabase | Invoke | None = None
     operation: str = ""  # the words that a rule must hold to allow something grave
     searches: bool = False  # whether it reads the files in a whole folder
     may_write: bool = False  # whether it needs a checkpoint, though it looks like a read

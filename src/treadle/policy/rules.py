@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Literal
 
 from msgspec import Struct
 
-from treadle.core.effects import Connect, ReadPath, UseDatabase, WritePath
+from treadle.core.effects import Connect, Invoke, ReadPath, UseDatabase, WritePath
 from treadle.policy.findings import Command, Finding, Kind
 
 if TYPE_CHECKING:
@@ -90,6 +90,8 @@ class Rule(Struct, frozen=True):
             return "surely" if self._matches_host(effect) else ""
         if isinstance(effect, UseDatabase):
             return "surely" if named and self._catches_database(effect) else ""
+        if isinstance(effect, Invoke):
+            return "surely" if named and self._catches_invocation(effect) else ""
         if isinstance(effect, ReadPath | WritePath):
             family = "Read" if isinstance(effect, ReadPath) else "Edit"
             if not self.pattern:
@@ -116,7 +118,8 @@ class Rule(Struct, frozen=True):
             return self.tool == "WebFetch" and not effect.fixed and self._matches_host(effect)
         if isinstance(effect, UseDatabase):
             return named and self.pattern == f"{effect.name}:{effect.access}"
-        if effect is None or not (named or self.tool == ("Read" if isinstance(effect, ReadPath) else "Edit")):
+        family = "Read" if isinstance(effect, ReadPath) else "Edit"
+        if not isinstance(effect, ReadPath | WritePath) or not (named or self.tool == family):
             return False
         return self.matches_path(effect.path) and (not kind.is_grave or self._names_place(effect.path, kind))
 
@@ -174,6 +177,12 @@ class Rule(Struct, frozen=True):
         name, _, access = (part.strip() for part in self.pattern.casefold().partition(":"))
         spared = {"write": ("read",), "migrate": ("read", "write")}.get(access, ())
         return wildcard_match(name, effect.name.casefold()) and effect.access not in spared
+
+    def _catches_invocation(self, effect: Invoke) -> bool:
+        """`deploy` and `deploy *` alike are any use of it."""
+        pattern, name = self.pattern.casefold().removeprefix("/"), effect.name.casefold()
+        forms = (name, " ".join([name, *effect.arguments.casefold().split()]))
+        return any(wildcard_match(one, form) for one in (pattern, re.sub(r"[ :]\*$", "", pattern)) for form in forms)
 
     def _matches_host(self, effect: Connect) -> bool:
         host = _in_ascii(effect.host.lower().rstrip("."))

@@ -32,6 +32,6 @@ class Files(Extension):
 
     async def before_request(self, context: Context) -> None:
         if self._mentions:
-            from treadle.features.files.mentions import attach
+            from treadle.core.mentions import attach
 
             await attach(self._mentions, Read.name, context)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from treadle.core.effects import is_within
+from treadle.core.encoding import read_text
 from treadle.core.errors import TreadleError, describe
 from treadle.core.protocols import Host
 from treadle.core.text import well_formed
@@ -159,7 +160,7 @@ class Finder:
                     yield from self._imports(imported, inner, source, taken, hops - 1)
 
     def _read(self, path: str, source: Source) -> str | None:
-        from treadle.features.instructions.parsing import is_excluded, text_of
+        from treadle.features.instructions.parsing import is_excluded
 
         real = os.path.realpath(path)
         if any(is_excluded(one, self._root, self._excluded) for one in (path, real)):
@@ -167,7 +168,7 @@ class Finder:
         try:
             self._check(path, real, source)
             with self._host.open(Path(real)) as file:
-                return text_of(file)
+                return read_text(file)
         except (OSError, TreadleError) as error:
             self.warnings.append(f"The instructions in {self._name(path)} are not used. {describe(error)}")
             return None

@@ -4,15 +4,13 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from typing import BinaryIO, NamedTuple
+from typing import NamedTuple
 
-from treadle.core.encoding import detect
-from treadle.core.errors import ToolError, TreadleError
+from treadle.core.errors import ToolError
 from treadle.core.front_matter import items_of, split_front_matter
 from treadle.core.globs import glob_matcher
-from treadle.core.text import harmless, mentions_in, starts_of
+from treadle.core.text import mentions_in, starts_of
 
-LARGEST_FILE = 1_000_000
 _CODE = r"(?ms)^[ \t]*(`{3,}|~{3,}).*?(?:^[ \t]*\1|\Z)|(`{1,2})[^`\n]+\2"
 _COMMENT = r"^<!--(?:(?!<!--|-->).)*+-->[ \t]*(?:\n|\Z)"
 _WITH_SPACES = r"@((?:[^\s\\@]++\\ )+\S+)"  # as in @my\ notes.md
@@ -31,16 +29,6 @@ class Parsed(NamedTuple):
             glob for glob in self.globs if any(map(glob_matcher(glob.lstrip("!").rstrip("/")).fullmatch, starts))
         ]
         return not matching[-1].startswith("!") if matching else self.globs[0].startswith("!")
-
-
-def text_of(file: BinaryIO) -> str:
-    data = file.read(LARGEST_FILE + 1)
-    if len(data) > LARGEST_FILE:
-        raise TreadleError(f"It is over the limit of {LARGEST_FILE // 10**6} MB.")
-    if not (encoding := detect(data)):
-        raise TreadleError("It is not text.")
-    text = data[len(encoding.bom) :].decode(encoding.name, "replace")
-    return harmless(re.sub(r"\r+\n|\r", "\n", text))  # which shows what is hidden from somebody who reviews it
 
 
 def plain(text: str) -> str:

@@ -12,7 +12,7 @@ from treadle.engine.session import Session
 
 def command_in(prompt: str, session: Session) -> tuple[str, str] | None:
     """The name and the arguments. Any other text that starts with a slash is a prompt."""
-    match = re.match(r"(?s)/([\w:-]+)(?:\s|$)(.*)", prompt)
+    match = re.match(r"(?s)/([\w:.-]+)(?:\s|$)(.*)", prompt)
     return (match[1], match[2].strip()) if match and session.command_named(match[1]) else None
 
 

@@ -225,6 +225,6 @@ class Chat:
 
 def _command_in(text: str) -> tuple[str, str]:
     """The name and the arguments. A path such as /usr/bin is no command."""
-    if not (match := re.match(r"(?s)(?:(!)|/([\w:-]+)(?:\s|$))(.*)", text)):
+    if not (match := re.match(r"(?s)(?:(!)|/([\w:.-]+)(?:\s|$))(.*)", text)):
         return "", ""
     return match[1] or ALIASES.get(match[2], match[2]), match[3].strip()

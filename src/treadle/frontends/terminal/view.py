@@ -127,7 +127,7 @@ class View:
                 self._replied(reply)
             case events.Retrying(reason, _, wait_seconds):
                 self._start_over(tr(reason), tr(f"Trying again in {wait_seconds:.1f} s."))
-            case events.ModelSwitched(cause="planning" | "planned"):
+            case events.ModelSwitched(cause="planning" | "planned" | "chosen"):
                 self.say(tr(event.report), "dim")
             case events.ModelSwitched() | events.Stripped():
                 self._start_over(tr(event.report))

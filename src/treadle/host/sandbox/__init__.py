@@ -21,7 +21,7 @@ class Plan(Struct, frozen=True, kw_only=True):
     state: str  # Treadle's own folder
     temp: str
     cache: str
-    outputs: Sequence[str]  # the session's saved outputs
+    outputs: Sequence[str]  # the session's saved outputs, then other read-only parts of `state`
     credentials: Sequence[str]
     config: Sequence[str]  # settings, hooks and the like, wherever they are
     bans: Sequence[Rule]  # deny rules about paths

@@ -81,8 +81,7 @@ class Landlock(Mechanism):
         attributes = struct.pack("QQQ", known, network, _SCOPES if self.version >= 6 else 0)
         ruleset = _system_call(_CREATE_RULESET, attributes, len(attributes), 0)
         grants = [("/", _READ_DIR), *((path, _READ_FILE | _EXECUTE) for path in self._readable("/"))]
-        grants += [(path, _READ_FILE) for path in self.plan.outputs]
-        grants += [(path, _READ_FILE | _EXECUTE) for path in walls.viewed]
+        grants += [(path, _READ_FILE | _EXECUTE) for path in (*self.plan.outputs, *walls.viewed)]
         writable = (*walls.having("writable"), *(f"/dev/{name}" for name in _DEVICES))
         grants += [(path, known & ~_MAKE_DEVICES & ~_RESOLVE_UNIX) for path in writable]
         for path, rights in grants:

@@ -64,7 +64,7 @@ class Suggestions:
         self.close()
         if not self._chat.has_session or text.startswith("!"):
             return
-        if before == text and re.fullmatch(r"/[\w:-]*", text):
+        if before == text and re.fullmatch(r"/[\w:.-]*", text):
             self.typed, self._found = text, None
         elif mention := re.search(_MENTION, before):
             self.typed, self._found = mention[0], None

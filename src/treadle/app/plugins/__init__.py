@@ -1,0 +1,1 @@
+"""Claude Code's plugins: folders of skills, commands, hooks and servers."""

@@ -1,0 +1,101 @@
+"""What one plugin holds."""
+
+import os
+import re
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from msgspec import Struct
+
+from treadle.core.effects import is_within
+from treadle.core.errors import TreadleError
+from treadle.core.messages import Json
+from treadle.features.skills.catalogue import Place
+from treadle.store.home import treadle_home
+from treadle.store.jsonfile import read_object
+
+MANIFEST = ".claude-plugin/plugin.json"
+MARKETPLACE = ".claude-plugin/marketplace.json"
+
+
+class Plugin(Struct, frozen=True):
+    name: str
+    root: str
+    description: str
+    places: list[Place]
+    settings: list[Json]  # one for each file of hooks, and one for the servers
+    variables: Mapping[str, str]
+
+
+def read_plugin(name: str, folder: Path, manifest: Json, project: Path, options: Json) -> Plugin:
+    """`options` are the user's values for what the manifest's `userConfig` names."""
+    root = os.path.realpath(folder)
+    declared = manifest.get("userConfig")
+    defaults = {key: one.get("default") for key, one in _objects(declared).items()}
+    chosen = {key: str(value) for key, value in (defaults | options).items() if value is not None}
+    paths = {
+        "CLAUDE_PLUGIN_ROOT": root,
+        "CLAUDE_PLUGIN_DATA": str(treadle_home() / "plugin-data" / name),
+        "CLAUDE_PROJECT_DIR": str(project),
+    }
+    values = paths | {f"user_config.{key}": value for key, value in chosen.items()}
+
+    def servers(key: str, usual: str) -> Json:
+        found = {name: one for config in _configs(root, manifest, key, usual) for name, one in _objects(config).items()}
+        return {f"plugin_{name}_{server}": _expanded(config, values) for server, config in found.items()}
+
+    settings = [{"hooks": config} for config in _configs(root, manifest, "hooks", "hooks/hooks.json")]
+    mcp, language = servers("mcpServers", ".mcp.json"), servers("lspServers", ".lsp.json")
+    for server in (one for one in mcp.values() if "command" in one):
+        server["env"] = paths | (env if isinstance(env := server.get("env"), dict) else {})
+    settings.append({"mcpServers": mcp, "lspServers": language})
+
+    skills = _paths(root, manifest.get("skills"))
+    if not (skills and manifest.get("strict") is False):  # a marketplace may pick a few out of a shared folder
+        skills += [f"{root}/skills"] if not os.path.isfile(f"{root}/SKILL.md") else [root, f"{root}/skills"]
+    commands = _paths(root, manifest.get("commands")) or [f"{root}/commands"]
+    places = [Place(path, "skills", "plugin", f"{name}:", values) for path in skills]
+    places += (Place(path, "commands", "plugin", f"{name}:", values) for path in commands)
+    variables = paths | {f"CLAUDE_PLUGIN_OPTION_{key.upper()}": value for key, value in chosen.items()}
+    return Plugin(name, root, str(manifest.get("description") or ""), places, settings, variables)
+
+
+def listed_in(marketplace: Path) -> dict[str, Json]:
+    """The entries of the marketplace in this folder, by name."""
+    entries = read_object(marketplace / MARKETPLACE).get("plugins")
+    return {str(one.get("name")): one for one in entries if isinstance(one, dict)} if isinstance(entries, list) else {}
+
+
+def inside(root: str, name: str) -> str:
+    path = os.path.realpath(os.path.join(root, name.removeprefix("${CLAUDE_PLUGIN_ROOT}/").replace("\0", "")))
+    if not is_within(path, root):
+        raise TreadleError(f"It names {name}, which is outside its folder.")
+    return path
+
+
+def _paths(root: str, given: Any) -> list[str]:
+    return [inside(root, name) for name in (given if isinstance(given, list) else [given]) if isinstance(name, str)]
+
+
+def _configs(root: str, manifest: Json, key: str, usual: str) -> Iterator[Json]:
+    """The manifest may hold them, or name their files. Either way they may be wrapped in their key."""
+    given = manifest.get(key)
+    files = [read_object(Path(path)) for path in dict.fromkeys([inside(root, usual), *_paths(root, given)])]
+    for config in (*files, *(given if isinstance(given, list) else [given])):
+        if config and isinstance(config, dict):
+            yield config.get(key, config)
+
+
+def _objects(value: Any) -> dict[str, Json]:
+    return {key: one for key, one in value.items() if isinstance(one, dict)} if isinstance(value, dict) else {}
+
+
+def _expanded(value: Any, values: Mapping[str, str]) -> Any:
+    if isinstance(value, dict):
+        return {key: _expanded(item, values) for key, item in value.items()}
+    if isinstance(value, list):
+        return [_expanded(item, values) for item in value]
+    if isinstance(value, str):
+        return re.sub(r"\$\{([\w.]+)\}", lambda match: values.get(match[1], match[0]), value)
+    return value

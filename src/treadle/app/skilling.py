@@ -1,0 +1,90 @@
+"""Builds the feature that offers skills and Markdown commands."""
+
+import os
+from collections.abc import Iterator, Mapping
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from treadle.app.settings import Loaded, awaits_trust, folders_above
+from treadle.app.setup import Setup
+from treadle.app.skill_places import places_in
+from treadle.app.trust import runnable_files
+from treadle.core.effects import Invoke, ReadPath
+from treadle.core.extension import Extension
+from treadle.core.protocols import Context
+from treadle.features.skills import Rights, Skills, SkillTool
+from treadle.features.skills.catalogue import BUILT_IN, Catalogue, Place, Skill
+from treadle.policy.decide import Policy, hides_file
+from treadle.policy.findings import Finding, Kind
+from treadle.store.home import treadle_home
+
+if TYPE_CHECKING:
+    from treadle.features.hooks import Hooks
+
+
+def skills_and_hooks(setup: Setup) -> "tuple[list[Extension], Hooks | None]":
+    """They are built together because a skill can bring hooks."""
+    catalogue = Catalogue(_places(setup.root, setup.loaded), setup.host, partial(_may_follow, setup.policy))
+    hooks = None
+    if setup.loaded.hook_layers or any("hooks" in skill.fields for skill in catalogue.skills().values()):
+        from treadle.app.hooking import hooks_feature
+
+        hooks = hooks_feature(setup)
+
+    def add_hooks(config: Any, source: str, variables: Mapping[str, str], context: Context) -> None:
+        if not hooks:
+            context.warn(f"The hooks of {source} will run from the next session on.")
+        elif not setup.loaded.settings.disable_all_hooks:
+            hooks.add_for_run(config, source, variables, context)
+
+    rights = Rights(partial(_is_trusted, setup), partial(_is_denied, setup.policy), add_hooks)
+    return [Skills(catalogue, rights)] if setup.loaded.settings.skills.enabled else [], hooks
+
+
+def skill_folders(loaded: Loaded) -> Iterator[str]:
+    """Those outside the project that the model and its commands may read."""
+    if not loaded.settings.skills.enabled:
+        return
+    yield os.path.realpath(BUILT_IN)
+    yield from (plugin.root for plugin in loaded.plugins)
+    for folder in (place.path for place in _users_places() if os.path.isdir(place.path)):
+        yield os.path.realpath(folder)
+        if os.access(folder, os.R_OK):
+            with os.scandir(folder) as entries:
+                yield from [os.path.realpath(entry) for entry in entries if entry.is_symlink()]
+
+
+def _users_places() -> list[Place]:
+    return places_in(Path.home(), "user", treadle_home())
+
+
+def _places(root: Path, loaded: Loaded) -> list[Place]:
+    """The user's come first, so that no repository can stand in for one of them."""
+    settings = loaded.settings
+    if not settings.skills.enabled:
+        return []
+    added = (root / os.path.expanduser(name) for name in settings.permissions.additional_directories)
+    places = _users_places() + places_in(root, "project")
+    places += (place for folder in (*folders_above(root), *added) for place in places_in(folder, "outside"))
+    places += (place for plugin in loaded.plugins for place in plugin.places)
+    return places + [Place(BUILT_IN, "skills", "built-in")] * settings.skills.built_in
+
+
+def _may_follow(policy: Policy, path: str) -> bool:
+    """A cloned repository must not be able to put the user's other files into a request."""
+    is_near = policy.places.kind_of(ReadPath(path)) is Kind.READ and "/.git/" not in path
+    is_instructions = path.upper().endswith("/SKILL.MD") or (path.endswith(".md") and "/commands/" in path)
+    return (is_near or is_instructions) and not hides_file(policy, path)
+
+
+def _is_trusted(setup: Setup, skill: Skill) -> bool:
+    if skill.place.owner == "project":
+        was_shown = Path(skill.path) in runnable_files(setup.root)
+        return setup.loaded.is_trusted_for_now or (was_shown and not awaits_trust(setup.root))
+    return skill.place.owner != "outside"
+
+
+def _is_denied(policy: Policy, name: str) -> bool:
+    finding = Finding(Kind.READ, effect=Invoke(name))
+    return any(rule.action == "deny" and rule.catches(SkillTool.name, finding) for rule in policy.rules)

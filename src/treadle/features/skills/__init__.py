@@ -1,0 +1,171 @@
+"""Skills and Markdown commands. The model hears only a name and a description until one is used."""
+
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+from msgspec import Struct
+
+from treadle.core.commands import Command
+from treadle.core.display import Summary, Table
+from treadle.core.effects import Effect, Invoke
+from treadle.core.errors import ToolError
+from treadle.core.events import LoggedEvent, RunStarted, UserSaid
+from treadle.core.extension import Extension
+from treadle.core.messages import ToolCall, is_users
+from treadle.core.prompts import sections
+from treadle.core.protocols import Context
+from treadle.core.text import count, fair_share, one_line, some, suggestion
+from treadle.core.tool import Tool, ToolOutput
+from treadle.features.skills.catalogue import Catalogue, Skill
+
+if TYPE_CHECKING:
+    from treadle.features.skills.using import Use
+
+_PROMPTS = sections(__file__)
+_CHARACTERS_PER_WINDOW_TOKEN = 0.12  # for the listing: about 3% of the window
+_MOST_CHARACTERS = 30_000
+_SHORTEST_DESCRIPTION = 20
+
+
+class SkillSettings(Struct, rename="camel"):
+    enabled: bool = True
+    built_in: bool = True
+
+
+class Rights(NamedTuple):
+    is_trusted: Callable[[Skill], bool]
+    is_denied: Callable[[str], bool]  # to the model, by a rule
+    add_hooks: Callable[[Any, str, Mapping[str, str], Context], None]
+
+
+class SkillInput(Struct):
+    skill: str
+    args: str | None = None
+
+
+class SkillTool(Tool[SkillInput]):
+    name = "Skill"
+    description = _PROMPTS[name]
+    input_type = SkillInput
+    runs_alone = True  # since it changes the rules
+
+    def __init__(self, skills: "Skills", *, deferred: bool) -> None:
+        self._skills, self.deferred = skills, deferred
+
+    def effects(self, args: SkillInput, context: Context) -> Sequence[Effect]:
+        return [Invoke(self._skills.for_model(args.skill).name, args.args or "")]
+
+    async def run(self, args: SkillInput, context: Context) -> ToolOutput:
+        _, text = await self._skills.begin(self._skills.for_model(args.skill), args.args or "", context)
+        return ToolOutput(text, display=Summary(count(text.count("\n") + 1, "line")))
+
+
+class Skills(Extension):
+    def __init__(self, catalogue: Catalogue, rights: Rights) -> None:
+        self._catalogue, self._rights = catalogue, rights
+        has_own = any(one.is_for_model and one.place.owner != "built-in" for one in catalogue.skills().values())
+        self.tools = [SkillTool(self, deferred=not has_own)]
+        self._typed: tuple[Skill, str] | None = None  # with its arguments
+        self._is_due = False  # whether the prompt for it has been sent
+        self._is_new_run = False
+        self._in_use: dict[str, Use] = {}  # in this run
+        self._warned: set[str] = set()
+
+    @property
+    def commands(self) -> list[Command]:  # type: ignore[override]
+        typed = [self._command(skill) for skill in self._catalogue.skills().values() if skill.is_for_user]
+        return [*typed, Command("skills", "List the skills and commands", self._show)]
+
+    def for_model(self, name: str) -> Skill:
+        name = name.strip().removeprefix("/")
+        if not (skill := self._catalogue.find(name)):
+            known = [one.name for one in self._offered()]
+            raise ToolError(
+                f"There is no skill {name}.{suggestion(name, known)} There are: {some(known, 50) or 'none'}."
+            )
+        if not skill.is_for_model:
+            raise ToolError(f"Only the user can start this skill, by typing /{skill.name}.")
+        return skill
+
+    async def begin(self, skill: Skill, arguments: str, context: Context) -> "tuple[Use, str]":
+        from treadle.features.skills.using import Use
+
+        use = Use(skill, self._catalogue.read(skill.path, skill.place), arguments, self._rights, context)
+        text = await use.begin()
+        self._in_use[skill.name] = use
+        loaded = context.standing_notes.get("skills in use", _PROMPTS["In use"]).split("\n")
+        context.note("\n".join(dict.fromkeys([*loaded, f"{skill.name}: {skill.path}"])), "skills in use")
+        return use, text
+
+    def on_event(self, event: LoggedEvent) -> None:
+        if isinstance(event, RunStarted):
+            self._is_new_run, self._is_due, self._in_use = True, False, {}
+        elif isinstance(event, UserSaid) and not self._is_due:
+            self._is_due = self._typed is not None and event.text.startswith(f"/{self._typed[0].name}")
+            self._typed = self._typed if self._is_due else None
+
+    async def before_request(self, context: Context) -> None:
+        if self._is_new_run:
+            self._is_new_run = False
+            self._list(context)
+        if self._is_due and self._typed:
+            (skill, arguments), self._typed = self._typed, None
+            use, text = await self.begin(skill, arguments, context)
+            context.note(f"{_PROMPTS['Typed'].format(name=skill.name)}\n{text.replace('-note>', '-note&gt;')}")
+            await use.attach_mentions()
+        for use in self._in_use.values():
+            use.choose_model()
+
+    async def before_tool(self, call: ToolCall, context: Context) -> ToolCall:
+        for use in () if is_users(call.id) else self._in_use.values():
+            use.has_worked = True
+            use.vet(call)
+        return call
+
+    async def before_finish(self, context: Context) -> None:
+        for use in list(self._in_use.values()):
+            if not await use.passes_check():
+                break
+
+    def _command(self, skill: Skill) -> Command:
+        run = partial(self._prompt_for, skill)
+        return Command(skill.name, one_line(skill.description), run, skill.text("argument-hint"), sends=True)
+
+    async def _prompt_for(self, skill: Skill, arguments: str, context: Context) -> str:
+        """The log and the screen show what was typed. The skill's text follows as a note, once the run has begun."""
+        self._typed = skill, arguments
+        return f"/{skill.name} {arguments}".strip()
+
+    async def _show(self, _: str, context: Context) -> Table:
+        skills = self._catalogue.skills(afresh=True).values()
+        rows = [(one.name, one.place.owner, one_line(one.description, 160)) for one in skills]
+        return Table((*rows, *(("", "", fault) for fault in self._catalogue.faults)))
+
+    def _offered(self) -> list[Skill]:
+        skills = self._catalogue.skills().values()
+        return [one for one in skills if one.is_for_model and not self._rights.is_denied(one.name)]
+
+    def _list(self, context: Context) -> None:
+        self._catalogue.skills(afresh="skills" in context.standing_notes)
+        for fault in set(self._catalogue.faults) - self._warned:
+            self._warned.add(fault)
+            context.warn(fault)
+        if any(tool.name == SkillTool.name for tool in (*context.briefing.tools, *context.unlisted_tools())):
+            room = min(context.window.size * _CHARACTERS_PER_WINDOW_TOKEN, _MOST_CHARACTERS)
+            context.note(_listing(self._offered(), room), "skills")
+
+
+def _listing(skills: Sequence[Skill], room: float) -> str:
+    """Where room is short, the longest descriptions give way first."""
+    if not skills:
+        return ""
+    width = fair_share((len(one.description) for one in skills), room - sum(len(one.name) + 3 for one in skills))
+    if width < _SHORTEST_DESCRIPTION and any(len(one.description) > width for one in skills):
+        return f"{_PROMPTS['Listing']} {one_line(', '.join(one.name for one in skills), int(room))}"
+    lines = (f"{one.name}: {one_line(one.description, width)}{_scope(one)}" for one in skills)
+    return "\n".join([_PROMPTS["Listing"], *lines]).replace("-note>", "-note&gt;")
+
+
+def _scope(skill: Skill) -> str:
+    return f" (for {one_line(', '.join(paths))})" if (paths := skill.items("paths")) else ""

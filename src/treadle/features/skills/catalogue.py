@@ -1,0 +1,137 @@
+"""Finds skills and Markdown commands, and reads what they say of themselves."""
+
+import os
+import re
+import stat
+import time
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Literal, NamedTuple
+
+from treadle.core.encoding import read_text
+from treadle.core.errors import TreadleError, describe
+from treadle.core.front_matter import Fields, split_front_matter
+from treadle.core.protocols import Host
+from treadle.core.text import one_line
+
+BUILT_IN = os.path.join(os.path.dirname(__file__), "builtin")
+MOST_FILES = 2_000  # in one place
+LONGEST_DESCRIPTION = 1_024
+
+_DEEPEST = 3
+_FRESH_SECONDS = 1
+
+
+class Place(NamedTuple):
+    path: str
+    holds: Literal["skills", "commands"]
+    owner: Literal["built-in", "user", "plugin", "project", "outside"]  # the last is near the project, and not in it
+    prefix: str = ""
+    variables: Mapping[str, str] = {}
+
+
+class Skill(NamedTuple):
+    name: str
+    path: str
+    place: Place
+    fields: Fields
+    description: str
+
+    @property
+    def folder(self) -> str:
+        return os.path.dirname(os.path.realpath(self.path))
+
+    @property
+    def is_for_model(self) -> bool:
+        return self.text("disable-model-invocation").lower() not in ("true", "yes", "on", "1")
+
+    @property
+    def is_for_user(self) -> bool:
+        return self.text("user-invocable").lower() not in ("false", "no", "off", "0")
+
+    def text(self, key: str) -> str:
+        return _as_text(self.fields.get(key, ""))
+
+    def items(self, key: str) -> list[str]:
+        value = self.fields.get(key) or []
+        return [value] if isinstance(value, str) else value
+
+
+class Catalogue:
+    """Of two skills with one name, the one in the earlier place wins."""
+
+    def __init__(self, places: Sequence[Place], host: Host, may_follow: Callable[[str], bool]) -> None:
+        """`may_follow` says whether a project's link may lead to a path."""
+        self.faults: list[str] = []
+        self._places, self._host, self._may_follow = places, host, may_follow
+        self._known: dict[str, tuple[tuple[int, int], Skill]] = {}  # by path, with the file's time and size
+        self._skills: dict[str, Skill] = {}
+        self._stale_at = 0.0
+
+    def skills(self, *, afresh: bool = False) -> dict[str, Skill]:
+        if afresh or time.monotonic() >= self._stale_at:
+            self._skills, self.faults = {}, []
+            for skill in (skill for place in self._places for skill in self._skills_in(place)):
+                self._skills.setdefault(skill.name, skill)
+            self._stale_at = time.monotonic() + _FRESH_SECONDS
+        return self._skills
+
+    def find(self, name: str) -> Skill | None:
+        """A name may leave out its plugin or folder, if no other ends alike."""
+        skills = self.skills(afresh=True)
+        alike = [skill for skill in skills.values() if skill.name.endswith(f":{name}")]
+        return skills.get(name) or (alike[0] if len(alike) == 1 else None)
+
+    def read(self, path: str, place: Place) -> str:
+        real = os.path.realpath(path)
+        if place.owner in ("project", "outside") and not self._may_follow(real):
+            raise TreadleError("It leads to a file that the model may not read.")
+        with self._host.open(Path(real)) as file:
+            return read_text(file)
+
+    def _skills_in(self, place: Place) -> Iterator[Skill]:
+        for number, (name, path) in enumerate(files_in(place.path, place.holds)):
+            if number == MOST_FILES:
+                self.faults.append(f"Only the first {MOST_FILES:,} skills in {place.path} are read.")
+                return
+            try:
+                yield self._skill(name, path, place)
+            except (OSError, TreadleError) as error:
+                self.faults.append(f"The skill in {path} is not used. {describe(error)}")
+
+    def _skill(self, name: str, path: str, place: Place) -> Skill:
+        status = os.stat(path)
+        version = (status.st_ctime_ns, status.st_size)
+        if (known := self._known.get(path)) and known[0] == version:
+            return known[1]
+        fields, body = split_front_matter(self.read(path, place))
+        if place.holds == "skills" and re.fullmatch(r"[\w.:-]{1,64}", own := _as_text(fields.get("name", ""))):
+            name = own.removeprefix(place.prefix)
+        said = " ".join(filter(None, (_as_text(fields.get(key, "")) for key in ("description", "when_to_use"))))
+        description = one_line(said or body.lstrip("# \n").partition("\n")[0], LONGEST_DESCRIPTION)
+        skill = Skill(place.prefix + re.sub(r"[^\w.:-]+", "-", name), path, place, fields, description)
+        self._known[path] = version, skill
+        return skill
+
+
+def files_in(path: str, holds: str, start: str = "", depth: int = _DEEPEST) -> Iterator[tuple[str, str]]:
+    """Names and paths. `path` may itself be one skill, or one command."""
+    names: list[str] = []
+    with suppress(OSError):
+        if not stat.S_ISDIR(os.stat(path).st_mode):
+            if holds == "commands" and path.lower().endswith(".md"):
+                yield start + os.path.basename(path)[:-3], path
+            return
+        names = sorted(name for name in os.listdir(path) if not name.startswith("."))
+    if holds == "skills" and (own := next((name for name in names if name.upper() == "SKILL.MD"), None)):
+        yield os.path.basename(path), f"{path}/{own}"
+    elif depth >= 0:
+        inner = "" if depth == _DEEPEST else f"{start}{os.path.basename(path)}:"
+        for name in names:
+            yield from files_in(f"{path}/{name}", holds, inner, depth - 1)
+
+
+def _as_text(value: str | list[str]) -> str:
+    """`[file] [line]` looks like a list, and is meant as it is written."""
+    return value if isinstance(value, str) else f"[{', '.join(value)}]"

@@ -1,0 +1,138 @@
+"""A skill in use: its text, and what it asks of the rest of the run."""
+
+import re
+from collections import deque
+from fnmatch import fnmatchcase
+from typing import Any
+
+from treadle.core.errors import ToolError, TreadleError
+from treadle.core.front_matter import split_front_matter
+from treadle.core.mentions import attach
+from treadle.core.messages import ToolCall
+from treadle.core.prompts import sections
+from treadle.core.protocols import Context
+from treadle.core.text import mentions_in, some
+from treadle.features.skills import Rights
+from treadle.features.skills.catalogue import Skill
+from treadle.features.skills.filling import Values, pieces_of
+
+MOST_COMMANDS = 20
+MOST_TRIES = 5
+
+_PROMPTS = sections(__file__)
+_CHECK_MS = 600_000
+_NEED_TRUST = ("allowed-tools", "hooks", "model")
+_ALWAYS_ALLOWED = ("ToolSearch",)
+
+
+class Use:
+    def __init__(self, skill: Skill, text: str, arguments: str, rights: Rights, context: Context) -> None:
+        fields, self._body = split_front_matter(text)
+        self.skill = skill = skill._replace(fields=fields)
+        self._text, self._arguments, self._rights, self._context = text, arguments, rights, context
+        self._source = f"the skill {skill.name}"
+        self._variables = {
+            "CLAUDE_PROJECT_DIR": str(context.host.root),
+            "CLAUDE_SKILL_DIR": skill.folder,
+            "CLAUDE_SESSION_ID": context.session_id,
+            **skill.place.variables,
+        }
+        self._values = Values(arguments, _words(skill.items("arguments")), self._variables)
+        self._is_trusted = rights.is_trusted(skill)
+        self._has_chosen_model = False
+        self._check = ""
+        self._failures = 0
+        self.has_worked = True  # since the check last failed
+
+    async def begin(self) -> str:
+        """Returns the instructions."""
+        skill, context = self.skill, self._context
+        if len(pieces := list(pieces_of(self._body))) > MOST_COMMANDS + 1:
+            raise ToolError(f"The skill {skill.name} has over {MOST_COMMANDS} commands to run, which is the limit.")
+        pieces = [(self._values.in_text(text), self._values.in_command(command)) for text, command in pieces]
+        self._check = self._values.in_command(skill.text("check"))
+        self._take_rights()
+        parts = [text + (await self._output_of(command) if command else "") for text, command in pieces]
+        parts = ["".join(parts).strip()]
+        if self._arguments and not self._values.has_placed_arguments:
+            parts.append(f"ARGUMENTS: {self._arguments}")
+        if skill.place.holds == "skills" and skill.place.owner != "built-in":
+            parts.append(_PROMPTS["Folder"].format(folder=skill.folder))
+        if self._check:
+            parts.append(f"[The work is done only when this passes: {self._check}]")
+        if tools := self._tools:
+            parts.append(f"[Until this run ends, you may use only {', '.join(tools)}.]")
+        return context.redact("\n\n".join(parts))
+
+    async def attach_mentions(self) -> None:
+        """Only where the skill has the @, since its arguments may be anybody's text."""
+        await attach(deque(self._values.in_text(word)[:500] for word in mentions_in(self._body)), "Read", self._context)
+
+    def choose_model(self) -> None:
+        model = self.skill.text("model") if self._is_trusted and self.skill.text("model") != "inherit" else ""
+        if (model or self.skill.text("effort")) and not self._has_chosen_model:
+            self._has_chosen_model = True
+            try:
+                self._context.use_model(self._source, model or None, self.skill.text("effort") or None)
+            except TreadleError as error:
+                self._context.warn(f"The skill {self.skill.name} runs on {self._context.model_name}. {error}")
+
+    def vet(self, call: ToolCall) -> None:
+        names = (call.name, "Edit") if call.name == "apply_patch" else (call.name,)
+        patterns = [form for tool in self._tools for form in (tool, f"{tool}__*")]
+        if patterns and not any(fnmatchcase(name, one) for name in names for one in (*patterns, *_ALWAYS_ALLOWED)):
+            raise ToolError(f"The skill {self.skill.name} allows only {', '.join(self._tools)} in this run.")
+
+    async def passes_check(self) -> bool:
+        """If not, the model is sent back to work, unless it has given up or tried too often."""
+        if not self._check:
+            return True
+        context, name = self._context, self.skill.name
+        call = ToolCall("", "Bash", {"command": self._check, "timeout": _CHECK_MS})
+        if not (finished := await context.call(call)).is_error:
+            return True
+        self._failures += 1
+        if self._failures == MOST_TRIES or not self.has_worked:
+            context.stop("check_failed", f"The check of the skill {name} does not pass: {self._check}")
+        else:
+            opening = _PROMPTS["Check failed"].format(name=name, check=self._check)
+            context.note(f"{opening}\n{finished.text}".replace("-note>", "-note&gt;"))
+        self.has_worked = False
+        return False
+
+    @property
+    def _tools(self) -> list[str]:
+        return _words(self.skill.items("tools"))
+
+    def _take_rights(self) -> None:
+        skill, context = self.skill, self._context
+        context.add_rules(self._source, deny=skill.items("disallowed-tools"))
+        if not self._is_trusted:
+            if wanted := [key for key in _NEED_TRUST if skill.fields.get(key)]:
+                context.warn(f"The skill {skill.name} gets no {some(wanted)}, as its project is not trusted.")
+            return
+        allowed = map(Values("", (), self._variables).in_text, skill.items("allowed-tools"))
+        context.add_rules(self._source, allow=list(allowed))
+        if self._check and self._check == skill.text("check"):  # with no argument in it, which the model could choose
+            context.add_rules(self._source, allow=[f"Bash({self._check})"])
+        if skill.fields.get("hooks"):
+            self._rights.add_hooks(_hooks_in(self._text, skill), self._source, self._variables, context)
+
+    async def _output_of(self, command: str) -> str:
+        finished = await self._context.call(ToolCall("", "Bash", {"command": command}))
+        return f"[`{command}` failed: {finished.text}]" if finished.is_error else finished.text
+
+
+def _words(items: list[str]) -> list[str]:
+    return re.findall(r"[^\s,，]+", " ".join(items))
+
+
+def _hooks_in(text: str, skill: Skill) -> Any:
+    """Only this field is nested, and so only this one has to be real YAML."""
+    import yaml
+
+    block = re.search(r"(?m)^hooks[ \t]*:.*\n(?:(?:[ \t#].*)?\n)*", text)
+    try:
+        return yaml.safe_load(block[0] if block else "hooks:")["hooks"]
+    except (yaml.YAMLError, TypeError, ValueError, RecursionError) as error:
+        raise ToolError(f"The hooks in {skill.path} are not YAML: {' '.join(str(error).split())}") from None
