@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
+from treadle.core.encoding import decode
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
 from treadle.store.jsonfile import parse_object, read_object
@@ -77,7 +78,7 @@ def _names(values: Json, key: str) -> list[str]:
 def _claude_codes(path: Path, root: Path, warnings: list[str]) -> tuple[Json, Json]:
     """Its servers for everywhere, and its section for this project. The rest, often megabytes, is skipped."""
 
-    def section(raw: bytes | msgspec.Raw) -> dict[str, msgspec.Raw]:
+    def section(raw: str | bytes | msgspec.Raw) -> dict[str, msgspec.Raw]:
         return msgspec.json.decode(raw, type=dict[str, msgspec.Raw])
 
     try:
@@ -88,14 +89,12 @@ def _claude_codes(path: Path, root: Path, warnings: list[str]) -> tuple[Json, Js
         warnings.append(f"Cannot read {path}: {error.strerror}. Its MCP servers are left out.")
         return {}, {}
     try:
-        if not data.startswith((b"{\n", b'{"', b"{\r")):  # saved by an editor, in its own encoding
-            data = msgspec.json.encode(read_object(path))
-        whole = section(data)
+        whole = section(decode(data))
         projects = section(whole.get("projects", b"{}"))
         top = next((folder for folder in (root, *root.parents) if os.path.lexists(folder / ".git")), root)
         here = msgspec.json.decode(projects.get(str(root)) or projects.get(str(top)) or b"{}", type=Json)
         msgspec.convert(here.get("mcpServers"), Json | None)
         return {"mcpServers": msgspec.json.decode(whole.get("mcpServers", b"{}"), type=Json | None)}, here
-    except (ValueError, RecursionError, TreadleError) as error:  # the file is Claude Code's, so it stops no run
+    except (ValueError, RecursionError) as error:  # the file is Claude Code's, so it stops no run
         warnings.append(f"Cannot read {path}: {str(error).rstrip('.')}. Its MCP servers are left out.")
         return {}, {}

@@ -2,6 +2,7 @@
 
 import io
 import warnings
+import zlib
 from typing import BinaryIO, NamedTuple
 
 from PIL import Image, ImageOps, UnidentifiedImageError
@@ -47,9 +48,26 @@ def fitted(picture: bytes | BinaryIO) -> Fitted:
         raise TreadleError(f"The picture is damaged. {describe(error)}") from None
 
 
+def _without_broken_extras(png: bytes) -> bytes:
+    """Browsers skip an optional chunk, such as a colour profile, whose checksum is wrong. Pillow gives up."""
+    kept, at = [png[:8]], 8
+    while at < len(png):
+        chunk = png[at : at + 12 + int.from_bytes(png[at : at + 4])]
+        if not chunk[4:5].islower() or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
+            kept.append(chunk)
+        at += len(chunk)
+    return b"".join(kept)
+
+
 def _fitted(file: BinaryIO, media_type: str) -> Fitted:
     size = file.seek(0, io.SEEK_END)
-    image: Image.Image = Image.open(file, formats=_READABLE)
+    try:
+        image: Image.Image = Image.open(file, formats=_READABLE)
+    except UnidentifiedImageError:
+        file.seek(0)
+        if media_type != "image/png" or len(sound := _without_broken_extras(file.read())) >= size:
+            raise
+        return _fitted(io.BytesIO(sound), media_type)
     original, has_more_frames = image.size, getattr(image, "is_animated", False)
     image.draft(None, (LONGEST_SIDE, LONGEST_SIDE))  # a JPEG can be decoded small
     if image.width * image.height > MOST_PIXELS:

@@ -2,6 +2,7 @@
 
 import asyncio
 import contextvars
+import math
 import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Iterable
@@ -70,14 +71,14 @@ class Server:
         self._task: asyncio.Task[None] | None = None
         self._retry: asyncio.TimerHandle | None = None
         self._retries = 0
-        self._failed_to_start_at = -float("inf")
+        self._waited_in_vain_at = -math.inf
         self._settled = asyncio.Event()
         self._adopt(self._memory.read())
         try:
             self.config, self.is_valid = configs.parse(entry, means.host.env), True
         except TreadleError as error:
             self.config, self.is_valid = configs.Config(), False
-            self._fail(f"{error} It is set in {source}.")
+            self._fail(self._with_clues(f"{error} It is set in {source}."))
         means.hide(self.config.secrets())
 
     @property
@@ -117,10 +118,10 @@ class Server:
 
     async def settle(self) -> None:
         """Start it if need be, and wait until it has connected or failed."""
-        if self._task and self.state in ("failed", "needs-auth") and not self._connection:
-            await asyncio.wait([self._task])
-        if time.monotonic() - self._failed_to_start_at > _FRESH_SECONDS:
+        if time.monotonic() - self._waited_in_vain_at > _FRESH_SECONDS:
             self.start()
+            await self._settled.wait()
+            self._waited_in_vain_at = -math.inf if self._connection else time.monotonic()
         await self._settled.wait()
 
     async def restart(self) -> None:
@@ -134,7 +135,8 @@ class Server:
             self._retry.cancel()
         while self._task and self._task.cancel():  # a second time, if a goodbye goes unanswered
             await asyncio.wait([self._task], timeout=_SECONDS_TO_CLOSE)
-        self._settled.set()
+        if self.state in ("pending", "connected"):
+            self._fail("It was stopped.")
 
     async def log_in(self, show: Callable[[str], None]) -> None:
         """`show` gets the address that is opened in the browser."""
@@ -148,18 +150,22 @@ class Server:
 
     async def request(self, context: Context, work: Callable[["Connection", "Errand"], Awaitable[T]]) -> T:
         """A request is sent again only when the server has refused it unread."""
-        for logins in range(_MOST_LOGINS + 1):
+        logins, has_restarted = 0, False
+        while True:
             try:
                 return await self._request_once(context, work)
             except ForgottenError:
+                if has_restarted:
+                    raise
+                has_restarted = True
                 await self.restart()
             except LoginNeededError as need:
                 self._challenge = need.challenge or self._challenge
                 question = f"Log in to the MCP server {self.name}?"
                 if logins == _MOST_LOGINS or await context.ask(question, ["Yes", "No"], own=True) != "Yes":
                     raise ToolError(self.report("It needs a login.")) from None
+                logins += 1
                 await self.log_in(lambda address: context.warn(f"Log in at {address}"))
-        raise ToolError(self.report("It keeps forgetting the session."))
 
     def report(self, fault: str = "") -> str:
         advice = f" Run `treadle mcp login {self.name}`, or `/mcp login {self.name}`."
@@ -211,8 +217,6 @@ class Server:
                 self._retry_later(is_steady=bool(connected_at) and time.monotonic() - connected_at > _STEADY_SECONDS)
         finally:
             self._connection = None
-        if not connected_at:
-            self._failed_to_start_at = time.monotonic()
 
     async def _connect(self, take: Callable[["Connection"], None]) -> None:
         """Goes on for as long as the connection does. A program gets a second start for the other protocol era."""

@@ -89,6 +89,8 @@ class Connection:
         }
         if not self._is_old and any(changes.values()):
             await self._listen(changes)
+        if self._is_old and can.logging is not None:
+            group.start_soon(self._ask_for_logs)
         self._lists_changed.clear()
         self._server.take_offer(await offer_of(self.client, self._server.write_log))
         self._server.updated |= self._server.followed  # nobody has watched them meanwhile
@@ -125,6 +127,10 @@ class Connection:
     @property
     def _is_old(self) -> bool:
         return self.client.protocol_version in HANDSHAKE_PROTOCOL_VERSIONS
+
+    async def _ask_for_logs(self) -> None:
+        with suppress(Exception):
+            await self.client.set_logging_level("info")
 
     async def _subscribe(self, uri: str) -> None:
         if not self._is_old:

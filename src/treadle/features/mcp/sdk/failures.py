@@ -1,6 +1,7 @@
 """Says what really went wrong, which the SDK often has several exceptions deep."""
 
 import os
+import re
 import ssl
 from collections.abc import Iterator, Sequence
 
@@ -13,6 +14,9 @@ from pydantic import ValidationError
 from treadle.core.errors import ToolError, TreadleError, describe
 from treadle.core.text import one_line
 from treadle.features.mcp.server import ForgottenError, LoginNeededError, LostError
+
+# Many servers answer an old session with 400 in place of 404, and with no message that the SDK can read.
+_NO_SUCH_SESSION = "(?i)session|^Server returned an error response"
 
 
 def explained(error: BaseException, refusals: Sequence[str] = ()) -> TreadleError:
@@ -33,6 +37,8 @@ def explained(error: BaseException, refusals: Sequence[str] = ()) -> TreadleErro
         case MCPError(code=code) as refusal if code == URL_ELICITATION_REQUIRED and refusal.data:
             pages = UrlElicitationRequiredError.from_error(refusal.error).elicitations
             return ToolError("\n".join(f"The user must first open {page.url} ({page.message})" for page in pages))
+        case MCPError(message=message) if "HTTP 400" in str(refusals) and re.search(_NO_SUCH_SESSION, message):
+            return ForgottenError(f"It answered {refusals[0]}: {message}")
         case MCPError(code=code, message=message):
             return ToolError(f"It answered {refusals[0] if refusals else f'with error {code}'}: {message}")
         case httpx2.HTTPStatusError(response=response):
