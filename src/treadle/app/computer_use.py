@@ -1,4 +1,4 @@
-"""Gives the Desktop tool its display."""
+"""Gives the Browser tool its browser, and the Desktop tool its display."""
 
 from functools import partial
 from typing import TYPE_CHECKING
@@ -8,19 +8,39 @@ from treadle.app.settings import Loaded
 from treadle.app.setup import Setup
 from treadle.core.errors import TreadleError
 from treadle.core.extension import Extension
+from treadle.features.browser import Browser
+from treadle.host.machine import Machine
 
 if TYPE_CHECKING:
     from treadle.core.screens import Screen
+    from treadle.host.browser.chromium import HeadlessChromium
 
 
 def computer_features(setup: Setup) -> list[Extension]:
-    extensions: list[Extension] = []
+    extensions: list[Extension] = [
+        Browser(setup.loaded.settings.browser, partial(new_browser, setup.host, setup.loaded))
+    ]
     if setup.loaded.settings.desktop.enabled:
         from treadle.features.desktop.tool import Desktop
 
         display = display_of(setup.loaded)
         extensions.append(Desktop(display, partial(open_screen, display)))
     return extensions
+
+
+def new_browser(machine: Machine, loaded: Loaded) -> "HeadlessChromium":
+    """Which has yet to start."""
+    from treadle.host.browser.finding import find_chromium
+    from treadle.host.extras import require_extra
+
+    require_extra("browser", "The Browser tool", "playwright")
+    settings = loaded.settings
+    program = find_chromium(machine, settings.browser.path)
+    from treadle.host.browser.chromium import HeadlessChromium
+    from treadle.host.browser.traffic import BrowserProxy
+
+    proxy = BrowserProxy(machine, settings.sandbox.network.local_ports)
+    return HeadlessChromium(program, proxy, machine.env, sandbox=settings.browser.sandbox)
 
 
 def display_of(loaded: Loaded) -> str:

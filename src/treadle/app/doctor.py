@@ -9,11 +9,13 @@ from pathlib import Path
 
 from msgspec import Struct
 
+from treadle.app.computer_use import display_of, new_browser, open_screen
 from treadle.app.credentials import chosen_model
 from treadle.app.diagnosing import launcher_for
 from treadle.app.inspection import trial
 from treadle.app.safety import Safety
 from treadle.app.settings import Loaded
+from treadle.core.errors import TreadleError
 from treadle.core.text import count, some
 from treadle.core.version import __version__
 from treadle.host.machine import Machine
@@ -45,6 +47,8 @@ async def examination(root: Path, loaded: Loaded) -> AsyncIterator[Item]:
             yield item
         async for item in _sandbox(safe, machine):
             yield item
+        yield await _browser(machine, loaded)
+    yield await _desktop(loaded)
     if settings.checkpoints.enabled:
         used = checkpoint_store().stat().st_size / 10**6 if checkpoint_store().exists() else 0
         yield Item("Checkpoints", f"{used:,.1f} of {settings.checkpoints.max_megabytes:,} MB, in {checkpoint_store()}")
@@ -60,6 +64,33 @@ def _language_servers(loaded: Loaded, safe: Safety, machine: Machine) -> Iterato
     found = [f"{one.name} ({one.program})" for one in candidates if one.program]
     yield Item("Diagnostics", ", ".join(found) or "no language server is installed")
     yield from (Item("", one.fault, is_fault=True) for one in candidates if one.fault)
+
+
+async def _browser(machine: Machine, loaded: Loaded) -> Item:
+    try:
+        browser = new_browser(machine, loaded)
+    except TreadleError as error:  # few need one, unless they have named it
+        return Item("Browser", str(error), bool(loaded.settings.browser.path))
+    try:
+        await browser.start()
+    except TreadleError as error:
+        return Item("Browser", str(error), True)
+    finally:
+        await browser.close()
+    sandbox = "with" if browser.has_sandbox else "without"
+    return Item("Browser", f"{browser.program}, version {browser.version}, starts {sandbox} its own sandbox")
+
+
+async def _desktop(loaded: Loaded) -> Item:
+    if not loaded.settings.desktop.enabled:
+        return Item("Desktop", "off")
+    try:
+        screen = open_screen(display := display_of(loaded))
+        width, height = (await screen.picture()).size
+        await screen.close()
+    except TreadleError as error:
+        return Item("Desktop", str(error), True)
+    return Item("Desktop", f"display {display}, {width}x{height}, outside the sandbox")
 
 
 async def _sandbox(safe: Safety, machine: Machine) -> AsyncIterator[Item]:

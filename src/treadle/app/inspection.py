@@ -12,7 +12,7 @@ from treadle.app.credentials import chosen_model, redactor_for
 from treadle.app.safety import Safety, safety
 from treadle.app.settings import Loaded
 from treadle.core.addresses import parse_address, scope_of
-from treadle.core.effects import Connect, Effect, RunCommand, Unknown, UseDesktop
+from treadle.core.effects import Connect, Effect, RunCommand, Unknown, UseBrowser, UseDesktop
 from treadle.core.errors import TreadleError
 from treadle.core.paths import reading, writing
 from treadle.core.protocols import Host, Permit
@@ -105,6 +105,8 @@ def _effects(tool: str, subject: str, host: Host, loaded: Loaded) -> Sequence[Ef
         case "WebSearch":
             address = search_service(loaded, None, chosen_model(loaded)).address
             return [Connect(address.host, address.port, fixed=True)]
+        case "Browser":
+            return [UseBrowser()]
         case "Desktop":
             return [UseDesktop(loaded.settings.desktop.display)]
         case "TodoWrite" | "AskUserQuestion" | "ToolSearch" | "TaskOutput" | "TaskStop":

@@ -16,6 +16,7 @@ from treadle.core.effects import Mode
 from treadle.core.errors import TreadleError, describe
 from treadle.core.messages import Json
 from treadle.core.text import suggestion
+from treadle.features.browser import BrowserSettings
 from treadle.features.code_search import IndexSettings
 from treadle.features.compaction import CompactionSettings
 from treadle.features.desktop import DesktopSettings
@@ -98,6 +99,7 @@ class Settings(ModelSettings, rename="camel"):
     web: WebSettings = field(default_factory=WebSettings)
     hooks: Any = None  # read a layer at a time, since one bad entry must not take the others with it
     disable_all_hooks: bool = False
+    browser: BrowserSettings = field(default_factory=BrowserSettings)
     desktop: DesktopSettings = field(default_factory=DesktopSettings)
     diagnostics: DiagnosticSettings = field(default_factory=DiagnosticSettings)
     lsp_servers: dict[str, ServerSettings] = field(default_factory=dict)

@@ -6,9 +6,9 @@ from msgspec import Struct
 
 from treadle.app.settings import Loaded
 from treadle.core.errors import TreadleError
-from treadle.core.protocols import Host
 from treadle.core.secrets import Redactor
 from treadle.engine.journal import Journal
+from treadle.host.machine import Machine
 from treadle.host.sandbox import Plan
 from treadle.policy.decide import Policy
 
@@ -17,7 +17,7 @@ class Setup(Struct, frozen=True, kw_only=True):
     root: Path
     session_id: str
     loaded: Loaded
-    host: Host
+    host: Machine
     policy: Policy
     redactor: Redactor
     attended: bool

@@ -47,6 +47,10 @@ class UseDatabase(Tagged, frozen=True):
     access: Access = "read"
 
 
+class UseBrowser(Tagged, frozen=True):
+    """Opens or works a page. Each host and file that the page then wants is judged by itself."""
+
+
 class UseDesktop(Tagged, frozen=True):
     """Sees or works an X display, and so any program on it, outside the sandbox."""
 
@@ -67,7 +71,7 @@ class Unknown(Tagged, frozen=True):
     redefined: bool = False  # whether the tool has changed since it was approved
 
 
-Effect = ReadPath | WritePath | RunCommand | Connect | UseDatabase | UseDesktop | Invoke | Unknown
+Effect = ReadPath | WritePath | RunCommand | Connect | UseDatabase | UseBrowser | UseDesktop | Invoke | Unknown
 
 
 def is_within(path: str, folder: str) -> bool:

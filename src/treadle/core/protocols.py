@@ -6,7 +6,7 @@ from os import stat_result
 from pathlib import Path
 from typing import Any, BinaryIO, Literal, NamedTuple, Protocol, runtime_checkable
 
-from treadle.core.effects import Effect, Mode
+from treadle.core.effects import Effect, Mode, ReadPath
 from treadle.core.events import Briefed, Compacted, FileChange, LiveEvent, LoggedEvent, Status, ToolFinished
 from treadle.core.media import Kind, Media
 from treadle.core.messages import Attachment, Json, Message, Reply, Request, ToolCall, ToolSpec, Usage
@@ -164,6 +164,16 @@ class Doorkeeper(Protocol):
     def warn(self, text: str) -> None: ...
 
 
+class PageRules(Protocol):
+    """The session, as a page in a browser sees it."""
+
+    async def permit(self, host: str, port: int, *, own: bool = False) -> Permit:
+        """It may ask. A port that commands serve or may reach is their `own`, which only a rule can close."""
+
+    def may_load(self, file: ReadPath) -> bool:
+        """Whether Read would show it without asking."""
+
+
 class Sandbox(Protocol):
     async def prepare(self, doorkeeper: Doorkeeper) -> bool:
         """Get ready for a command. False if no sandbox can start."""
@@ -286,6 +296,9 @@ class Context(Protocol):
 
     async def permit(self, host: str, port: int) -> Permit:
         """The verdict on one more host that the current call would reach, as after a redirect. It may ask."""
+
+    def page_rules(self) -> PageRules:
+        """For a page, which goes on after the current call. What it does is put down to that call."""
 
     async def prepare_sandbox(self) -> Literal["on", "off", "missing"]:
         """Start the sandbox for a service. It is "off" by the user's choice, and "missing" if none can start."""

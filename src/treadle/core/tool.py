@@ -34,6 +34,7 @@ class ToolOutput(Struct, frozen=True):
     display: Display | None = None
     state: Json | None = None
     media: tuple[Media, ...] = ()
+    foreign: bool = False  # whether this output is somebody else's text, though not all of the tool's are
 
 
 class Tool(ABC, Generic[Input]):

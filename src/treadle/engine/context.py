@@ -31,7 +31,7 @@ from treadle.core.events import (
 from treadle.core.extension import Extension, Supplier
 from treadle.core.media import Kind
 from treadle.core.messages import Message, ToolCall, ToolSpec, Usage
-from treadle.core.protocols import Checkpoints, Grant, Host, Permit, Sandbox, Shape
+from treadle.core.protocols import Checkpoints, Grant, Host, PageRules, Permit, Sandbox, Shape
 from treadle.core.tool import Tool
 from treadle.core.window import Window
 from treadle.engine.admission import Admission
@@ -193,6 +193,9 @@ class SessionContext:
 
     async def permit(self, host: str, port: int) -> Permit:
         return await self.gate.permit(host, port)
+
+    def page_rules(self) -> PageRules:
+        return self.gate.page_rules()
 
     async def prepare_sandbox(self) -> Literal["on", "off", "missing"]:
         return await self.gate.prepare_sandbox()

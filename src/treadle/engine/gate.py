@@ -17,7 +17,7 @@ from treadle.core.effects import Unknown, WritePath
 from treadle.core.errors import ToolError, describe
 from treadle.core.events import ApprovalRequested, ToolDecided, ToolFinished
 from treadle.core.messages import USERS_CALL, ToolCall, is_users
-from treadle.core.protocols import Grant, Permit
+from treadle.core.protocols import Grant, PageRules, Permit
 from treadle.core.text import one_line, suggestion
 from treadle.core.tool import Tool, ToolOutput
 from treadle.engine.checkpointing import Checkpointing
@@ -82,6 +82,11 @@ class Gate:
     async def permit(self, host: str, port: int) -> Permit:
         return await self.permission.permit_for(_copy(_current_call.get(ToolCall("", "", {}))), host, port)
 
+    def page_rules(self) -> PageRules:
+        from treadle.engine.pages import PageGate
+
+        return PageGate(self.permission, _copy(_current_call.get()))
+
     async def prepare_sandbox(self) -> Literal["on", "off", "missing"]:
         return await self.permission.prepare_sandbox()
 
@@ -134,7 +139,7 @@ class Gate:
         began, connections = time.monotonic(), self.permission.foreign_connections
         output = await self._run(call, tool, args, examined)
         foreign = tool.foreign or (bool(examined.line) and self.permission.foreign_connections > connections)
-        foreign |= examined.reaches_out and not examined.sandboxed
+        foreign |= output.foreign or (examined.reaches_out and not examined.sandboxed)
         remarks = context.parts.sandbox.remarks(examined.line, output.text) if examined.sandboxed else []
         output = presentable(output, call.name, context, foreign=foreign)
         output = replace(output, text="\n".join([output.text, *(f"[{remark}]" for remark in remarks)]))

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from copy import deepcopy
 from functools import partial
-from typing import Literal
+from typing import Literal, TypeVar
 
 from msgspec.structs import replace
 
 from treadle.core import threads
 from treadle.core.display import Display
-from treadle.core.effects import Connect, Effect, Mode, RunCommand
+from treadle.core.effects import Connect, Effect, Mode, ReadPath, RunCommand
 from treadle.core.errors import TreadleError, describe
 from treadle.core.events import Always, ApprovalRequested, HostDecided, RuleAdded, Warned
 from treadle.core.extension import Ruling, overriding
@@ -19,8 +19,11 @@ from treadle.core.messages import ToolCall
 from treadle.core.protocols import Permit
 from treadle.engine.context import SessionContext
 from treadle.policy.decide import Examined, Standing, Verdict, decide, examine, names_host
+from treadle.policy.findings import Finding, Kind
 from treadle.policy.places import WouldBlockError
 from treadle.policy.rules import ACTIONS, REGISTRIES, Action, Anchors, Rule, parse_rule, split_rules
+
+Key = TypeVar("Key")
 
 
 class Permission:
@@ -32,13 +35,16 @@ class Permission:
         self._command = ToolCall("", "", {})  # the latest, which a connection is put down to
         self._answered: dict[str, Verdict] = {}  # by host, for all commands
         self._answered_for_calls: dict[tuple[str, str, int], Verdict] = {}  # a yes to one page opens nothing else
+        self._answered_for_pages: dict[tuple[str, int, bool], Verdict] = {}
+        self._refused_page = ""  # the call whose page asks no more, since the user has said no to it
         self._logged: set[tuple[str, Connect, bool]] = set()
         self._runs_rules: list[Rule] = []
         self._one_host_at_a_time = asyncio.Lock()
         self._adopt(context.history.session_rules, Always.SESSION)
 
     def begin_run(self) -> None:
-        self._answered = {host: verdict for host, verdict in self._answered.items() if verdict.action == "allow"}
+        self._answered = _approvals(self._answered)
+        self._answered_for_pages = _approvals(self._answered_for_pages)
         self._answered_for_calls.clear()
 
     def end_run(self) -> None:
@@ -137,7 +143,7 @@ class Permission:
     async def permit(self, host: str, port: int) -> Permit:
         """For a connection from the sandbox."""
         examined = replace(self._examine_host("", host, port), sandboxed=True)
-        if (verdict := self._verdict_on_host(examined)).action == "ask":
+        if (verdict := self._verdict_midway(examined)).action == "ask":
             async with self._one_host_at_a_time:
                 if host not in self._answered:
                     verdict = await self.ask(f"{self._command.id} {host}", self._command, examined, verdict, None)
@@ -151,11 +157,36 @@ class Permission:
     async def permit_for(self, call: ToolCall, host: str, port: int) -> Permit:
         """For a tool that makes its own connections."""
         examined, effect = self._examine_host(call.name, host, port), Connect(host, port)
-        if (verdict := self._verdict_on_host(examined)).action != "deny":
+        if (verdict := self._verdict_midway(examined)).action != "deny":
             verdict = self._answered_for_calls.get(_site(call, effect), verdict)
         if verdict.action == "ask":
             verdict = await self.ask(f"{call.id} {host}:{port}", call, examined, verdict, None)
         return self._permit(call, effect, verdict, foreign=False)  # the tool itself says whether it is
+
+    async def permit_page(self, call: ToolCall, host: str, port: int, *, own: bool) -> Permit:
+        """For the browser. No rule for the tool opens a host, and a yes holds for that port until the session ends."""
+        examined, effect = self._examine_host("", host, port), Connect(host, port)
+        if own:
+            examined = replace(examined, findings=[Finding(Kind.READ, effect=effect)])
+        if (verdict := self._verdict_midway(examined)).action == "allow" and own:
+            verdict = replace(verdict, reason="The session's commands serve it, or may reach it.")
+        site = (host, 443 if port == 80 else port, own)
+        if verdict.action == "ask" and site not in self._answered_for_pages:
+            async with self._one_host_at_a_time:
+                if site not in self._answered_for_pages and call.id != self._refused_page:
+                    verdict = await self.ask(f"{call.id} {host}:{port}", call, examined, verdict, None)
+                    if verdict.decided_by == "user":
+                        self._answered_for_pages[site] = verdict
+                        self._refused_page = call.id if verdict.action == "deny" else ""
+        if verdict.action == "ask":
+            unasked = replace(verdict, action="deny", reason="The user has refused another host of this page.")
+            verdict = self._answered_for_pages.get(site, unasked)
+        return self._permit(call, effect, verdict, foreign=False)
+
+    def reads_unasked(self, file: ReadPath) -> bool:
+        context = self._context
+        examined = examine(context.policy, context.mode, "Read", [file], context.parts.disk(False))
+        return self._verdict_midway(examined).action == "allow"
 
     def warn(self, text: str) -> None:
         self._context.record(Warned(text))
@@ -184,7 +215,8 @@ class Permission:
         context = self._context
         return examine(context.policy, context.mode, tool, [Connect(host, port)], context.parts.disk(False))
 
-    def _verdict_on_host(self, examined: Examined) -> Verdict:
+    def _verdict_midway(self, examined: Examined) -> Verdict:
+        """On what a call goes on to do, once it has been allowed."""
         return decide(replace(self._context.policy, ask_always=False), self._standing(), examined)
 
     def _permit(self, call: ToolCall, effect: Connect, verdict: Verdict, *, foreign: bool) -> Permit:
@@ -230,6 +262,11 @@ class Permission:
         policy, anchors = self._context.policy, replace(self._anchors(), source="")
         rules = (parse_rule(text, "allow", f"an earlier answer ({scope.value})", anchors) for text in texts)
         self._context.policy = replace(policy, rules=(*policy.rules, *filter(None, rules)))
+
+
+def _approvals(answers: dict[Key, Verdict]) -> dict[Key, Verdict]:
+    """A refusal lasts only for its run."""
+    return {key: verdict for key, verdict in answers.items() if verdict.action == "allow"}
 
 
 def _site(call: ToolCall, effect: Connect) -> tuple[str, str, int]:

@@ -23,6 +23,7 @@ from treadle.host.inflating import inflated
 MOST_REDIRECTS = 10
 
 Permitter = Callable[[str, int], Awaitable[Permit]]
+Lookup = Callable[[str, int], Awaitable[list[str]]]
 
 _REDIRECTS = (301, 302, 303, 307, 308)
 _HEADERS = {"accept": "text/markdown, text/html;q=0.9, */*;q=0.8", "accept-encoding": "gzip, deflate"}
@@ -47,7 +48,8 @@ class Fetch:
                 raise ToolError(f"The address redirects more than {MOST_REDIRECTS} times. Try another source.")
             seen.add(visit)
             try:
-                download = await self._download(address, await self._vetted(address))
+                origin = Origin(address.scheme, address.host, address.port)
+                download = await self._download(address, await vetted(origin, self._env, self._permit, self._resolved))
             except TimeoutError:
                 cause = f"{address.host} did not answer within {self._seconds:g} s (web.timeoutSeconds)."
                 raise ToolError(f"{cause} Try again later, or try another source.") from None
@@ -63,28 +65,9 @@ class Fetch:
                     raise ToolError(f"The redirect to {address} was not followed. {permit.reason}")
         raise ToolError("The address redirects in a loop. It may need a login, so try another source.")
 
-    async def _vetted(self, address: Address) -> list[str]:
-        """The IP addresses to connect to, so that the name cannot resolve another way later. None behind a proxy."""
-        host, port = address.host, address.port
-        if scope_of(host) != "public" and not await self._is_named(host, port):
-            raise _refusal(f"{host} is a private address that no rule names.", host)
-        if proxy_for(Origin(address.scheme, host, port), self._env):
-            return []  # it resolves the name, and local DNS may be the very thing that it is there to avoid
+    async def _resolved(self, host: str, port: int) -> list[str]:
         async with self._on_the_clock():
-            found: list[str] = await threads.call(resolve, host, port)
-        usable = [ip for ip in found if ip == host or scope_of(ip, resolved=True) in ("public", scope_of(host))]
-        if usable:
-            return usable
-        # One yes to a name that looks public is no yes to the user's own network, but a rule for an intranet site is.
-        if (inside := [ip for ip in found if scope_of(ip) == "private"]) and (await self._permit(host, port)).by_rule:
-            return inside
-        if not await self._is_named(found[0], port):
-            raise _refusal(f"{host} leads to {found[0]}, a private address that no rule names.", found[0])
-        return found[:1]
-
-    async def _is_named(self, host: str, port: int) -> bool:
-        permit = await self._permit(host, port)
-        return permit.allowed and permit.by_name
+            return await resolved(host, port)
 
     async def _download(self, address: Address, ips: list[str]) -> Download:
         url = str(address).replace("://", f"://{address.login}@", 1) if address.login else str(address)
@@ -151,6 +134,35 @@ class Fetch:
 
     def _cookie_for(self, address: Address) -> str:
         return "; ".join(f"{name}={value}" for name, value in self._cookies.get(address.origin, {}).items())
+
+
+async def vetted(origin: Origin, env: Mapping[str, str], permit: Permitter, lookup: Lookup) -> list[str]:
+    """The IP addresses to connect to, so that the name cannot resolve another way later. None behind a proxy."""
+    host, port = origin.host, origin.port
+
+    async def is_named(name: str) -> bool:
+        verdict = await permit(name, port)
+        return verdict.allowed and verdict.by_name
+
+    if scope_of(host) != "public" and not await is_named(host):
+        raise _refusal(f"{host} is a private address that no rule names.", host)
+    if proxy_for(origin, env):
+        return []  # it resolves the name, and local DNS may be the very thing that it is there to avoid
+    found = await lookup(host, port)
+    usable = [ip for ip in found if ip == host or scope_of(ip, resolved=True) in ("public", scope_of(host))]
+    if usable:
+        return usable
+    # One yes to a name that looks public is no yes to the user's own network, but a rule for an intranet site is.
+    if (inside := [ip for ip in found if scope_of(ip) == "private"]) and (await permit(host, port)).by_rule:
+        return inside
+    if not await is_named(found[0]):
+        raise _refusal(f"{host} leads to {found[0]}, a private address that no rule names.", found[0])
+    return found[:1]
+
+
+async def resolved(host: str, port: int) -> list[str]:
+    found: list[str] = await threads.call(resolve, host, port)
+    return found
 
 
 def resolve(host: str, port: int) -> list[str]:

@@ -12,6 +12,7 @@ from treadle.host.folders import real_folder
 from treadle.host.sandbox import LazySandbox
 
 if TYPE_CHECKING:
+    from treadle.host.listeners import Way
     from treadle.host.processes import Processes
     from treadle.host.sandbox.running import Running
 
@@ -101,6 +102,12 @@ class Machine:
         sandboxed: bool = False,
     ) -> Service:
         return self._keeper(sandboxed=sandboxed).serve(argv, cwd, env, outputs)
+
+    def way_to(self, port: int, *, sandboxed: bool) -> "Way | None":
+        """To the server on a port of loopback, if this session started it."""
+        if sandboxed:
+            return self._sandbox.running.way_to(port) if self._sandbox and self._sandbox.running else None
+        return self._processes.own_ports.way_to(port) if self._processes and not self._processes.broken else None
 
     async def close(self) -> None:
         if self._processes:

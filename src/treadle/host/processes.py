@@ -13,12 +13,15 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack, suppress
 from functools import cached_property, partial
 from pathlib import Path
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 from treadle.core.errors import ToolError
 from treadle.core.protocols import Sink
 from treadle.core.text import one_line
 from treadle.host.feeding import Feed
+
+if TYPE_CHECKING:
+    from treadle.host.listeners import OwnPorts
 
 PYTHON = (os.path.realpath(sys.executable), "-I", "-S", "-X", f"utf8={sys.flags.utf8_mode}")
 
@@ -140,6 +143,12 @@ class Processes:
         from treadle.host.keeper import process_table
 
         return next((pid for pid, parent, _ in process_table() if parent == self.pid), 0)
+
+    @cached_property
+    def own_ports(self) -> "OwnPorts":
+        from treadle.host.listeners import OwnPorts
+
+        return OwnPorts(self.pid)
 
     async def ask(self, request: Mapping[str, object], *descriptors: int) -> int:
         """Have the keeper make a descriptor, and hand it over."""

@@ -15,6 +15,7 @@ from treadle.core.effects import (
     Risk,
     RunCommand,
     Unknown,
+    UseBrowser,
     UseDatabase,
     UseDesktop,
     WritePath,
@@ -30,7 +31,7 @@ _RUNS: dict[Mode, set[Kind]] = {
     "dontAsk": {Kind.READ},
     "plan": {Kind.READ},
     "acceptEdits": {Kind.READ, Kind.EDIT},
-    "auto": {Kind.READ, Kind.EDIT, Kind.COMMAND},
+    "auto": {Kind.READ, Kind.EDIT, Kind.COMMAND, Kind.BROWSER},
     "bypassPermissions": set(Kind),
 }
 _OTHER_EDITS = ("apply_patch", "NotebookEdit")
@@ -97,6 +98,8 @@ def examine(policy: Policy, mode: Mode, tool: str, effects: Sequence[Effect], di
     others = [_finding(effect, policy.places) for effect in effects if effect is not command]
     if tool in _OTHER_EDITS:
         others = [_as_edit(finding, disk) for finding in others]
+    if UseBrowser() in effects:  # leave to click is no leave to upload any file
+        others = [replace(finding, needs_own_rule=finding.kind is not Kind.BROWSER) for finding in others]
     return replace(examined, findings=[*examined.findings, *others], effects=tuple(effects))
 
 
@@ -182,6 +185,8 @@ def _finding(effect: Effect, places: Places) -> Finding:
             return Finding(Kind.NETWORK, f"It reaches {host}.", effect=effect)
         case UseDatabase(_, access):
             return Finding(Kind.READ if access == "read" else Kind.DATABASE, effect=effect)
+        case UseBrowser():
+            return Finding(Kind.BROWSER)
         case UseDesktop():
             return Finding(Kind.DESKTOP)
         case Unknown(alias, redefined):

@@ -18,6 +18,7 @@ class Kind(Enum):
     READ = "only reads in the project"
     EDIT = "changes a file in the project"
     COMMAND = "runs a command in the sandbox"
+    BROWSER = "works a page in the browser"
     BARE_COMMAND = "runs a command with no sandbox"
     READ_OUTSIDE = "reads outside the project"
     NETWORK = "reaches the network"
@@ -73,4 +74,5 @@ class Finding(Struct, frozen=True):
     searches: bool = False  # whether it reads the files in a whole folder
     may_write: bool = False  # whether it needs a checkpoint, though it looks like a read
     is_walled_off: bool = False  # whether the sandbox would block it
+    needs_own_rule: bool = False  # whether a rule that allows the whole tool leaves it out
     stands_for: tuple[str, ...] = ()  # other tools whose rules bind it

@@ -60,7 +60,7 @@ def _rule_for(finding: Finding, tool: str, places: Places) -> str:
             return "Edit(./**)" if is_within(path, places.folders[0]) else f"Edit(/{escaped(path)})"
     if finding.command:
         return f"{tool}({prefix} *)" if (prefix := _prefix(finding.command)) else ""
-    return tool if finding.kind is Kind.UNKNOWN else ""
+    return tool if finding.kind in (Kind.UNKNOWN, Kind.BROWSER) else ""
 
 
 def _is_wide(folder: str, places: Places) -> bool:

@@ -105,6 +105,7 @@ class Rule(Struct, frozen=True):
     def vouches(self, tool: str, line: str, finding: Finding) -> bool:
         """For an allow rule, which is read narrowly. `line` is the whole command, if the call is one."""
         named, effect, kind = self._names_doer(tool, finding), finding.effect, finding.kind
+        named = named and not finding.needs_own_rule
         if kind is Kind.DESKTOP:  # the tool's own name is that of the operation, as no wildcard is
             return str(self) == tool
         if not self.pattern:

@@ -6,8 +6,8 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 
-from treadle.core.errors import ToolError
 from treadle.host.connecting import Streams
+from treadle.host.listeners import listeners
 from treadle.host.processes import Processes
 from treadle.host.sandbox.relaying import Servers, splice
 
@@ -15,7 +15,6 @@ SHOWN_PORTS = range(1024, 32768)  # those above are handed out at random, to tes
 MOST_SHOWN = 32
 
 _LOOK_SECONDS = 0.3
-_LISTENING = "0A"
 
 
 class ShownPorts:
@@ -42,18 +41,26 @@ class ShownPorts:
     async def _watch(self) -> None:
         while self._shown or self._processes.is_busy:
             await asyncio.sleep(_LOOK_SECONDS)
-            ports = self._listening() if self._processes.is_busy else set()
+            ports = {port for port in self.listening() if port in SHOWN_PORTS} if self._processes.is_busy else set()
             for port in self._shown.keys() - ports:
                 self._servers.stop(self._shown.pop(port))
             for port in sorted(ports - self._shown.keys())[: MOST_SHOWN - len(self._shown)]:
                 await self._show(port)
 
-    def _listening(self) -> set[int]:
-        ports = set()
-        for table in ("tcp", "tcp6"):
-            with suppress(OSError), open(f"/proc/{self._processes.keeper_pid}/net/{table}") as rows:
-                ports |= {int(row[1][-4:], 16) for row in map(str.split, rows) if row[3] == _LISTENING}
-        return {port for port in ports if port in SHOWN_PORTS and port not in self._ours}
+    def listening(self) -> set[int]:
+        return {port for port in listeners(self._processes.keeper_pid) if port not in self._ours}
+
+    async def connect(self, port: int) -> Streams:
+        with suppress(ConnectionRefusedError):
+            return await self._connect(socket.AF_INET, "127.0.0.1", port)
+        return await self._connect(socket.AF_INET6, "::1", port)
+
+    async def _connect(self, family: int, address: str, port: int) -> Streams:
+        """A socket belongs to the network in which it was made."""
+        with socket.socket(fileno=await self._processes.ask({"socket": family})) as inside:
+            inside.setblocking(False)
+            await asyncio.get_running_loop().sock_connect(inside, (address, port))
+            return await asyncio.open_connection(sock=inside.dup())
 
     async def _show(self, port: int) -> None:
         try:
@@ -65,12 +72,4 @@ class ShownPorts:
             self._reported.add(port)
 
     async def _carry(self, port: int, client: Streams) -> None:
-        for family, address in ((socket.AF_INET, "127.0.0.1"), (socket.AF_INET6, "::1")):
-            with suppress(ConnectionRefusedError, ToolError):
-                # A socket belongs to the network in which it was made.
-                with socket.socket(fileno=await self._processes.ask({"socket": family})) as inside:
-                    inside.setblocking(False)
-                    await asyncio.get_running_loop().sock_connect(inside, (address, port))
-                    server = await asyncio.open_connection(sock=inside.dup())
-                await splice(client, server)
-                return
+        await splice(client, await self.connect(port))

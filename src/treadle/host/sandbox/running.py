@@ -4,10 +4,12 @@ import asyncio
 import re
 import sys
 from collections.abc import Iterator, Mapping
+from functools import partial
 
 from treadle.core import threads
 from treadle.core.errors import ToolError, describe
 from treadle.core.protocols import Doorkeeper
+from treadle.host.listeners import Way
 from treadle.host.processes import Processes
 from treadle.host.sandbox import Plan, environment
 from treadle.host.sandbox.guard import Guard
@@ -81,6 +83,14 @@ class Running:
         if self._ports:
             self._ports.watch()
         return self._processes
+
+    def way_to(self, port: int) -> Way | None:
+        """To a server in the sandbox, if one listens on the port."""
+        if not self._processes or self._processes.broken:
+            return None
+        if self._ports:
+            return partial(self._ports.connect, port) if port in self._ports.listening() else None
+        return self._processes.own_ports.way_to(port) if port != self._proxy.port else None
 
     def accept(self) -> None:
         if self.mechanism:

@@ -14,7 +14,7 @@ from contextlib import suppress
 from functools import cache
 
 from treadle.core.effects import is_within
-from treadle.host.keeper import family, open_files
+from treadle.host.listeners import OwnPorts
 from treadle.host.sandbox import seccomp
 from treadle.host.sandbox.walls import Walls
 
@@ -40,10 +40,10 @@ class Supervisor(threading.Thread):
         """`ports` are outside the sandbox, and open to it."""
         super().__init__(daemon=True)
         self.walls = walls
-        self._listener, self._keeper, self._ports = listener, keeper, ports
+        self._listener, self._ports = listener, ports
         self._scopes_sockets, self._remark = scopes_sockets, remark
         self._names = {seccomp.number_of(call): name for name, call in seccomp.SUPERVISED.items()}
-        self._own_listeners: set[str] = set()
+        self._own_ports = OwnPorts(keeper)
 
     def run(self) -> None:
         waiting = select.poll()
@@ -117,20 +117,9 @@ class Supervisor(threading.Thread):
         host = getattr(host, "ipv4_mapped", None) or host
         if not (host.is_loopback or host.is_unspecified):
             return errno.ENETUNREACH
-        if port not in self._ports and not self._is_own(port):
+        if port not in self._ports and port not in self._own_ports:
             return errno.ECONNREFUSED
         return _connect_for(pid, ctypes.c_int(arguments[0]).value, address) if can_connect_for_others() else _GO_ON
-
-    def _is_own(self, port: int) -> bool:
-        """Whether something listens on the port, and all that does is in the sandbox."""
-        listeners = set()
-        for table in ("/proc/net/tcp", "/proc/net/tcp6"):
-            with suppress(FileNotFoundError), open(table) as rows:
-                fields = (row.split() for row in rows if f":{port:04X} " in row)
-                listeners |= {f"socket:[{row[9]}]" for row in fields if row[3] == "0A"}
-        if not listeners <= self._own_listeners:
-            self._own_listeners = {name for pid in family({self._keeper}) for name in open_files(pid)}
-        return bool(listeners) and listeners <= self._own_listeners
 
 
 @cache

@@ -1,0 +1,41 @@
+"""What passes between the Browser tool and the browser."""
+
+from typing import TYPE_CHECKING, Protocol
+
+from treadle.core.addresses import Address
+from treadle.core.protocols import Context
+
+if TYPE_CHECKING:
+    from playwright.async_api import BrowserContext
+
+FILES_HOST = "treadle-files.localhost"
+"""Files are served from here, under their absolute paths. Unlike a file: page, such a page cannot load one itself."""
+
+
+class Traffic(Protocol):
+    """Every connection that a page makes."""
+
+    is_foreign: bool  # whether any has led elsewhere than to files, or to the session's own servers
+
+    @property
+    def is_asking(self) -> bool:
+        """Whether one is waiting for the user."""
+
+    def begin_call(self, context: Context) -> None: ...
+
+    async def clear(self, address: Address) -> None:
+        """Before a page is opened. Raises ToolError if it may not be."""
+
+    def take_remarks(self) -> list[str]:
+        """What has been blocked, or could not be reached."""
+
+
+class Chromium(Protocol):
+    """It starts once."""
+
+    @property
+    def traffic(self) -> Traffic: ...
+
+    async def start(self) -> "BrowserContext": ...
+
+    async def close(self) -> None: ...

@@ -1,0 +1,25 @@
+"""The gate, as a page in a browser meets it."""
+
+from treadle.core.effects import ReadPath
+from treadle.core.messages import ToolCall
+from treadle.core.protocols import Permit
+from treadle.engine.permission import Permission
+
+MOST_HOSTS = 300
+
+
+class PageGate:
+    """Implements `core.protocols.PageRules` for one call. A page can flood neither the user nor the log."""
+
+    def __init__(self, permission: Permission, call: ToolCall) -> None:
+        self._permission, self._call = permission, call
+        self._hosts: set[tuple[str, int]] = set()
+
+    async def permit(self, host: str, port: int, *, own: bool = False) -> Permit:
+        if len(self._hosts) >= MOST_HOSTS and (host, port) not in self._hosts and not own:
+            return Permit(False, f"The page wants more than {MOST_HOSTS} hosts.", False)
+        self._hosts.add((host, port))
+        return await self._permission.permit_page(self._call, host, port, own=own)
+
+    def may_load(self, file: ReadPath) -> bool:
+        return self._permission.reads_unasked(file)

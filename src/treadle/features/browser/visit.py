@@ -1,0 +1,212 @@
+"""One browser's life: it takes calls until it is closed, crashes or hangs."""
+
+import asyncio
+import re
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+
+from playwright.async_api import Error, Page
+
+from treadle.core.browsers import Chromium
+from treadle.core.display import Summary
+from treadle.core.errors import ToolError, TreadleError, describe
+from treadle.core.media import Media
+from treadle.core.protocols import Context
+from treadle.core.text import one_line
+from treadle.core.tool import ToolOutput
+from treadle.features.browser import outline
+from treadle.features.browser.actions import WAIT_SECONDS, act
+from treadle.features.browser.inputs import BrowserInput
+from treadle.features.browser.intents import as_files, destination
+from treadle.features.browser.looking import screenshot, tree_of
+from treadle.features.browser.tabs import Tabs
+
+PAGE_CHARACTERS = 12_000
+ELEMENT_SECONDS = 5  # for one to become visible, still and enabled
+
+_SIGN_OF_LIFE_SECONDS = 3
+_MOST_REMARKS = 10
+_HUNG = "The page stopped answering, as it does in an endless loop."
+_AFRESH = "The browser was closed, and its cookies are gone. Open a page to start it again."
+
+
+class Visit:
+    def __init__(self, browser: Chromium, seconds: float) -> None:
+        self.is_over = False
+        self._browser, self._traffic, self._seconds = browser, browser.traffic, seconds
+        self._starting: asyncio.Task[Tabs] | None = None
+        self._tabs: Tabs | None = None
+        self._seen: tuple[Page | None, list[str]] = (None, [])  # the outline that the model has last been told of
+        self._was_interrupted = False
+
+    async def call(self, args: BrowserInput, context: Context) -> ToolOutput:
+        self._traffic.begin_call(context)
+        try:
+            output = await self._carry_out(args, context)
+        except asyncio.CancelledError:
+            self._was_interrupted = True
+            raise
+        except Exception as error:  # Playwright raises a bare one if its driver dies
+            cause = await self._diagnosis(error)
+            output = ToolOutput(cause, is_error=True, display=Summary(one_line(cause.partition("\n")[0], 300)))
+        remarks = [one for one in self._traffic.take_remarks() if one not in output.text]
+        news = [*(self._tabs.take_news() if self._tabs else ()), *remarks[:_MOST_REMARKS]]
+        if unlisted := remarks[_MOST_REMARKS:]:
+            news.append(f"{len(unlisted)} more were blocked, or could not be reached.")
+        text = "\n".join([output.text, *(["", "Meanwhile:"] if news else ()), *(f"- {one}" for one in news)])
+        return ToolOutput(as_files(text), output.is_error, output.display, None, output.media, self._traffic.is_foreign)
+
+    async def end(self) -> None:
+        self.is_over = True
+        if self._starting:
+            await asyncio.wait([self._starting])
+            self._starting.exception()  # which nobody has heard, if the call was interrupted
+        await self._browser.close()
+
+    async def _carry_out(self, args: BrowserInput, context: Context) -> ToolOutput:
+        url, was_open = "", self._tabs is not None
+        if args.action == "open" and args.url:
+            address, url = destination(args.url, context.host)
+            await self._traffic.clear(address)
+            self._starting = self._starting or asyncio.create_task(self._start())
+            self._tabs = await asyncio.shield(self._starting)  # an interrupt must not lose hold of the process
+        if args.action == "close" and not (self._tabs and self._tabs.browser.pages[1:]):
+            await self.end()
+            return ToolOutput("The browser is closed.")
+        if not (tabs := self._tabs):
+            raise ToolError("No page is open. Open one first.")
+        if tabs.has_crashed and was_open:
+            raise ToolError("The page crashed.")
+
+        waiting = (args.seconds or WAIT_SECONDS) if args.action == "wait" else 0
+        async with self._patience(self._seconds + waiting):
+            if self._was_interrupted and tabs.is_loading(only_page=True):
+                await tabs.stop_loading()
+            self._was_interrupted, tabs.answer = False, args.accept
+            try:
+                await self._act(tabs, args, url, context)
+            finally:
+                tabs.answer = ""
+            return await self._report(tabs, args, context)
+
+    async def _start(self) -> Tabs:
+        browser = await self._browser.start()
+        browser.set_default_timeout(ELEMENT_SECONDS * 1000)
+        tabs = Tabs(browser)
+        await browser.new_page()
+        return tabs
+
+    async def _act(self, tabs: Tabs, args: BrowserInput, url: str, context: Context) -> None:
+        match args.action:
+            case "read" | "console" | "screenshot":
+                return
+            case "open":
+                page = tabs.page if tabs.browser.pages else await tabs.browser.new_page()
+                if url and url != page.url:
+                    await page.goto(url, wait_until="domcontentloaded", timeout=0)
+                else:
+                    await page.reload(wait_until="domcontentloaded", timeout=0)
+            case "tab" if args.page:
+                tabs.choose(args.page)
+            case "close":
+                await tabs.page.close()
+            case _:
+                await self._act_in_page(tabs.page, args, context)
+        await tabs.settle()
+        while self._traffic.is_asking:
+            await tabs.settle()
+
+    async def _act_in_page(self, page: Page, args: BrowserInput, context: Context) -> None:
+        try:
+            await act(page, args, context.host)
+        except Error:
+            if not page.is_closed() or not page.context.pages:  # a popup's button may well close it
+                raise
+
+    async def _report(self, tabs: Tabs, args: BrowserInput, context: Context) -> ToolOutput:
+        page, room = tabs.page, min(PAGE_CHARACTERS, context.output_limit // 2)
+        media: tuple[Media, ...] = ()
+        if args.action == "screenshot":
+            body, picture = await screenshot(page, args, context, room)
+            media = (picture,)
+        elif args.action == "console":
+            body = _latest(list(tabs.messages), room)
+            tabs.take_news()
+        else:
+            body = await self._outline(page, args, room)
+        title, address = one_line(await page.title()), one_line(as_files(page.url), 300)
+        lines = [f"{title} ({address})" if title else address]
+        if tabs.browser.pages[1:]:
+            for number, tab in enumerate(tabs.browser.pages, 1):
+                lines.append(f"Tab {number}: {'this one' if tab is page else one_line(tab.url, 200)}")
+        return ToolOutput("\n".join([*lines, body]), display=Summary(title or address), media=media)
+
+    async def _outline(self, page: Page, args: BrowserInput, room: int) -> str:
+        lines = list(outline.outline(await tree_of(page)))
+        (page_seen, lines_seen), self._seen = self._seen, (page, lines)
+        if args.action == "read":
+            return outline.page_of(outline.lines_with(args.text, lines) if args.text else lines, args.page or 1, room)
+        is_same_page = page is page_seen and args.action != "open"
+        return (outline.changes(lines_seen, lines, room) if is_same_page else "") or outline.page_of(lines, 1, room)
+
+    @asynccontextmanager
+    async def _patience(self, seconds: float) -> AsyncIterator[None]:
+        """The clock starts afresh for as long as the user is being asked."""
+
+        async def wind_back() -> None:
+            while not deadline.expired():
+                if self._traffic.is_asking:
+                    deadline.reschedule(asyncio.get_running_loop().time() + seconds)
+                await asyncio.sleep(0.1)
+
+        async with asyncio.timeout(seconds) as deadline:
+            winding = asyncio.create_task(wind_back())
+            try:
+                yield
+            finally:
+                winding.cancel()
+
+    async def _diagnosis(self, error: Exception) -> str:
+        """Ends a browser that is of no more use."""
+        tabs = self._tabs
+        if not tabs:
+            await self.end()
+            return describe(error)
+        if not tabs.has_crashed and isinstance(error, TreadleError):
+            return str(error)
+        if tabs.has_crashed or not await _is_alive(tabs, stop_loading=isinstance(error, TimeoutError)):
+            fate = "The page crashed." if tabs.has_crashed else _HUNG
+            await self.end()
+            return f"{fate} {_AFRESH}"
+        if isinstance(error, TimeoutError):
+            return f"The page took over {self._seconds:g} s (browser.timeoutSeconds), so its loading was stopped."
+        return _in_brief(error.message) if isinstance(error, Error) else describe(error)
+
+
+async def _is_alive(tabs: Tabs, *, stop_loading: bool) -> bool:
+    try:
+        async with asyncio.timeout(_SIGN_OF_LIFE_SECONDS):
+            if stop_loading or tabs.is_loading(only_page=True):
+                await tabs.stop_loading()
+            await asyncio.sleep(0.1)  # for news of a crash, or for the page that shows an error
+            with suppress(Error, ToolError):  # an error is an answer too
+                await tabs.page.evaluate("1")
+    except Exception:
+        return False
+    return not tabs.has_crashed
+
+
+def _latest(messages: list[str], room: int) -> str:
+    newest_first = outline.pages_of(messages[::-1], room)[0].split("\n")
+    return "\n".join(reversed(newest_first)) or "[The console is empty.]"
+
+
+def _in_brief(message: str) -> str:
+    """Playwright's first line, and what its log last found in the way."""
+    first = re.sub(r"^\w+\.\w+: (Error: )?", "", message.partition("\n")[0])
+    obstacles = re.findall(r"- (element is not .+|element is outside .+|.+ intercepts pointer events)", message)
+    if obstacles:
+        return f"That was not possible within {ELEMENT_SECONDS} s: {one_line(obstacles[-1], 300)}."
+    if failure := re.match(r"(net::\w+) at ", first):
+        return f"The page did not load: {failure[1]}."
+    return one_line(first, 300)

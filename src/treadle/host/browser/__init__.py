@@ -1,0 +1,1 @@
+"""A headless Chromium, whose only way to the network or to a file is a proxy that asks the gate."""

@@ -1,0 +1,131 @@
+"""The browser's proxy. It leads localhost into the sandbox, serves files, and asks the gate about every host."""
+
+import asyncio
+import socket
+import sys
+from collections.abc import Collection
+from contextlib import suppress
+
+from treadle.core.addresses import Address, canonical_host
+from treadle.core.browsers import FILES_HOST
+from treadle.core.effects import ReadPath
+from treadle.core.errors import ToolError, TreadleError, describe
+from treadle.core.protocols import Context, Permit
+from treadle.host.browser.files import serve_file
+from treadle.host.connecting import Origin, connect
+from treadle.host.fetching import resolved, vetted
+from treadle.host.listeners import Way, listeners, on_loopback
+from treadle.host.machine import Machine
+from treadle.host.sandbox.exchanges import Exchange, proxying, untunnelled
+from treadle.host.sandbox.relaying import Servers
+
+SERVER_START_SECONDS = 10
+
+_CONNECT_SECONDS = 20
+_MOST_REMARKS = 100
+
+
+class BrowserProxy:
+    """Implements `core.browsers.Traffic`."""
+
+    def __init__(self, machine: Machine, local_ports: Collection[int]) -> None:
+        """`local_ports` are the user's, and open to commands."""
+        self.is_foreign = False
+        self._machine, self._local_ports = machine, local_ports
+        self._servers = Servers()
+        self._remarks: dict[str, None] = {}
+        self._opened: set[str] = set()  # files that the gate has allowed a call to read
+        self._questions = 0
+
+    @property
+    def is_asking(self) -> bool:
+        return self._questions > 0
+
+    async def start(self) -> int:
+        """Its port."""
+        listener = socket.create_server(("127.0.0.1", 0), backlog=256)
+        await self._servers.start(listener, proxying(self._relay))
+        return int(listener.getsockname()[1])
+
+    async def close(self) -> None:
+        await self._servers.close()
+
+    def begin_call(self, context: Context) -> None:
+        self._context, self._rules = context, context.page_rules()
+        self._opened.update(effect.path for effect in context.grant.effects if isinstance(effect, ReadPath))
+
+    async def clear(self, address: Address) -> None:
+        """The browser itself would not wait for the user's answer, or for a server that has just been started."""
+        if address.host == FILES_HOST:
+            return
+        with suppress(TimeoutError):
+            async with asyncio.timeout(SERVER_START_SECONDS):
+                while self._machine.is_busy and self._is_deserted(address.host, address.port):  # noqa: ASYNC110
+                    await asyncio.sleep(0.1)
+        await self._permitted_way(address.host, address.port)
+
+    def take_remarks(self) -> list[str]:
+        remarks, self._remarks = list(self._remarks), {}
+        return remarks
+
+    async def _relay(self, exchange: Exchange) -> None:
+        """A connection that is refused is just closed, so that the page cannot take our answer for its server's."""
+        try:
+            if exchange.origin.host == FILES_HOST:
+                await serve_file(exchange, self._machine, self._may_load)
+            else:
+                await self._carry(exchange)
+        except TreadleError as refusal:
+            if len(self._remarks) < _MOST_REMARKS:
+                self._remarks[str(refusal)] = None
+
+    async def _carry(self, exchange: Exchange) -> None:
+        env, upstream = self._machine.env, None
+        try:
+            origin = exchange.origin._replace(host=canonical_host(exchange.origin.host))
+            if not (way := await self._permitted_way(origin.host, origin.port)):
+                ips = await vetted(untunnelled(origin), env, self._permit, resolved)
+                upstream, self.is_foreign = exchange.upstream(env), True
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                server = await (way() if way else connect(origin, upstream, env, ips))
+        except (OSError, EOFError, ValueError) as error:
+            raise ToolError(f"Cannot reach {exchange.origin.authority}: {describe(error)}.") from None
+        await exchange.carry(server, upstream, until_client_stirs=True)
+
+    async def _permitted_way(self, host: str, port: int) -> Way | None:
+        """None if it is the usual one. Raises ToolError if there is none."""
+        if self._is_deserted(host, port):
+            raise ToolError(f"Nothing listens on port {port}. Start the server in the background, or see its output.")
+        way = self._own_way(port) if _is_loopback(host) else None
+        is_opened_to_commands = not way and _is_loopback(host) and port in self._local_ports
+        permit = await self._permit(host, port, own=bool(way) or is_opened_to_commands)
+        if not permit.allowed:
+            whose = ", which no command in the sandbox serves" * (_is_loopback(host) and not way)
+            raise ToolError(f"Blocked {Origin('http', host, port).authority}{whose}. {permit.reason}")
+        self.is_foreign |= is_opened_to_commands
+        return on_loopback(port) if is_opened_to_commands else way
+
+    def _own_way(self, port: int) -> Way | None:
+        """A server outside the sandbox has the user's rights, so it is like any other of theirs."""
+        way = self._machine.way_to(port, sandboxed=True)
+        if not way and self._context.mode == "bypassPermissions":
+            return self._machine.way_to(port, sandboxed=False)
+        return way
+
+    def _is_deserted(self, host: str, port: int) -> bool:
+        return sys.platform == "linux" and _is_loopback(host) and not self._own_way(port) and port not in listeners()
+
+    async def _permit(self, host: str, port: int, *, own: bool = False) -> Permit:
+        self._questions += 1
+        try:
+            return await self._rules.permit(host, port, own=own)
+        finally:
+            self._questions -= 1
+
+    def _may_load(self, file: ReadPath) -> bool:
+        return file.path in self._opened or self._rules.may_load(file)
+
+
+def _is_loopback(host: str) -> bool:
+    """In the spellings that servers print."""
+    return host in ("127.0.0.1", "::1", "0.0.0.0", "::") or f".{host}".endswith(".localhost")

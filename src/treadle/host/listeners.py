@@ -1,0 +1,45 @@
+"""What listens on which TCP port. Only Linux tells; elsewhere, nothing seems to."""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+
+from treadle.host.connecting import Streams
+from treadle.host.keeper import family, open_files
+
+Way = Callable[[], Awaitable[Streams]]
+
+_LISTENING = "0A"
+
+
+def listeners(pid: int | str = "self") -> dict[int, set[str]]:
+    """By port, the sockets in that process's network, as /proc names them."""
+    found = defaultdict(set)
+    for table in ("tcp", "tcp6"):
+        with suppress(OSError), open(f"/proc/{pid}/net/{table}") as rows:
+            for fields in (row.split() for row in rows if f" {_LISTENING} " in row):
+                found[int(fields[1][-4:], 16)].add(f"socket:[{fields[9]}]")
+    return dict(found)
+
+
+def on_loopback(port: int) -> Way:
+    return partial(asyncio.open_connection, "localhost", port)
+
+
+class OwnPorts:
+    """Those on which something listens, and all that does descends from the keeper."""
+
+    def __init__(self, keeper: int) -> None:
+        self._keeper = keeper
+        self._open_files: set[str] = set()
+
+    def __contains__(self, port: int) -> bool:
+        sockets = listeners().get(port, set())
+        if not sockets <= self._open_files:
+            self._open_files = {name for pid in family({self._keeper}) for name in open_files(pid)}
+        return bool(sockets) and sockets <= self._open_files
+
+    def way_to(self, port: int) -> Way | None:
+        return on_loopback(port) if port in self else None

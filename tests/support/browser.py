@@ -1,0 +1,36 @@
+"""What the tests of the Browser tool share. Every page comes from a file or a loopback server of the test's own."""
+
+import os
+import re
+import shutil
+import socket
+from importlib.util import find_spec
+
+import pytest
+
+from treadle.testing import call
+
+
+def require_chromium():
+    if not (find_spec("playwright") and any(map(shutil.which, ("chromium", "google-chrome")))):
+        (pytest.fail if os.environ.get("TREADLE_TEST_EVERYTHING") else pytest.skip)("Chromium or Playwright is missing")
+
+
+def browser(action, **arguments):
+    return call("Browser", action=action, **arguments)
+
+
+def on(words, action="click", **arguments):
+    """A step that acts on the element whose line, in the latest outline to have one, holds these words."""
+
+    def step(request):
+        texts = (part.text for message in request.messages for part in getattr(message, "results", ()))
+        refs = re.findall(rf"\[(\w*e\d+)\] .*{re.escape(words)}", "\n".join(texts))
+        return browser(action, ref=refs[-1], **arguments)
+
+    return step
+
+
+def free_port():
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        return probe.getsockname()[1]
