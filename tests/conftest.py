@@ -5,6 +5,9 @@ import shutil
 
 import pytest
 from hypothesis import HealthCheck, settings
+from support.databases import Shop
+from support.mariadb import running_mariadb
+from support.postgres import running_postgres
 from support.processes import treadle
 from support.server import ModelServer
 from support.terminal import Terminal
@@ -143,3 +146,20 @@ def mechanism(request):
 
 
 _WORKING = {}
+
+
+@pytest.fixture(scope="session")
+def postgres():
+    with running_postgres() as server:
+        yield server
+
+
+@pytest.fixture(scope="session")
+def mysql():
+    with running_mariadb() as server:
+        yield server
+
+
+@pytest.fixture(params=["sqlite", "postgres", "mysql"])
+def shop(request, project):
+    return Shop(request.param, request.param != "sqlite" and request.getfixturevalue(request.param), project)

@@ -10,7 +10,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from support.embedding import Thesaurus
-from support.postgres import PASSWORD, running_postgres
+from support.postgres import PASSWORD
 from support.processes import eventually, treadle
 
 from treadle import Agent, TreadleError, open_memory
@@ -23,12 +23,6 @@ from treadle.store.memory.postgres import PostgresMemory
 from treadle.testing import ScriptedModel, call
 
 SAMPLE = Path(__file__).parent / "data/memory-v1/redis-first.md"
-
-
-@pytest.fixture(scope="module")
-def postgres():
-    with running_postgres() as server:
-        yield server
 
 
 @pytest.fixture(params=["files", "postgres"])

@@ -49,6 +49,11 @@ async def examination(root: Path, loaded: Loaded) -> AsyncIterator[Item]:
             yield item
         yield await _browser(machine, loaded)
     yield await _desktop(loaded)
+    if settings.databases:
+        from treadle.app.databases import checks
+
+        async for text, is_fault in checks(root, loaded):
+            yield Item("Database", text, is_fault)
     if settings.checkpoints.enabled:
         used = checkpoint_store().stat().st_size / 10**6 if checkpoint_store().exists() else 0
         yield Item("Checkpoints", f"{used:,.1f} of {settings.checkpoints.max_megabytes:,} MB, in {checkpoint_store()}")

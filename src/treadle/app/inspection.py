@@ -12,7 +12,7 @@ from treadle.app.credentials import chosen_model, redactor_for
 from treadle.app.safety import Safety, safety
 from treadle.app.settings import Loaded
 from treadle.core.addresses import parse_address, scope_of
-from treadle.core.effects import Connect, Effect, RunCommand, Unknown, UseBrowser, UseDesktop
+from treadle.core.effects import Connect, Effect, RunCommand, Unknown, UseBrowser, UseDatabase, UseDesktop
 from treadle.core.errors import TreadleError
 from treadle.core.paths import reading, writing
 from treadle.core.protocols import Host, Permit
@@ -109,6 +109,9 @@ def _effects(tool: str, subject: str, host: Host, loaded: Loaded) -> Sequence[Ef
             return [UseBrowser()]
         case "Desktop":
             return [UseDesktop(loaded.settings.desktop.display)]
+        case "Sql":
+            name, _, word = subject.partition(":")
+            return [UseDatabase(name, "read" if word in ("", "read") else "migrate" if word == "migrate" else "write")]
         case "TodoWrite" | "AskUserQuestion" | "ToolSearch" | "TaskOutput" | "TaskStop":
             return []
     return [Unknown()]

@@ -5,6 +5,7 @@ from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from treadle.app.credentials import given_variables
 from treadle.app.settings import Loaded
@@ -50,7 +51,12 @@ def safety(
     if any(is_within(home, folder) for folder in (*folders, *writable)):
         config += (f"{home}/{name}" for name in STARTUP_FILES)
     temp = next(filter(os.path.isdir, [os.environ.get("TMPDIR", "")]), "/tmp")
-    keys = settings.key_variables
+    keys = set(settings.key_variables)
+    if settings.databases:
+        from treadle.app.databases import secrecy
+
+        hidden = secrecy(root, loaded, redactor)
+        loaded, keys = replace(loaded, rules=(*loaded.rules, *hidden.rules)), keys | hidden.variables
     env = {name: value for name, value in given_variables(loaded).items() if name not in keys}
     if programs := list(filter(os.path.isdir, (f"{plugin.root}/bin" for plugin in loaded.plugins))):
         env["PATH"] = os.pathsep.join([env.get("PATH", os.defpath), *programs])

@@ -24,6 +24,7 @@ from treadle.features.instructions import InstructionSettings
 from treadle.features.language_servers import DiagnosticSettings, ServerSettings
 from treadle.features.memory import MemorySettings
 from treadle.features.skills import SkillSettings
+from treadle.features.sql import DatabaseSettings
 from treadle.features.web import WebSettings
 from treadle.policy.rules import ACTIONS, Action, Anchors, Rule, escaped, parse_rule
 from treadle.providers.embeddings import EmbeddingSettings
@@ -108,6 +109,7 @@ class Settings(ModelSettings, rename="camel"):
     enabled_plugins: Json = field(default_factory=dict)
     plugin_configs: Json = field(default_factory=dict)
     extensions: list[str] = field(default_factory=list)
+    databases: dict[str, DatabaseSettings] = field(default_factory=dict)
     max_turns: _Count | None = None
     max_total_tokens: _Count | None = None
     max_seconds: _Amount | None = None

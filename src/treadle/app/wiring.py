@@ -83,6 +83,10 @@ def features(options: Options, setup: Setup, callbacks: Callbacks) -> list[Exten
         StuckWatch(),
         *spending_features(setup),
     ]
+    if setup.loaded.settings.databases:
+        from treadle.app.databases import database_features
+
+        extensions += database_features(setup.root, setup.loaded)
     if callbacks.attended:
         from treadle.features.plans import Plans
 

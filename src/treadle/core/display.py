@@ -70,6 +70,7 @@ class Checklist(Tagged, frozen=True):
 class Table(Tagged, frozen=True):
     rows: tuple[tuple[str, ...], ...]
     heading: tuple[str, ...] = ()
+    remark: str = ""  # lines that sum it up
 
 
 class Share(Struct, frozen=True):

@@ -45,7 +45,11 @@ class Redactor:
         self.learn(values)
 
     def learn(self, values: Iterable[str]) -> None:
-        self._values = sorted({*self._values, *filter(_is_secret, values)}, key=len, reverse=True)
+        self.insist(filter(_is_secret, values))
+
+    def insist(self, values: Iterable[str]) -> None:
+        """Learn these, though they may not look like secrets."""
+        self._values = sorted({*self._values, *values}, key=len, reverse=True)
 
     def redact(self, text: str) -> str:
         for value in self._values:

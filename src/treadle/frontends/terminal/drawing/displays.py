@@ -6,6 +6,7 @@ from rich.text import Text
 
 from treadle.app.language import tr
 from treadle.core.display import Checklist, Diff, Diffs, Display, Item, Printed, Shares, Summary, Table
+from treadle.core.text import count
 from treadle.frontends.terminal.drawing.tables import boxed, columns
 from treadle.frontends.terminal.drawing.text import Rows, clipped, indented, line, paragraph, plain, wrapped
 
@@ -35,11 +36,9 @@ def display_rows(display: Display, width: int, most_lines: int | None = None) ->
             from treadle.frontends.terminal.drawing.shares import share_rows
 
             return share_rows(display, width)
-        case Table(rows, ()):
-            return columns([[plain(row[0], "bold"), *map(plain, row[1:])] for row in rows], width)
-        case Table(rows, heading):
-            body = [list(map(plain, row)) for row in rows]
-            return boxed([plain(name, "bold") for name in heading], body, ["left"] * len(heading), width)
+        case Table(remark=remark):
+            remarks = [row for text in remark.splitlines() for row in paragraph(tr(text), width)]
+            return remarks + _table_rows(display, width, most_lines)
 
 
 def bar(share: float) -> Text:
@@ -57,6 +56,16 @@ def next_items(items: Sequence[Item], width: int) -> Rows:
     left = [item for item in items if item.status != "completed"][:_ITEMS_AT_A_GLANCE]
     rows = [clipped(line(_MARKS[item.status], _words(item)), width - 2) for item in left]
     return indented([progress_of(items), *rows]) if rows else []
+
+
+def _table_rows(table: Table, width: int, most_lines: int | None) -> Rows:
+    if not table.heading:
+        return columns([[plain(row[0], "bold"), *map(plain, row[1:])] for row in table.rows], width)
+    heading, body = [plain(name, "bold") for name in table.heading], [list(map(plain, row)) for row in table.rows]
+    rows = boxed(heading, body, ["left"] * len(heading), width)
+    if most_lines is None or len(rows) <= most_lines:
+        return rows
+    return [*rows[:most_lines], line((f"… {tr(count(len(rows) - most_lines, 'more line'))} (Ctrl+O)", "dim"))]
 
 
 def _words(item: Item) -> Text:

@@ -1,7 +1,7 @@
 """A call that waits for approval, with nothing left out."""
 
 from treadle.app.language import tr
-from treadle.core.display import Diff, Diffs
+from treadle.core.display import Diff, Diffs, Table
 from treadle.core.effects import Connect, ReadPath, RunCommand, Unknown, WritePath
 from treadle.core.events import ApprovalRequested
 from treadle.frontends.terminal.drawing.code import Highlighter
@@ -35,6 +35,7 @@ def request_rows(request: ApprovalRequested, width: int) -> Rows:
         sentences += ["It runs in the sandbox."] if request.sandboxed else []
     else:
         subject, body = "", argument_rows(request.call.input, width - 2)
+        body += display_rows(request.preview, width - 2) if isinstance(request.preview, Table) else []
     if len(body) > _ROWS_SEEN_AT_ONCE:
         sentences.append(f"It takes up {len(body):,} rows above.")
 

@@ -5,10 +5,11 @@ import re
 from collections.abc import Sequence
 
 from msgspec import Struct
+from msgspec.structs import replace
 from rich.text import Text
 
 from treadle.app.language import tr
-from treadle.core.display import Checklist, Diff, Diffs, Printed, Summary
+from treadle.core.display import Checklist, Diff, Diffs, Printed, Summary, Table
 from treadle.core.effects import ReadPath, RunCommand
 from treadle.core.events import ToolDecided, ToolFinished
 from treadle.core.messages import Json, is_users
@@ -78,6 +79,8 @@ class Call(Struct):
             cause = display.text if isinstance(display, Summary) else finished.text
             return [title, *paragraph(tr(cause[:1_000]), width, "dim", "  ")[:_FAILURE_LINES]]
         title = _with_note(title, self._outcome(finished), width)
+        if isinstance(display, Table):  # the first line is in the title
+            display = replace(display, remark=display.remark.partition("\n")[2])
         if with_display and display and not isinstance(display, Summary | Printed):
             return [title, *indented(display_rows(display, width - 2, _DIFF_LINES))]
         return [title]
@@ -100,6 +103,8 @@ class Call(Struct):
                 return progress_of(items)
             case Summary(text):
                 return plain(tr(text), "dim")
+            case Table(remark=remark) if remark:
+                return plain(tr(remark.partition("\n")[0]), "dim")
             case Printed(last_lines, lines):
                 last = re.sub(r"^\s*[=-]{3,}|[=-]{3,}\s*$", "", last_lines.rpartition("\n")[2]).strip()
                 return plain(f"{tr(count(lines, 'line'))} … {last}" if lines > 1 else last, "dim")

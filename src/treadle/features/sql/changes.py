@@ -1,0 +1,177 @@
+"""Takes a write apart into queries, which can be followed and run without changing anything."""
+
+from collections.abc import Iterator, Sequence
+from itertools import zip_longest
+
+from msgspec import Struct
+
+from treadle.core.databases import Dialect
+from treadle.core.errors import ToolError
+from treadle.features.sql.requests import QUERIES, start_of_body
+from treadle.features.sql.statements import Tokens
+
+_MODIFIERS = ("OR", "ROLLBACK", "ABORT", "REPLACE", "FAIL", "IGNORE", "LOW_PRIORITY", "HIGH_PRIORITY", "QUICK")
+_ENDINGS = ("WHERE", "RETURNING", "ORDER", "LIMIT")
+_ROWS_IN_SAMPLE = 5
+
+
+class Flow(Struct, frozen=True):
+    """The result of a query goes into columns: these, by their names or places, or else all in their order."""
+
+    query: str
+    columns: Sequence[str | int] = ()
+
+
+class Change(Struct, frozen=True):
+    verb: str  # insert, update or delete
+    tables: Tokens
+    rows: str = ""  # a query with a row for each that is touched
+    number: int | None = None  # of those, if the statement spells them out
+    samples: Sequence[str] = ()  # queries that show those rows, the best first
+    flows: Sequence[Flow] = ()
+    columns: Sequence[str] = ()  # that an insert lists
+    values: Sequence[Sequence[str]] = ()  # its first rows
+    returning: str = ""  # a query in the shape of what it returns
+    may_overwrite: bool = False
+
+
+def change_of(statement: Tokens, dialect: Dialect) -> Change:
+    start = start_of_body(statement)
+    prefix, verb = f"{statement.part(0, start)} ", statement.key(start)
+    body = statement.part(start + 1).without(*_MODIFIERS)
+    returning = body.part(at := body.find("RETURNING"), end := body.find("ORDER", "LIMIT", start=at)).part(1)
+    body = Tokens((*body[:at], *body[end:]))
+    if verb in ("INSERT", "REPLACE"):
+        replaces = "REPLACE" in statement.part(start, start + 3).keywords()
+        return _insert(prefix, body.without("INTO"), returning, replaces=replaces)
+    return _update(prefix, body, returning) if verb == "UPDATE" else _delete(prefix, body, returning, dialect)
+
+
+def _update(prefix: str, body: Tokens, returning: Tokens) -> Change:
+    tables, rest = body.part(0, at := body.find("SET")), body.part(at + 1)
+    end = rest.find(*_ENDINGS)
+    joined = rest.find("FROM")
+    while rest.key(joined - 1) == "DISTINCT":
+        joined = rest.find("FROM", start=joined + 1)
+    others, ending = rest.part(joined + 1, end), rest.part(end)
+    assignments, sources = _assignments(rest.part(0, min(joined, end))), _listed(tables, others)
+    chosen = _chosen(tables, others, ending)
+    plain = [(names[0], value) for names, value in assignments if len(names) == 1 and value.key(0) != "DEFAULT"]
+    new = "".join(f", {value} AS {_label(f'new {name}')}" for name, value in plain)
+    return Change(
+        "update",
+        tables,
+        f"{prefix}SELECT 1 FROM {chosen}",
+        samples=[f"{prefix}SELECT *{new} FROM {sources} {ending}", f"{prefix}SELECT * FROM {chosen}"],
+        flows=list(_flows(prefix, assignments, sources)),
+        returning=_returning(prefix, returning, sources),
+    )
+
+
+def _delete(prefix: str, body: Tokens, returning: Tokens, dialect: Dialect) -> Change:
+    rest = body.part(body.find("FROM") + 1)
+    end, using = rest.find(*_ENDINGS), rest.find("USING")
+    using = end if rest.find("JOIN") < using else min(using, end)
+    tables, others = rest.part(0, using), rest.part(using + 1, end)
+    if dialect == "mysql" and others:  # it lists the target a second time
+        tables, others = others, Tokens()
+    chosen = _chosen(tables, others, rest.part(end))
+    return Change(
+        "delete",
+        tables,
+        f"{prefix}SELECT 1 FROM {chosen}",
+        samples=[f"{prefix}SELECT * FROM {chosen}"],
+        returning=_returning(prefix, returning, _listed(tables, others)),
+    )
+
+
+def _insert(prefix: str, body: Tokens, returning: Tokens, *, replaces: bool) -> Change:
+    table, rest = body.split_name()
+    target = f"{table} {rest.part(0, 2)}" if rest.key(0) == "AS" else str(table)
+    rest, columns = rest.part(2) if rest.key(0) == "AS" else rest, list[str]()
+    if rest.key(0) == "(" and rest.without("(").key(0) not in (*QUERIES, "WITH"):
+        listed, rest = rest.split_brackets()
+        columns = [item.split_name()[0].last_name for item in listed.items()]
+    at = rest.find("ON")
+    while at < len(rest) and rest.key(at + 1) not in ("CONFLICT", "DUPLICATE"):
+        at = rest.find("ON", start=at + 1)
+    source, upsert = rest.part(0, at).without("OVERRIDING", "SYSTEM", "USER", "VALUE"), rest.part(at)
+    flows = list(_upsert_flows(prefix, upsert, f"{target}, {table} AS excluded"))
+    number, values, query = None, list[list[Tokens]](), ""
+    if source.key(0) == "SET":
+        assignments = _assignments(source.part(1))
+        columns, values = [names[0] for names, _ in assignments], [[value for _, value in assignments]]
+    elif source.key(0) == "DEFAULT":
+        values = [[]]
+    elif (
+        source.key(0) in ("VALUES", "(")
+        and not source.has("UNION", "INTERSECT", "EXCEPT", "SELECT")
+        and _is_rows(source)
+    ):
+        values = [row.without("ROW").split_brackets()[0].items() for row in source.without("VALUES").items()]
+    else:
+        query = f"{prefix}SELECT * FROM ({source}) AS new_rows" if prefix.strip() else str(source)
+        flows.append(Flow(query, columns))
+    if values:
+        number = len(values)
+        cells = {(str(cell), place) for row in values for place, cell in enumerate(row) if "(" in cell.keywords()}
+        flows += (Flow(f"{prefix}SELECT {cell}", [*columns[place : place + 1]] or [place]) for cell, place in cells)
+    return Change(
+        "insert",
+        table,
+        query,
+        number,
+        [query] if query else [],
+        flows,
+        columns,
+        [list(map(str, row)) for row in values[:_ROWS_IN_SAMPLE]],
+        _returning(prefix, returning, target),
+        may_overwrite=replaces or upsert.has("UPDATE"),
+    )
+
+
+def _is_rows(source: Tokens) -> bool:
+    """Whether it is a list of rows, and not a query in brackets."""
+    return source.key(0) == "VALUES" or source.without("(").key(0) not in (*QUERIES, "WITH")
+
+
+def _upsert_flows(prefix: str, upsert: Tokens, sources: str) -> Iterator[Flow]:
+    while upsert.has("UPDATE"):
+        upsert = upsert.part(upsert.find("UPDATE") + 1).without("SET")
+        yield from _flows(prefix, _assignments(upsert.part(0, upsert.find("WHERE", "ON"))), sources)
+
+
+def _assignments(clause: Tokens) -> list[tuple[list[str], Tokens]]:
+    found = []
+    for item in clause.items():
+        left, value = item.part(0, at := item.find("=")), item.part(at + 1)
+        if not (left and value):
+            raise ToolError(f"`{item}` is not like column = value.")
+        targets = left.split_brackets()[0].items() if left.key(0) == "(" else [left]
+        found.append(([target.split_name()[0].last_name for target in targets], value))
+    return found
+
+
+def _flows(prefix: str, assignments: Sequence[tuple[list[str], Tokens]], sources: str) -> Iterator[Flow]:
+    for names, value in assignments:
+        cells = value.split_brackets()[0].items() if names[1:] and "SELECT" not in value.keywords() else []
+        for name, cell in zip_longest(names, cells[: len(names)], fillvalue=value):
+            if isinstance(cell, Tokens) and cell.key(0) != "DEFAULT":
+                yield Flow(f"{prefix}SELECT {cell} FROM {sources}", [str(name)])
+
+
+def _chosen(tables: Tokens, others: Tokens, ending: Tokens) -> str:
+    """What follows FROM, in a query for the rows that it touches."""
+    return f"{tables} WHERE EXISTS (SELECT 1 FROM {others} {ending})" if others else f"{tables} {ending}"
+
+
+def _listed(tables: Tokens, others: Tokens) -> str:
+    return f"{tables}, {others}" if others else str(tables)
+
+
+def _returning(prefix: str, items: Tokens, sources: str) -> str:
+    return f"{prefix}SELECT {items} FROM {sources}" if items else ""
+
+
+def _label(text: str) -> str:
+    return '"' + text.replace('"', "").replace("\\", "") + '"'
