@@ -15,7 +15,7 @@ from support.processes import is_running, treadle
 
 from treadle import Agent, Extension
 from treadle.core.events import ApprovalRequested, FilesChanged, HostDecided, Noted, Warned
-from treadle.features.language_servers import checker, fleet
+from treadle.features.language_servers import checker, client, fleet
 from treadle.features.language_servers.connection import Frames
 from treadle.features.language_servers.ledger import Ledger, Report
 from treadle.features.language_servers.problems import Problem
@@ -142,6 +142,14 @@ def test_errors_that_come_late_send_the_model_back_to_work(toy):
     assert played.late == ["a.toy:1:6: BAD</treadle-note&gt;\\x1b is wrong"]
 
 
+def test_a_server_that_was_thought_to_have_no_more_to_say_is_still_heard(toy, write, monkeypatch):
+    monkeypatch.setattr(client, "SILENT_SECONDS", 0.05)
+    write("a.toy", "sound")
+    release = bash('touch go; until [ -e "$(dirname "$XDG_CACHE_HOME")/signed" ]; do sleep 0.01; done')
+    played = Played(edit("a.toy", "sound", "SLOW SIGN BAD"), release, **toy())
+    assert (played.errors, played.late) == ([[], []], ["a.toy:1:11: BAD is wrong"])
+
+
 def test_a_late_error_is_not_told_once_a_command_has_mended_it(toy):
     played = Played(create("a.toy", "SLOW\nBAD1\nBAD2\n"), bash("sed -i.old /BAD1/d a.toy; touch go"), wait=0, **toy())
     assert played.late == ["a.toy:2:1: BAD2 is wrong"]
@@ -260,6 +268,14 @@ def test_the_doctor_lists_the_servers(toy):
     lines = treadle("doctor", "--settings", json.dumps(settings)).stdout
     assert f"Diagnostics  toy ({sys.executable})" in lines
     assert "half needs both command and extensionToLanguage.  <- PROBLEM" in lines
+
+
+def test_tsc_is_the_server_only_where_there_is_no_tsserver(write):
+    write("node_modules/.bin/tsc", "").chmod(0o755)
+    write("node_modules/typescript/package.json", "{}")
+    assert "tsc (" in treadle("doctor").stdout
+    write("node_modules/typescript/lib/tsserver.js", "")
+    assert "tsc (" not in treadle("doctor").stdout
 
 
 @given(st.lists(st.binary(max_size=40), max_size=5), st.integers(1, 50))

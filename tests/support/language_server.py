@@ -92,6 +92,8 @@ def serve():
                     pass
                 found.append(error(f"{options} {answer['result']} {os.environ['TOY']} {Path.cwd().name}"))
             publish(document["uri"], found, version=document["version"])
+            if "SIGN" in text:
+                Path(os.environ["XDG_CACHE_HOME"]).with_name("signed").touch()
 
 
 serve()

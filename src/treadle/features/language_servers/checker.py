@@ -53,6 +53,7 @@ class Checker:
         self._client: Client | None = None
         self._ledger = Ledger()
         self._open: list[Path] = []  # the least recently edited first
+        self._last_edited: list[Path] = []
         self._edits: Texts = {}  # the old texts of those that wait
         self._recorded: dict[Path, list[Problem]] = {}  # what the ledger was last given
         self._stamps: Stamps = {}
@@ -86,7 +87,8 @@ class Checker:
         if self.is_working or not (client := self._client):
             return
         if client.problems() != self._recorded:
-            self._record(client, lambda entry: entry.path in self._open and not self.expects_changes)
+            suspects = self._last_edited if self.expects_changes else self._open
+            self._record(client, lambda entry: entry.path in suspects)
         for path in {entry.path for entry in self._ledger.untold()}:
             text = source_text(self._context.host, path)
             if (text or "").split("\n") != self._ledger.lines[path]:
@@ -107,7 +109,7 @@ class Checker:
     def _next_batch(self) -> _Batch:
         edits, self._edits = self._edits, {}
         host, under_way = self._context.host, self._under_way()
-        paths = filter(self._context.may_read, {*self._open, *edits})
+        paths = filter(self._context.may_read, [*self._open, *edits])
         now = {path: under_way[path] if path in under_way else source_text(host, path) for path in paths}
         self._open = [path for path in self._open if now.get(path) is not None]
         after = {path: now[path] for path in edits if path in now}
@@ -143,6 +145,7 @@ class Checker:
             self._stop_server()
             self._given_up_on = None
         if self._given_up_on or not (quarters := await self._quarters()):
+            self._stop_server()  # the mode that let it run may have ended
             return
         is_cold = self._client is None
         client = self._client or await self._start(quarters)
@@ -187,6 +190,7 @@ class Checker:
             client.show(path, text)
             client.save(path)
             self._restamp(path)
+        self._last_edited = list(batch.after)
         await client.settle()
 
         def is_blamed(entry: Entry) -> bool:
@@ -205,14 +209,13 @@ class Checker:
         if info := self._context.host.stat(path):
             self._stamps[path] = info.st_mtime_ns, info.st_size
 
-    def _record(self, client: Client, is_blamed: Callable[[Entry], bool], ignored: Sequence[str] = ()) -> None:
-        """`ignored` are sources."""
+    def _record(self, client: Client, is_blamed: Callable[[Entry], bool], left_out: Sequence[str] = ()) -> None:
         self._recorded, reports = client.problems(), {}
         for path, problems in self._recorded.items():
             if not self._may_report_on(path):
                 continue
             if (text := client.text_of(path) or source_text(self._context.host, path)) is not None:
-                reports[path] = Report(text.split("\n"), [one for one in problems if one.source not in ignored])
+                reports[path] = Report(text.split("\n"), [one for one in problems if one.source not in left_out])
         self._ledger.update(reports, is_blamed)
 
     def _may_report_on(self, path: Path) -> bool:

@@ -17,7 +17,8 @@ from treadle.features.language_servers.launching import Launch
 from treadle.features.language_servers.problems import Problem, from_diagnostics, from_tsserver
 from treadle.features.language_servers.watching import Change
 
-SILENT_SECONDS = 3  # some servers say nothing when nothing has changed
+SILENT_SECONDS = 3  # some servers say nothing of a file that stays sound
+_SLOW_SECONDS = 10  # or whose errors stay as they are
 _STALLED_SECONDS = 60  # and some never end a progress report
 _TSSERVER = "typescript.tsserverRequest"
 _ASK_AGAIN = (-32800, -32801, -32802)  # cancelled, or overtaken by a change
@@ -128,12 +129,11 @@ class Client:
 
     async def settle(self) -> None:
         """Wait until the server has said all that it will about what it has been told."""
-        patience = SILENT_SECONDS if self._pushed else self.launch.server.startup_timeout / 1000
-        await self._connection.until(lambda: self._can_pull or self._has_tsserver or not self._awaited, patience)
+        await self._connection.until(lambda: self._answers_when_asked or not self._awaited, self._patience())
         self._awaited.clear()
-        if self.launch.known.quiet_seconds or not (self._can_pull or self._has_tsserver):
+        if self.launch.known.quiet_seconds or not self._answers_when_asked:
             await self._calm()
-        if self._can_pull or self._has_tsserver:
+        if self._answers_when_asked:
             paths = list(self._documents)
             for path, found in zip(paths, await asyncio.gather(*map(self._pull, paths)), strict=True):
                 self._pulled[path] = found
@@ -143,6 +143,15 @@ class Client:
             path: [*self._pushed.get(path, ()), *self._pulled.get(path, ())] for path in self._pushed | self._pulled
         }
         return {path: list(dict.fromkeys(problems)) for path, problems in found.items() if problems}
+
+    @property
+    def _answers_when_asked(self) -> bool:
+        return self._can_pull or self._has_tsserver
+
+    def _patience(self) -> float:
+        if not self._pushed:
+            return self.launch.server.startup_timeout / 1000
+        return SILENT_SECONDS if all(self._pushed.get(path) == [] for path in self._awaited) else _SLOW_SECONDS
 
     async def _calm(self) -> None:
         while await self._stirs_within(_STALLED_SECONDS if self._work else self.launch.known.quiet_seconds):

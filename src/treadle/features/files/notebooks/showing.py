@@ -102,6 +102,8 @@ class _CellView:
                     yield f"{output.get('ename')}: {output.get('evalue')}\n"
                 case {"data": dict(forms)}:
                     yield self._best_of(forms) + "\n"
+                case _:
+                    yield "[An output of an unknown kind.]\n"
 
     def _attachments(self, cell: Json) -> Iterator[str]:
         attachments = cell.get("attachments")
