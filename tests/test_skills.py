@@ -179,7 +179,7 @@ def test_a_prompt_that_only_looks_like_a_command_starts_none(skill):
 
 @pytest.mark.anyio
 async def test_rules_and_limits_last_one_run(skill):
-    fields = "allowed-tools: Bash(touch a*), Bash(touch b:*)", "disallowed-tools: Bash(ls *)", "tools: Bash Read"
+    fields = "allowed-tools: Bash(touch a*), Bash(touch b:*)", "disallowed-tools: Bash(ls *)", "only-tools: Bash Read"
     skill("tidy", "Made: !`touch a1`", *fields)
     steps = [run("touch a2"), run("touch c"), run("ls"), call("Glob", pattern="*")]
     model = ScriptedModel([load("tidy"), *steps, "done", *steps, "done"])

@@ -102,7 +102,7 @@ class Use:
 
     @property
     def _tools(self) -> list[str]:
-        return _words(self.skill.items("tools"))
+        return _words(self.skill.items("only-tools"))
 
     def _take_rights(self) -> None:
         skill, context = self.skill, self._context
