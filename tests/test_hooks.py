@@ -8,6 +8,7 @@ from threading import Thread
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from support.mcp_servers import stub
 from support.processes import eventually, is_running, treadle
 from support.server import Say, bash
 
@@ -356,6 +357,14 @@ def test_a_prompt_hook_asks_a_model():
     assert "Tested? {" in str(ran.model.requests[1])
     assert "NO TESTS" in str(ran.model.requests[2])
     assert ran.result.text == "late"
+
+
+def test_a_hook_can_be_an_mcp_tool():
+    verdict = {"content": [{"type": "text", "text": '{"decision": "block", "reason": "NOT ${tool_input.command}"}'}]}
+    hooks = on("PreToolUse", "", type="mcp_tool", server="s", tool="say", input={"result": verdict})
+    ran = Ran(hooks, run("ls"), settings={"mcpServers": {"s": stub()}})
+    assert "NOT ls" in ran.results[0].text
+    assert [one.call.name for one in ran.of(events.ToolDecided)] == ["mcp__s__say", "Bash"]
 
 
 def test_one_bad_entry_does_not_take_the_others(spy):

@@ -1,7 +1,9 @@
 import json
 import subprocess
+from pathlib import Path
 
 import pytest
+from support.mcp_servers import config, stub
 from support.processes import treadle
 from support.server import Say, bash, use
 
@@ -71,6 +73,15 @@ def test_an_installed_plugin_works_until_it_is_removed(plugin, server, home, fro
     assert treadle("plugin", "remove", "kit").returncode == 0
     assert "HELLO" not in first_request()
     assert (home / ".treadle/plugin-data/kit/ran").exists()
+
+
+def test_a_plugins_mcp_server(plugin, write, play, home):
+    entry = stub()
+    write("~/my kit/server.py", Path(entry["args"][-1]).read_text())
+    write("~/my kit/.mcp.json", config(db=entry | {"args": ["${CLAUDE_PLUGIN_ROOT}/server.py"]}))
+    treadle("plugin", "add", str(plugin), "-y")
+    (result,) = play(call("mcp__plugin_kit_db__variable", text="CLAUDE_PLUGIN_ROOT"))
+    assert f"{home}/.treadle/plugins/kit" in result.text
 
 
 def test_adding_again_updates(plugin):

@@ -86,11 +86,11 @@ def test_a_bad_skill_is_reported_and_the_rest_work(skill, write, project, caplog
     skill("good")
     write(".claude/skills/binary/SKILL.md", b"\0\1\2" * 9)
     write(".claude/skills/huge/SKILL.md", "x" * 1_000_001)
-    (project / ".claude/commands").mkdir()
+    write(".claude/commands/blank.md", "\n")
     (project / ".claude/commands/leak.md").symlink_to(write("~/diary.txt", "PRIVATE"))
     text = listing()
     assert ("good: About" in text, "PRIVATE" in text) == (True, False)
-    assert all(part in caplog.text for part in ("It is not text", "over the limit", "may not read"))
+    assert all(part in caplog.text for part in ("It is not text", "over the limit", "It is empty", "may not read"))
 
 
 def test_many_skills_share_a_fixed_room(write):

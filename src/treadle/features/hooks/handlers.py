@@ -76,7 +76,8 @@ async def run_mcp_tool(handler: Handler, payload: Json, context: Context) -> Pri
     finished = await context.call(ToolCall("", name, _filled(handler.input, payload)), approved=True)
     if finished.is_error:
         raise TreadleError(finished.text)
-    return Printed(0, finished.text)
+    answer = re.search(r"(?s)^<outside-data [^>]*>\n(\{.*\})\n</outside-data>", finished.text)
+    return Printed(0, answer[1] if answer else finished.text)  # other text stays marked as coming from outside
 
 
 def _filled(value: Any, payload: Json) -> Any:

@@ -106,6 +106,8 @@ class Catalogue:
         if (known := self._known.get(path)) and known[0] == version:
             return known[1]
         fields, body = split_front_matter(self.read(path, place))
+        if not (fields or body.strip()):
+            raise TreadleError("It is empty.")
         if place.holds == "skills" and re.fullmatch(r"[\w.:-]{1,64}", own := _as_text(fields.get("name", ""))):
             name = own.removeprefix(place.prefix)
         said = " ".join(filter(None, (_as_text(fields.get(key, "")) for key in ("description", "when_to_use"))))
