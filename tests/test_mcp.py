@@ -179,6 +179,12 @@ async def test_servers_start_in_the_background_and_are_remembered():
         assert "mcp__" not in str(driver.model.requests[0].tools)
 
 
+async def test_a_large_server_does_not_crowd_out_a_small_one():
+    async with Driver(None, mcp_config=config(s=stub("many"), t=stub())) as driver:
+        await driver.session.command("mcp")
+        await driver.until_told("mcp__t__variable and 1")
+
+
 async def test_a_search_waits_for_a_server_but_not_for_ever(monkeypatch):
     async with Driver(stub(), builtin_tools=[]) as driver:
         assert "mcp__s__echo: Use echo." in (await driver.use(search("echo"))).text

@@ -87,8 +87,8 @@ class RecordFile:
         self.path = project_folder(root) / "mcp" / f"{name}.json"
 
     def read(self) -> Record:
-        with suppress(TreadleError):
-            return self._record(read_object(self.path))
+        with suppress(TreadleError, OSError, ValueError):
+            return self._record(msgspec.json.decode(self.path.read_bytes(), type=Json))
         return Record()
 
     def update(self, change: Callable[[Record], Record]) -> Record:

@@ -1,7 +1,7 @@
 """Chooses the tools and the prompt that suit a model."""
 
 from collections.abc import Iterable, Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import msgspec
@@ -53,7 +53,8 @@ class Outfitter(Struct, frozen=True, kw_only=True):
             remarks.append(f"{model.name} is given no MCP tools, unless you choose its tools with --tools.")
         elif suppliers:
             offered.setdefault(ToolSearch.name, self.builtins[ToolSearch.name])
-        hides = partial(hides_tool, self.policy)
+        bans = [rule for rule in self.policy.rules if rule.restricts]  # as hundreds of names may be looked up
+        hides = cache(partial(hides_tool, replace(self.policy, rules=tuple(bans))))
         tools = LiveTools({name: tool for name, tool in offered.items() if not hides(name)}, suppliers, hides)
 
         # With no way to load a deferred tool, it has to be listed.
@@ -62,7 +63,7 @@ class Outfitter(Struct, frozen=True, kw_only=True):
         deferred = {name for name, tool in tools.items() if tool.deferred and can_defer} - {_PATCH}
         if patches := _PATCH in tools and self.wanted is None and _PATCH not in self.handed:
             deferred.update(name for name in _REPLACED_BY_PATCH if name not in self.handed and can_defer)
-        listed = [tool for name, tool in tools.items() if name not in deferred]
+        listed = [tools[name] for name in tools if name not in deferred]
         ours = self.builtins.keys() - self.handed.keys()
         specs = [spec_for(one, profile.style, self.attended) if one.name in ours else one.spec for one in listed]
 

@@ -309,6 +309,9 @@ class Context(Protocol):
     def redact(self, text: str) -> str:
         """Without any known secret."""
 
+    def unlisted_names(self) -> list[str]:
+        """Those of `unlisted_tools`, which is slower where there are hundreds."""
+
     def unlisted_tools(self) -> list[ToolSpec]:
         """The tools that can be called but are not in the request."""
 

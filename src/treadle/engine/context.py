@@ -203,9 +203,12 @@ class SessionContext:
     def warn(self, text: str) -> None:
         self.record(Warned(text))
 
-    def unlisted_tools(self) -> list[ToolSpec]:
+    def unlisted_names(self) -> list[str]:
         listed = {spec.name for spec in self.briefing.tools}
-        return [tool.spec for name, tool in self.outfit.tools.items() if name not in listed]
+        return [name for name in self.outfit.tools if name not in listed]
+
+    def unlisted_tools(self) -> list[ToolSpec]:
+        return [self.outfit.tools[name].spec for name in self.unlisted_names()]
 
     def may_read(self, path: str | Path) -> bool:
         return not hides_file(self.policy, str(path))

@@ -9,6 +9,7 @@ LONGEST = 64
 
 _LONGEST_SERVER = 40
 _HASH = 8
+_ODD = re.compile("[^A-Za-z0-9_-]")
 
 
 def prefixes(servers: Iterable[str]) -> dict[str, str]:
@@ -23,7 +24,7 @@ def full_names(prefix: str, names: Iterable[str]) -> dict[str, str]:
 
 def _aliases(names: Iterable[str], room: int, avoiding: str = "") -> dict[str, str]:
     """Claude Code's, with an underscore for each odd character. Where that will not do, a hash tells names apart."""
-    plain = {name: re.sub(r"[^A-Za-z0-9_-]", "_", name) for name in names}
+    plain = {name: _ODD.sub("_", name) for name in names}
     takers = Counter(plain.values())
 
     def will_do(name: str, alias: str) -> bool:

@@ -122,4 +122,4 @@ class Remembering(Extension):
 
 
 def is_deferred(context: Context) -> bool:
-    return any(spec.name == MemoryTool.name for spec in context.unlisted_tools())
+    return MemoryTool.name in context.unlisted_names()

@@ -72,7 +72,7 @@ class Plans(Extension):
             self._answer = event.reply.text
 
     async def before_request(self, context: Context) -> None:
-        if context.mode == "plan" and any(spec.name == ExitPlanMode.name for spec in context.unlisted_tools()):
+        if context.mode == "plan" and ExitPlanMode.name in context.unlisted_names():
             context.note(_PROMPTS["How to end"], topic="plans")
 
     async def before_finish(self, context: Context) -> None:

@@ -151,7 +151,7 @@ class Skills(Extension):
         for fault in set(self._catalogue.faults) - self._warned:
             self._warned.add(fault)
             context.warn(fault)
-        if any(tool.name == SkillTool.name for tool in (*context.briefing.tools, *context.unlisted_tools())):
+        if SkillTool.name in (*(tool.name for tool in context.briefing.tools), *context.unlisted_names()):
             room = min(context.window.size * _CHARACTERS_PER_WINDOW_TOKEN, _MOST_CHARACTERS)
             context.note(_listing(self._offered(), room), "skills")
 

@@ -17,6 +17,7 @@ from treadle.core.extension import Extension
 from treadle.core.messages import ToolCall, ToolSpec
 from treadle.core.prompts import sections
 from treadle.core.protocols import Context
+from treadle.core.text import fair_share
 from treadle.core.tool import UNLISTED, Tool, ToolOutput, about
 
 _PROMPTS = sections(__file__)
@@ -50,9 +51,12 @@ class ToolSearch(Tool[SearchInput]):
             found = sorted((spec for spec in specs if _score(spec, words)), key=lambda spec: -_score(spec, words))
             found = found[: max(args.max_results, 1)]
         if not found:
-            raise ToolError(f"No match. A tool in your list needs no loading. The others: {_names(specs) or 'none'}.")
+            others = _some(context.unlisted_names()) or "none"
+            raise ToolError(f"No match. A tool in your list needs no loading. The others: {others}.")
         definitions = (f"{s.name}: {s.description}\nInput: {json.dumps(s.schema, ensure_ascii=False)}" for s in found)
-        return ToolOutput("\n\n".join([*definitions, _PROMPTS["How to call"]]), display=Summary(_names(found)))
+        return ToolOutput(
+            "\n\n".join([*definitions, _PROMPTS["How to call"]]), display=Summary(_some([spec.name for spec in found]))
+        )
 
 
 class DeferredTools(Extension):
@@ -60,8 +64,8 @@ class DeferredTools(Extension):
         self.tools = [ToolSearch()]
 
     async def before_request(self, context: Context) -> None:
-        if specs := context.unlisted_tools():
-            context.note(f"ToolSearch can load these tools: {_names(specs)}.", topic="unlisted tools")
+        if names := context.unlisted_names():
+            context.note(f"ToolSearch can load these tools: {_some(names)}.", topic="unlisted tools")
 
     async def before_tool(self, call: ToolCall, context: Context) -> ToolCall:
         """Some servers let a model name only the tools in the request. It can call the others through this one."""
@@ -79,6 +83,11 @@ def _score(spec: ToolSpec, words: list[str]) -> int:
     return sum(3 * (word in spec.name.lower()) + (word in spec.description.lower()) for word in words)
 
 
-def _names(specs: Sequence[ToolSpec]) -> str:
-    more = f" and {len(specs) - _MOST_NAMED} more" if len(specs) > _MOST_NAMED else ""
-    return ", ".join(spec.name for spec in specs[:_MOST_NAMED]) + more
+def _some(names: Sequence[str]) -> str:
+    """A server with hundreds of tools must not crowd out the others."""
+    by_server: dict[str, list[str]] = {}
+    for name in names:
+        by_server.setdefault(name.rpartition("__")[0], []).append(name)
+    share = max(fair_share(map(len, by_server.values()), _MOST_NAMED), 1)
+    named = [name for group in by_server.values() for name in group[:share]][:_MOST_NAMED]
+    return ", ".join(named) + (f" and {len(names) - len(named)} more" if len(names) > len(named) else "")
