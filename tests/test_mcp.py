@@ -154,12 +154,18 @@ async def test_a_server_that_never_answers(monkeypatch):
         await until(lambda: not any(map(is_alive, pids())))
 
 
-def test_a_short_run_neither_imports_the_sdk_nor_starts_a_server(server):
+def test_a_run_of_one_turn_neither_imports_the_sdk_nor_starts_a_server():
     code = f"""
-import sys
+import asyncio, sys
 from treadle import Agent
 from treadle.testing import ScriptedModel
-Agent(model := ScriptedModel(["ok"]), mcp_config={config(docs=stub())!r}).run_sync("Hi")
+
+class SlowModel(ScriptedModel):
+    async def reply(self, *arguments):
+        await asyncio.sleep(0.7)
+        return await super().reply(*arguments)
+
+Agent(model := SlowModel(["ok"]), mcp_config={config(docs=stub())!r}).run_sync("Hi")
 assert "mcp__docs__" in str(model.requests[0].messages) and not {{"mcp", "pydantic", "anyio"}} & set(sys.modules)
 """
     subprocess.run([sys.executable, "-c", code], check=True, timeout=60)
@@ -219,6 +225,9 @@ async def test_odd_names_are_mapped_back_and_rules_use_the_original():
             assert (f"{own} got" in (await driver.use(call(alias))).text) == (own != "查询")
     async with Driver(stub("odd-names"), disallowed_tools="mcp__s__查询") as driver:
         assert "denies it" in (await driver.use(call(aliases["查询"]))).text
+    async with Driver(stub("odd-names"), disallowed_tools=aliases["查询"]) as driver:
+        assert (await driver.use(call("mcp__s__查询"))).is_error
+        assert "a.b/c got" in (await driver.use(call("mcp__s__a.b/c"))).text
 
 
 NAMES = st.sets(
@@ -302,12 +311,12 @@ async def test_secrets_in_an_entry_are_redacted(monkeypatch):
 
 
 async def test_a_hook_calls_a_tool_of_a_server_that_has_not_started():
-    hook = {"type": "mcp_tool", "server": "s", "tool": "echo", "input": {"text": "hooked"}}
+    hook = {"type": "mcp_tool", "server": "服务", "tool": "a.b/c", "input": {"text": "hooked"}}
     async with Driver(
-        stub(), allowed_tools=[], settings={"hooks": {"UserPromptSubmit": [{"hooks": [hook]}]}}
+        None, mcp_config=config(服务=stub("odd-names")), settings={"hooks": {"UserPromptSubmit": [{"hooks": [hook]}]}}
     ) as driver:
         await driver.say()
-    assert "call echo" in journal()
+    assert "call a.b/c" in journal()
 
 
 def test_servers_end_when_treadle_is_killed(server):

@@ -77,7 +77,7 @@ class Driver:
 
     @property
     def told(self):
-        return str(self.model.requests[-1].messages)
+        return str([request.messages for request in self.model.requests[-1:]])
 
     def seen(self, kind):
         return [event for event in self.events if isinstance(event, kind)]

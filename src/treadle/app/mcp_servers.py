@@ -36,7 +36,7 @@ def mcp_feature(setup: Setup, *, can_ask: bool) -> Mcp:
     servers = _servers_of(setup.loaded, setup.host, setup.redactor, setup.policy.places.folders, can_ask=can_ask)
 
     def is_denied(server: Server) -> bool:
-        return hides_tool(setup.policy, server.prefix) or hides_tool(setup.policy, f"mcp__{server.name}__")
+        return any(hides_tool(setup.policy, prefix) for prefix in server.prefixes)
 
     feature = Mcp({name: server for name, server in servers.items() if not is_denied(server)})
     if setup.attended:  # so that prompts and resources are there while the user types

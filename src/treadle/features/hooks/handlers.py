@@ -72,7 +72,7 @@ async def run_prompt(handler: Handler, payload: Json, context: Context) -> Print
 
 
 async def run_mcp_tool(handler: Handler, payload: Json, context: Context) -> Printed:
-    name = re.sub(r"[^A-Za-z0-9_-]", "_", f"mcp__{handler.server}__{handler.tool}")
+    name = f"mcp__{handler.server.replace(':', '_')}__{handler.tool}"  # a plugin's is written plugin:NAME:SERVER
     finished = await context.call(ToolCall("", name, _filled(handler.input, payload)), approved=True)
     if finished.is_error:
         raise TreadleError(finished.text)

@@ -53,7 +53,8 @@ class Config(Struct, frozen=True, rename="camel"):
     def secrets(self) -> list[str]:
         line = " ".join([self.url, *map(str, self.args)])
         named = {
-            name.strip("-").replace("-", "_"): value for name, value in re.findall(r"([\w-]+)[= ](?=([^&\s]+))", line)
+            name.strip("-").replace("-", "_"): value
+            for name, value in re.findall(r"(?<![\w-])([\w-]+)[= ](?=([^&\s]+))", line)
         }
         addresses = {f"address {place}": word for place, word in enumerate(line.split())}
         found = secrets_in(self.variables | named | addresses | {"_KEY": named.get("key", "")})

@@ -7,8 +7,10 @@ from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from typing import Any
 
+from msgspec.structs import replace
+
 from treadle.core.commands import Command
-from treadle.core.events import LoggedEvent, RequestSent, Rewound, UserSaid
+from treadle.core.events import LoggedEvent, Replied, Rewound, UserSaid
 from treadle.core.extension import Supplier
 from treadle.core.messages import ToolCall
 from treadle.core.protocols import Context
@@ -22,7 +24,7 @@ LONGEST_INSTRUCTIONS = 2_000
 SECONDS_FOR_A_SEARCH = 10
 MOST_MENTIONS = 20
 
-_HEAD_START = 0.5  # seconds for the first request, or the first screen, to have the processor to itself
+_HEAD_START = 0.5  # seconds for the next request, or the first screen, to have the processor to itself
 _SELECT = "select:"
 
 
@@ -32,6 +34,7 @@ class Mcp(Supplier):
         self._reader = ReadResource(servers)
         self._resource_tools: dict[str, Tool[Any]] = {one.name: one for one in (ListResources(servers), self._reader)}
         self._starting: asyncio.TimerHandle | None = None
+        self._has_replied = False
         self._searches_wait_until = 0.0
         self._mentions: deque[str] = deque()
         self._warned: set[str] = set()
@@ -64,8 +67,11 @@ class Mcp(Supplier):
             self._starting = self._starting or asyncio.get_running_loop().call_later(_HEAD_START, self._start)
 
     def on_event(self, event: LoggedEvent) -> None:
-        if isinstance(event, RequestSent):
-            self.start_soon()
+        """A run of one turn has no use for a server, and would only have to wait for its end."""
+        if isinstance(event, Replied):
+            if event.reply.calls or self._has_replied:
+                self.start_soon()
+            self._has_replied = True
         elif isinstance(event, UserSaid):
             self._mentions += event.mentions
         elif isinstance(event, Rewound) and event.conversation:
@@ -89,6 +95,7 @@ class Mcp(Supplier):
             await self._settle(server for name, server in self._servers.items() if name == wanted or not wanted)
         elif server := self._owner_of(call.name):
             await self._settle([server])
+            call = replace(call, name=server.alias_of(call.name))
             if server.state == "connected" and definition_of(server, call.name) in server.redefined:
                 self._redefined.add(call.id)
         return call
@@ -110,7 +117,7 @@ class Mcp(Supplier):
         await asyncio.gather(*(server.stop() for server in self._servers.values()))
 
     def _owner_of(self, name: str) -> Server | None:
-        return next((server for server in self._servers.values() if name.startswith(server.prefix)), None)
+        return next((server for server in self._servers.values() if name.startswith(server.prefixes)), None)
 
     def _start(self) -> None:
         for server in self._servers.values():

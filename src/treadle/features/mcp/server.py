@@ -97,6 +97,16 @@ class Server:
     def redefined(self) -> list[Definition]:
         return [tool for tool in self.offer.tools if tool.name in self._record.approved]
 
+    @property
+    def prefixes(self) -> tuple[str, str]:
+        """The one that the model is told, and the one with the server's own name."""
+        return self.prefix, f"mcp__{self.name}__"
+
+    def alias_of(self, name: str) -> str:
+        """A hook, or a model that has read a server's instructions, may call a tool by its own name."""
+        own_names = {prefix + tool.name: alias for alias, tool in self.tools.items() for prefix in self.prefixes}
+        return name if name in self.tools else own_names.get(name, name)
+
     def approved_form(self, tool: Definition) -> Definition:
         return self._record.approved.get(tool.name, tool)
 

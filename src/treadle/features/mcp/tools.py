@@ -58,7 +58,7 @@ class ServerTool(Tool[Arguments]):
     def effects(self, args: Arguments, context: Context) -> Sequence[Effect]:
         """What is judged is the definition as it is at the first asking."""
         self._judged = tool = self._judged or self.server.tools.get(self.name)
-        own_name = f"mcp__{self.server.name}__{tool.name if tool else self.name.removeprefix(self.server.prefix)}"
+        own_name = self.server.prefixes[1] + (tool.name if tool else self.name.removeprefix(self.server.prefix))
         is_redefined = tool is not None and self.server.approved_form(tool) != tool
         return [Unknown("" if own_name == self.name else own_name, is_redefined)]
 

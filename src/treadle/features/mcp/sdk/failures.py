@@ -29,7 +29,7 @@ def explained(error: BaseException, refusals: Sequence[str] = ()) -> TreadleErro
             return ToolError(f"{issuer} lets no client register itself. Set oauth.clientId and oauth.callbackPort.")
         case OAuthError() as refusal:
             cause = explained(refusal.__cause__) if isinstance(refusal.__cause__, httpx2.HTTPError) else ""
-            return ToolError(f"The login failed. {refusal}. {one_line(refusal.description or '', 300)} {cause}".strip())
+            return ToolError(one_line(f"The login failed. {cause or f'{refusal}.'} {refusal.description or ''}", 600))
         case SessionNotFoundError():
             return ForgottenError("It has forgotten the session.")
         case ConnectionClosedError(__cause__=cause):
