@@ -1,6 +1,5 @@
 """Where skills and Markdown commands are kept."""
 
-import re
 from collections.abc import Iterator
 from itertools import islice
 from pathlib import Path
@@ -23,6 +22,6 @@ def skills_with_rights(root: Path) -> Iterator[Path]:
     """The project's own that would do more than instruct, which is for the user to accept."""
     for place in places_in(root, "project") if root != Path.home().resolve() else ():
         for _, path in islice(files_in(place.path, place.holds), MOST_FILES):
-            fields, _ = split_front_matter(re.sub(r"\r+\n|\r", "\n", small_text(path)))
+            fields, _ = split_front_matter(small_text(path).replace("\r", "\n"))
             if any(map(fields.get, _RIGHTS)):
                 yield Path(path)

@@ -8,7 +8,6 @@ from typing import BinaryIO
 from msgspec import Struct
 
 from treadle.core.errors import TreadleError
-from treadle.core.text import harmless
 
 LARGEST_TEXT = 1_000_000
 
@@ -55,14 +54,14 @@ def decode(data: bytes) -> str:
 
 
 def read_text(file: BinaryIO) -> str:
-    """A file of instructions, with what would be hidden from somebody who reviews it spelt out."""
+    """A file of instructions. Show it through `harmless`, which spells out what a reviewer would not see."""
     data = file.read(LARGEST_TEXT + 1)
     if len(data) > LARGEST_TEXT:
         raise TreadleError(f"It is over the limit of {LARGEST_TEXT // 10**6} MB.")
     if not (encoding := detect(data)):
         raise TreadleError("It is not text.")
     text = data[len(encoding.bom) :].decode(encoding.name, "replace")
-    return harmless(re.sub(r"\r+\n|\r", "\n", text))
+    return re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text
 
 
 def _fits(data: bytes, name: str, partial: bool) -> bool:

@@ -11,7 +11,7 @@ from treadle.core.effects import is_within
 from treadle.core.encoding import read_text
 from treadle.core.errors import TreadleError, describe
 from treadle.core.protocols import Host
-from treadle.core.text import well_formed
+from treadle.core.text import harmless, well_formed
 from treadle.features.instructions.showing import Document
 
 _FILES = ("AGENTS.md", "CLAUDE.md", ".claude/CLAUDE.md", ".cursorrules", "AGENTS.local.md", "CLAUDE.local.md")
@@ -168,7 +168,7 @@ class Finder:
         try:
             self._check(path, real, source)
             with self._host.open(Path(real)) as file:
-                return read_text(file)
+                return harmless(read_text(file))
         except (OSError, TreadleError) as error:
             self.warnings.append(f"The instructions in {self._name(path)} are not used. {describe(error)}")
             return None

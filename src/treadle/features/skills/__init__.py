@@ -15,7 +15,7 @@ from treadle.core.extension import Extension
 from treadle.core.messages import ToolCall, is_users
 from treadle.core.prompts import sections
 from treadle.core.protocols import Context
-from treadle.core.text import count, fair_share, one_line, some, suggestion
+from treadle.core.text import count, fair_share, harmless, one_line, some, suggestion
 from treadle.core.tool import Tool, ToolOutput
 from treadle.features.skills.catalogue import Catalogue, Skill
 
@@ -91,7 +91,7 @@ class Skills(Extension):
     async def begin(self, skill: Skill, arguments: str, context: Context) -> "tuple[Use, str]":
         from treadle.features.skills.using import Use
 
-        use = Use(skill, self._catalogue.read(skill.path, skill.place), arguments, self._rights, context)
+        use = Use(skill, harmless(self._catalogue.read(skill.path, skill.place)), arguments, self._rights, context)
         text = await use.begin()
         self._in_use[skill.name] = use
         loaded = context.standing_notes.get("skills in use", _PROMPTS["In use"]).split("\n")
@@ -164,7 +164,8 @@ def _listing(skills: Sequence[Skill], room: float) -> str:
     if width < _SHORTEST_DESCRIPTION and any(len(one.description) > width for one in skills):
         return f"{_PROMPTS['Listing']} {one_line(', '.join(one.name for one in skills), int(room))}"
     lines = (f"{one.name}: {one_line(one.description, width)}{_scope(one)}" for one in skills)
-    return "\n".join([_PROMPTS["Listing"], *lines]).replace("-note>", "-note&gt;")
+    text = "\n".join([_PROMPTS["Listing"], *lines]).replace("-note>", "-note&gt;")
+    return text if text.replace("\n", "").isprintable() else harmless(text)
 
 
 def _scope(skill: Skill) -> str:

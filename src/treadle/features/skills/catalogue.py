@@ -20,6 +20,8 @@ MOST_FILES = 2_000  # in one place
 LONGEST_DESCRIPTION = 1_024
 
 _DEEPEST = 3
+_LONGEST_NAME = 64
+_MARKS = str.maketrans("", "", "_.:-")
 _FRESH_SECONDS = 1
 
 
@@ -84,8 +86,10 @@ class Catalogue:
         return skills.get(name) or (alike[0] if len(alike) == 1 else None)
 
     def read(self, path: str, place: Place) -> str:
-        real = os.path.realpath(path)
-        if place.owner in ("project", "outside") and not self._may_follow(real):
+        if place.owner not in ("project", "outside") and os.path.isfile(path):
+            with open(path, "rb") as own:  # no command can have put a link on the way, so nothing is checked
+                return read_text(own)
+        if not self._may_follow(real := os.path.realpath(path)):
             raise TreadleError("It leads to a file that the model may not read.")
         with self._host.open(Path(real)) as file:
             return read_text(file)
@@ -108,11 +112,13 @@ class Catalogue:
         fields, body = split_front_matter(self.read(path, place))
         if not (fields or body.strip()):
             raise TreadleError("It is empty.")
-        if place.holds == "skills" and re.fullmatch(r"[\w.:-]{1,64}", own := _as_text(fields.get("name", ""))):
+        if place.holds == "skills" and len(own := _as_text(fields.get("name", ""))) <= _LONGEST_NAME and _is_name(own):
             name = own.removeprefix(place.prefix)
+        elif not _is_name(name):
+            name = re.sub(r"[^\w.:-]+", "-", name)
         said = " ".join(filter(None, (_as_text(fields.get(key, "")) for key in ("description", "when_to_use"))))
         description = one_line(said or body.lstrip("# \n").partition("\n")[0], LONGEST_DESCRIPTION)
-        skill = Skill(place.prefix + re.sub(r"[^\w.:-]+", "-", name), path, place, fields, description)
+        skill = Skill(place.prefix + name, path, place, fields, description)
         self._known[path] = version, skill
         return skill
 
@@ -132,6 +138,10 @@ def files_in(path: str, holds: str, start: str = "", depth: int = _DEEPEST) -> I
         inner = "" if depth == _DEEPEST else f"{start}{os.path.basename(path)}:"
         for name in names:
             yield from files_in(f"{path}/{name}", holds, inner, depth - 1)
+
+
+def _is_name(text: str) -> bool:
+    return text.translate(_MARKS).isalnum()
 
 
 def _as_text(value: str | list[str]) -> str:
