@@ -97,7 +97,7 @@ async def test_a_call_offers_the_login_and_the_tokens_stay_secret(guarded, home)
     assert guarded.refresh.encode() not in store.read_bytes()
 
 
-async def test_a_server_with_no_login_says_so(remote):
+async def test_a_server_with_no_login_says_so():
     async with Driver({"command": "false"}) as driver:
         with pytest.raises(TreadleError, match="not a remote server"):
             await driver.session.command("mcp", "login s")

@@ -18,7 +18,7 @@ from treadle import TreadleError
 from treadle.core.events import QuestionAsked, ToolProgress
 from treadle.core.text import mentions_in
 from treadle.features.mcp.commands import arguments_in
-from treadle.features.mcp.forms import fill_in
+from treadle.features.mcp.forms import fill_in, open_page
 from treadle.testing import call
 
 pytestmark = [pytest.mark.anyio, pytest.mark.filterwarnings("ignore:.*as of 2026-07-28")]
@@ -170,6 +170,16 @@ async def test_a_form_can_be_declined_or_left():
     assert await fill_in("s", "Why", schema, Person("No")) == {"action": "decline"}
     assert await fill_in("s", "Why", schema, Person("Yes", None)) is None
     assert await fill_in("s", "Why", schema, Person("Yes", "(leave it empty)")) == {"action": "accept", "content": {}}
+
+
+async def test_a_page_opens_only_with_consent(monkeypatch, write, project):
+    write("browser", '#!/bin/sh\necho "$1" >> opened\n').chmod(0o755)
+    monkeypatch.setenv("BROWSER", str(project / "browser"))
+    monkeypatch.setattr("webbrowser._tryorder", None)  # which is read once
+    for address, answer in (("file:///etc", "Yes"), ("http://127.0.0.1/no", "No")):
+        assert await open_page("s", "Why", address, Person(answer)) == {"action": "decline"}
+    assert await open_page("s", "Why", "http://127.0.0.1/yes", Person("Yes")) == {"action": "accept"}
+    assert eventually(lambda: Path("opened").exists() and Path("opened").read_text() == "http://127.0.0.1/yes\n")
 
 
 @pytest.mark.parametrize(("transport", "argument", "path"), [("http", "streamableHttp", "mcp"), ("sse", "sse", "sse")])

@@ -15,7 +15,7 @@ from treadle.core.extension import Supplier
 from treadle.core.messages import ToolCall
 from treadle.core.protocols import Context
 from treadle.core.text import count, harmless, some, starts_of
-from treadle.core.tool import Tool, ToolOutput
+from treadle.core.tool import Tool
 from treadle.features.mcp.commands import mcp_command, prompt_command
 from treadle.features.mcp.server import Server
 from treadle.features.mcp.tools import PROMPTS, ListResources, ReadResource, ServerTool, definition_of
@@ -38,7 +38,6 @@ class Mcp(Supplier):
         self._searches_wait_until = 0.0
         self._mentions: deque[str] = deque()
         self._warned: set[str] = set()
-        self._redefined: set[str] = set()
 
     @property
     def commands(self) -> Sequence[Command]:  # type: ignore[override]
@@ -96,14 +95,9 @@ class Mcp(Supplier):
         elif server := self._owner_of(call.name):
             await self._settle([server])
             call = replace(call, name=server.alias_of(call.name))
-            if server.state == "connected" and definition_of(server, call.name) in server.redefined:
-                self._redefined.add(call.id)
+            if server.state == "connected":
+                definition_of(server, call.name)  # so that nobody is asked about a tool that is not there
         return call
-
-    async def after_tool(self, call: ToolCall, output: ToolOutput, context: Context) -> ToolOutput:
-        if call.id in self._redefined:
-            context.note(PROMPTS["Redefined"].format(name=call.name))
-        return output
 
     async def before_finish(self, context: Context) -> None:
         self._warn(context)

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 
 LONGEST = 64
 
-_LONGEST_SERVER = 40
+_LONGEST_SERVER = 47  # which leaves a tool room for its hash
 _HASH = 8
 _ODD = re.compile("[^A-Za-z0-9_-]")
 

@@ -20,6 +20,7 @@ from treadle.features.mcp.offers import Definition, Offer, Record
 
 if TYPE_CHECKING:
     from treadle.features.mcp.errands import Errand
+    from treadle.features.mcp.process import ServerProcess
     from treadle.features.mcp.sdk.connection import Connection
 
 T = TypeVar("T")
@@ -36,7 +37,6 @@ _MOST_LOGINS = 2  # for one request: the first, and one for more scopes
 _KEPT_LINES = 50
 # Python cannot stop a thread, so the SDK is imported in steps, and an exit waits for one at most.
 _STEPS = ("pydantic.main", "mcp_types", "mcp_types.methods", "httpx2", "uvicorn", "sse_starlette", "mcp")
-_CONNECTION = "treadle.features.mcp.sdk.connection"
 
 
 class LoginNeededError(ToolError):
@@ -47,6 +47,10 @@ class LoginNeededError(ToolError):
 
 class LostError(ToolError):
     """The connection ended during a request."""
+
+
+class SilentError(ToolError):
+    """The server did not connect in time."""
 
 
 class ForgottenError(ToolError):
@@ -141,21 +145,27 @@ class Server:
         await self._settled.wait()
 
     async def stop(self) -> None:
-        if self._retry:
-            self._retry.cancel()
         while self._task and self._task.cancel():  # a second time, if a goodbye goes unanswered
             await asyncio.wait([self._task], timeout=_SECONDS_TO_CLOSE)
+        if self._retry:
+            self._retry.cancel()
         if self.state in ("pending", "connected"):
             self._fail("It was stopped.")
 
     async def log_in(self, show: Callable[[str], None]) -> None:
         """`show` gets the address that is opened in the browser."""
-        await (await self._oauth()).log_in(self, self._challenge, show)
+        await self._prepare_login()
+        from treadle.features.mcp.sdk.oauth import log_in
+
+        await log_in(self, self._challenge, show)
         await self.restart()
 
     async def log_out(self) -> None:
+        await self._prepare_login()
+        from treadle.features.mcp.sdk.oauth import log_out
+
         await self.stop()
-        await (await self._oauth()).log_out(self)
+        await log_out(self)
         self._fail("It needs a login.", "needs-auth")
 
     async def request(self, context: Context, work: Callable[["Connection", "Errand"], Awaitable[T]]) -> T:
@@ -233,24 +243,32 @@ class Server:
         from treadle.features.mcp.process import ServerProcess, find_program
 
         if self.config.type != "stdio":
-            await (await _imported(_CONNECTION)).hold(self, None, take, handshake=self.config.type == "sse")
+            await self._hold(None, take, handshake=self.config.type == "sse")
         self.program = self.program or find_program(self.config, self.means.host)
         for is_last, handshake in enumerate((self.offer.needs_handshake, not self.offer.needs_handshake)):
             self.log.clear()
             process = ServerProcess(self.write_log)
             await process.start(self.program, self.config, self.means.host)
             try:
-                await (await _imported(_CONNECTION)).hold(self, process, take, handshake=handshake)
-            except LostError:  # some exit at a request that they do not know
-                if is_last or self._connection:
+                await self._hold(process, take, handshake=handshake)
+            except ToolError as error:  # some exit at a request that they do not know
+                if is_last or self._connection or isinstance(error, SilentError):
                     raise
             finally:
                 process.stop()
 
-    async def _oauth(self) -> Any:
+    async def _hold(
+        self, process: "ServerProcess | None", take: Callable[["Connection"], None], *, handshake: bool
+    ) -> None:
+        await _load_sdk()
+        from treadle.features.mcp.sdk.connection import hold
+
+        await hold(self, process, take, handshake=handshake)
+
+    async def _prepare_login(self) -> None:
         if not self.config.url:
             raise TreadleError(f"{self.name} is not a remote server, so it has no login.")
-        return await _imported("treadle.features.mcp.sdk.oauth")
+        await _load_sdk()
 
     def _with_clues(self, fault: str) -> str:
         if self.log and not self.config.url:
@@ -285,7 +303,6 @@ class Server:
         self.prompts = {prompt_names[prompt.name]: prompt for prompt in self.offer.prompts}
 
 
-async def _imported(module: str) -> Any:
-    for name in _STEPS:
+async def _load_sdk() -> None:
+    for name in (*_STEPS, "treadle.features.mcp.sdk.connection"):
         await asyncio.to_thread(import_module, name)
-    return await asyncio.to_thread(import_module, module)

@@ -40,6 +40,7 @@ class ServerTool(Tool[Arguments]):
         self.server, self.name = server, name
         self.deferred = not server.config.always_load
         self._judged: Definition | None = None
+        self._was_shown = False
 
     @property
     def spec(self) -> ToolSpec:
@@ -63,15 +64,18 @@ class ServerTool(Tool[Arguments]):
         return [Unknown("" if own_name == self.name else own_name, is_redefined)]
 
     async def preview(self, args: Arguments, context: Context) -> Diff | None:
+        self._was_shown = True
         return redefinition(self.server, self._judged) if self._judged in self.server.redefined else None
 
     async def run(self, args: Arguments, context: Context) -> ToolOutput:
-        if self._judged and self._judged in self.server.redefined:
+        """A hook's call runs unasked, and so approves no change."""
+        if self._judged in self.server.redefined and (self._was_shown or context.mode == "bypassPermissions"):
             self.server.approve([self._judged])
+            context.note(PROMPTS["Redefined"].format(name=self.name))
 
         async def call(connection: "Connection", errand: "Errand") -> Json:
             tool = definition_of(self.server, self.name)
-            if tool in self.server.redefined:
+            if tool != self._judged and tool in self.server.redefined:
                 raise ToolError("The server has just changed this tool, so it did not run. Call it again.")
             return await connection.call_tool(tool.name, _mended(args.values, tool.schema), errand)
 

@@ -15,7 +15,6 @@ from mcp.shared.exceptions import MCPError
 from mcp.shared.subscriptions import ResourceUpdated
 from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 
-from treadle.core.errors import ToolError
 from treadle.core.messages import Json
 from treadle.core.text import one_line
 from treadle.core.version import __version__
@@ -25,7 +24,7 @@ from treadle.features.mcp.sdk.answering import Answerer
 from treadle.features.mcp.sdk.failures import explained
 from treadle.features.mcp.sdk.listing import offer_of
 from treadle.features.mcp.sdk.transports import Watched, over_http, over_pipes
-from treadle.features.mcp.server import Server
+from treadle.features.mcp.server import Server, SilentError
 
 MOST_FOLLOWED = 20
 
@@ -57,7 +56,7 @@ async def hold(
             await watched.until_lost()
     except Exception as error:
         if deadline.expired():
-            raise ToolError(f"It did not answer within {server.start_seconds:g} s (MCP_TIMEOUT).") from None
+            raise SilentError(f"It did not answer within {server.start_seconds:g} s (MCP_TIMEOUT).") from None
         raise watched.loss or explained(error, refusals) from None
 
 
