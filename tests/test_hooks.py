@@ -267,6 +267,7 @@ def test_a_stop_hook_sends_the_model_back_but_not_for_ever(spy):
     )
     assert (ran.result.status, ran.result.text) == ("done", "done")
     assert "MAKE IT" in ran.sent
+    assert "MAKE IT" in ran.warnings
     assert [one["stop_hook_active"] for one in spy()] == [False, True]
     ran = Ran(on("Stop", says(decision="block", reason="MORE")), *["no"] * 20)
     assert (ran.result.status, ran.result.turns) == ("done", 9)

@@ -15,6 +15,7 @@ from treadle.core.errors import ToolError, TreadleError
 from treadle.core.extension import Extension, Ruling
 from treadle.core.messages import Json, Reply, ToolCall
 from treadle.core.protocols import Context
+from treadle.core.text import one_line
 from treadle.core.tool import ToolOutput
 from treadle.features.hooks.answers import Answer, combined, ruling_in
 from treadle.features.hooks.config import Hook, read_hooks
@@ -103,6 +104,7 @@ class Hooks(Extension):
         if self._stop_blocks > MOST_STOP_BLOCKS:
             context.warn(f"A Stop hook still objects after {MOST_STOP_BLOCKS} tries, so the run ends: {objection}")
         else:
+            context.warn(f"A Stop hook sends the model back to work: {one_line(objection, 200)}")
             _tell(objection, context, "The user's Stop hook says that you are not done:")
 
     @asynccontextmanager
