@@ -70,7 +70,8 @@ def shop(write):
     return browser("open", url=str(write("商 店.html", SHOP).name))
 
 
-def test_working_a_page(check, shop, project):
+def test_working_a_page(check, shop, project, write):
+    write("empty.html", "<button onclick='document.open()'>Clear</button>")
     texts = check(
         (shop, f"商店 (file://{project}/商 店.html)", 'h1 "Shop"', 'textbox "Name"', "row: tea | 3"),
         (on("combobox", "select", text="Large"), '+ option "Large" selected'),
@@ -91,6 +92,7 @@ def test_working_a_page(check, shop, project):
         (on("Inner"), "text: framed"),
         (browser("click", x=20, y=410), "at 20,410"),
         (browser("click", ref="e999"), "The page has no e999"),
+        (browser("click", ref="f99e1"), "The page has no f99e1"),
         (browser("click", ref="button"), "matches 5 elements"),
         (browser("press", keys="Hyper"), "Unknown key"),
         (on("Save"), "A download of a.txt was not saved"),
@@ -101,12 +103,14 @@ def test_working_a_page(check, shop, project):
         (on('link "Next"'), "next.html)"),
         (on("Remove"), "The page has no"),
         (browser("back"), 'h1 "Shop"'),
+        (browser("open", url="empty.html"),),
+        (on("Clear"), "The page shows nothing"),
         (browser("close"), "The browser is closed"),
         (browser("read"), "No page is open"),
     )
     assert "Shop" not in texts[3]  # only what changed
     assert [text for text in texts if "outside-data" in text] == []
-    assert sorted(path.name for path in project.iterdir()) == ["a.txt", "next.html", "商 店.html"]
+    assert sorted(path.name for path in project.iterdir()) == ["a.txt", "empty.html", "next.html", "商 店.html"]
 
 
 def test_screenshots_and_long_pages(check, shop, write, home):
@@ -116,7 +120,7 @@ def test_screenshots_and_long_pages(check, shop, write, home):
         (shop,),
         (browser("resize", x=400, y=600),),
         (browser("screenshot"), "the window is 400x600 at (0, 0)"),
-        (browser("scroll", y=1000),),
+        (browser("scroll", y=1000), "at (0, 1000)"),
         (browser("screenshot", full_page=True), "at (0, 1000)", "has 4000 pixels", "one of its pixels is 2.00"),
         (browser("open", url="long.html"), "第 0 行", "Page 1 of 2"),
         (browser("read", page=2), "第 699 行"),
@@ -171,22 +175,26 @@ def descendants(pid):
     return found - {pid}
 
 
-def renderers():
-    """Of this test's own browser."""
+def started(words):
+    """Among this test's own processes."""
     commands = {pid: subprocess.getoutput(f"ps -ww -o args= -p {pid}") for pid in descendants(os.getpid())}
-    return [pid for pid, command in commands.items() if "--type=renderer" in command]
+    return [pid for pid, command in commands.items() if words in command]
 
 
-def test_a_page_that_hangs_or_crashes(check, write):
+@pytest.mark.parametrize("victim", ["--type=renderer", "run-driver"])
+def test_a_crash_costs_one_call(check, shop, victim):
     def crash(request):
-        for pid in renderers():
+        for pid in started(victim):
             os.kill(pid, signal.SIGKILL)
         return browser("read")
 
+    check((shop,), (crash, "The page crashed"), (shop, 'h1 "Shop"'))
+
+
+def test_a_page_that_hangs(check, shop, write):
     write("a.html", "<button onclick='setTimeout(() => { for (;;); })'>Spin</button>")
-    opening = (browser("open", url="a.html"), 'button "Spin"')
-    cases = [opening, (on("Spin"), "stopped answering"), opening, (crash, "The page crashed"), opening]
-    check(*cases, settings={"browser": {"timeoutSeconds": 5}})
+    cases = [(browser("open", url="a.html"),), (on("Spin"), "stopped answering"), (shop, 'h1 "Shop"')]
+    check(*cases, settings={"browser": {"timeoutSeconds": 8}})
 
 
 async def test_an_interrupt_leaves_the_browser_fit_for_use(shop):
@@ -203,9 +211,9 @@ async def test_an_interrupt_leaves_the_browser_fit_for_use(shop):
             await session.run("Go on.")
             assert "text: framed" in model.results[-1].text
             assert not session._context.host.is_busy
-            started = renderers()
-    assert started
-    assert eventually(lambda: not any(map(is_alive, started)))
+            renderers = started("--type=renderer")
+    assert renderers
+    assert eventually(lambda: not any(map(is_alive, renderers)))
 
 
 def test_the_browser_ends_when_treadle_is_killed(server, shop, monkeypatch):
@@ -215,10 +223,10 @@ def test_the_browser_ends_when_treadle_is_killed(server, shop, monkeypatch):
         server.play(reply("Browser", **shop.input), reply("Browser", action="wait", seconds=100))
         with start_treadle("-p", "Go.", "--permission-mode", "auto") as process:
             assert eventually(lambda: len(server.requests) == 2, 60)
-            started = descendants(process.pid)
+            children = descendants(process.pid)
             process.kill()
-        assert len(started) > 3
-        assert eventually(lambda: not any(map(is_alive, started)), 40)
+        assert len(children) > 3
+        assert eventually(lambda: not any(map(is_alive, children)), 40)
         assert list(Path(temp).glob("playwright*")) == []
 
 

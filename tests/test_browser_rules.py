@@ -12,6 +12,7 @@ from support.site import Page, Site, redirect
 
 from treadle import Agent
 from treadle.core.browsers import FILES_HOST
+from treadle.host.listeners import is_other_users
 from treadle.testing import ScriptedModel, call
 
 SECRET = "only-in-the-hidden-file"
@@ -160,8 +161,8 @@ def test_the_time_that_the_user_takes_does_not_count(web, write):
     write("index.html", "<script src=http://cdn.test/a.js></script>")
     web.pages["http://cdn.test/a.js"] = Page("document.write('From afar')", "text/javascript")
     model = ScriptedModel([browser("open", url="index.html"), "done"])
-    settings = {"browser": {"timeoutSeconds": 4}}
-    Agent(model, permission_mode="auto", approve=lambda _: not time.sleep(4.5), settings=settings).run_sync("Go.")
+    settings = {"browser": {"timeoutSeconds": 8}}
+    Agent(model, permission_mode="auto", approve=lambda _: not time.sleep(8.5), settings=settings).run_sync("Go.")
     assert "From afar" in model.results[0].text
 
 
@@ -194,3 +195,11 @@ def test_only_auto_mode_works_a_page_unasked(use, write, mode):
     opened, looked = use(browser("open", url="index.html"), browser("read"), permission_mode=mode)
     assert "Permission denied. It works a page in the browser." in opened
     assert "No page is open" in looked
+
+
+def test_the_proxy_knows_its_own_user(monkeypatch):
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()) as client:
+        ports = client.getsockname()[1], server.getsockname()[1]
+        assert not is_other_users(*ports)
+        monkeypatch.setattr("os.geteuid", lambda: 54_321)
+        assert is_other_users(*ports) == (sys.platform == "linux")

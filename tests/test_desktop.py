@@ -17,7 +17,10 @@ from PIL import Image
 from support.processes import eventually
 
 from treadle import Agent
+from treadle.core.events import ToolFinished
+from treadle.core.messages import Attachment
 from treadle.features.desktop.scaling import LONG_SIDE, SHORT_SIDE, Scale
+from treadle.features.stuck.patterns import Outcome, find_pattern
 from treadle.testing import ScriptedModel, call
 
 CHINESE = "床前明月光，疑是地上霜。举头望明月，低头思故乡。白日依山尽，黄河入海流"  # more characters than unused keys
@@ -182,3 +185,14 @@ def test_every_pixel_of_a_screenshot_leads_to_one_on_the_screen_and_back(size, d
     point = data.draw(st.tuples(*(st.integers(0, side - 1) for side in scale.shown)))
     assert all(0 <= at < side for at, side in zip(scale.on_screen(point), size, strict=True))
     assert scale.in_screenshot(scale.on_screen(point)) == point
+
+
+def test_the_same_call_with_a_new_picture_is_no_sign_of_being_stuck():
+    def step(blob):
+        finished = ToolFinished(
+            "1", "Desktop", "A screenshot.", False, 0, attachments=(Attachment(blob, "image/png", 1),)
+        )
+        return frozenset({Outcome.of(desktop("scroll"), finished)})
+
+    assert find_pattern([*map(step, "aaaa")])
+    assert not find_pattern([*map(step, "abcd")])

@@ -1,6 +1,7 @@
 """What listens on which TCP port. Only Linux tells; elsewhere, nothing seems to."""
 
 import asyncio
+import os
 from collections import defaultdict
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -11,7 +12,7 @@ from treadle.host.keeper import family, open_files
 
 Way = Callable[[], Awaitable[Streams]]
 
-_LISTENING = "0A"
+_ESTABLISHED, _LISTENING = "01", "0A"
 
 
 def listeners(pid: int | str = "self") -> dict[int, set[str]]:
@@ -22,6 +23,14 @@ def listeners(pid: int | str = "self") -> dict[int, set[str]]:
             for fields in (row.split() for row in rows if f" {_LISTENING} " in row):
                 found[int(fields[1][-4:], 16)].add(f"socket:[{fields[9]}]")
     return dict(found)
+
+
+def is_other_users(client_port: int, server_port: int) -> bool:
+    """Whether a connection to 127.0.0.1 is not known to come from this user, where that can be told."""
+    ends = f":{client_port:04X} 0100007F:{server_port:04X} {_ESTABLISHED} "
+    with suppress(FileNotFoundError), open("/proc/net/tcp") as rows:
+        return next((int(row.split()[7]) != os.geteuid() for row in rows if ends in row), True)
+    return False
 
 
 def on_loopback(port: int) -> Way:

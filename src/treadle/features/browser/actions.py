@@ -6,7 +6,7 @@ import re
 from contextlib import suppress
 from pathlib import Path
 
-from playwright.async_api import FilePayload, Locator, Page
+from playwright.async_api import Error, FilePayload, Locator, Page
 from playwright.async_api import TimeoutError as PlaywrightTimeoutError
 
 from treadle.core import threads
@@ -58,7 +58,13 @@ async def act(page: Page, args: BrowserInput, host: Host) -> None:
 async def element(page: Page, ref: str) -> Locator:
     found = re.fullmatch(r"\[?(?:ref=)?((?:f\d+)?e\d+)\]?", ref.strip())
     locator = page.locator(f"aria-ref={found[1]}" if found else f"css={ref}")
-    if (matches := await locator.count()) > 1:
+    try:
+        matches = await locator.count()
+    except Error:
+        if not found:
+            raise
+        matches = 0  # its frame has gone
+    if matches > 1:
         raise ToolError(f"{ref} matches {matches} elements. Use a ref from the outline.")
     if not matches:
         raise ToolError(f"The page has no {ref}. It may have changed, so read it again.")

@@ -27,7 +27,7 @@ class Tabs:
         self._current: Page | None = None
         self._news: Counter[str] = Counter()
         self._pending: dict[Request, float] = {}  # with when each began
-        self._stirred = 0.0
+        self._stirred = self._popup_announced = 0.0
         browser.on("page", self._adopt)
         browser.on("close", self._note_crash)
         browser.on("console", self._note_message)
@@ -46,23 +46,36 @@ class Tabs:
             self._current = self.browser.pages[-1]
         return self._current
 
+    async def open(self, url: str) -> None:
+        """With no address, or the page's own, it is reloaded."""
+        page = self.page if self.browser.pages else await self.browser.new_page()
+        try:
+            if url in ("", page.url):
+                await page.reload(wait_until="domcontentloaded", timeout=0)
+            else:
+                await page.goto(url, wait_until="domcontentloaded", timeout=0)
+        except Error as error:
+            if "interrupted by another navigation" not in error.message or not url:
+                raise
+            await page.close()  # one that keeps reloading itself cannot be left
+            await (await self.browser.new_page()).goto(url, wait_until="domcontentloaded", timeout=0)
+
     def choose(self, number: int) -> None:
         if number > len(self.browser.pages):
             raise ToolError(f"There is no tab {number}. The last is {len(self.browser.pages)}.")
         self._current = self.browser.pages[number - 1]
 
-    def is_loading(self, *, only_page: bool = False) -> bool:
-        now = time.monotonic()
-        for request, began in self._pending.items():
-            if self._is_for_page(request) or (not only_page and now - began < _PATIENT_SECONDS):
-                return True
-        return not only_page and now - self._stirred < _QUIET_SECONDS
+    @property
+    def awaits_page(self) -> bool:
+        return any(map(self._is_for_page, self._pending))
 
     async def settle(self) -> None:
         """Until what an action has set off is over."""
         self._stirred = began = time.monotonic()
-        while self.is_loading(only_page=time.monotonic() - began > _PATIENT_SECONDS):  # noqa: ASYNC110
+        while self.awaits_page or (self._is_astir() and time.monotonic() - began < _PATIENT_SECONDS):  # noqa: ASYNC110
             await asyncio.sleep(0.03)
+        if unanswered := [request for request, sent in self._pending.items() if sent > began - _PATIENT_SECONDS]:
+            self._news[f"Requests are still under way, such as {one_line(unanswered[-1].url, 200)}."] = 1
 
     async def stop_loading(self) -> None:
         """A page answers nothing while it waits for the next."""
@@ -81,6 +94,10 @@ class Tabs:
         news, self._news = self._news, Counter()
         return [text + f" ({times:,} times)" * (times > 1) for text, times in news.items()]
 
+    def _is_astir(self) -> bool:
+        latest = max([self._popup_announced, *self._pending.values()])
+        return time.monotonic() < max(latest + _PATIENT_SECONDS, self._stirred + _QUIET_SECONDS)
+
     def _is_for_page(self, request: Request) -> bool:
         with suppress(Error, ToolError):  # a popup's first request has no frame yet
             return request.is_navigation_request() and request.frame is self.page.main_frame
@@ -94,10 +111,17 @@ class Tabs:
             return
         if self.browser.pages[1:]:
             self.tell("A new tab opened, and is now the current one.")
-        self._current, self._stirred = page, time.monotonic()
+        self._current, self._stirred, self._popup_announced = page, time.monotonic(), 0
         page.on("crash", self._note_crash)
         page.on("download", lambda file: self.tell(f"A download of {file.suggested_filename} was not saved."))
         page.on("filechooser", lambda _: self.tell("A file chooser opened. Only upload can give it a file."))
+        with suppress(Error):  # Playwright tells of a popup only once it has started to load
+            session = await self.browser.new_cdp_session(page)
+            session.on("Page.windowOpen", self._expect_popup)
+            await session.send("Page.enable")
+
+    def _expect_popup(self, _: object) -> None:
+        self._popup_announced = time.monotonic()
 
     def _note_crash(self, _: object) -> None:
         self.has_crashed = True

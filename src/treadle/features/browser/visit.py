@@ -5,6 +5,7 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
 
+from msgspec.structs import replace
 from playwright.async_api import Error, Page
 
 from treadle.core.browsers import Chromium
@@ -18,14 +19,15 @@ from treadle.features.browser import outline
 from treadle.features.browser.actions import WAIT_SECONDS, act
 from treadle.features.browser.inputs import BrowserInput
 from treadle.features.browser.intents import as_files, destination
-from treadle.features.browser.looking import screenshot, tree_of
+from treadle.features.browser.looking import screenshot, tree_of, view_of
 from treadle.features.browser.tabs import Tabs
 
 PAGE_CHARACTERS = 12_000
 ELEMENT_SECONDS = 5  # for one to become visible, still and enabled
 
-_SIGN_OF_LIFE_SECONDS = 3
+_SIGN_OF_LIFE_SECONDS = 4
 _MOST_REMARKS = 10
+_CRASHED = "The page crashed."
 _HUNG = "The page stopped answering, as it does in an endless loop."
 _AFRESH = "The browser was closed, and its cookies are gone. Open a page to start it again."
 
@@ -49,12 +51,7 @@ class Visit:
         except Exception as error:  # Playwright raises a bare one if its driver dies
             cause = await self._diagnosis(error)
             output = ToolOutput(cause, is_error=True, display=Summary(one_line(cause.partition("\n")[0], 300)))
-        remarks = [one for one in self._traffic.take_remarks() if one not in output.text]
-        news = [*(self._tabs.take_news() if self._tabs else ()), *remarks[:_MOST_REMARKS]]
-        if unlisted := remarks[_MOST_REMARKS:]:
-            news.append(f"{len(unlisted)} more were blocked, or could not be reached.")
-        text = "\n".join([output.text, *(["", "Meanwhile:"] if news else ()), *(f"- {one}" for one in news)])
-        return ToolOutput(as_files(text), output.is_error, output.display, None, output.media, self._traffic.is_foreign)
+        return replace(output, text=as_files(output.text + self._news()), foreign=self._traffic.is_foreign)
 
     async def end(self) -> None:
         self.is_over = True
@@ -64,7 +61,7 @@ class Visit:
         await self._browser.close()
 
     async def _carry_out(self, args: BrowserInput, context: Context) -> ToolOutput:
-        url, was_open = "", self._tabs is not None
+        url = ""
         if args.action == "open" and args.url:
             address, url = destination(args.url, context.host)
             await self._traffic.clear(address)
@@ -75,12 +72,12 @@ class Visit:
             return ToolOutput("The browser is closed.")
         if not (tabs := self._tabs):
             raise ToolError("No page is open. Open one first.")
-        if tabs.has_crashed and was_open:
-            raise ToolError("The page crashed.")
+        if tabs.has_crashed:
+            raise ToolError(_CRASHED)
 
         waiting = (args.seconds or WAIT_SECONDS) if args.action == "wait" else 0
         async with self._patience(self._seconds + waiting):
-            if self._was_interrupted and tabs.is_loading(only_page=True):
+            if self._was_interrupted and tabs.awaits_page:
                 await tabs.stop_loading()
             self._was_interrupted, tabs.answer = False, args.accept
             try:
@@ -89,23 +86,24 @@ class Visit:
                 tabs.answer = ""
             return await self._report(tabs, args, context)
 
+    def _news(self) -> str:
+        remarks = self._traffic.take_remarks()
+        news = [*(self._tabs.take_news() if self._tabs else ()), *remarks[:_MOST_REMARKS]]
+        if unlisted := remarks[_MOST_REMARKS:]:
+            news.append(f"{len(unlisted)} more were blocked, or could not be reached.")
+        return "\n- ".join(["\n\nMeanwhile:", *news]) if news else ""
+
     async def _start(self) -> Tabs:
         browser = await self._browser.start()
         browser.set_default_timeout(ELEMENT_SECONDS * 1000)
-        tabs = Tabs(browser)
-        await browser.new_page()
-        return tabs
+        return Tabs(browser)
 
     async def _act(self, tabs: Tabs, args: BrowserInput, url: str, context: Context) -> None:
         match args.action:
             case "read" | "console" | "screenshot":
                 return
             case "open":
-                page = tabs.page if tabs.browser.pages else await tabs.browser.new_page()
-                if url and url != page.url:
-                    await page.goto(url, wait_until="domcontentloaded", timeout=0)
-                else:
-                    await page.reload(wait_until="domcontentloaded", timeout=0)
+                await tabs.open(url)
             case "tab" if args.page:
                 tabs.choose(args.page)
             case "close":
@@ -139,6 +137,8 @@ class Visit:
         if tabs.browser.pages[1:]:
             for number, tab in enumerate(tabs.browser.pages, 1):
                 lines.append(f"Tab {number}: {'this one' if tab is page else one_line(tab.url, 200)}")
+        if args.action in ("scroll", "resize"):
+            lines.append(str(await view_of(page)))
         return ToolOutput("\n".join([*lines, body]), display=Summary(title or address), media=media)
 
     async def _outline(self, page: Page, args: BrowserInput, room: int) -> str:
@@ -174,8 +174,7 @@ class Visit:
             return describe(error)
         if not tabs.has_crashed and isinstance(error, TreadleError):
             return str(error)
-        if tabs.has_crashed or not await _is_alive(tabs, stop_loading=isinstance(error, TimeoutError)):
-            fate = "The page crashed." if tabs.has_crashed else _HUNG
+        if fate := await _fate(tabs, has_timed_out=isinstance(error, TimeoutError)):
             await self.end()
             return f"{fate} {_AFRESH}"
         if isinstance(error, TimeoutError):
@@ -183,17 +182,21 @@ class Visit:
         return _in_brief(error.message) if isinstance(error, Error) else describe(error)
 
 
-async def _is_alive(tabs: Tabs, *, stop_loading: bool) -> bool:
+async def _fate(tabs: Tabs, *, has_timed_out: bool) -> str:
+    """Empty if the browser is still of use."""
     try:
         async with asyncio.timeout(_SIGN_OF_LIFE_SECONDS):
-            if stop_loading or tabs.is_loading(only_page=True):
+            await tabs.browser.cookies()  # which fails only if the browser or its driver has gone
+            if has_timed_out or tabs.awaits_page:
                 await tabs.stop_loading()
-            await asyncio.sleep(0.1)  # for news of a crash, or for the page that shows an error
             with suppress(Error, ToolError):  # an error is an answer too
                 await tabs.page.evaluate("1")
+    except TimeoutError:
+        return _CRASHED if tabs.has_crashed else _HUNG
     except Exception:
-        return False
-    return not tabs.has_crashed
+        return _CRASHED
+    await asyncio.sleep(0.1)  # for news of a crash, or of why a page did not load
+    return _CRASHED * tabs.has_crashed
 
 
 def _latest(messages: list[str], room: int) -> str:

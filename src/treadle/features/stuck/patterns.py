@@ -34,7 +34,8 @@ class Outcome(msgspec.Struct, frozen=True):
         arguments = msgspec.json.encode({**call.input, "description": None}, order="sorted")
         diffs = tuple(diff for diff in diffs_in(finished.display) if diff.patch)
         text = re.sub(f"{_OUR_NUMBERS}|{_NOISE}" if finished.is_error else _OUR_NUMBERS, "", finished.text)
-        return cls(call.name, hash(arguments), hash(text), finished.is_error, diffs)
+        result = (text, *(one.blob for one in finished.attachments))  # named by their content
+        return cls(call.name, hash(arguments), hash(result), finished.is_error, diffs)
 
 
 Step = frozenset[Outcome]  # the calls of one reply

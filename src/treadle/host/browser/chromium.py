@@ -1,6 +1,7 @@
 """Starts the browser through Playwright, whose driver ends it as soon as Treadle's end of their pipe closes."""
 
 import asyncio
+import fcntl
 import os
 import re
 import shutil
@@ -80,6 +81,9 @@ class HeadlessChromium:
         home = Path(tempfile.gettempdir(), f"treadle-{os.urandom(6).hex()}")
         home.mkdir(0o700)
         self._closing.callback(shutil.rmtree, home, ignore_errors=True)
+        lock = os.open(home, os.O_RDONLY)  # once that is gone, as after a kill, a sandbox sweeps the folder away
+        self._closing.callback(os.close, lock)
+        fcntl.flock(lock, fcntl.LOCK_SH)
         (home / ".fonts").mkdir()
         for number, fonts in enumerate((".fonts", ".local/share/fonts")):
             (home / f".fonts/{number}").symlink_to(Path.home() / fonts)

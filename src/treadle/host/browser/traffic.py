@@ -3,6 +3,7 @@
 import asyncio
 import socket
 import sys
+import time
 from collections.abc import Collection
 from contextlib import suppress
 
@@ -12,9 +13,9 @@ from treadle.core.effects import ReadPath
 from treadle.core.errors import ToolError, TreadleError, describe
 from treadle.core.protocols import Context, Permit
 from treadle.host.browser.files import serve_file
-from treadle.host.connecting import Origin, connect
+from treadle.host.connecting import Origin, Streams, connect
 from treadle.host.fetching import resolved, vetted
-from treadle.host.listeners import Way, listeners, on_loopback
+from treadle.host.listeners import Way, is_other_users, listeners, on_loopback
 from treadle.host.machine import Machine
 from treadle.host.sandbox.exchanges import Exchange, proxying, untunnelled
 from treadle.host.sandbox.relaying import Servers
@@ -22,6 +23,7 @@ from treadle.host.sandbox.relaying import Servers
 SERVER_START_SECONDS = 10
 
 _CONNECT_SECONDS = 20
+_WAY_SECONDS = 0.5  # a look for a server takes milliseconds, and a page may ask it for hundreds of modules
 _MOST_REMARKS = 100
 
 
@@ -35,6 +37,7 @@ class BrowserProxy:
         self._servers = Servers()
         self._remarks: dict[str, None] = {}
         self._opened: set[str] = set()  # files that the gate has allowed a call to read
+        self._ways: dict[int, tuple[Way | None, float]] = {}
         self._questions = 0
 
     @property
@@ -44,7 +47,7 @@ class BrowserProxy:
     async def start(self) -> int:
         """Its port."""
         listener = socket.create_server(("127.0.0.1", 0), backlog=256)
-        await self._servers.start(listener, proxying(self._relay))
+        await self._servers.start(listener, self._admit)
         return int(listener.getsockname()[1])
 
     async def close(self) -> None:
@@ -52,6 +55,7 @@ class BrowserProxy:
 
     def begin_call(self, context: Context) -> None:
         self._context, self._rules = context, context.page_rules()
+        self._ways.clear()
         self._opened.update(effect.path for effect in context.grant.effects if isinstance(effect, ReadPath))
 
     async def clear(self, address: Address) -> None:
@@ -67,6 +71,11 @@ class BrowserProxy:
     def take_remarks(self) -> list[str]:
         remarks, self._remarks = list(self._remarks), {}
         return remarks
+
+    async def _admit(self, client: Streams) -> None:
+        """Other users of the machine can reach the port, and must get no file through it."""
+        if not is_other_users(*(client[1].get_extra_info(end)[1] for end in ("peername", "sockname"))):
+            await proxying(self._relay)(client)
 
     async def _relay(self, exchange: Exchange) -> None:
         """A connection that is refused is just closed, so that the page cannot take our answer for its server's."""
@@ -94,9 +103,9 @@ class BrowserProxy:
 
     async def _permitted_way(self, host: str, port: int) -> Way | None:
         """None if it is the usual one. Raises ToolError if there is none."""
-        if self._is_deserted(host, port):
-            raise ToolError(f"Nothing listens on port {port}. Start the server in the background, or see its output.")
         way = self._own_way(port) if _is_loopback(host) else None
+        if not way and self._is_deserted(host, port):
+            raise ToolError(f"Nothing listens on port {port}. Start the server in the background, or see its output.")
         is_opened_to_commands = not way and _is_loopback(host) and port in self._local_ports
         permit = await self._permit(host, port, own=bool(way) or is_opened_to_commands)
         if not permit.allowed:
@@ -107,9 +116,12 @@ class BrowserProxy:
 
     def _own_way(self, port: int) -> Way | None:
         """A server outside the sandbox has the user's rights, so it is like any other of theirs."""
-        way = self._machine.way_to(port, sandboxed=True)
-        if not way and self._context.mode == "bypassPermissions":
-            return self._machine.way_to(port, sandboxed=False)
+        way, found_at = self._ways.get(port, (None, 0))
+        if not way or time.monotonic() - found_at > _WAY_SECONDS:
+            way = self._machine.way_to(port, sandboxed=True)
+            if not way and self._context.mode == "bypassPermissions":
+                way = self._machine.way_to(port, sandboxed=False)
+            self._ways[port] = way, time.monotonic()
         return way
 
     def _is_deserted(self, host: str, port: int) -> bool:
