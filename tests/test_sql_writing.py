@@ -1,5 +1,8 @@
+import json
+
 import pytest
 from support.databases import leaks, sql
+from support.server import use
 
 from treadle import Agent
 from treadle.core.effects import UseDatabase
@@ -94,6 +97,14 @@ def test_a_broken_constraint_quotes_no_secret(shop):
     assert not leaks(told)
 
 
+@pytest.mark.parametrize("shop", ["postgres"], indirect=True)
+def test_a_commit_that_is_cut_off_is_not_called_a_rollback(shop):
+    shop.script("""
+        create function quit() returns trigger language plpgsql as $$ begin perform pg_terminate_backend(pg_backend_pid()); return null; end $$;
+        create constraint trigger at_commit after delete on orders initially deferred for each row execute function quit()""")
+    assert "during the commit. Check whether" in shop.told("delete from orders", writable=True)
+
+
 def test_a_write_is_taken_back_if_it_touches_more_than_was_approved(shop):
     def approve(request):
         shop.script("insert into orders (id, user_id) values (4, 1)")
@@ -134,7 +145,11 @@ def test_a_secret_is_not_copied_to_where_it_would_show(shop):
             ["alter table users alter name type text using phone"],
             ["create table c (a, b, c) as table users"],
         ],
-        "mysql": [["alter table users change phone p text"], ["create table c select phone p from users"]],
+        "mysql": [
+            "insert into orders (id) select id from users on duplicate key update note = phone",
+            ["alter table users change phone p text"],
+            ["create table c select phone p from users"],
+        ],
     }[shop.dialect]
     assert [told.text for told in shop.play(*copies, writable=True) if "which is not masked" not in told.text] == []
     kept = (
@@ -164,3 +179,13 @@ def test_a_table_that_cannot_roll_back_is_named(shop):
     assert "log cannot roll back" in shop.asked[1].preview.remark
     assert "keep their changes" in real.text
     assert shop.rows("select id from log") == [(2,)]
+
+
+@pytest.mark.parametrize("shop", ["sqlite"], indirect=True)
+def test_the_terminal_shows_rows_and_asks_about_a_write(shop, terminal, server):
+    queries = ("select a.name from users a, users b, users c, users d", "delete from users where id = 1")
+    server.play(*(use("Sql", database="shop", query=query) for query in queries), "ok")
+    app = terminal("--settings", json.dumps({"databases": {"shop": {"url": shop.url, "writable": True}}}))
+    app.idle().enter("go").asks("Allow it?").sees("81 rows.", "more lines", "would delete 1 row in users", "│ [masked]")
+    app.press("1").sees("Committed: 1 row")
+    assert shop.rows("select count(*) from orders") == [(1,)]

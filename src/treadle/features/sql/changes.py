@@ -1,7 +1,6 @@
 """Takes a write apart into queries, which can be followed and run without changing anything."""
 
 from collections.abc import Iterator, Sequence
-from itertools import zip_longest
 
 from msgspec import Struct
 
@@ -10,9 +9,10 @@ from treadle.core.errors import ToolError
 from treadle.features.sql.requests import QUERIES, start_of_body
 from treadle.features.sql.statements import Tokens
 
+ROWS_IN_SAMPLE = 5
+
 _MODIFIERS = ("OR", "ROLLBACK", "ABORT", "REPLACE", "FAIL", "IGNORE", "LOW_PRIORITY", "HIGH_PRIORITY", "QUICK")
 _ENDINGS = ("WHERE", "RETURNING", "ORDER", "LIMIT")
-_ROWS_IN_SAMPLE = 5
 
 
 class Flow(Struct, frozen=True):
@@ -87,52 +87,59 @@ def _delete(prefix: str, body: Tokens, returning: Tokens, dialect: Dialect) -> C
 
 def _insert(prefix: str, body: Tokens, returning: Tokens, *, replaces: bool) -> Change:
     table, rest = body.split_name()
-    target = f"{table} {rest.part(0, 2)}" if rest.key(0) == "AS" else str(table)
-    rest, columns = rest.part(2) if rest.key(0) == "AS" else rest, list[str]()
-    if rest.key(0) == "(" and rest.without("(").key(0) not in (*QUERIES, "WITH"):
-        listed, rest = rest.split_brackets()
-        columns = [item.split_name()[0].last_name for item in listed.items()]
+    target, rest = (f"{table} {rest.part(0, 2)}", rest.part(2)) if rest.key(0) == "AS" else (str(table), rest)
+    listed, rest = split_columns(rest)
     at = rest.find("ON")
     while at < len(rest) and rest.key(at + 1) not in ("CONFLICT", "DUPLICATE"):
         at = rest.find("ON", start=at + 1)
     source, upsert = rest.part(0, at).without("OVERRIDING", "SYSTEM", "USER", "VALUE"), rest.part(at)
-    flows = list(_upsert_flows(prefix, upsert, f"{target}, {table} AS excluded"))
-    number, values, query = None, list[list[Tokens]](), ""
-    if source.key(0) == "SET":
-        assignments = _assignments(source.part(1))
-        columns, values = [names[0] for names, _ in assignments], [[value for _, value in assignments]]
-    elif source.key(0) == "DEFAULT":
-        values = [[]]
-    elif (
-        source.key(0) in ("VALUES", "(")
-        and not source.has("UNION", "INTERSECT", "EXCEPT", "SELECT")
-        and _is_rows(source)
-    ):
-        values = [row.without("ROW").split_brackets()[0].items() for row in source.without("VALUES").items()]
+    columns, rows = _spelt_out(source, [item.split_name()[0].last_name for item in listed.items()])
+    sources, query = f"{target}, {table} AS excluded", ""
+    if rows:
+        cells = {(str(cell), place) for row in rows for place, cell in enumerate(row) if "(" in cell.keywords()}
+        flows = [Flow(f"{prefix}SELECT {cell}", columns[place : place + 1] or [place]) for cell, place in cells]
     else:
         query = f"{prefix}SELECT * FROM ({source}) AS new_rows" if prefix.strip() else str(source)
-        flows.append(Flow(query, columns))
-    if values:
-        number = len(values)
-        cells = {(str(cell), place) for row in values for place, cell in enumerate(row) if "(" in cell.keywords()}
-        flows += (Flow(f"{prefix}SELECT {cell}", [*columns[place : place + 1]] or [place]) for cell, place in cells)
+        flows = [Flow(query, columns)]
+        if upsert.key(1) == "DUPLICATE":  # MySQL's assignments also see the query's tables
+            sources = _listed(sources, _tables_of(source))
     return Change(
         "insert",
         table,
-        query,
-        number,
-        [query] if query else [],
-        flows,
-        columns,
-        [list(map(str, row)) for row in values[:_ROWS_IN_SAMPLE]],
-        _returning(prefix, returning, target),
+        rows=query,
+        number=len(rows) or None,
+        samples=[query] if query else [],
+        flows=[*flows, *_upsert_flows(prefix, upsert, sources)],
+        columns=columns,
+        values=[list(map(str, row)) for row in rows[:ROWS_IN_SAMPLE]],
+        returning=_returning(prefix, returning, target),
         may_overwrite=replaces or upsert.has("UPDATE"),
     )
 
 
-def _is_rows(source: Tokens) -> bool:
-    """Whether it is a list of rows, and not a query in brackets."""
-    return source.key(0) == "VALUES" or source.without("(").key(0) not in (*QUERIES, "WITH")
+def split_columns(tokens: Tokens) -> tuple[Tokens, Tokens]:
+    """The list in brackets that they start with, unless that is a query, and the rest."""
+    is_list = tokens.key(0) == "(" and tokens.without("(").key(0) not in (*QUERIES, "WITH")
+    return tokens.split_brackets() if is_list else (Tokens(), tokens)
+
+
+def _spelt_out(source: Tokens, columns: list[str]) -> tuple[list[str], list[list[Tokens]]]:
+    """An insert's columns and rows. It has no rows if a query gives them."""
+    if source.key(0) == "SET":
+        assignments = _assignments(source.part(1))
+        return [names[0] for names, _ in assignments], [[value for _, value in assignments]]
+    if source.key(0) == "DEFAULT":
+        return columns, [[]]
+    rows = source.without("VALUES")
+    is_query = source.has("UNION", "INTERSECT", "EXCEPT") or (source.key(0) != "VALUES" and not split_columns(rows)[0])
+    return columns, [] if is_query else [row.without("ROW").split_brackets()[0].items() for row in rows.items()]
+
+
+def _tables_of(query: Tokens) -> Tokens:
+    while query.key(0) == "(":
+        query = query.split_brackets()[0]
+    start = query.find("FROM", "TABLE") + 1
+    return query.part(start, query.find("WHERE", "GROUP", "HAVING", "WINDOW", "ORDER", "LIMIT", "UNION", start=start))
 
 
 def _upsert_flows(prefix: str, upsert: Tokens, sources: str) -> Iterator[Flow]:
@@ -154,10 +161,12 @@ def _assignments(clause: Tokens) -> list[tuple[list[str], Tokens]]:
 
 def _flows(prefix: str, assignments: Sequence[tuple[list[str], Tokens]], sources: str) -> Iterator[Flow]:
     for names, value in assignments:
-        cells = value.split_brackets()[0].items() if names[1:] and "SELECT" not in value.keywords() else []
-        for name, cell in zip_longest(names, cells[: len(names)], fillvalue=value):
-            if isinstance(cell, Tokens) and cell.key(0) != "DEFAULT":
-                yield Flow(f"{prefix}SELECT {cell} FROM {sources}", [str(name)])
+        cells = value.without("ROW").split_brackets()[0].items() if names[1:] else []
+        if len(cells) != len(names) or "SELECT" in value.keywords():
+            cells = [value] * len(names)
+        for name, cell in zip(names, cells, strict=True):
+            if cell.key(0) != "DEFAULT":
+                yield Flow(f"{prefix}SELECT {cell} FROM {sources}", [name])
 
 
 def _chosen(tables: Tokens, others: Tokens, ending: Tokens) -> str:
@@ -165,7 +174,7 @@ def _chosen(tables: Tokens, others: Tokens, ending: Tokens) -> str:
     return f"{tables} WHERE EXISTS (SELECT 1 FROM {others} {ending})" if others else f"{tables} {ending}"
 
 
-def _listed(tables: Tokens, others: Tokens) -> str:
+def _listed(tables: Tokens | str, others: Tokens) -> str:
     return f"{tables}, {others}" if others else str(tables)
 
 

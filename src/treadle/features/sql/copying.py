@@ -1,10 +1,12 @@
 """Keeps a write from putting masked values where the next query would show them."""
 
+from collections.abc import Iterator
+
 from treadle.core.errors import ToolError
 from treadle.features.sql.alterations import actions_of, renames_in, tables_of
 from treadle.features.sql.catalog import Catalog
-from treadle.features.sql.changes import Change
-from treadle.features.sql.requests import QUERIES, object_of
+from treadle.features.sql.changes import Change, split_columns
+from treadle.features.sql.requests import object_of
 from treadle.features.sql.sensitivity import folded
 from treadle.features.sql.shapes import Shape, Taint, any_of
 from treadle.features.sql.statements import Tokens, statements_in
@@ -19,7 +21,7 @@ def check_change(catalog: Catalog, change: Change) -> None:
         traced(catalog, change.rows)  # which tells whether its errors could quote a secret
     if not change.flows:
         return
-    target = traced_target(catalog, change)
+    target = _target(catalog, change)
     for flow in change.flows:
         shape = traced(catalog, flow.query)
         for place, column in enumerate(flow.columns or range(len(target.fields))):
@@ -32,7 +34,7 @@ def check_change(catalog: Catalog, change: Change) -> None:
                 raise _refusal(name or "a column")
 
 
-def traced_target(catalog: Catalog, change: Change) -> Shape:
+def _target(catalog: Catalog, change: Change) -> Shape:
     """Looking at it is no use of its secrets."""
     before = catalog.has_met_secrets
     shape = traced(catalog, f"SELECT * FROM {change.tables}")
@@ -41,51 +43,54 @@ def traced_target(catalog: Catalog, change: Change) -> Shape:
 
 
 def check_alteration(catalog: Catalog, statement: Tokens) -> None:
-    def is_masked(table: Tokens, column: str | None) -> bool:
-        return catalog.sensitivity.of_column([table.last_name, str(table)], column or "")
+    shapes, names = map(catalog.shape_of, catalog.named_in(statement)), set(map(folded, statement.names))
+    catalog.has_met_secrets |= any(field.taint and field.name in names for shape in shapes for field in shape.fields)
+    if exposed := [*_renamed(catalog, statement), *_filled(catalog, statement), *_created(catalog, statement)]:
+        raise _refusal(exposed[0])
 
+
+def _renamed(catalog: Catalog, statement: Tokens) -> Iterator[str]:
+    """The columns that a new name would unmask."""
     for rename in renames_in(statement):
         secrets = _secrets_of(catalog, rename.table)
         if rename.is_of_table:
-            shown = [name for name in secrets if is_masked(rename.old, name) and not is_masked(rename.new, name)]
-        else:
-            is_exposed = folded(rename.old.last_name) in secrets and not is_masked(rename.table, rename.new.last_name)
-            shown = [rename.new.last_name] * is_exposed
-        if shown:
-            raise _refusal(shown[0])
+            by_name = (name for name in secrets if _is_masked(catalog, rename.old, name))
+            yield from (name for name in by_name if not _is_masked(catalog, rename.new, name))
+        elif folded(rename.old.last_name) in secrets and not _is_masked(catalog, rename.table, rename.new.last_name):
+            yield rename.new.last_name
+
+
+def _filled(catalog: Catalog, statement: Tokens) -> Iterator[str]:
+    """The unmasked columns that an ALTER TABLE would fill from masked ones."""
     for action in actions_of(statement):
         table, name = tables_of(statement)[0], folded(action.column.last_name)
         secrets = _secrets_of(catalog, table)
         value = action.rest.part(action.rest.find("USING", "DEFAULT"), action.rest.find("AFTER", "REFERENCES"))
-        uses_secrets = bool(secrets & set(map(folded, value.names)))
-        catalog.has_met_secrets |= uses_secrets or (name in secrets and action.rest.has("TYPE"))
-        if name and uses_secrets and name not in secrets and not is_masked(table, name):
-            raise _refusal(name)
-    if statement.key(0) == "CREATE" and tables_of(statement):
-        table, rest = object_of(statement)[1].split_name()
-        shape = _result_that_fills(catalog, rest)
-        if shown := [field.name or "" for field in shape.fields if field.taint and not is_masked(table, field.name)]:
-            raise _refusal(shown[0] or "a column")
-    elif statement.key(0) == "CREATE" and object_of(statement)[0] in ("INDEX", "VIEW"):  # which evaluate expressions
-        shapes = map(catalog.shape_of, catalog.named_in(statement))
-        catalog.has_met_secrets |= any(
-            any(shape.taints_of(folded(name))) for shape in shapes for name in statement.names
-        )
+        is_masked = name in secrets or _is_masked(catalog, table, name)
+        if name and not is_masked and secrets.intersection(map(folded, value.names)):
+            yield name
 
 
-def _result_that_fills(catalog: Catalog, definition: Tokens) -> Shape:
-    """That of the query in a CREATE TABLE, if it has one."""
-    names: list[str | None] = []
-    if definition.key(0) == "(" and definition.without("(").key(0) not in (*QUERIES, "WITH"):
-        listed, definition = definition.split_brackets()
-        names = [folded(item[0].name) for item in listed.items() if item and catalog.dialect == "postgres"]
-    if not definition.keywords() & {"SELECT", "TABLE"}:
-        return Shape()
-    has_as = definition.find("AS") < definition.find("SELECT", "WITH", "TABLE")
-    query = definition.part(definition.find("AS") + 1 if has_as else definition.find("SELECT", "WITH", "TABLE", "("))
-    if query.key(len(query) - 1) == "DATA":  # WITH DATA, or WITH NO DATA
+def _created(catalog: Catalog, statement: Tokens) -> Iterator[str]:
+    """The unmasked columns that the query in a CREATE TABLE would fill from masked ones."""
+    if statement.key(0) != "CREATE" or not tables_of(statement):
+        return
+    table, rest = object_of(statement)[1].split_name()
+    listed, rest = split_columns(rest)
+    if not rest.keywords() & {"SELECT", "TABLE"}:
+        return
+    has_as = rest.find("AS") < rest.find("SELECT", "WITH", "TABLE")
+    query = rest.part(rest.find("AS") + 1 if has_as else rest.find("SELECT", "WITH", "TABLE", "("))
+    if query.key(len(query) - 1) == "DATA" and query.key(len(query) - 2) in ("WITH", "NO"):
         query = query.part(0, query.find("WITH", start=1))
-    return catalog.trace(query).renamed(names)
+    names = [folded(item[0].name) for item in listed.items() if item and catalog.dialect == "postgres"]
+    for field in catalog.trace(query).renamed(names).fields:
+        if field.taint and not _is_masked(catalog, table, field.name or ""):
+            yield field.name or "a column"
+
+
+def _is_masked(catalog: Catalog, table: Tokens, column: str) -> bool:
+    return catalog.sensitivity.of_column([table.last_name, str(table)], column)
 
 
 def _secrets_of(catalog: Catalog, table: Tokens) -> set[str]:

@@ -8,12 +8,15 @@ import sqlglot
 from sqlglot import TokenType, exp
 from sqlglot.errors import SqlglotError
 
-from treadle.core.databases import Dialect
+from treadle.core.databases import TITLES, Dialect
 from treadle.core.errors import ToolError
 from treadle.core.text import one_line
 from treadle.features.sql.statements import Tokens
 
 logging.getLogger("sqlglot").addHandler(logging.NullHandler())  # or its warnings would land on the terminal
+
+# Loaded here, since a thread that asks for one while another loads it gets it half made.
+_GRAMMARS = {dialect: sqlglot.Dialect.get_or_raise(dialect) for dialect in TITLES}
 
 
 class UntraceableError(ToolError):
@@ -22,7 +25,7 @@ class UntraceableError(ToolError):
 
 def parse(query: Tokens, dialect: Dialect) -> exp.Expr:
     text = "".join(token.space[:1] + _respelt(query, place, dialect) for place, token in enumerate(query))
-    grammar = sqlglot.Dialect.get_or_raise(dialect)
+    grammar = _GRAMMARS[dialect]
     try:
         tokens = grammar.tokenize(text)
         trees = _parser(dialect)(dialect=grammar).parse(tokens, text)
@@ -39,7 +42,7 @@ def parse(query: Tokens, dialect: Dialect) -> exp.Expr:
 @cache
 def _parser(dialect: Dialect) -> type[sqlglot.Parser]:
     """One that leaves calls as they are written. sqlglot would drop some arguments, and turn others into keywords."""
-    usual = sqlglot.Dialect.get_or_raise(dialect).parser_class
+    usual = _GRAMMARS[dialect].parser_class
     named_arguments = {TokenType.FARROW: usual.LAMBDAS[TokenType.FARROW]}
     signs = usual.UNARY_PARSERS | {TokenType.PLUS: usual.UNARY_PARSERS[TokenType.DASH]}  # `+a` is not named a
     return type("Parser", (usual,), {"FUNCTIONS": {}, "LAMBDAS": named_arguments, "UNARY_PARSERS": signs})

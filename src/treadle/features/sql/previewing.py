@@ -12,7 +12,7 @@ from treadle.core.protocols import Context
 from treadle.core.text import count, some
 from treadle.features.sql.alterations import losses_in, tables_of
 from treadle.features.sql.catalog import names_of
-from treadle.features.sql.changes import Change, change_of
+from treadle.features.sql.changes import ROWS_IN_SAMPLE, Change, change_of
 from treadle.features.sql.migrating import COMMITS_AT_ONCE
 from treadle.features.sql.reading import catalog_for, guarded, query
 from treadle.features.sql.requests import WRITES, Request, verb_of
@@ -21,7 +21,6 @@ from treadle.features.sql.showing import Rows
 from treadle.features.sql.statements import Tokens, statements_in
 from treadle.features.sql.writing import NO_UNDO, check, targets
 
-_ROWS_IN_SAMPLE = 5
 _MOST_COUNTED = 50  # statements
 _SUMMARIES = {
     "insert": "It would insert {} in {}.",
@@ -116,7 +115,7 @@ class _Previewer:
         [statement] = statements_in(text, self._catalog.dialect)
         self._connection.run("SAVEPOINT preview")  # after an error, PostgreSQL would refuse all else
         try:
-            return query(self._connection, self._catalog, statement, _ROWS_IN_SAMPLE, for_user=True)
+            return query(self._connection, self._catalog, statement, ROWS_IN_SAMPLE, for_user=True)
         except ToolError:
             self._connection.run("ROLLBACK TO SAVEPOINT preview")
             raise

@@ -72,7 +72,7 @@ def _shape(catalog: Catalog, statement: Tokens, *, refuses_probes: bool) -> Shap
     verb = verb_of(statement)
     if verb == "EXPLAIN":
         _check_plan(catalog, statement)
-    elif verb == "SHOW" and "SELECT" in statement.keywords():
+    elif verb == "SHOW" and any(token.depth and token.key in QUERIES for token in statement):
         raise ToolError("SHOW may not hold a subquery. Query information_schema instead.")
     elif verb not in ("SHOW", "PRAGMA"):
         return catalog.trace(statement, refuses_probes=refuses_probes)

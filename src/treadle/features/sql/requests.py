@@ -115,8 +115,8 @@ def _access(statement: Tokens, dialect: Dialect) -> Access:
 
 
 def _refuse_hidden_writes(statement: Tokens, verb: str) -> None:
-    for place in range(len(statement)):
-        before, key, after = statement.key(place - 1), statement.key(place), statement.key(place + 1)
+    keys = ["", *(token.key for token in statement), ""]
+    for before, key, after in zip(keys, keys[1:], keys[2:], strict=False):
         if before == "(" and key in ("INSERT", "UPDATE", "DELETE", "MERGE") and after not in ("(", ",", ")"):
             raise ToolError("A write inside WITH cannot be previewed. Send it as a statement of its own.")
         if verb not in WRITES and key == "INTO" and before not in ("INSERT", "REPLACE"):
@@ -125,7 +125,7 @@ def _refuse_hidden_writes(statement: Tokens, verb: str) -> None:
             raise ToolError("A query may not lock rows.")
 
 
-def _without_their_transaction(statements: list[Tokens]) -> list[Tokens]:
+def _without_their_transaction(statements: Sequence[Tokens]) -> Sequence[Tokens]:
     """Migration files often bring one."""
     is_wrapped = statements[2:] and statements[0].key(0) in ("BEGIN", "START") and statements[-1].key(0) == "COMMIT"
     return statements[1:-1] if is_wrapped else statements

@@ -5,7 +5,7 @@ Comments are taken out before anything is sent, so that the server and the parse
 
 import re
 from collections.abc import Iterator, Sequence
-from functools import cache
+from functools import cache, lru_cache
 from itertools import pairwise
 from typing import NamedTuple
 
@@ -54,6 +54,7 @@ _DEEPEST = 60
 class Token(NamedTuple):
     kind: str  # word, name (which is quoted), string, number or symbol
     text: str
+    key: str  # the keyword or symbol, in capitals; nothing for anything else
     space: str  # before it
     depth: int  # of brackets, which themselves count as outside
 
@@ -76,22 +77,20 @@ class Tokens(tuple[Token, ...]):
         return "".join(token.space + token.text for token in self).strip(" \t\r\n\f")
 
     def key(self, place: int) -> str:
-        """The keyword or symbol at a place, in capitals. Nothing for anything else."""
-        if not 0 <= place < len(self) or (token := self[place]).kind not in ("word", "symbol"):
-            return ""
-        is_qualified = token.kind == "word" and place > 0 and self[place - 1].text == "."
-        return token.text.upper() if token.text.isascii() and not is_qualified else ""
+        return self[place].key if 0 <= place < len(self) else ""
 
     def keywords(self) -> set[str]:
-        return set(map(self.key, range(len(self))))
+        return {token.key for token in self}
 
     def part(self, start: int, end: int | None = None) -> "Tokens":
         return Tokens(self[start:end])
 
     def find(self, *keys: str, start: int = 0) -> int:
         """The first place of one of these outside any brackets, or else the end."""
-        places = (place for place in range(start, len(self)) if self[place].depth == self[0].depth)
-        return next((place for place in places if self.key(place) in keys), len(self))
+        for place in range(start, len(self)):
+            if self[place].key in keys and self[place].depth == self[0].depth:
+                return place
+        return len(self)
 
     def has(self, *keys: str) -> bool:
         return self.find(*keys) < len(self)
@@ -128,9 +127,11 @@ class Tokens(tuple[Token, ...]):
         return {token.name for token in self if token.is_name}
 
 
-def statements_in(sql: str, dialect: Dialect) -> list[Tokens]:
+@lru_cache(maxsize=4)  # a call is read for its effects, its preview and its run
+def statements_in(sql: str, dialect: Dialect) -> Sequence[Tokens]:
     tokens = Tokens(_tokens(sql.removeprefix("\ufeff"), dialect))
-    tokens = Tokens(_tokens(str(tokens), dialect))  # taking a comment out can bring two dashes and a space together
+    if (cleaned := str(tokens)) != sql.strip():  # taking a comment out can bring two dashes and a space together
+        tokens = Tokens(_tokens(cleaned, dialect))
     found, start, blocks = [], 0, 0
     for place in range(len(tokens) + 1):
         key = tokens.key(place)
@@ -164,7 +165,7 @@ def _pattern(dialect: Dialect) -> re.Pattern[str]:
 def _tokens(sql: str, dialect: Dialect) -> Iterator[Token]:
     if "\0" in sql:
         raise ToolError("The query holds a NUL character.")
-    place, depth, space = 0, 0, ""
+    place, depth, space, key = 0, 0, "", ""
     while place < len(sql):
         if not (found := _pattern(dialect).match(sql, place)):
             hint = "A quote is not closed." if sql[place] in "'\"`" else "Write it in plain SQL, with no parameters."
@@ -177,7 +178,9 @@ def _tokens(sql: str, dialect: Dialect) -> Iterator[Token]:
         depth -= text in (")", "]")
         if not 0 <= depth <= _DEEPEST:
             raise ToolError(f"The query's brackets do not match, or lie more than {_DEEPEST} deep.")
-        yield Token(kind, text, space, depth)
+        is_keyword = kind == "word" and text.isascii() and key != "."
+        key = text.upper() if is_keyword or kind == "symbol" else ""
+        yield Token(kind, text, key, space, depth)
         depth, space = depth + (text in ("(", "[")), ""
     if depth:
         raise ToolError("A bracket in the query is not closed.")

@@ -70,7 +70,7 @@ def parse_address(url: str, root: Path) -> Address:
 
 def _file(rest: str, root: Path) -> str:
     """Three slashes start in the project, and four at the root. Some tools mean the root by three."""
-    name = unquote(rest.partition("?")[0])
+    name = os.fsdecode(unquote(rest.partition("?")[0]).encode(errors="surrogateescape"))  # in any locale
     if not name.strip("/") or "\0" in name:
         raise TreadleError(_FORMS)
     path = root / os.path.expanduser(name.removeprefix("/"))

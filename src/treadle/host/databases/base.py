@@ -6,9 +6,9 @@ from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
-from treadle.core.databases import LONGEST_CELL, Outcome, Row, StoppedError
+from treadle.core.databases import LONGEST_CELL, Outcome, QueryError, Row, StoppedError
 from treadle.core.effects import Access
-from treadle.core.errors import ToolError
+from treadle.core.errors import ToolError, TreadleError
 from treadle.core.secrets import REDACTED
 from treadle.core.text import one_line
 from treadle.host.databases.addresses import Address
@@ -49,7 +49,16 @@ class BaseConnection(ABC):
         return outcome
 
     def commit(self) -> None:
-        self.run("COMMIT")
+        try:
+            self.run("COMMIT")
+        except QueryError:
+            try:
+                self.run("SELECT 1", 1)
+            except QueryError:  # not a ToolError, after which the caller would say that nothing was changed
+                raise TreadleError(
+                    "The connection broke during the commit. Check whether the change was made."
+                ) from None
+            raise
 
     def cancel(self) -> None:
         self._is_cancelled = True
