@@ -177,7 +177,8 @@ def test_the_log_holds_all_that_the_model_was_shown(home):
     logged = log_of(home, result.session_id).read_text()
     request = model.requests[-1]
     shown = [request.system, *(tool.description for tool in request.tools), request.results[0].text]
-    shown += [note.split("\n")[1] for turn in request.messages if isinstance(turn, Turn) for note in turn.notes]
+    notes = [note for turn in request.messages if isinstance(turn, Turn) for note in turn.notes]
+    shown += ["\n".join(note.split("\n")[1:-1]) for note in notes]
     assert all(json.dumps(text, ensure_ascii=False) in logged for text in shown)
     assert all(not path.stat().st_mode & 0o077 for path in home.rglob("*"))
 
