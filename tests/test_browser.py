@@ -79,6 +79,8 @@ def test_working_a_page(check, shop, project, write):
         (on("textbox", "type", text="张三", keys="enter"), "张三 wants L"),
         (browser("press", keys="ctrl+a Backspace B Enter"), "B wants L"),
         (on("Remove"), "text: unsure", "A dialog (confirm) said 'Sure?', and was dismissed"),
+        (on("Remove", accept="yes"), "text: sure"),
+        (on("Remove", accept="No"), "text: unsure"),
         (on("Rename", accept="新名"), "text: 新名"),
         (on("Break"), "console.error: bad 7", "gone.json got 404", "Uncaught ReferenceError: missing is not defined"),
         (browser("console"), "console.log: fine", "console.error: bad 7"),

@@ -146,6 +146,8 @@ def test_a_yes_holds_for_that_port_and_a_no_ends_the_questions(web, private):
 
     def approve(request):
         asked.append(request.effects[0].host)
+        if asked[-1] == "127.0.0.1":
+            assert request.rules == (f"WebFetch(domain:127.0.0.1:{private.server_port})",)
         return not asked[-1].startswith("ads")
 
     steps = [browser("open", url="http://docs.test"), browser("open", url=private.url), browser("open")]

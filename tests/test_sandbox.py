@@ -370,7 +370,7 @@ def test_the_user_is_asked_about_a_host_while_the_command_waits(auto, write, sit
     asked, step = [], through_proxy(f"http://127.0.0.1:{site.server_port}/")
     auto(step, step, approve=lambda request: asked.append(request.rules) or Always.PROJECT)
     auto(step)
-    assert (asked, len(site.hits)) == ([("WebFetch(domain:127.0.0.1)",)], 3)
+    assert (asked, len(site.hits)) == ([(f"WebFetch(domain:127.0.0.1:{site.server_port})",)], 3)
 
 
 def test_a_command_leaves_only_if_approved_and_takes_no_variables_along(auto, script, home):

@@ -5,6 +5,7 @@ from posixpath import dirname
 
 from msgspec.structs import replace
 
+from treadle.core.addresses import scope_of
 from treadle.core.effects import Connect, ReadPath, WritePath, is_within
 from treadle.core.secrets import Redactor
 from treadle.policy.decide import Examined, Policy, Standing, decide, judge
@@ -48,6 +49,8 @@ def _rule_for(finding: Finding, tool: str, places: Places) -> str:
     match finding.effect:
         case Connect(fixed=True):
             return tool
+        case Connect(host, port) if port and scope_of(host) == "local":  # each port is another service
+            return f"WebFetch(domain:{host}:{port})"
         case Connect(host):
             return f"WebFetch(domain:{host})"
         case ReadPath(path) if finding.kind is Kind.READ_OUTSIDE:

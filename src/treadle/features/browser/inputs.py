@@ -41,4 +41,4 @@ class BrowserInput(Struct):
     page: Annotated[int, about("From 1: of a long outline, or among the tabs", ge=0)] = 0
     seconds: Annotated[float, Meta(ge=0, le=120)] = 0
     full_page: bool = False
-    accept: Annotated[str, about("Your answer to a confirm or prompt dialog, which is otherwise dismissed")] = ""
+    accept: Annotated[str, about("'yes' to accept a confirm dialog, or the text for a prompt")] = ""

@@ -14,6 +14,7 @@ MOST_TABS = 10
 MOST_MESSAGES = 200
 
 _MOST_NEWS = 20
+_NOES = ("no", "false", "cancel", "dismiss")
 _QUIET_SECONDS = 0.2
 _PATIENT_SECONDS = 3  # with a request other than the page's own, which may be a stream that never ends
 
@@ -143,7 +144,8 @@ class Tabs:
         self.tell("Uncaught " + " ".join((error.stack or error.message).split("\n")[:4]))
 
     async def _answer_dialog(self, dialog: Dialog) -> None:
-        is_accepted = bool(self.answer) or dialog.type in ("alert", "beforeunload")
+        is_refused = not self.answer or (dialog.type == "confirm" and self.answer.lower() in _NOES)
+        is_accepted = not is_refused or dialog.type in ("alert", "beforeunload")
         fate = "accepted" if is_accepted else "dismissed; to accept it, repeat the action with accept"
         self.tell(f"A dialog ({dialog.type}) said {one_line(dialog.message, 300)!r}, and was {fate}.")
         with suppress(Error):
