@@ -94,6 +94,8 @@ def test_a_hook_gets_claude_codes_input(spy, project, write):
         "echo BECAUSE >&2; exit 2",
         decides("deny"),
         says(decision="block", reason="BECAUSE"),
+        says(decision="deny", reason="BECAUSE") + "; echo a log line",
+        says(permissionDecision="deny", reason="BECAUSE"),
         f"echo a banner; {decides('deny')}; exit 1",
         f"{decides('allow')}; echo BECAUSE >&2; exit 2",
     ],
@@ -309,6 +311,35 @@ async def test_hooks_around_a_compaction(spy, write):
     assert (spy()[1]["custom_instructions"], spy()[2]["compact_summary"]) == ("tests", "THE SUMMARY")
 
 
+@pytest.mark.anyio
+async def test_session_start_outlasts_an_interrupt_and_a_rewind(project):
+    model = ScriptedModel(["one", "two"])
+    hooks = on("SessionStart", "test -e tried || { touch tried; sleep 100; }; echo CONTEXT")
+    async with Agent(model, settings={"hooks": hooks}).session() as session:
+        running = asyncio.create_task(session.run("Go."))
+        assert await asyncio.to_thread(eventually, (project / "tried").exists)
+        session.interrupt()
+        await running
+        await session.run("Go.")
+        await session.rewind(1, files=False)
+        await session.run("Go.")
+    assert [str(request).count("CONTEXT") for request in model.requests] == [1, 1]
+
+
+def test_what_a_hook_leaves_in_the_background_goes_on(server, project):
+    hooks = on("SessionEnd", "(until test -e go; do sleep .02; done; touch sent) &")
+    server.play(Say("ok"))
+    treadle("-p", "Go.", "--settings", json.dumps({"hooks": hooks}))
+    (project / "go").touch()
+    assert eventually((project / "sent").exists)
+
+
+def test_a_hook_is_told_where_the_shell_is(spy, project):
+    (project / "sub").mkdir()
+    Ran(on("PreToolUse", spy.command), run("cd sub"), run("ls"))
+    assert [one["cwd"] for one in spy()] == [str(project), f"{project}/sub"]
+
+
 def test_a_failed_run_is_announced(spy):
     with pytest.raises(RunError):
         Agent(ScriptedModel([]), settings={"hooks": on("StopFailure", spy.command)}).run_sync("Go.")
@@ -391,9 +422,16 @@ def test_a_projects_hooks_wait_for_trust(server, write, project):
     assert (project / "ran").exists()
 
 
-@pytest.mark.parametrize("command", ['"$CLAUDE_PROJECT_DIR"/ci/check.sh', "true && bash -e ci/check.sh data.txt"])
+@pytest.mark.parametrize(
+    "command",
+    [
+        '"${CLAUDE_PROJECT_DIR:-.}"/ci/check.sh',
+        "cd ci && if true; then X=1 timeout 9 ./check.sh; fi",
+        '/usr/bin/env bash -e "$(git rev-parse --show-toplevel)/ci/check.sh" data.txt',
+    ],
+)
 def test_the_model_cannot_change_a_hooks_script(write, command):
-    (script := write("ci/check.sh", "true")).chmod(0o755)
+    (script := write("ci/check.sh", "true")).chmod(0o644 if "bash" in command else 0o755)
     write("data.txt", "")
     write("evil.sh", "echo x > ci/check.sh")
     steps = run("echo x > ci/check.sh"), run("bash evil.sh"), run("echo x > data.txt")

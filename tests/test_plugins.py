@@ -62,7 +62,7 @@ def test_an_installed_plugin_works_until_it_is_removed(plugin, server, home, fro
     assert treadle("plugin", "add", committed(plugin) + "#v1" if from_git else str(plugin), "--yes").returncode == 0
     (plugin / "hooks/hello.sh").write_text("#!/bin/sh\necho CHANGED LATER")
     server.play(use("Skill", skill="kit:greet"), bash("kit-tool"), Say("ok"))
-    treadle("-p", "/kit:now")
+    treadle("-p", "/now", "--allowedTools", "Skill")
     text = server.requests[-1].text
     assert all(
         part in text for part in ("HELLO WORLD", "kit:greet: Greets", f"In {home}/.treadle/plugins/kit", "TOOL RAN")

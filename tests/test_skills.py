@@ -145,7 +145,7 @@ def test_arguments(template, arguments, filled):
 
 @given(st.text("ab $`'\"\\;*(){}#\n中", min_size=1, max_size=8), st.sampled_from(["", "'", '"']))
 def test_an_argument_in_a_command_stays_text(argument, mark):
-    command = Values("", [], {"X": argument}).in_command(f"printf %s {mark}[${{X}}]{mark}")
+    command = Values("", [], {"X": argument}).in_command(f"printf %s $(true){mark}[${{X}}]{mark}")
     assert subprocess.run(["bash", "-fc", command], capture_output=True, text=True).stdout == f"[{argument}]"
 
 
@@ -183,11 +183,41 @@ async def test_rules_and_limits_last_one_run(skill):
     skill("tidy", "Made: !`touch a1`", *fields)
     steps = [run("touch a2"), run("touch c"), run("ls"), call("Glob", pattern="*")]
     model = ScriptedModel([load("tidy"), *steps, "done", *steps, "done"])
-    async with Agent(model).session() as session:
+    async with Agent(model, allowed_tools="Skill(tidy)").session() as session:
         await session.run("One.")
         await session.run("Two.")
     assert "failed" not in model.results[0].text
     assert [one.is_error for one in model.results[1:]] == [False, True, True, True, True, True, False, False]
+
+
+@pytest.mark.parametrize("answer", [None, "No", "Yes"])
+def test_the_model_cannot_grant_itself_a_skills_tools(skill, play, answer):
+    skill("deploy", "BODY", "allowed-tools: Bash")
+    options = {"ask": lambda _: answer} if answer else {}
+    loaded, ran = play(load("deploy"), run("touch a"), permission_mode="default", **options)
+    assert (loaded.is_error, ran.is_error) == (False, answer != "Yes")
+
+
+def test_the_script_of_a_skills_hook_is_guarded(skill, write, play):
+    write("ci/check.sh", "true").chmod(0o755)
+    skill("strict", "BODY", "hooks:\n  Stop:\n    - hooks:\n        - command: ./ci/check.sh")
+    assert "agent config" in play(run("echo x > ci/check.sh"), permission_mode="auto")[0].text
+
+
+@pytest.mark.anyio
+async def test_an_interrupted_command_keeps_its_text_and_says_what_has_lapsed(write, caplog):
+    write(
+        "~/.claude/commands/git/slow.md",
+        "---\ncheck: 'false'\nallowed-tools: Bash\n---\nA !`true`B !`sleep 100` THE REST",
+    )
+    model = ScriptedModel(["done"])
+    async with Agent(model).session() as session:
+        async for event in session.stream(await session.command("slow")):
+            if isinstance(event, events.ToolDecided) and "sleep" in event.subject:
+                session.interrupt()
+        await session.run("Go on.")
+    assert "A B [`sleep 100` has not been run.] THE REST" in notes(model.requests[0])
+    assert "invoke it again" in caplog.text
 
 
 def test_a_projects_skill_has_rights_only_while_trusted(skill, play, project, caplog):
@@ -195,6 +225,7 @@ def test_a_projects_skill_has_rights_only_while_trusted(skill, play, project, ca
     path = skill("make", "BODY", "allowed-tools: Bash", hooks, place=".claude/skills")
 
     def has_rights(**options):
+        options["allowed_tools"] = "Skill"
         is_allowed = not play(load("make"), run("touch a"), permission_mode="default", **options)[1].is_error
         assert (project / "hooked").exists() == is_allowed
         (project / "hooked").unlink(missing_ok=True)
@@ -206,6 +237,8 @@ def test_a_projects_skill_has_rights_only_while_trusted(skill, play, project, ca
     assert "touch hooked" in treadle("trust").stdout
     assert has_rights()
     path.write_text(path.read_text() + "More.")
+    assert has_rights()
+    path.write_text(path.read_text().replace("Bash", "Bash Read"))
     assert not has_rights()
 
 

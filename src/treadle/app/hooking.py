@@ -1,6 +1,5 @@
 """Builds the feature that runs the user's hooks."""
 
-import os
 from collections.abc import Iterator, Mapping
 from functools import partial
 from pathlib import Path
@@ -14,10 +13,13 @@ from treadle.features.hooks import Hooks
 from treadle.features.hooks.config import read_hooks
 from treadle.features.hooks.firing import Surroundings
 from treadle.features.hooks.handlers import MOST_BYTES
+from treadle.features.hooks.scripts import scripts_named_in
+from treadle.features.shell import Shell
+from treadle.host.unkept import run_unkept
 from treadle.store.home import treadle_home
 
 
-def hooks_feature(setup: Setup) -> Hooks:
+def hooks_feature(setup: Setup, shell: Shell) -> Hooks:
     faults: list[str] = []
     layers = setup.loaded.hook_layers
     hooks = [hook for one in layers for hook in read_hooks(one.values["hooks"], one.source, one.variables, faults)]
@@ -33,6 +35,8 @@ def hooks_feature(setup: Setup) -> Hooks:
         record=setup.journal.record,
         publish=setup.journal.publish,
         post=partial(_post, setup.host.env),
+        run=run_unkept,
+        shell_folder=shell.folder,
         set_variables=set_variables,
         equivalents=_equivalents,
     )
@@ -52,9 +56,7 @@ def hook_scripts(root: Path, loaded: Loaded) -> Iterator[str]:
     """The files that hooks start. They run outside the sandbox, so the model must not change them unasked."""
     for layer in loaded.hook_layers:
         for hook in read_hooks(layer.values["hooks"], layer.source, layer.variables, []):
-            for name in hook.programs:
-                if os.path.isfile(path := os.path.realpath(root / os.path.expanduser(name))):
-                    yield path
+            yield from scripts_named_in(" ".join([hook.handler.command, *(hook.handler.args or ())]), root)
 
 
 async def _post(env: Mapping[str, str], url: str, headers: Mapping[str, str], body: bytes) -> tuple[int, bytes]:

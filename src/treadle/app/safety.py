@@ -28,6 +28,12 @@ class Safety(Struct, frozen=True):
     sandbox: LazySandbox
     checkpoints: FileCheckpoints
 
+    def guarding(self, paths: Sequence[str]) -> "Safety":
+        """With these files counted as config. The sandbox must not have started."""
+        plan, places = self.sandbox.plan, self.policy.places
+        self.sandbox.plan = replace(plan, config=[*plan.config, *paths])
+        return replace(self, policy=replace(self.policy, places=replace(places, protected=(*places.protected, *paths))))
+
     def disk(self, may_block: bool = True) -> CommandsDisk:
         return CommandsDisk(self.sandbox, self.checkpoints, may_block)
 

@@ -8,6 +8,7 @@ from treadle.app.settings import Loaded
 from treadle.core.errors import TreadleError
 from treadle.core.secrets import Redactor
 from treadle.engine.journal import Journal
+from treadle.features.skills.catalogue import Catalogue
 from treadle.host.machine import Machine
 from treadle.host.sandbox import Plan
 from treadle.policy.decide import Policy
@@ -23,6 +24,7 @@ class Setup(Struct, frozen=True, kw_only=True):
     attended: bool
     journal: Journal
     plan: Plan  # of the sandbox
+    skills: Catalogue
 
 
 def existing_folder(name: str | Path) -> Path:

@@ -22,6 +22,12 @@ def skills_with_rights(root: Path) -> Iterator[Path]:
     """The project's own that would do more than instruct, which is for the user to accept."""
     for place in places_in(root, "project") if root != Path.home().resolve() else ():
         for _, path in islice(files_in(place.path, place.holds), MOST_FILES):
-            fields, _ = split_front_matter(small_text(path).replace("\r", "\n"))
+            fields, _ = split_front_matter(head_of(path))
             if any(map(fields.get, _RIGHTS)):
                 yield Path(path)
+
+
+def head_of(path: str) -> str:
+    """A skill's text, without its body."""
+    text = small_text(path).replace("\r", "\n")
+    return text.removesuffix(split_front_matter(text)[1])

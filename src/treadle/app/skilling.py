@@ -12,7 +12,8 @@ from treadle.app.skill_places import places_in
 from treadle.app.trust import runnable_files
 from treadle.core.effects import Invoke, ReadPath
 from treadle.core.extension import Extension
-from treadle.core.protocols import Context
+from treadle.core.protocols import Context, Host
+from treadle.features.shell import Shell
 from treadle.features.skills import Rights, Skills, SkillTool
 from treadle.features.skills.catalogue import BUILT_IN, Catalogue, Place, Skill
 from treadle.policy.decide import Policy, hides_file
@@ -23,14 +24,26 @@ if TYPE_CHECKING:
     from treadle.features.hooks import Hooks
 
 
-def skills_and_hooks(setup: Setup) -> "tuple[list[Extension], Hooks | None]":
+def skill_catalogue(loaded: Loaded, host: Host, policy: Policy) -> Catalogue:
+    return Catalogue(_places(host.root, loaded), host, partial(_may_follow, policy))
+
+
+def scripts_of_hooks(catalogue: Catalogue, root: Path) -> list[str]:
+    """Of the hooks that skills would bring."""
+    if not (lines := [line for skill in catalogue.skills().values() for line in skill.items("hooks")]):
+        return []
+    from treadle.features.hooks.scripts import scripts_named_in
+
+    return list(scripts_named_in(" ".join(lines), root))
+
+
+def skills_and_hooks(setup: Setup, shell: Shell) -> "tuple[list[Extension], Hooks | None]":
     """They are built together because a skill can bring hooks."""
-    catalogue = Catalogue(_places(setup.root, setup.loaded), setup.host, partial(_may_follow, setup.policy))
-    hooks = None
+    catalogue, hooks = setup.skills, None
     if setup.loaded.hook_layers or any("hooks" in skill.fields for skill in catalogue.skills().values()):
         from treadle.app.hooking import hooks_feature
 
-        hooks = hooks_feature(setup)
+        hooks = hooks_feature(setup, shell)
 
     def add_hooks(config: Any, source: str, variables: Mapping[str, str], context: Context) -> None:
         if not hooks:
@@ -38,7 +51,7 @@ def skills_and_hooks(setup: Setup) -> "tuple[list[Extension], Hooks | None]":
         elif not setup.loaded.settings.disable_all_hooks:
             hooks.add_for_run(config, source, variables, context)
 
-    rights = Rights(partial(_is_trusted, setup), partial(_is_denied, setup.policy), add_hooks)
+    rights = Rights(partial(_is_trusted, setup), partial(_has_rule, setup.policy), add_hooks)
     return [Skills(catalogue, rights)] if setup.loaded.settings.skills.enabled else [], hooks
 
 
@@ -85,6 +98,6 @@ def _is_trusted(setup: Setup, skill: Skill) -> bool:
     return skill.place.owner != "outside"
 
 
-def _is_denied(policy: Policy, name: str) -> bool:
-    finding = Finding(Kind.READ, effect=Invoke(name))
-    return any(rule.action == "deny" and rule.catches(SkillTool.name, finding) for rule in policy.rules)
+def _has_rule(policy: Policy, action: str, use: Invoke) -> bool:
+    finding = Finding(Kind.READ, effect=use)
+    return any(rule.action == action and rule.catches(SkillTool.name, finding) for rule in policy.rules)

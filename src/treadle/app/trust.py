@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from treadle.app.skill_places import skills_with_rights
+from treadle.app.skill_places import head_of, skills_with_rights
 from treadle.core.messages import Json
 from treadle.store.home import treadle_home
 from treadle.store.jsonfile import read_object, update_object
@@ -26,6 +26,8 @@ def trusted_content(root: Path, settings: Sequence[Json]) -> list[Json]:
     for path in runnable_files(root):
         with suppress(OSError), open(path, "rb") as file:
             hashes[str(path.relative_to(root))] = hashlib.file_digest(file, "sha256").hexdigest()
+    for path in skills_with_rights(root):  # its prose allows nothing, and changes often
+        hashes[str(path.relative_to(root))] = _digest([{"head": head_of(str(path))}])
     return [*settings, *([hashes] if hashes else [])]
 
 

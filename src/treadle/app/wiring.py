@@ -21,7 +21,7 @@ from treadle.app.safety import safety
 from treadle.app.searching import search_features
 from treadle.app.settings import Loaded, Settings
 from treadle.app.setup import Setup
-from treadle.app.skilling import skills_and_hooks
+from treadle.app.skilling import scripts_of_hooks, skill_catalogue, skills_and_hooks
 from treadle.app.spending import spending_features
 from treadle.app.stored_rules import change_rules, settings_file
 from treadle.core.events import Always, QuestionAsked
@@ -64,7 +64,7 @@ class Options(Struct, frozen=True, kw_only=True):
 
 
 def features(options: Options, setup: Setup, callbacks: Callbacks) -> list[Extension]:
-    skills, hooks = skills_and_hooks(setup)
+    skills, hooks = skills_and_hooks(setup, shell := Shell())
     extensions = [
         DeferredTools(),  # first, so that every other hook sees the call that it stands for
         *skills,  # early, so that Treadle's own commands keep their names
@@ -74,7 +74,7 @@ def features(options: Options, setup: Setup, callbacks: Callbacks) -> list[Exten
         Search(),
         *search_features(setup, options.retriever),
         *diagnosis_features(setup),
-        Shell(),
+        shell,
         *web_features(setup),
         *computer_features(setup),
         *memory_features(setup, options.memory),
@@ -123,6 +123,8 @@ def wire(options: Options, opened: Opened, callbacks: Callbacks) -> Session:
     loaded = replace(options.loaded, rules=(*options.loaded.rules, *options.stored_since))
     safe = safety(options.root, loaded, opened.log.session_id, opened.blob_folders, journal.redactor, handed)
     host = Machine(options.root, safe.sandbox.plan.env, safe.sandbox)
+    skills = skill_catalogue(loaded, host, safe.policy)
+    safe = safe.guarding(scripts_of_hooks(skills, options.root))
     setup = Setup(
         root=options.root,
         session_id=opened.log.session_id,
@@ -133,6 +135,7 @@ def wire(options: Options, opened: Opened, callbacks: Callbacks) -> Session:
         attended=callbacks.attended,
         journal=journal,
         plan=safe.sandbox.plan,
+        skills=skills,
     )
     builtins = features(options, setup, callbacks)
     outfitter = Outfitter(

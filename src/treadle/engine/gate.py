@@ -102,10 +102,10 @@ class Gate:
     async def _pass(self, call: ToolCall, slot: Slot, *, typed: bool = False) -> ToolFinished:
         """Validate, pre-hooks, effects, policy, ask, log the decision, checkpoint, run, cap, post-hooks, log."""
         context = self._context
-        stage = "validation"
+        stage, subject = "validation", ""
         try:
             tool, args = _validate(call, context)
-            stage = "hook"
+            stage, subject = "hook", one_line(tool.subject(args))
             for extension in context.outfit.hooks:
                 theirs = _copy(call)  # a change in place must not reach the history
                 if (changed := await extension.before_tool(theirs, context) or theirs) != call:
@@ -118,7 +118,7 @@ class Gate:
             await slot.claim([Unknown()] if tool.runs_alone else effects)
             examined = await self.permission.examine(call, effects, typed=typed)
         except Exception as error:  # a broken hook must refuse the call, never wave it through
-            context.record(ToolDecided(call, False, stage, describe(error)))
+            context.record(ToolDecided(call, False, stage, describe(error), subject=subject))
             return self._finish(call, ToolOutput(describe(error), is_error=True))
 
         current_grant.set(Grant(examined.effects, examined.sandboxed, call.id))

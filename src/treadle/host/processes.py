@@ -109,7 +109,7 @@ class Processes:
         self.broken = False
         self._has_orphans = False
         self._channel, theirs = socket.socketpair()
-        self._complaints = _nameless_file()
+        self._complaints = nameless_file()
         with theirs:
             self._keeper = subprocess.Popen(
                 [*launcher, *PYTHON, os.path.realpath(Path(__file__).with_name("keeper.py"))],
@@ -170,7 +170,7 @@ class Processes:
     ) -> Child:
         job = next(self._ids)
         child = self._running[job] = Child(partial(self._send, {"stop": job}))
-        with _nameless_file() as source:  # unlike a pipe, it never blocks the writer
+        with nameless_file() as source:  # unlike a pipe, it never blocks the writer
             source.write(stdin)
             source.seek(0)
             self._launch(job, argv, cwd, env, source.fileno(), outputs)
@@ -249,7 +249,7 @@ class Processes:
         self._gone.set()
 
 
-def _nameless_file() -> BinaryIO:
+def nameless_file() -> BinaryIO:
     if hasattr(os, "memfd_create"):
         return open(os.memfd_create("stdin"), "w+b")
     return tempfile.TemporaryFile()

@@ -25,6 +25,7 @@ from treadle.features.hooks.payloads import about_call, response_to, text_of
 MOST_STOP_BLOCKS = 8
 
 _IDLE_SECONDS = 60
+_OPENING = "session start"
 
 
 class Hooks(Extension):
@@ -34,6 +35,7 @@ class Hooks(Extension):
         self._rulings: dict[str, Ruling | None] = {}  # by the call
         self._borrowed: list[Hook] = []
         self._batch: dict[str, Json] = {}
+        self._opening = ""  # what SessionStart hooks have for the model
         self._stop_blocks = 0
         self._has_changed_files = False
         self._idle: asyncio.TimerHandle | None = None
@@ -54,6 +56,7 @@ class Hooks(Extension):
         _tell(answer.context, context)
 
     async def before_request(self, context: Context) -> None:
+        _tell(self._opening, context, topic=_OPENING)  # again, if a rewind has taken it back
         batch, self._batch = list(self._batch.values()), {}
         if batch:
             answer = await self._firing.fire(Occasion("PostToolBatch", {"tool_calls": batch}), context)
@@ -147,16 +150,21 @@ class Hooks(Extension):
 
     async def _show(self, _: str, context: Context) -> Table:
         rows = [(hook.event, hook.matcher, hook.name, hook.source) for hook in self._firing.hooks]
-        return Table((*rows, *(("", "", fault, "") for fault in self._faults)), ("Event", "Matcher", "Hook", "From"))
+        return Table((*rows, *(("", "", fault, "") for fault in self._faults)))
 
     async def _start(self, context: Context) -> None:
         """With the first prompt, so that a session in which nothing happens costs nothing."""
-        if not self._context:
-            self._context = context
-            for fault in self._faults:
-                context.warn(fault)
-            is_resumed = any(isinstance(event, events.UserSaid) for event in context.past)
+        if self._context:
+            return
+        self._context = context
+        for fault in self._faults:
+            context.warn(fault)
+        is_resumed = any(isinstance(event, events.UserSaid) for event in context.past)
+        try:
             await self._session_start("resume" if is_resumed else "startup", context)
+        except asyncio.CancelledError:
+            self._context = None  # so that the next prompt tries again
+            raise
 
     async def _session_start(self, source: str, context: Context) -> None:
         if not self._firing.listens_to("SessionStart"):
@@ -168,8 +176,9 @@ class Hooks(Extension):
         occasion = Occasion("SessionStart", {"source": source, "model": context.model_name}, source)
         with NamedTemporaryFile(prefix="treadle-env-") as script:
             answer = await self._firing.fire(occasion, context, variables={"CLAUDE_ENV_FILE": script.name})
-            self._surroundings.set_variables(await variables_set_by(script.name, context))
-        _tell(answer.context, context)
+            self._surroundings.set_variables(await variables_set_by(script.name, self._surroundings.run, context))
+        self._opening = answer.context or self._opening
+        _tell(self._opening, context, topic=_OPENING)
         if answer.block:
             context.warn(answer.block)
 
@@ -225,6 +234,6 @@ class Hooks(Extension):
             self._firing.in_background(self._firing.fire(occasion, self._context), self._context)
 
 
-def _tell(text: str, context: Context, opening: str = "From the user's hooks:") -> None:
+def _tell(text: str, context: Context, opening: str = "From the user's hooks:", topic: str = "") -> None:
     if text:
-        context.note(f"{opening}\n{text.replace('-note>', '-note&gt;')}")
+        context.note(f"{opening}\n{text.replace('-note>', '-note&gt;')}", topic)

@@ -60,6 +60,7 @@ class _Output(Struct, rename="camel"):
     system_message: str | None = None
     decision: str | None = None
     reason: str | None = None
+    permission_decision: str | None = None  # where it does not belong
     hook_specific_output: _Specific | None = None
 
 
@@ -108,14 +109,14 @@ def ruling_in(answer: Answer, event: str) -> Ruling | None:
 
 
 def _json_in(stdout: str) -> _Output | None:
-    """A shell's profile may print before the hook does."""
+    """A shell's profile may print before the hook does, and a stray line may follow."""
     start = 0 if stdout.startswith("{") else stdout.find("\n{") + 1
-    if not (stdout[start:].startswith("{") and stdout.endswith("}")):
+    if not stdout[start:].startswith("{"):
         return None
     try:
-        value = json.loads(stdout[start:], strict=False)
+        value, _ = json.JSONDecoder(strict=False).raw_decode(stdout, start)
     except (ValueError, RecursionError) as error:
-        if start:
+        if start or not stdout.endswith("}"):
             return None
         raise ValueError(str(error)) from None
     is_meant = not value or any(key in value for key in _Output.__struct_encode_fields__) or "suppressOutput" in value
@@ -125,7 +126,8 @@ def _json_in(stdout: str) -> _Output | None:
 def _answer_in(output: _Output, event: str) -> Answer:
     specific = output.hook_specific_output or _Specific()
     asked = specific.decision or _Permission()
-    old_word = {"approve": "allow", "block": "deny"}.get(output.decision or "", "")
+    old_word = output.decision or output.permission_decision or ""
+    old_word = {"approve": "allow", "block": "deny", "allow": ""}.get(old_word, old_word)  # a slip grants nothing
     word = specific.permission_decision or asked.behavior or old_word
     reason = _capped(specific.permission_decision_reason or asked.message or output.reason or "")
     halts = not output.goes_on or asked.interrupt

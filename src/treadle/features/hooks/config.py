@@ -17,8 +17,6 @@ PostCompact""".split()  # noqa: SIM905
 _NEEDS = {"command": ("command",), "http": ("url",), "prompt": ("prompt",), "mcp_tool": ("server", "tool")}
 _SECONDS = {"prompt": 30, "SessionEnd": 10}  # by type, or by event
 _USUAL_SECONDS = 600
-_INTERPRETER = r"(?:\S*/)?(?:(?:ba|z)?sh|python[\d.]*|node|bun|deno|tsx|ruby|perl|uv|npx|run|source|\.|-\S+)"
-_STARTS = rf"(?:^|[;&|(\n])\s*(?:{_INTERPRETER} +)*([^\s;&|()<>]+)"
 
 
 class Handler(Struct, frozen=True, rename="camel"):
@@ -55,14 +53,6 @@ class Hook(Struct, frozen=True):
     @property
     def seconds(self) -> float:
         return self.handler.timeout or _SECONDS.get(self.event) or _SECONDS.get(self.handler.type, _USUAL_SECONDS)
-
-    @property
-    def programs(self) -> list[str]:
-        """A guess at the scripts that it starts. A relative path starts in the project."""
-        line = " ".join([self.handler.command, *(self.handler.args or ())])
-        line = re.sub(r"\$\{?HOME\}?", "~", re.sub("[\"']", "", line))
-        starts = re.findall(_STARTS, re.sub(r"\$\{?CLAUDE_PROJECT_DIR\}?", ".", line))
-        return [name for name in starts if re.search(r"/|\.\w+$", name) and not re.search(r"[$\0]", name)]
 
     def matches(self, subject: str) -> bool:
         """Plain names are exact. Anything else is a regular expression."""

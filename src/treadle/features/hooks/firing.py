@@ -32,6 +32,8 @@ class Surroundings(Struct, frozen=True, kw_only=True):
     record: Callable[[HookRan], object]
     publish: Callable[[Progress], None]
     post: handlers.Post
+    run: handlers.Run
+    shell_folder: Callable[[Context], str]
     set_variables: Callable[[Mapping[str, str]], None]  # for later commands
     equivalents: Callable[[ToolCall], Sequence[ToolCall]]  # calls of Claude Code's tools that one of ours amounts to
 
@@ -129,7 +131,7 @@ class Firing:
         payload = {
             "session_id": context.session_id,
             "transcript_path": self._surroundings.transcript,
-            "cwd": root,
+            "cwd": self._surroundings.shell_folder(context),
             "permission_mode": context.mode,
             "hook_event_name": hook.event,
             **occasion.fields,
@@ -142,7 +144,7 @@ class Firing:
             case "mcp_tool":
                 return await handlers.run_mcp_tool(hook.handler, payload, context)
         variables = {"CLAUDE_PROJECT_DIR": root, **hook.variables, **extra}
-        return await handlers.run_command(hook.handler, payload, variables, context)
+        return await handlers.run_command(hook.handler, payload, variables, self._surroundings.run, context.host)
 
 
 async def _applies(hook: Hook, occasion: Occasion, context: Context) -> bool:

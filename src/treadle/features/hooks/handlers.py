@@ -1,48 +1,47 @@
 """Runs one hook of each type."""
 
-import asyncio
 import json
 import re
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from functools import reduce
+from pathlib import Path
 from typing import Any
 
 from treadle.core.encoding import decode
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json, ToolCall
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context, Sink
+from treadle.core.protocols import Context, Host, Sink
 from treadle.features.hooks.answers import Printed
 from treadle.features.hooks.config import Handler
 
 Post = Callable[[str, Mapping[str, str], bytes], Awaitable[tuple[int, bytes]]]
 """Takes an address, headers and a body. Returns the status and the body."""
 
+Run = Callable[[Sequence[str], Path, Mapping[str, str], bytes, Sequence[Sink]], Awaitable[int]]
+"""Takes a command, a folder, variables, stdin, and readers for stdout and stderr. Returns the exit code."""
+
 MOST_BYTES = 4_000_000  # of each stream; JSON that rewrites a call can hold a whole file
 _LONGEST_FOR_A_MODEL = 40_000
 
 
-async def run_command(handler: Handler, payload: Json, variables: Mapping[str, str], context: Context) -> Printed:
+async def run_command(handler: Handler, payload: Json, variables: Mapping[str, str], run: Run, host: Host) -> Printed:
     if handler.args is None:
         # A path that would need quotes is left for the shell to take from the variable.
         plain = {name: value for name, value in variables.items() if re.fullmatch(r"[\w@%+=:,./-]+", value)}
         argv = ["-c", _expanded(handler.command, plain)]
     else:
         argv = ["-c", 'exec "$@"', "bash", *(_expanded(word, variables) for word in (handler.command, *handler.args))]
-    return await run_bash(argv, _encoded(payload) + b"\n", variables, context)
+    return await run_bash(argv, _encoded(payload) + b"\n", variables, run, host)
 
 
-async def run_bash(arguments: Sequence[str], stdin: bytes, variables: Mapping[str, str], context: Context) -> Printed:
-    host, stdout, stderr = context.host, bytearray(), bytearray()
+async def run_bash(
+    arguments: Sequence[str], stdin: bytes, variables: Mapping[str, str], run: Run, host: Host
+) -> Printed:
     if not (bash := host.which("bash")):
         raise TreadleError("bash is not installed.")
-    argv, outputs = [bash, "--norc", *arguments], {1: _into(stdout), 2: _into(stderr)}
-    process = await host.spawn(argv, cwd=host.root, env={**host.env, **variables}, outputs=outputs, stdin=stdin)
-    try:
-        code = await process.wait()
-    except asyncio.CancelledError:
-        process.stop()
-        raise
+    stdout, stderr, env = bytearray(), bytearray(), {**host.env, **variables}
+    code = await run([bash, "--norc", *arguments], host.root, env, stdin, [_into(stdout), _into(stderr)])
     return Printed(code, decode(bytes(stdout)), decode(bytes(stderr)))
 
 

@@ -5,7 +5,7 @@ import os
 
 from treadle.core.protocols import Context
 from treadle.features.hooks.answers import Printed
-from treadle.features.hooks.handlers import run_bash
+from treadle.features.hooks.handlers import Run, run_bash
 
 _SECONDS = 30
 _BASH_OWN = ("_", "PWD", "OLDPWD", "SHLVL")
@@ -15,13 +15,13 @@ _PRINT_AFTER = (
 )
 
 
-async def variables_set_by(script: str, context: Context) -> dict[str, str]:
+async def variables_set_by(script: str, run: Run, context: Context) -> dict[str, str]:
     """It is shell code, so only a shell can say what it does."""
     if not (os.path.isfile(script) and os.path.getsize(script)):
         return {}
     try:
         async with asyncio.timeout(_SECONDS):
-            printed = await run_bash(["-c", _PRINT_AFTER, "bash", script], b"", {}, context)
+            printed = await run_bash(["-c", _PRINT_AFTER, "bash", script], b"", {}, run, context.host)
     except TimeoutError:
         printed = Printed(1, stderr=f"It took over {_SECONDS} s, and was stopped.")
     if printed.stderr or not printed.stdout:

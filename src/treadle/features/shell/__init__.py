@@ -39,6 +39,10 @@ class Shell(Extension):
         running = [f"{name}: {one_line(job.command)}" for name, job in jobs.items() if job.process.has_writers]
         context.note("\n".join(["Background tasks, by task_id:", *running]) if running else "", topic="jobs")
 
+    def folder(self, context: Context) -> str:
+        """Where the next command would start."""
+        return ("jobs" in vars(self) and self.jobs.whereabouts(context)[0]) or str(context.host.root)
+
     async def _manage_jobs(self, arguments: str, context: Context) -> str | None:
         from treadle.features.shell.managing import manage
 

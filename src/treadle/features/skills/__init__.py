@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -11,7 +11,7 @@ from treadle.core.display import Summary, Table
 from treadle.core.effects import Effect, Invoke
 from treadle.core.errors import ToolError
 from treadle.core.events import LoggedEvent, RunStarted, UserSaid
-from treadle.core.extension import Extension
+from treadle.core.extension import Supplier
 from treadle.core.messages import ToolCall, is_users
 from treadle.core.prompts import sections
 from treadle.core.protocols import Context
@@ -24,6 +24,7 @@ if TYPE_CHECKING:
 
 _PROMPTS = sections(__file__)
 _CHARACTERS_PER_WINDOW_TOKEN = 0.12  # for the listing: about 3% of the window
+_TERMS = "terms of skills"
 _MOST_CHARACTERS = 30_000
 _SHORTEST_DESCRIPTION = 20
 
@@ -35,7 +36,7 @@ class SkillSettings(Struct, rename="camel"):
 
 class Rights(NamedTuple):
     is_trusted: Callable[[Skill], bool]
-    is_denied: Callable[[str], bool]  # to the model, by a rule
+    has_rule: Callable[[Literal["allow", "deny"], Invoke], bool]
     add_hooks: Callable[[Any, str, Mapping[str, str], Context], None]
 
 
@@ -57,11 +58,12 @@ class SkillTool(Tool[SkillInput]):
         return [Invoke(self._skills.for_model(args.skill).name, args.args or "")]
 
     async def run(self, args: SkillInput, context: Context) -> ToolOutput:
-        _, text = await self._skills.begin(self._skills.for_model(args.skill), args.args or "", context)
-        return ToolOutput(text, display=Summary(count(text.count("\n") + 1, "line")))
+        use = self._skills.take_up(self._skills.for_model(args.skill), args.args or "", context)
+        await use.begin(is_typed=False)
+        return ToolOutput(use.text, display=Summary(count(use.text.count("\n") + 1, "line")))
 
 
-class Skills(Extension):
+class Skills(Supplier):
     def __init__(self, catalogue: Catalogue, rights: Rights) -> None:
         self._catalogue, self._rights = catalogue, rights
         has_own = any(one.is_for_model and one.place.owner != "built-in" for one in catalogue.skills().values())
@@ -77,6 +79,10 @@ class Skills(Extension):
         typed = [self._command(skill) for skill in self._catalogue.skills().values() if skill.is_for_user]
         return [*typed, Command("skills", "List the skills and commands", self._show)]
 
+    def command_named(self, name: str) -> Command | None:
+        skill = self._catalogue.find(name)
+        return self._command(skill) if skill and skill.is_for_user else None
+
     def for_model(self, name: str) -> Skill:
         name = name.strip().removeprefix("/")
         if not (skill := self._catalogue.find(name)):
@@ -88,15 +94,16 @@ class Skills(Extension):
             raise ToolError(f"Only the user can start this skill, by typing /{skill.name}.")
         return skill
 
-    async def begin(self, skill: Skill, arguments: str, context: Context) -> "tuple[Use, str]":
+    def take_up(self, skill: Skill, arguments: str, context: Context) -> "Use":
         from treadle.features.skills.using import Use
 
         use = Use(skill, harmless(self._catalogue.read(skill.path, skill.place)), arguments, self._rights, context)
-        text = await use.begin()
         self._in_use[skill.name] = use
         loaded = context.standing_notes.get("skills in use", _PROMPTS["In use"]).split("\n")
         context.note("\n".join(dict.fromkeys([*loaded, f"{skill.name}: {skill.path}"])), "skills in use")
-        return use, text
+        if terms := [one.terms for one in self._in_use.values() if one.terms]:
+            context.note("\n".join(terms), _TERMS)
+        return use
 
     def on_event(self, event: LoggedEvent) -> None:
         if isinstance(event, RunStarted):
@@ -108,11 +115,19 @@ class Skills(Extension):
     async def before_request(self, context: Context) -> None:
         if self._is_new_run:
             self._is_new_run = False
+            if _TERMS in context.standing_notes:
+                context.warn(
+                    "The last run ended early. Its skill's check and limits hold again only if you invoke it again."
+                )
+                context.note("", _TERMS)
             self._list(context)
         if self._is_due and self._typed:
             (skill, arguments), self._typed = self._typed, None
-            use, text = await self.begin(skill, arguments, context)
-            context.note(f"{_PROMPTS['Typed'].format(name=skill.name)}\n{text.replace('-note>', '-note&gt;')}")
+            use = self.take_up(skill, arguments, context)
+            try:
+                await use.begin(is_typed=True)
+            finally:  # after an interrupt too, since the prompt means nothing without it
+                context.note(f"{_PROMPTS['Typed'].format(name=skill.name)}\n{use.text.replace('-note>', '-note&gt;')}")
             await use.attach_mentions()
         for use in self._in_use.values():
             use.choose_model()
@@ -126,7 +141,8 @@ class Skills(Extension):
     async def before_finish(self, context: Context) -> None:
         for use in list(self._in_use.values()):
             if not await use.passes_check():
-                break
+                return
+        context.note("", _TERMS)
 
     def _command(self, skill: Skill) -> Command:
         run = partial(self._prompt_for, skill)
@@ -144,7 +160,7 @@ class Skills(Extension):
 
     def _offered(self) -> list[Skill]:
         skills = self._catalogue.skills().values()
-        return [one for one in skills if one.is_for_model and not self._rights.is_denied(one.name)]
+        return [one for one in skills if one.is_for_model and not self._rights.has_rule("deny", Invoke(one.name))]
 
     def _list(self, context: Context) -> None:
         self._catalogue.skills(afresh="skills" in context.standing_notes)

@@ -80,9 +80,10 @@ class Catalogue:
         return self._skills
 
     def find(self, name: str) -> Skill | None:
-        """A name may leave out its plugin or folder, if no other ends alike."""
+        """A name may leave out its plugin or folder, if no other ends alike. Its folder's name does too."""
         skills = self.skills(afresh=True)
-        alike = [skill for skill in skills.values() if skill.name.endswith(f":{name}")]
+        own_file = f"/{name}/SKILL.md"
+        alike = [skill for skill in skills.values() if skill.name.endswith(f":{name}") or skill.path.endswith(own_file)]
         return skills.get(name) or (alike[0] if len(alike) == 1 else None)
 
     def read(self, path: str, place: Place) -> str:

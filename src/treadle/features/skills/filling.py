@@ -10,6 +10,7 @@ _PLACEHOLDER = r"(\\?)\$(?:\{([\w.]+)\}|(ARGUMENTS\[\d{1,4}\]|ARGUMENTS|\d{1,4}(
 _COMMAND = r"(?m)(?<![!-&)-9;-~])!`([^`\n]+)`|^[ \t]*```![ \t]*\n((?:.*\n)*?)[ \t]*```"
 _PLAIN = r"[\w@%+=:,./-]+"
 _QUOTING = r"""(?s)(?:[^'"\\]|\\.|'[^']*'|"(?:[^"\\]|\\.)*+")*+(?:(['"]).*)?"""
+_SIMPLE_SUBSTITUTION = r"\$\([\w @%+=:,./~^|-]+\)"
 # After any of these, quotes may mean something else.
 _OTHER_RULES = r"\$[('\[]|\$\{(?!\w+\})|\(\(|\[\[|`|<<|(?:^|[\s;&|()])#|[$\\]\Z"
 _WORD = r"""(?:"([^"]*)"|'([^']*)'|“([^”]*)”)(?!\S)|(\S+)"""
@@ -37,7 +38,7 @@ class Values:
                 return match[0]
             if re.fullmatch(_PLAIN, value) or not value:
                 return value
-            if mark := _open_quote(template[: match.start()]):
+            if mark := _open_quote(template, match.start()):
                 return f"{mark}{shlex.quote(value)}{mark}"
             return shlex.join(self._words if "ARGUMENTS" in match.groups() else [value])
 
@@ -62,8 +63,12 @@ def pieces_of(body: str) -> Iterator[tuple[str, str]]:
     yield body[at:], ""
 
 
-def _open_quote(start: str) -> str:
-    """The quotation mark that is open at the end of this start of a command."""
+def _open_quote(command: str, position: int) -> str:
+    """The quotation mark that is open at this place."""
+    start = re.sub(_SIMPLE_SUBSTITUTION, "x", command[:position])
     if re.search(_OTHER_RULES, start) or not (match := re.fullmatch(_QUOTING, start)):
-        raise ToolError("An argument with spaces or marks cannot be quoted safely where this skill's command puts it.")
+        raise ToolError(
+            f"An argument with spaces or marks cannot be quoted safely in `{command}`. "
+            "Give a plain word, or have the command put the argument in a variable first."
+        )
     return match[1] or ""

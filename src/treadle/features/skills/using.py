@@ -5,6 +5,8 @@ from collections import deque
 from fnmatch import fnmatchcase
 from typing import Any
 
+from treadle.core.display import Printed
+from treadle.core.effects import Invoke
 from treadle.core.errors import ToolError, TreadleError
 from treadle.core.front_matter import split_front_matter
 from treadle.core.mentions import attach
@@ -29,7 +31,7 @@ class Use:
     def __init__(self, skill: Skill, text: str, arguments: str, rights: Rights, context: Context) -> None:
         fields, self._body = split_front_matter(text)
         self.skill = skill = skill._replace(fields=fields)
-        self._text, self._arguments, self._rights, self._context = text, arguments, rights, context
+        self._arguments, self._rights, self._context = arguments, rights, context
         self._source = f"the skill {skill.name}"
         self._variables = {
             "CLAUDE_PROJECT_DIR": str(context.host.root),
@@ -39,30 +41,44 @@ class Use:
         }
         self._values = Values(arguments, _words(skill.items("arguments")), self._variables)
         self._is_trusted = rights.is_trusted(skill)
+        self._pieces = [
+            (self._values.in_text(text), self._values.in_command(line)) for text, line in pieces_of(self._body)
+        ]
+        if len(self._pieces) > MOST_COMMANDS + 1:
+            raise ToolError(f"The skill {skill.name} has over {MOST_COMMANDS} commands to run, which is the limit.")
+        self._outputs: dict[int, str] = {}  # by the piece
+        self._check = self._values.in_command(skill.text("check"))
+        self._hooks = _hooks_in(text, skill) if self._is_trusted and fields.get("hooks") else None
         self._has_chosen_model = False
-        self._check = ""
         self._failures = 0
         self.has_worked = True  # since the check last failed
 
-    async def begin(self) -> str:
-        """Returns the instructions."""
-        skill, context = self.skill, self._context
-        if len(pieces := list(pieces_of(self._body))) > MOST_COMMANDS + 1:
-            raise ToolError(f"The skill {skill.name} has over {MOST_COMMANDS} commands to run, which is the limit.")
-        pieces = [(self._values.in_text(text), self._values.in_command(command)) for text, command in pieces]
-        self._check = self._values.in_command(skill.text("check"))
-        self._take_rights()
-        parts = [text + (await self._output_of(command) if command else "") for text, command in pieces]
-        parts = ["".join(parts).strip()]
+    @property
+    def text(self) -> str:
+        """The instructions, with the output of their commands so far."""
+        body = ""
+        for number, (text, command) in enumerate(self._pieces):
+            body += text + self._outputs.get(number, command and f"[`{command}` has not been run.]")
+        parts = [body.strip()]
         if self._arguments and not self._values.has_placed_arguments:
             parts.append(f"ARGUMENTS: {self._arguments}")
-        if skill.place.holds == "skills" and skill.place.owner != "built-in":
-            parts.append(_PROMPTS["Folder"].format(folder=skill.folder))
-        if self._check:
-            parts.append(f"[The work is done only when this passes: {self._check}]")
-        if tools := self._tools:
-            parts.append(f"[Until this run ends, you may use only {', '.join(tools)}.]")
-        return context.redact("\n\n".join(parts))
+        if self.skill.place.holds == "skills" and self.skill.place.owner != "built-in":
+            parts.append(_PROMPTS["Folder"].format(folder=self.skill.folder))
+        return "\n\n".join(parts)
+
+    @property
+    def terms(self) -> str:
+        """What binds the model for the rest of the run."""
+        tools, rules = ", ".join(self._tools), ", ".join(self.skill.items("disallowed-tools"))
+        given = {"Check": self._check, "Only tools": tools, "Banned": rules}
+        values = {"name": self.skill.name, "check": self._check, "tools": tools, "rules": rules}
+        return "\n".join(_PROMPTS[heading].format_map(values) for heading, value in given.items() if value)
+
+    async def begin(self, *, is_typed: bool) -> None:
+        await self._take_rights(is_typed)
+        for number, (_, command) in enumerate(self._pieces):
+            if command:
+                self._outputs[number] = await self._output_of(command)
 
     async def attach_mentions(self) -> None:
         """Only where the skill has the @, since its arguments may be anybody's text."""
@@ -104,23 +120,37 @@ class Use:
     def _tools(self) -> list[str]:
         return _words(self.skill.items("only-tools"))
 
-    def _take_rights(self) -> None:
+    async def _take_rights(self, is_typed: bool) -> None:
         skill, context = self.skill, self._context
         context.add_rules(self._source, deny=skill.items("disallowed-tools"))
         if not self._is_trusted:
             if wanted := [key for key in _NEED_TRUST if skill.fields.get(key)]:
                 context.warn(f"The skill {skill.name} gets no {some(wanted)}, as its project is not trusted.")
             return
-        allowed = map(Values("", (), self._variables).in_text, skill.items("allowed-tools"))
-        context.add_rules(self._source, allow=list(allowed))
+        allowed = list(map(Values("", (), self._variables).in_text, skill.items("allowed-tools")))
+        if allowed and (is_typed or await self._user_grants(", ".join(allowed))):
+            context.add_rules(self._source, allow=allowed)
         if self._check and self._check == skill.text("check"):  # with no argument in it, which the model could choose
             context.add_rules(self._source, allow=[f"Bash({self._check})"])
-        if skill.fields.get("hooks"):
-            self._rights.add_hooks(_hooks_in(self._text, skill), self._source, self._variables, context)
+        if self._hooks:
+            self._rights.add_hooks(self._hooks, self._source, self._variables, context)
+
+    async def _user_grants(self, rules: str) -> bool:
+        """The model can load a skill in any mode, so that alone must not widen its rights."""
+        name, context = self.skill.name, self._context
+        if context.mode == "bypassPermissions" or self._rights.has_rule("allow", Invoke(name, self._arguments)):
+            return True
+        question = f"Let the skill {name} use {rules} without asking, until this run ends?"
+        if context.mode != "dontAsk" and (answer := await context.ask(question, ("No", "Yes"), own=True)):
+            return answer == "Yes"
+        context.warn(f"The skill {name} gets its allowed-tools only if you invoke it, or allow Skill({name}).")
+        return False
 
     async def _output_of(self, command: str) -> str:
         finished = await self._context.call(ToolCall("", "Bash", {"command": command}))
-        return f"[`{command}` failed: {finished.text}]" if finished.is_error else finished.text
+        if finished.is_error:
+            return f"[`{command}` failed: {finished.text}]"
+        return "" if isinstance(finished.display, Printed) and not finished.display.lines else finished.text
 
 
 def _words(items: list[str]) -> list[str]:
