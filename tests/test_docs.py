@@ -3,7 +3,7 @@ from pathlib import Path
 
 import pytest
 
-from treadle.app.settings import Settings
+from treadle.app.settings.keys import Settings
 from treadle.cli.run import build_parser
 
 ROOT = Path(__file__).parents[1]

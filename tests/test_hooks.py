@@ -186,7 +186,7 @@ def test_the_strongest_answer_wins_and_asks_the_user(spy):
     asked, hooks = [], on("PreToolUse", decides("allow")) | on("Notification", spy.command, "permission_prompt")
     hooks["PreToolUse"] += on("PreToolUse", decides("ask"))["PreToolUse"]
     ran = Ran(hooks, run("ls"), permission_mode="bypassPermissions", approve=lambda one: asked.append(one.reason))
-    assert asked == ["A PreToolUse hook asks first. BECAUSE"]
+    assert asked == ["A PreToolUse hook asks first. BECAUSE."]
     assert ran.results[0].is_error
     assert "Bash" in spy()[0]["message"]
 

@@ -6,9 +6,11 @@ from contextlib import aclosing
 from pathlib import Path
 from typing import Any
 
-from treadle.app import settings as layers
 from treadle.app.callbacks import Approve, Ask, Callbacks
 from treadle.app.mcp_sources import given_servers
+from treadle.app.settings import Loaded, load
+from treadle.app.settings.keys import checked_effort
+from treadle.app.settings.layers import SettingsSource
 from treadle.app.setup import existing_folder
 from treadle.app.wiring import Options, wire
 from treadle.core.effects import Mode
@@ -57,8 +59,8 @@ class Agent:
         fallback_model: str | None = None,
         effort: str | None = None,
         output: Any = None,
-        settings: layers.SettingsSource | None = None,
-        mcp_config: Sequence[layers.SettingsSource] | layers.SettingsSource = (),
+        settings: SettingsSource | None = None,
+        mcp_config: Sequence[SettingsSource] | SettingsSource = (),
         strict_mcp_config: bool = False,
         trust: bool = False,
     ) -> None:
@@ -79,7 +81,7 @@ class Agent:
             maxBudgetUsd=max_budget_usd,
         )
         if effort is not None:
-            arguments["effort"] = layers.checked_effort(effort)
+            arguments["effort"] = checked_effort(effort)
         handed = Extension()
         handed.tools = _several(tools)
         for extension in (extensions := _several(extensions)):
@@ -92,7 +94,7 @@ class Agent:
                 "memory must be a MemoryStore, with save, get, forget, latest and search. "
                 'To turn memory off, pass settings={"memory": {"enabled": False}}.'
             )
-        loaded = layers.load(root, settings, arguments, trust=trust)
+        loaded = load(root, settings, arguments, trust=trust)
         given = given_servers([mcp_config] if isinstance(mcp_config, Mapping) else _several(mcp_config))
         self._approve, self._ask = approve, ask
         self._options = Options(
@@ -110,7 +112,7 @@ class Agent:
         )
 
     @property
-    def loaded(self) -> layers.Loaded:
+    def loaded(self) -> Loaded:
         """The settings, as they were read."""
         return self._options.loaded
 

@@ -4,10 +4,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from treadle.app import settings as layers
 from treadle.app.credentials import redactor_for
 from treadle.app.embedding import ready_embedder
 from treadle.app.safety import safety
+from treadle.app.settings import Loaded, load
+from treadle.app.settings.layers import SettingsSource
 from treadle.app.setup import existing_folder
 from treadle.core.retrieval import Hit
 from treadle.policy.decide import hides_file
@@ -15,7 +16,7 @@ from treadle.retrieval.index import ProjectIndex
 from treadle.retrieval.updating import Project
 
 
-def project_at(root: Path, loaded: layers.Loaded) -> Project:
+def project_at(root: Path, loaded: Loaded) -> Project:
     """With the bans and secrets that a session there would have."""
     redactor = redactor_for(loaded)
     policy = safety(root, loaded, "", [], redactor).policy
@@ -29,10 +30,10 @@ class CodeIndex:
     """
 
     def __init__(
-        self, folder: str | Path = ".", *, settings: layers.SettingsSource | None = None, trust: bool = False
+        self, folder: str | Path = ".", *, settings: SettingsSource | None = None, trust: bool = False
     ) -> None:
         self.root = root = existing_folder(folder)
-        loaded = layers.load(root, settings, {}, trust=trust)
+        loaded = load(root, settings, {}, trust=trust)
         self._index = ProjectIndex(project_at(root, loaded), ready_embedder(loaded))
 
     async def search(self, query: str, limit: int = 8, *, under: str = "") -> Sequence[Hit]:

@@ -9,7 +9,8 @@ from pathlib import Path
 
 import msgspec
 
-from treadle.app.settings import Loaded, Settings
+from treadle.app.settings import Loaded
+from treadle.app.settings.keys import Settings
 from treadle.core.events import LoggedEvent, Replied, ToolFinished, UserSaid
 from treadle.core.extension import Extension
 from treadle.core.protocols import Context

@@ -7,7 +7,8 @@ from msgspec.structs import replace
 
 from treadle.app.credentials import catalogue_for, fault_in_stored_keys, known_secrets
 from treadle.app.outfitting import Outfitter
-from treadle.app.settings import Loaded, checked_effort
+from treadle.app.settings import Loaded
+from treadle.app.settings.keys import checked_effort
 from treadle.core.errors import NoModelError, TreadleError
 from treadle.core.events import LoggedEvent, RunStarted
 from treadle.core.media import Kind

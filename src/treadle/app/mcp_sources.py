@@ -13,7 +13,7 @@ from treadle.core.messages import Json
 from treadle.store.jsonfile import parse_object, read_object
 
 if TYPE_CHECKING:
-    from treadle.app.settings import Layer, SettingsSource
+    from treadle.app.settings.layers import Layer, SettingsSource
 
 PROJECT_FILE = ".mcp.json"
 

@@ -7,8 +7,9 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from treadle.app import settings as layers
 from treadle.app.credentials import redactor_for
+from treadle.app.settings import Loaded, load
+from treadle.app.settings.layers import SettingsSource
 from treadle.app.setup import Setup, existing_folder
 from treadle.core.display import Table
 from treadle.core.extension import Extension
@@ -38,11 +39,11 @@ def memory_features(setup: Setup, store: MemoryStore | None) -> list[Extension]:
 
 @asynccontextmanager
 async def open_memory(
-    cwd: str | Path = ".", *, settings: layers.SettingsSource | None = None, trust: bool = False
+    cwd: str | Path = ".", *, settings: SettingsSource | None = None, trust: bool = False
 ) -> AsyncIterator[MemoryStore]:
     """For `async with`: the store that an Agent with these arguments would use."""
     root = existing_folder(cwd)
-    loaded = layers.load(root, settings, {}, trust=trust)
+    loaded = load(root, settings, {}, trust=trust)
     stores = Stores(root, loaded, redactor_for(loaded))
     try:
         yield stores.store
@@ -53,7 +54,7 @@ async def open_memory(
 class Stores:
     """Implements the feature's `Archive`. Each part is opened when it is first used."""
 
-    def __init__(self, root: Path, loaded: layers.Loaded, redactor: Redactor, given: MemoryStore | None = None) -> None:
+    def __init__(self, root: Path, loaded: Loaded, redactor: Redactor, given: MemoryStore | None = None) -> None:
         self.root, self.redactor = root, redactor
         self._loaded, self._given, self._url = loaded, given, loaded.settings.memory.url
         self._shared: PostgresMemory | None = None

@@ -6,7 +6,8 @@ from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from treadle.app.settings import Loaded, awaits_trust, folders_above
+from treadle.app.settings import Loaded, awaits_trust
+from treadle.app.settings.layers import folders_above
 from treadle.app.setup import Setup
 from treadle.app.skill_places import places_in
 from treadle.app.trust import runnable_files

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from treadle.app.settings import doubt_about
+from treadle.app.settings.rules import doubt_about
 from treadle.core.errors import TreadleError
 from treadle.core.events import Always
 from treadle.core.messages import Json

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from treadle.app.language import tr
-from treadle.app.settings import Layer
+from treadle.app.settings.layers import Layer
 from treadle.core.text import count
 from treadle.host.sandbox.credentials import small_text
 

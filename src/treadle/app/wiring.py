@@ -19,7 +19,8 @@ from treadle.app.outfitting import Outfitter, tools_of
 from treadle.app.remembering import memory_features
 from treadle.app.safety import safety
 from treadle.app.searching import search_features
-from treadle.app.settings import Loaded, Settings
+from treadle.app.settings import Loaded
+from treadle.app.settings.keys import Settings
 from treadle.app.setup import Setup
 from treadle.app.skilling import scripts_of_hooks, skill_catalogue, skills_and_hooks
 from treadle.app.spending import spending_features

@@ -10,9 +10,9 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from treadle.app import settings as layers
 from treadle.app.credentials import redactor_for
 from treadle.app.remembering import Stores
+from treadle.app.settings import Loaded, load
 from treadle.core.encoding import decode
 from treadle.core.errors import TreadleError
 from treadle.core.memory import KINDS, LONGEST_TEXT, Kind, Memory, Versioned
@@ -81,7 +81,7 @@ def main(arguments: list[str]) -> int:
 
 async def _run(args: argparse.Namespace) -> int:
     root = Path.cwd().resolve()
-    loaded = layers.load(root, args.settings, {}, trust=args.trust)
+    loaded = load(root, args.settings, {}, trust=args.trust)
     for warning in loaded.warnings:
         _remark(warning)
     if args.command in ("learn", "learned"):
@@ -144,7 +144,7 @@ async def _planned(args: argparse.Namespace, memories: Memories) -> Change:
     return memories.revising(before, replace(before, text=_text(args.text) or await edited(before.text)))
 
 
-async def _learn(args: argparse.Namespace, root: Path, loaded: layers.Loaded) -> int:
+async def _learn(args: argparse.Namespace, root: Path, loaded: Loaded) -> int:
     from treadle.app.learning import drawings_as_table, drawings_in, learn
 
     if args.command == "learned":

@@ -104,7 +104,7 @@ def ruling_in(answer: Answer, event: str) -> Ruling | None:
     if answer.permission == "allow":
         return Ruling("allow", f"A {event} hook allows it. {answer.permission_reason}".strip())
     if answer.permission:
-        return Ruling("ask", f"A {event} hook asks first. {answer.permission_reason}".strip())
+        return Ruling("ask", f"A {event} hook asks first. {answer.permission_reason}".rstrip(" .。") + ".")
     return None
 
 

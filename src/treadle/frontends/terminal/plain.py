@@ -15,7 +15,7 @@ from contextlib import contextmanager, suppress
 from rich.text import Text
 
 from treadle.app.language import tr
-from treadle.app.settings import Settings
+from treadle.app.settings.keys import Settings
 from treadle.core.encoding import decode
 from treadle.core.text import harmless
 from treadle.frontends.terminal.chat import Chat

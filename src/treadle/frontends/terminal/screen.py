@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Protocol
 from msgspec import Struct
 from rich.text import Text
 
-from treadle.app.settings import Settings
+from treadle.app.settings.keys import Settings
 from treadle.frontends.terminal.drawing.text import Rows
 
 if TYPE_CHECKING:

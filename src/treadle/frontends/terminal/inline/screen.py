@@ -19,7 +19,7 @@ from rich.text import Text
 
 from treadle.app.credentials import redactor_for
 from treadle.app.language import tr
-from treadle.app.settings import Settings
+from treadle.app.settings.keys import Settings
 from treadle.core.text import one_line
 from treadle.frontends.terminal.chat import Chat
 from treadle.frontends.terminal.drawing.palette import Background, Palette, background_from

@@ -1,0 +1,125 @@
+"""Settings: every layer, merged as far as it is trusted."""
+
+import os
+from collections.abc import Iterator, Mapping
+from functools import reduce
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import msgspec
+from msgspec import Struct
+
+from treadle.app.mcp_sources import PROJECT_FILE, Entry, stored_servers
+from treadle.app.settings.checking import check
+from treadle.app.settings.keys import (
+    Settings,
+)
+from treadle.app.settings.layers import (
+    Layer,
+    SettingsSource,
+    given_layers,
+    has_a_say,
+    merged_values,
+    outer_layers,
+    project_layers,
+    restrictions_only,
+    stored_layers,
+)
+from treadle.app.settings.rules import rules_in
+from treadle.app.trust import is_trusted, runnable_files, trusted_content
+from treadle.core.errors import TreadleError, describe
+from treadle.core.messages import Json
+from treadle.policy.rules import Rule
+from treadle.store.home import make_private_folder, treadle_home
+
+if TYPE_CHECKING:
+    from treadle.app.plugins.reading import Plugin
+
+_HOW_TO_TRUST = "Run `treadle trust`, or pass --trust for one run."
+
+
+class Loaded(Struct, frozen=True):
+    settings: Settings
+    rules: tuple[Rule, ...]
+    warnings: tuple[str, ...]
+    model_borrowed_from: str = ""  # a file of Claude Code's, which can reach models that we cannot
+    files: tuple[str, ...] = ()  # that the settings came from
+    layers: tuple[Layer, ...] = ()  # as far as they apply
+    servers: Mapping[str, Entry] = {}  # of MCP
+    plugins: "tuple[Plugin, ...]" = ()
+    is_trusted_for_now: bool = False  # by a flag, whatever the project holds
+
+    def with_servers(self, given: Mapping[str, Entry], *, only: bool) -> "Loaded":
+        files = (os.path.realpath(entry.source) for entry in given.values() if os.path.isabs(entry.source))
+        servers = given if only else {**self.servers, **given}
+        return msgspec.structs.replace(self, servers=servers, files=(*self.files, *dict.fromkeys(files)))
+
+    @property
+    def hook_layers(self) -> list[Layer]:
+        return [layer for layer in self.layers if layer.values.get("hooks") and not self.settings.disable_all_hooks]
+
+
+def load(root: Path, given: SettingsSource | None, arguments: Json, *, trust: bool) -> Loaded:
+    """Merge every layer, lowest first. `arguments` are flags or Agent arguments, in the shape of settings."""
+    layers = [*stored_layers(root), *given_layers(given, root), Layer("the arguments", arguments, root)]
+    outer = outer_layers(root)
+    warnings = [warning for layer in (*outer, *layers) for warning in check(layer)]
+    silenced = [layer.source for layer in project_layers(layers) if has_a_say(layer)]
+    own = [layer.values for layer in project_layers(layers)]
+    has_servers = os.path.isfile(root / PROJECT_FILE)
+    trusted = trust or (bool(silenced or has_servers) and is_trusted(root, trusted_content(root, own)))
+    if has_servers and not trusted:
+        warnings.append(
+            f"The servers in {PROJECT_FILE} are not started, as this project is not trusted. {_HOW_TO_TRUST}"
+        )
+    if silenced and not trusted:
+        layers = [restrictions_only(layer) if layer.from_project else layer for layer in layers]
+        warnings.append(
+            f"Only the deny and ask rules in {' and '.join(silenced)} apply, "
+            f"as this project is not trusted as it is now. {_HOW_TO_TRUST}"
+        )
+    layers = [*map(restrictions_only, outer), *layers]
+    merged: Json = reduce(merged_values, (layer.values for layer in layers), {})
+    if plugins := tuple(_plugins(root, merged, warnings)):
+        layers = [*(layer for plugin in plugins for layer in plugin_layers(plugin)), *layers]
+        merged = reduce(merged_values, (layer.values for layer in layers), {})
+    rules = rules_in(layers, root, warnings)
+    chooser = next((layer for layer in reversed(layers) if "model" in layer.values), layers[-1])
+    files = tuple(os.path.realpath(layer.source) for layer in layers if os.path.isabs(layer.source))
+    borrowed_from = "" if chooser.ours else chooser.source
+    servers = stored_servers(root, layers, warnings, trusted=trusted)
+    settings = msgspec.convert(merged, Settings)
+    return Loaded(settings, rules, tuple(warnings), borrowed_from, files, tuple(layers), servers, plugins, trust)
+
+
+def awaits_trust(root: Path) -> bool:
+    """Whether the project has config that would take effect, and that the user has not accepted as it is now."""
+    layers = project_layers(stored_layers(root))
+    has_config = any(map(has_a_say, layers)) or runnable_files(root)
+    return bool(has_config) and not is_trusted(root, trusted_content(root, [layer.values for layer in layers]))
+
+
+def plugin_layers(plugin: "Plugin") -> list[Layer]:
+    """Raises TreadleError for a wrong value."""
+    source, base = f"the plugin {plugin.name}", Path(plugin.root)
+    layers = [Layer(source, values, base, ours=False, variables=plugin.variables) for values in plugin.settings]
+    for layer in layers:
+        list(check(layer))
+    return layers
+
+
+def _plugins(root: Path, merged: Json, warnings: list[str]) -> "Iterator[Plugin]":
+    choices, names = merged.get("enabledPlugins", {}), set[str]()
+    if not (choices or (treadle_home() / "plugins").exists()):
+        return
+    from treadle.app.plugins.installed import installed
+
+    for one in installed(root, warnings):
+        try:
+            if one.is_enabled(choices) and one.name not in names:
+                plugin_layers(plugin := one.read(root, merged.get("pluginConfigs", {})))
+                make_private_folder(Path(plugin.variables["CLAUDE_PLUGIN_DATA"]))
+                names.add(one.name)
+                yield plugin
+        except (TreadleError, OSError) as error:
+            warnings.append(f"The plugin {one.key} is not used. {describe(error)}")

@@ -1,0 +1,125 @@
+"""Where settings come from, in order, and what an untrusted project may say."""
+
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from treadle.app.settings.keys import (
+    Settings,
+)
+from treadle.core.errors import TreadleError
+from treadle.core.messages import Json
+from treadle.store.home import project_key, treadle_home
+from treadle.store.jsonfile import parse_object, read_object
+
+SettingsSource = str | Path | Mapping[str, Any]
+_NAMES = ("settings.json", "settings.local.json")
+# What an untrusted project may still say, because it only restricts: any list, or this one value.
+_RESTRICTIONS = {
+    "permissions.deny": None,
+    "permissions.ask": None,
+    "permissions.askAlways": True,
+    "sandbox.enabled": True,
+    "sandbox.filesystem.denyRead": None,
+    "sandbox.filesystem.denyWrite": None,
+    "sandbox.network.deniedDomains": None,
+    "sandbox.network.allowRegistries": False,
+    "memory.learn": False,
+    "desktop.enabled": False,
+    "diagnostics.enabled": False,
+}
+
+
+class Layer(Struct, frozen=True):
+    source: str
+    values: Json
+    base: Path  # where a rule's `/path` starts
+    from_project: bool = False
+    ours: bool = True  # Claude Code's files hold many keys that are not ours, and are no typing mistakes
+    variables: Mapping[str, str] = {}  # for a plugin's hooks
+
+
+def stored_layers(root: Path) -> list[Layer]:
+    """The five files, each just above its twin from Claude Code."""
+    homes = (Path.home() / ".claude", treadle_home())
+    places = [(home / name, home, False) for name in _NAMES for home in homes]
+    places += [(home / "projects" / project_key(root) / _NAMES[0], root, False) for home in homes]
+    places += [(root / folder / name, root, True) for name in _NAMES for folder in (".claude", ".treadle")]
+    layers: dict[Path, Layer] = {}
+    for path, base, from_project in places:
+        if values := read_object(path):  # in the home folder itself, the project's files are the user's
+            layers.setdefault(
+                path.resolve(),
+                Layer(
+                    str(path),
+                    values,
+                    base,
+                    from_project,
+                    ours=path.parent.name != ".claude" and not path.is_relative_to(homes[0]),
+                ),
+            )
+    return list(layers.values())
+
+
+def folders_above(root: Path) -> list[Path]:
+    """Up to the top of the repository."""
+    folders = (root, *root.parents)
+    depth = next((place for place, folder in enumerate(folders) if os.path.lexists(folder / ".git")), 0)
+    return [folder for folder in folders[1 : depth + 1] if not Path.home().resolve().is_relative_to(folder)]
+
+
+def outer_layers(root: Path) -> list[Layer]:
+    """Starting in a subfolder must lift no ban."""
+    above = folders_above(root)
+    paths = (folder / own / name for folder in above for name in _NAMES for own in (".claude", ".treadle"))
+    layers = (Layer(str(path), read_object(path), path.parents[1], from_project=True, ours=False) for path in paths)
+    return [layer for layer in layers if layer.values]
+
+
+def project_layers(layers: Sequence[Layer]) -> list[Layer]:
+    return [layer for layer in layers if layer.from_project]
+
+
+def given_layers(given: SettingsSource | None, root: Path) -> Iterator[Layer]:
+    if isinstance(given, Mapping):
+        yield Layer("the settings argument", dict(given), root)
+    elif isinstance(given, str) and given.lstrip().startswith("{"):
+        yield Layer("--settings", parse_object(given, "--settings"), root)
+    elif given is not None:
+        path = Path(given).expanduser().absolute()
+        if not path.exists():
+            raise TreadleError(f"The settings file {path} does not exist.")
+        yield Layer(str(path), read_object(path), path.parent)
+
+
+def section_of(values: Json, place: str) -> Any:
+    for key in filter(None, place.split(".")):
+        values = values.get(key, {})
+    return values
+
+
+def restrictions_only(layer: Layer) -> Layer:
+    kept: Json = {}
+    for place, wanted in _RESTRICTIONS.items():
+        if isinstance(value := section_of(layer.values, place), list) or value is wanted:
+            for key in reversed(place.split(".")):
+                value = {key: value}
+            kept = merged_values(kept, value)
+    return msgspec.structs.replace(layer, values=kept)
+
+
+def has_a_say(layer: Layer) -> bool:
+    restricted = msgspec.convert(restrictions_only(layer).values, Settings)
+    return msgspec.convert(layer.values | {"hooks": layer.values.get("hooks") or None}, Settings) != restricted
+
+
+def merged_values(lower: Any, upper: Any) -> Any:
+    if isinstance(lower, dict) and isinstance(upper, dict):
+        return lower | {key: merged_values(lower.get(key), value) for key, value in upper.items()}
+    if isinstance(lower, list) and isinstance(upper, list):
+        return lower + upper
+    return upper
