@@ -294,7 +294,7 @@ def test_always_allow_opens_searching_and_not_the_host(service, site, play):
 
     steps = [call("WebSearch", query="one"), call("WebSearch", query="two"), call("WebFetch", url=site.url)]
     *searches, fetched = play(*steps, permission_mode="default", allowed_tools=["WebFetch"], approve=approve)
-    assert offered == [("WebSearch",), ("WebFetch(domain:127.0.0.1)",)]
+    assert offered == [("WebSearch",), (f"WebFetch(domain:127.0.0.1:{site.server_port})",)]
     assert ([URL in told.text for told in searches], fetched.is_error, len(site.visits)) == ([True, True], True, 2)
 
 

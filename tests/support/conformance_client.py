@@ -47,7 +47,9 @@ async def main(url):
         ask=lambda question: question.options[0],  # yes to a login, and the default of each field
     )
     async with agent.session() as session:
-        if "needs a login" in str(await session.command("mcp")):
+        while "starting" in (state := str(await session.command("mcp"))):  # which waits only for a few seconds
+            pass
+        if "needs a login" in state:
             await session.command("mcp", "login suite")
         await session.run("Try each tool.")
         print(await session.command("mcp", "suite"), *model.results, sep="\n")

@@ -25,6 +25,10 @@ class Extension:
     instructions: str = ""
     """Joins the system prompt. What changes during a session belongs in `context.note`."""
 
+    def command_named(self, name: str) -> Command | None:
+        """One that `commands` has under a longer name, or may have by the time it runs."""
+        return None
+
     async def before_prompt(self, text: str, context: Context) -> None:
         """Raise TreadleError to refuse the user's message, which then reaches neither the model nor the log."""
 
@@ -73,10 +77,6 @@ class Supplier(Extension):
 
     def tool_named(self, name: str) -> Tool[Any] | None:
         """One that is supplied, or that may be by the time it is called."""
-        return None
-
-    def command_named(self, name: str) -> Command | None:
-        """One that may be among `commands` by the time it runs."""
         return None
 
     def sources(self) -> dict[str, str]:

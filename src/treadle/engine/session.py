@@ -93,8 +93,8 @@ class Session:
         return {one.name: one for extension in self._context.parts.extensions for one in extension.commands}
 
     def command_named(self, name: str) -> Command | None:
-        """One of `commands`, or one that a server which is still starting may bring."""
-        expected = (supplier.command_named(name) for supplier in self._context.parts.suppliers)
+        """One of `commands`, perhaps by a short name, or one that a server which is still starting may bring."""
+        expected = (extension.command_named(name) for extension in self._context.parts.extensions)
         return self.commands.get(name) or next(filter(None, expected), None)
 
     def watch(self, listener: Callable[[Event], None]) -> None:

@@ -11,7 +11,7 @@ from treadle.core.display import Summary, Table
 from treadle.core.effects import Effect, Invoke
 from treadle.core.errors import ToolError
 from treadle.core.events import LoggedEvent, RunStarted, UserSaid
-from treadle.core.extension import Supplier
+from treadle.core.extension import Extension
 from treadle.core.messages import ToolCall, is_users
 from treadle.core.prompts import sections
 from treadle.core.protocols import Context
@@ -63,7 +63,7 @@ class SkillTool(Tool[SkillInput]):
         return ToolOutput(use.text, display=Summary(count(use.text.count("\n") + 1, "line")))
 
 
-class Skills(Supplier):
+class Skills(Extension):
     def __init__(self, catalogue: Catalogue, rights: Rights) -> None:
         self._catalogue, self._rights = catalogue, rights
         has_own = any(one.is_for_model and one.place.owner != "built-in" for one in catalogue.skills().values())
