@@ -86,7 +86,8 @@ class Reporter:
             case Summary(text):
                 self._line(f"    {text}", _DIM)
             case _:
-                for row in event.text.strip().split("\n")[-3:]:
+                text = event.text.strip().removesuffix("\n</outside-data>")
+                for row in text.split("\n")[event.foreign :][-3:]:
                     self._line(f"    {one_line(row, 160)}", _DIM)
 
     def _changed_lines(self, patch: str) -> None:
