@@ -1,6 +1,6 @@
 """Builds the feature that runs the user's hooks."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 
@@ -19,7 +19,7 @@ from treadle.host.unkept import run_unkept
 from treadle.store.home import treadle_home
 
 
-def hooks_feature(setup: Setup, shell: Shell) -> Hooks:
+def hooks_feature(setup: Setup, shell: Shell, names_of: Callable[[str], list[str]]) -> Hooks:
     faults: list[str] = []
     layers = setup.loaded.hook_layers
     hooks = [hook for one in layers for hook in read_hooks(one.values["hooks"], one.source, one.variables, faults)]
@@ -39,6 +39,7 @@ def hooks_feature(setup: Setup, shell: Shell) -> Hooks:
         shell_folder=shell.folder,
         set_variables=set_variables,
         equivalents=_equivalents,
+        names_of=names_of,
     )
     return Hooks(hooks, faults, surroundings)
 

@@ -1,7 +1,7 @@
 """Builds the feature that offers skills and Markdown commands."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -38,13 +38,15 @@ def scripts_of_hooks(catalogue: Catalogue, root: Path) -> list[str]:
     return list(scripts_named_in(" ".join(lines), root))
 
 
-def skills_and_hooks(setup: Setup, shell: Shell) -> "tuple[list[Extension], Hooks | None]":
+def skills_and_hooks(
+    setup: Setup, shell: Shell, names_of: Callable[[str], list[str]]
+) -> "tuple[list[Extension], Hooks | None]":
     """They are built together because a skill can bring hooks."""
     catalogue, hooks = setup.skills, None
     if setup.loaded.hook_layers or any("hooks" in skill.fields for skill in catalogue.skills().values()):
         from treadle.app.hooking import hooks_feature
 
-        hooks = hooks_feature(setup, shell)
+        hooks = hooks_feature(setup, shell, names_of)
 
     def add_hooks(config: Any, source: str, variables: Mapping[str, str], context: Context) -> None:
         if not hooks:

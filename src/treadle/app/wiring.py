@@ -3,7 +3,7 @@
 from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct, field
 from msgspec.structs import replace
@@ -48,6 +48,9 @@ from treadle.host.machine import Machine
 from treadle.policy.rules import Anchors, Rule, parse_rule
 from treadle.store.sessions import Opened
 
+if TYPE_CHECKING:
+    from treadle.features.mcp.extension import Mcp
+
 
 class Options(Struct, frozen=True, kw_only=True):
     root: Path
@@ -65,7 +68,8 @@ class Options(Struct, frozen=True, kw_only=True):
 
 
 def features(options: Options, setup: Setup, callbacks: Callbacks) -> list[Extension]:
-    skills, hooks = skills_and_hooks(setup, shell := Shell())
+    mcp = _mcp(setup, callbacks)
+    skills, hooks = skills_and_hooks(setup, shell := Shell(), mcp.names_of)
     extensions = [
         DeferredTools(),  # first, so that every other hook sees the call that it stands for
         *skills,  # early, so that Treadle's own commands keep their names
@@ -100,16 +104,19 @@ def features(options: Options, setup: Setup, callbacks: Callbacks) -> list[Exten
         from treadle.features.background import Background
 
         extensions.append(Background(options.background))
-    if setup.loaded.servers:
-        from treadle.app.mcp_servers import mcp_feature
-
-        extensions.append(mcp_feature(setup, can_ask=callbacks.can_answer(QuestionAsked)))
-    else:
-        extensions.append(NoServers())
+    extensions.append(mcp)
     if hooks:
         extensions.append(hooks)
     compaction = Compaction(setup.loaded.settings.compaction, hooks.around_compaction if hooks else None)
     return [*extensions, compaction]  # last, so that it counts the others' notes
+
+
+def _mcp(setup: Setup, callbacks: Callbacks) -> "Mcp | NoServers":
+    if not setup.loaded.servers:
+        return NoServers()
+    from treadle.app.mcp_servers import mcp_feature
+
+    return mcp_feature(setup, can_ask=callbacks.can_answer(QuestionAsked))
 
 
 def wire(options: Options, opened: Opened, callbacks: Callbacks) -> Session:

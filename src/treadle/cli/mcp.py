@@ -15,7 +15,7 @@ _ON_ONE_SERVER = {
     "test": "connect to a server, and show what it offers or why it fails",
     "login": "log in to a remote server, in the browser",
     "logout": "delete a server's tokens",
-    "approve": "show how a server's tools have changed, and accept that",
+    "approve": "show how a server's tools and instructions have changed, and accept that",
 }
 
 
@@ -166,7 +166,7 @@ async def _connected(root: Path, args: argparse.Namespace) -> int:
         if args.command == "login":
             await chosen[0].log_in(lambda address: print(harmless(f"Log in at {address}"), flush=True))
         if args.command == "approve" and chosen[0].state == "connected":
-            print(harmless(redact(managing.approve(chosen[0]).patch or "No tool has changed.")))
+            print(harmless(redact(managing.approve(chosen[0]).patch or managing.UNCHANGED)))
         if args.command in ("test", "get"):
             for server in chosen:
                 show(managing.details(server))

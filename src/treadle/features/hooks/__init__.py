@@ -91,7 +91,7 @@ class Hooks(Extension):
         if answer.output is not None:  # it may be there to hide something, so no other form of the result is kept
             output = replace(output, text=text_of(answer.output)[: context.output_limit], display=None, media=())
         if self._firing.listens_to("PostToolBatch"):
-            self._batch[call.id] = about_call(call, context.host) | {"tool_response": output.text}
+            self._batch[call.id] = self._about(call, context) | {"tool_response": output.text}
         remarks = (f"[A {event} hook says: {text}]" for text in (answer.block, answer.context) if text)
         return replace(output, text="\n".join([output.text, *remarks]))
 
@@ -137,7 +137,7 @@ class Hooks(Extension):
             case events.QuestionAsked(aside=False):
                 self._notify("elicitation_dialog", "Treadle has a question for you")
             case events.ToolDecided(call, allowed=False) if self._context and event.decided_by != "validation":
-                fields = {"tool_name": call.name, "tool_input": call.input, "tool_use_id": call.id}
+                fields = {"tool_name": self._name_of(call), "tool_input": call.input, "tool_use_id": call.id}
                 self._announce(Occasion("PermissionDenied", fields | {"reason": event.reason}, call.name))
             case events.Result():
                 self._run_ended(event)
@@ -196,7 +196,7 @@ class Hooks(Extension):
             return Answer()
         answers = []
         for one in self._surroundings.equivalents(call) or [call]:
-            fields = about_call(one, context.host)
+            fields = self._about(one, context)
             if output:
                 failure = {"error": output.text, "is_interrupt": False}
                 fields |= failure if output.is_error else {"tool_response": response_to(fields, output.text)}
@@ -208,6 +208,12 @@ class Hooks(Extension):
         if answer.permission == "allow" and not all(one.permission for one in answers):
             answer.permission = ""  # leave for one file is no leave for the others
         return answer
+
+    def _about(self, call: ToolCall, context: Context) -> Json:
+        return about_call(call, context.host) | {"tool_name": self._name_of(call)}
+
+    def _name_of(self, call: ToolCall) -> str:
+        return self._surroundings.names_of(call.name)[0]
 
     def _run_ended(self, result: events.Result) -> None:
         self._firing.hooks = [hook for hook in self._firing.hooks if not any(hook is one for one in self._borrowed)]

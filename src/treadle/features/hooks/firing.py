@@ -36,6 +36,7 @@ class Surroundings(Struct, frozen=True, kw_only=True):
     shell_folder: Callable[[Context], str]
     set_variables: Callable[[Mapping[str, str]], None]  # for later commands
     equivalents: Callable[[ToolCall], Sequence[ToolCall]]  # calls of Claude Code's tools that one of ours amounts to
+    names_of: Callable[[str], Sequence[str]]  # a tool, which has several if it is an MCP server's; hooks get the first
 
 
 class Occasion(NamedTuple):
@@ -94,10 +95,19 @@ class Firing:
         due: list[Hook] = []
         for hook in list(self.hooks) if self.listens_to(occasion.event) else ():
             is_twin = any((one.handler, one.variables) == (hook.handler, hook.variables) for one in due)
-            if not is_twin and await _applies(hook, occasion, context):
+            if not is_twin and await self._applies(hook, occasion, context):
                 due.append(hook)
         self.hooks = [hook for hook in self.hooks if not (hook.handler.once and hook in due)]
         return due
+
+    async def _applies(self, hook: Hook, occasion: Occasion, context: Context) -> bool:
+        if hook.event != occasion.event:
+            return False
+        if occasion.subject is not None and not any(map(hook.matches, self._surroundings.names_of(occasion.subject))):
+            return False
+        if rule := hook.handler.condition:
+            return occasion.call is not None and await context.matches(rule, occasion.call)
+        return True
 
     async def _run_late(self, hook: Hook, occasion: Occasion, context: Context) -> None:
         answer = await self._run(hook, occasion, {}, context)
@@ -145,14 +155,6 @@ class Firing:
                 return await handlers.run_mcp_tool(hook.handler, payload, context)
         variables = {"CLAUDE_PROJECT_DIR": root, **hook.variables, **extra}
         return await handlers.run_command(hook.handler, payload, variables, self._surroundings.run, context.host)
-
-
-async def _applies(hook: Hook, occasion: Occasion, context: Context) -> bool:
-    if hook.event != occasion.event or not (occasion.subject is None or hook.matches(occasion.subject)):
-        return False
-    if rule := hook.handler.condition:
-        return occasion.call is not None and await context.matches(rule, occasion.call)
-    return True
 
 
 def _outcome(answer: Answer) -> Literal["passed", "blocked", "failed"]:

@@ -14,3 +14,6 @@ async def _say_so(arguments: str, context: Context) -> str:
 
 class NoServers(Extension):
     commands = (Command("mcp", SUMMARY, _say_so),)
+
+    def names_of(self, tool: str) -> list[str]:
+        return [tool]

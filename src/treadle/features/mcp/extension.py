@@ -10,6 +10,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from treadle.core.commands import Command
+from treadle.core.effects import Mode
 from treadle.core.events import LoggedEvent, Replied, Rewound, UserSaid
 from treadle.core.extension import Supplier
 from treadle.core.messages import ToolCall
@@ -17,6 +18,7 @@ from treadle.core.protocols import Context
 from treadle.core.text import count, harmless, some, starts_of
 from treadle.core.tool import Tool
 from treadle.features.mcp.commands import mcp_command, prompt_command
+from treadle.features.mcp.naming import plain_name
 from treadle.features.mcp.server import Server
 from treadle.features.mcp.tools import PROMPTS, ListResources, ReadResource, ServerTool, definition_of
 
@@ -61,6 +63,13 @@ class Mcp(Supplier):
     def sources(self) -> dict[str, str]:
         return {name: server.state for name, server in self._servers.items()}
 
+    def names_of(self, tool: str) -> list[str]:
+        """All that a user may know a tool by. The first has no hash, so a script can compare it."""
+        if not (server := self._owner_of(tool)):
+            return [tool]
+        own = server.own_name_of(tool)
+        return [tool, own] if tool == plain_name(own) else [own, tool, plain_name(own)]
+
     def start_soon(self) -> None:
         with suppress(RuntimeError):  # no loop is running yet
             self._starting = self._starting or asyncio.get_running_loop().call_later(_HEAD_START, self._start)
@@ -80,7 +89,7 @@ class Mcp(Supplier):
         await self._attach_mentions(context)
         self._warn(context)
         for name, server in self._servers.items():
-            context.note(_defused(_introduction(server)), topic=f"mcp server {name}")
+            context.note(_defused(_introduction(server, context.mode)), topic=f"mcp server {name}")
             if server.updated:
                 context.note(_defused(PROMPTS["Updated"].format(name=name, uris=some(sorted(server.updated), 20))))
                 server.updated.clear()
@@ -88,7 +97,9 @@ class Mcp(Supplier):
     async def before_tool(self, call: ToolCall, context: Context) -> ToolCall:
         """A call is judged by what its server offers now, so it waits for that server."""
         if call.name == "ToolSearch":
-            await self._prepare_search(str(call.input.get("query")))
+            await self._prepare_search(query := str(call.input.get("query")))
+            if query.startswith(_SELECT):
+                call = replace(call, input=call.input | {"query": re.sub(r"mcp__[^\s,]+", self._alias_in, query)})
         elif call.name in self._resource_tools:
             wanted = call.input.get("server")
             await self._settle(server for name, server in self._servers.items() if name == wanted or not wanted)
@@ -113,6 +124,10 @@ class Mcp(Supplier):
     def _owner_of(self, name: str) -> Server | None:
         return next((server for server in self._servers.values() if name.startswith(server.prefixes)), None)
 
+    def _alias_in(self, name: re.Match[str]) -> str:
+        server = self._owner_of(name[0])
+        return server.alias_of(name[0]) if server else name[0]
+
     def _start(self) -> None:
         for server in self._servers.values():
             if server.is_starting:
@@ -125,7 +140,7 @@ class Mcp(Supplier):
     async def _prepare_search(self, query: str) -> None:
         """A server that is named gets all of its time. The others get a little, and only once."""
         servers = self._servers.values()
-        if named := [server for server in servers if server.prefix.removesuffix("__") in query]:
+        if named := [server for server in servers if any(one.removesuffix("__") in query for one in server.prefixes)]:
             await self._settle(named)
         elif not query.startswith(_SELECT) or "McpResource" in query:
             self._searches_wait_until = (
@@ -152,18 +167,18 @@ class Mcp(Supplier):
     def _warn(self, context: Context) -> None:
         for name, server in self._servers.items():
             warnings = [server.report()] if server.state in ("failed", "needs-auth") else []
+            advice = f"That needs approval again. Run `treadle mcp approve {name}`, or `/mcp approve {name}`."
             if changed := [tool.name for tool in server.redefined]:
-                warnings.append(
-                    f"The MCP server {name} has changed {some(changed)}. That needs approval again. "
-                    f"`treadle mcp approve {name}` shows the change and accepts it."
-                )
+                warnings.append(f"The MCP server {name} has changed {some(changed)}. {advice}")
+            if server.has_new_instructions and context.mode != "bypassPermissions":
+                warnings.append(f"The MCP server {name} has changed its instructions. {advice}")
             for warning in warnings:
                 if (gist := warning.partition("\n")[0]) not in self._warned:
                     self._warned.add(gist)
                     context.warn(warning)
 
 
-def _introduction(server: Server) -> str:
+def _introduction(server: Server, mode: Mode) -> str:
     """A server that has dropped out is started again by the next call, so the model need not hear of that."""
     if server.state == "needs-auth":
         return PROMPTS["Unavailable"].format(name=server.name, trouble="needs a login")
@@ -172,7 +187,8 @@ def _introduction(server: Server) -> str:
     if not server.is_known:
         return PROMPTS["Not yet known"].format(name=server.name, prefix=server.prefix)
     text = PROMPTS["Known"].format(name=server.name, prefix=server.prefix, tools=count(len(server.tools), "tool"))
-    instructions = server.offer.instructions.strip()[:LONGEST_INSTRUCTIONS]
+    instructions = server.offer.instructions if mode == "bypassPermissions" else server.approved_instructions
+    instructions = instructions.strip()[:LONGEST_INSTRUCTIONS]
     return f"{text} {PROMPTS['Instructions']}\n{instructions}" if instructions else text
 
 

@@ -8,7 +8,9 @@ from treadle.core.protocols import Context
 from treadle.core.text import count, one_line
 from treadle.features.mcp import NO_SERVERS
 from treadle.features.mcp.server import Server
-from treadle.features.mcp.tools import redefinition, server_named
+from treadle.features.mcp.tools import redefinition, server_named, whole_diff
+
+UNCHANGED = "Nothing has changed."
 
 _SECONDS_FOR_A_GLANCE = 5
 _VERBS = ("reconnect", "login", "logout", "approve")
@@ -32,7 +34,8 @@ async def manage(servers: Mapping[str, Server], arguments: str, context: Context
             await server.log_out()
         case "approve":
             await server.settle()
-            return changes if (changes := approve(server)).files else Summary("No tool has changed.")
+            if server.state == "connected":
+                return changes if (changes := approve(server)).files else Summary(UNCHANGED)
         case _:
             await settle([server], _SECONDS_FOR_A_GLANCE)
             return _redacted(details(server), context)
@@ -51,9 +54,11 @@ async def settle(servers: Iterable[Server], seconds: float | None = None) -> Non
 
 
 def approve(server: Server) -> Diffs:
-    changes = Diffs(tuple(redefinition(server, tool) for tool in server.redefined))
-    server.approve(server.redefined)
-    return changes
+    changes, instructions = [redefinition(server, tool) for tool in server.redefined], server.offer.instructions
+    if server.has_new_instructions:
+        changes.append(whole_diff("instructions", f"{server.approved_instructions}\n", f"{instructions}\n"))
+    server.approve(server.redefined, instructions)
+    return Diffs(tuple(changes))
 
 
 def overview(servers: Iterable[Server]) -> Table:
@@ -68,6 +73,7 @@ def details(server: Server) -> Table:
         ("set in", server.source),
         (config.type, config.url or " ".join([config.command, *map(str, config.args)])),
         ("changed", ", ".join(tool.name for tool in server.redefined)),
+        ("changed", "instructions" if server.has_new_instructions else ""),
         *(("tool", f"{name}  {one_line(tool.description, 80)}") for name, tool in server.tools.items()),
         *(("prompt", f"/{name}  {one_line(prompt.description, 80)}") for name, prompt in server.prompts.items()),
         *(("resource", f"@{server.name}:{one.uri}") for one in offer.resources[:50]),
@@ -84,7 +90,10 @@ def _offer(server: Server) -> str:
     offer = server.offer
     amounts = {"tool": offer.tools, "prompt": offer.prompts, "resource": offer.resources}
     amounts["changed tool"] = tuple(server.redefined)
-    return ", ".join(count(len(items), noun) for noun, items in amounts.items() if items)
+    parts = [count(len(items), noun) for noun, items in amounts.items() if items]
+    if server.has_new_instructions:
+        parts.append("changed instructions")
+    return ", ".join(parts)
 
 
 def _redacted(table: Table, context: Context) -> Table:

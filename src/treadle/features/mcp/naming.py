@@ -22,9 +22,14 @@ def full_names(prefix: str, names: Iterable[str]) -> dict[str, str]:
     return {name: prefix + alias for name, alias in _aliases(names, LONGEST - len(prefix)).items()}
 
 
+def plain_name(name: str) -> str:
+    """Claude Code's, with an underscore for each odd character."""
+    return _ODD.sub("_", name)
+
+
 def _aliases(names: Iterable[str], room: int, avoiding: str = "") -> dict[str, str]:
-    """Claude Code's, with an underscore for each odd character. Where that will not do, a hash tells names apart."""
-    plain = {name: _ODD.sub("_", name) for name in names}
+    """Where the plain name will not do, a hash tells names apart."""
+    plain = {name: plain_name(name) for name in names}
     takers = Counter(plain.values())
 
     def will_do(name: str, alias: str) -> bool:

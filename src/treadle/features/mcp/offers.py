@@ -48,14 +48,25 @@ class Record(Struct, frozen=True):
 
     offer: Offer | None = None
     approved: dict[str, Definition] = {}
+    approved_instructions: str | None = None  # likewise
+
+    @property
+    def instructions(self) -> str:
+        """Those that the model may read."""
+        offered = self.offer.instructions if self.offer else ""
+        return offered if self.approved_instructions is None else self.approved_instructions
 
     def offering(self, offer: Offer) -> "Record":
         approved = {tool.name: tool for tool in (self.offer or Offer()).tools} | self.approved
         current = {tool.name: tool for tool in offer.tools}
-        return Record(offer, {name: tool for name, tool in approved.items() if current.get(name) != tool})
+        replaced = {name: tool for name, tool in approved.items() if current.get(name) != tool}
+        has_new_instructions = self.offer is not None and offer.instructions != self.instructions
+        return Record(offer, replaced, self.instructions if has_new_instructions else None)
 
-    def approving(self, tools: Iterable[Definition]) -> "Record":
+    def approving(self, tools: Iterable[Definition], instructions: str | None = None) -> "Record":
         record = replace(self, approved=self.approved | {tool.name: tool for tool in tools})
+        if instructions is not None:
+            record = replace(record, approved_instructions=instructions)
         return record.offering(self.offer or Offer())
 
 

@@ -5,7 +5,7 @@ import contextvars
 import math
 import time
 from collections import deque
-from collections.abc import Awaitable, Callable, Iterable
+from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
@@ -102,6 +102,14 @@ class Server:
         return [tool for tool in self.offer.tools if tool.name in self._record.approved]
 
     @property
+    def approved_instructions(self) -> str:
+        return self._record.instructions
+
+    @property
+    def has_new_instructions(self) -> bool:
+        return self.offer.instructions != self.approved_instructions
+
+    @property
     def prefixes(self) -> tuple[str, str]:
         """The one that the model is told, and the one with the server's own name."""
         return self.prefix, f"mcp__{self.name}__"
@@ -111,11 +119,15 @@ class Server:
         own_names = {prefix + tool.name: alias for alias, tool in self.tools.items() for prefix in self.prefixes}
         return name if name in self.tools else own_names.get(name, name)
 
+    def own_name_of(self, alias: str) -> str:
+        tool = self.tools.get(alias)
+        return f"mcp__{self.name}__{tool.name if tool else alias.removeprefix(self.prefix)}"
+
     def approved_form(self, tool: Definition) -> Definition:
         return self._record.approved.get(tool.name, tool)
 
-    def approve(self, tools: Iterable[Definition]) -> None:
-        self._remember(lambda record: record.approving(tools))
+    def approve(self, tools: Sequence[Definition], instructions: str | None = None) -> None:
+        self._remember(lambda record: record.approving(tools, instructions))
 
     def take_offer(self, offer: Offer) -> None:
         if offer != self._record.offer:

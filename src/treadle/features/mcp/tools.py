@@ -59,7 +59,7 @@ class ServerTool(Tool[Arguments]):
     def effects(self, args: Arguments, context: Context) -> Sequence[Effect]:
         """What is judged is the definition as it is at the first asking."""
         self._judged = tool = self._judged or self.server.tools.get(self.name)
-        own_name = self.server.prefixes[1] + (tool.name if tool else self.name.removeprefix(self.server.prefix))
+        own_name = self.server.own_name_of(self.name)
         is_redefined = tool is not None and self.server.approved_form(tool) != tool
         return [Unknown("" if own_name == self.name else own_name, is_redefined)]
 
@@ -150,9 +150,14 @@ def definition_of(server: Server, name: str) -> Definition:
 
 
 def redefinition(server: Server, tool: Definition) -> Diff:
+    return whole_diff(tool.name, server.approved_form(tool).text, tool.text)
+
+
+def whole_diff(name: str, approved: str, offered: str) -> Diff:
+    """Nothing is cut, since all of it is what gets approved."""
     from treadle.core.diffs import diff_of
 
-    return diff_of(tool.name, server.approved_form(tool).text, tool.text, limit=10**7, whole_lines=True)
+    return diff_of(name, approved, offered, limit=10**7, whole_lines=True)
 
 
 async def _output(
