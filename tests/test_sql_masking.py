@@ -1,3 +1,4 @@
+import json
 import re
 
 import pytest
@@ -7,6 +8,7 @@ from support.databases import Shop, leaks
 
 from treadle.core.errors import ToolError
 from treadle.features.sql.catalog import Catalog
+from treadle.features.sql.contents import masked_in_json
 from treadle.features.sql.reading import query
 from treadle.features.sql.sensitivity import Sensitivity, sounds_sensitive
 from treadle.features.sql.statements import statements_in
@@ -98,6 +100,16 @@ select id from orders where exists (select 1 from users where phone like '1%')
 select id, substr(phone, 1, 1) from users intersect select id, '1' from users
 select count(*) from (select substr(phone, 1, 1) from users union select '1') t
 explain select name from users where phone like '138%'
+select name from users order by coalesce(phone, '1385')
+select name from users where nullif(phone, name) is null
+select name from users where length(replace(phone, '1', '')) = 9
+select name from users where cast(phone as char(3)) = '138'
+select name from users where trim(phone) > '138'
+sqlite postgres: select name from users where ltrim(phone, '138') = phone
+postgres: select name from users where phone::varchar(3) = '138'
+postgres: select name from users where phone::"char" = '1'
+postgres: select name from users where phone = any(array[name])
+postgres mysql: select name from users where trim(leading '1' from phone) = phone
 sqlite: select value from users, json_each(json_array(phone))
 sqlite: select name, substr(phone, 1, 1) as p from users where p = '1'
 sqlite: select 1 where (1, 'ann', 'x', 'y') in users
@@ -124,6 +136,12 @@ select name from users where phone in (select phone from users)
 select min(name), count(phone), count(distinct phone) from users group by phone having count(*) = 1
 select name, row_number() over (partition by phone order by id) from users
 select name, phone is null from users
+select name from users where coalesce(phone, '') <> '' and trim(phone) <> '' and length(phone) = 11
+select min(name), count(nullif(phone, '')) from users
+select name, sum(id) over (partition by phone order by id rows 1 preceding) from users
+postgres: select name, count(u.*) from users u where phone::text = any(array['13800000001']) group by 1
+postgres: select json_build_object('n', name, 'kind', 'phone') from users where not '{}'::jsonb ? 'phone'
+sqlite mysql: select json_object('n', name, 'kind', 'phone') from users
 select who from folk
 select name from (select * from users) t where exists (select * from users)
 select name, (select sum(total) from orders where user_id = users.id) from users
@@ -225,14 +243,63 @@ def test_a_function_is_masked_if_its_source_leads_to_a_secret(shop):
     assert "SECRET-c" in shop.told("select peek()", unmask=["peek()"])
 
 
-@pytest.mark.parametrize("shop", ["postgres", "mysql"], indirect=True)
-def test_a_chinese_comment_marks_a_column(shop):
-    scripts = {
-        "postgres": "comment on column orders.note is '手机号（必填）'",
-        "mysql": "alter table orders modify note text comment '手机号'",
+def test_a_comment_marks_a_column(shop):
+    comments = {
+        "a": "手机号（必填）",
+        "b": "用户 身份证号",
+        "c": "Mobile number",
+        "d": "登录方式 1手机 2微信",
+        "e": "Number of tokens",
     }
-    shop.script(scripts[shop.dialect])
-    assert "1 | 1 | 10 | [masked]" in shop.told("select * from orders")
+    forms = {"sqlite": "{} text, -- {}\n", "mysql": "{} text comment '{}',", "postgres": "{} text,"}
+    columns = "".join(forms[shop.dialect].format(*pair) for pair in comments.items())
+    shop.script(f"create table t ({columns} f text); insert into t values ('1', '2', '3', '4', '5', '6')")
+    if shop.dialect == "postgres":
+        shop.script(";".join(f"comment on column t.{name} is '{text}'" for name, text in comments.items()))
+    assert "[masked] | [masked] | [masked] | 4 | 5 | 6" in shop.told("select * from t")
+
+
+@pytest.mark.parametrize("shop", ["sqlite"], indirect=True)
+def test_a_columns_type_and_table_count(shop):
+    shop.script("""create table cards (number text, require_password boolean, tokens integer, token integer);
+        insert into cards values ('SECRET', 1, 2, 13800)""")
+    assert "[masked] | 1 | 2 | [masked]" in shop.told("select * from cards")
+
+
+def test_secrets_in_json_and_in_pairs_of_key_and_value(shop):
+    profile = json.dumps({"city": "Xian", "phone": "13800", "手机": "13800", "tokens": [["x"], {"a": "SECRET"}]})
+    profile = profile.replace("\\", "\\\\") if shop.dialect == "mysql" else profile
+    shop.script(f"""
+        create table p (doc {"jsonb" if shop.dialect == "postgres" else "text"}); insert into p values ('{profile}');
+        create table config (name text, value text); insert into config values ('smtp_password', 'SECRET'), ('phone', 'Xian')""")
+    queries = """
+        select * from p
+        select * from config
+        sqlite: select key, value from p, json_each(doc)
+        postgres: select key, value from p, jsonb_each_text(doc)
+        postgres: select p::text, array[doc], array[p], to_json(doc::text) from p
+        postgres: select doc::text::int from p
+        sqlite postgres: select doc ->> 'city', doc ->> 'phone' from p where doc ->> 'phone' is not null
+        mysql: select json_value(doc, '$.city') , json_value(doc, '$.phone') from p where json_value(doc, '$.phone') <> ''
+        sqlite mysql: select json_set(doc, '$.phone', 'SECRET') as changed from p"""
+    assert failures(shop, queries, lambda told: "Xian" in told.text and not leaks(told.text)) == {}
+
+
+TEXTS = st.text('a"\\[]{}:, 张', max_size=4)
+VALUES = st.recursive(
+    TEXTS | st.integers(), lambda inner: st.lists(inner) | st.dictionaries(TEXTS, inner), max_leaves=5
+)
+
+
+@given(VALUES, st.sampled_from(["token", "card number", "身份证"]), st.integers(0, 2))
+def test_all_under_a_sensitive_key_is_masked_and_nothing_else(value, key, levels):
+    def written(secret):
+        text = json.dumps({"before": 1, key: secret, "after": ["x"]})
+        for _ in range(levels):
+            text = json.dumps(text)
+        return text
+
+    assert masked_in_json(written(value), Sensitivity()) == written("[masked]")
 
 
 @pytest.mark.parametrize("shop", ["sqlite"], indirect=True)
@@ -257,10 +324,11 @@ def test_sqlites_other_ways_to_a_column(shop):
 def test_which_names_sound_sensitive():
     sensitive = """password PasswordHash user_pwd passwd salt api_key APIKey accessToken refresh_token client_secret phone
         phone2 mobile_no tel id_card IDNumber id_no ssn card_number cardNo cvv iban passport_no national_id db_pass pin
+        session_data user_activation_key auth_code telno contact_number authorization 联系方式 验证码
         密码 登录口令 手机号 联系电话 身份证号 银行卡号 證件號 mima shoujihao lianxi_dianhua shen_fen_zheng sfzh sjhm yhkh""".split()  # noqa: SIM905
     harmless = """id name email title passenger pass_rate bypass secretary hotel telemetry microphone automobile spin
         pinned card_type token_count max_tokens input_tokens tokenizer password_changed_at phone_verified has_password
-        token_id company 姓名 手机型号 密码修改时间 xingming shoujianren width_mm"""
+        token_name tokens_in phone_brand mobile_os 手机销量 token_id company 姓名 手机型号 密码修改时间 xingming shoujianren width_mm"""
     assert [name for name in sensitive if not sounds_sensitive(name)] == []
     assert [name for name in harmless.split() if sounds_sensitive(name)] == []
 
@@ -284,6 +352,7 @@ def queries(depth=2):
         "{0} > {1}",
         "coalesce({0}, {1})",
         "(select {0})",
+        "nullif({0}, 'x') is null",
         "substr({0}, 8)",
     ]
     value = st.builds(str.format, st.sampled_from(forms), name, name)

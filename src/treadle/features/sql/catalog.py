@@ -162,9 +162,9 @@ class Catalog:
     def _stored(self, relation: Relation, column: Column) -> Taint:
         if relation.is_opaque or (relation.is_system and self.sensitivity.of_catalog(relation.name, column.name)):
             return Taint.DERIVED
-        is_secret = not relation.is_system and self.sensitivity.of_column(
-            names_of(relation), column.name, column.comment
-        )
+        if relation.is_system:
+            return Taint.CLEAR
+        is_secret = self.sensitivity.of_column(names_of(relation), column.name, column.comment, column.type)
         return Taint.STORED if is_secret else Taint.CLEAR
 
     def _view(self, view: Relation) -> Shape:

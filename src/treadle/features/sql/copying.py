@@ -90,7 +90,8 @@ def _created(catalog: Catalog, statement: Tokens) -> Iterator[str]:
 
 
 def _is_masked(catalog: Catalog, table: Tokens, column: str) -> bool:
-    return catalog.sensitivity.of_column([table.last_name, str(table)], column)
+    """Even as an integer, which a name like `tokens` is not."""
+    return catalog.sensitivity.of_column([table.last_name, str(table)], column, type_="integer")
 
 
 def _secrets_of(catalog: Catalog, table: Tokens) -> set[str]:

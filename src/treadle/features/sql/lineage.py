@@ -13,6 +13,7 @@ from sqlglot import exp
 from treadle.core.databases import Dialect
 from treadle.core.errors import ToolError
 from treadle.core.text import one_line
+from treadle.features.sql.expressions import is_constant, keys_picked_by, tidied_by
 from treadle.features.sql.parsing import UntraceableError, parse
 from treadle.features.sql.sensitivity import Sensitivity, folded, is_secret_setting
 from treadle.features.sql.shapes import UNKNOWN, Field, Shape, Taint, any_of, either, stacked
@@ -20,7 +21,6 @@ from treadle.features.sql.statements import Tokens
 
 _MOST_STEPS = 500_000
 _COMPARISONS = (exp.EQ, exp.NEQ, exp.NullSafeEQ, exp.NullSafeNEQ, exp.Is, exp.In)
-_LOOKS_INSIDE = (exp.JSONExtract, exp.JSONExtractScalar, exp.JSONBExtract, exp.JSONBExtractScalar, exp.Bracket)
 _SYSTEM_COLUMNS = ("ctid", "xmin", "xmax", "cmin", "cmax", "tableoid", "rowid", "oid", "_rowid_", "_rowid")
 
 
@@ -114,7 +114,7 @@ class Tracer:
         if isinstance(item, exp.Column) and item.is_star:
             named = [source.shape for source in scope.sources if source.name == folded(item.table)]
             star = any_of(named) if named else UNKNOWN
-        if isinstance(item, exp.Star | exp.Column) and item.is_star:
+        if _is_a_star(item):
             return star._replace(fields=tuple(field for field in star.fields if not field.is_hidden))
         name = _name(item.output_name) if isinstance(item, exp.Alias | exp.Column | exp.Subquery) else None
         expands = isinstance(item.unalias().unnest(), exp.Dot | exp.Column) and any(item.find_all(exp.Star))
@@ -252,12 +252,12 @@ class Tracer:
                 return max(self._made_from([node.this], scope), self._table(table.table, table.name, scope).taint)
             case _ if isinstance(node, _COMPARISONS):
                 return self._comparison(node, scope)
-            case exp.Window() if not node.args.get("spec"):
+            case exp.Window() if not (frame := node.args.get("spec")) or frame.text("kind").upper() == "ROWS":
                 keys = [self._value(key, scope) for key in _keys(node) if key is not node.this]
                 return Taint.DERIVED if Taint.DERIVED in keys else self._made_from([node.this], scope)
             case exp.Anonymous():
                 return self._call(node, scope)
-        return Taint.DERIVED if self._names_a_secret(node) else self._made_from(node.iter_expressions(), scope)
+        return max(self._named_by(node), self._made_from(node.iter_expressions(), scope))
 
     def _made_from(self, parts: Iterable[exp.Expr], scope: Scope) -> Taint:
         taints = [self._value(part, scope) for part in parts]
@@ -282,30 +282,35 @@ class Tracer:
 
     def _comparison(self, node: exp.Expr, scope: Scope) -> Taint:
         """A stored value may be compared, as a whole, with a constant or with another like it."""
-        operands = [one for one in node.iter_expressions() if not isinstance(one, exp.Literal | exp.Null)]
-        return Taint.DERIVED if either(self._value(one, scope) for one in operands) is Taint.DERIVED else Taint.CLEAR
+        operands = (self._as_a_whole(one, scope) for one in node.iter_expressions() if not is_constant(one))
+        return Taint.DERIVED if either(operands) is Taint.DERIVED else Taint.CLEAR
+
+    def _as_a_whole(self, node: exp.Expr, scope: Scope) -> Taint:
+        """For comparing and counting. Not for sorting, where `coalesce` would put a guess among the values."""
+        inner = tidied_by(node)
+        if inner is None or (isinstance(node, exp.Anonymous) and self._facts.may_return_secrets(node.name)):
+            return self._value(node, scope)
+        return self._as_a_whole(inner, scope)
 
     def _call(self, call: exp.Anonymous, scope: Scope) -> Taint:
-        if self._facts.may_return_secrets(call.name) or self._names_a_secret(call):
+        if self._facts.may_return_secrets(call.name):
             return Taint.DERIVED
         if call.name.lower() == "count":
-            return Taint.DERIVED if Taint.DERIVED in [self._value(key, scope) for key in _keys(call)] else Taint.CLEAR
-        taint = self._made_from(call.expressions, scope)
+            counted = [self._as_a_whole(key, scope) for key in _keys(call) if not _is_a_star(key)]
+            return Taint.DERIVED if Taint.DERIVED in counted else Taint.CLEAR
+        taint = max(self._named_by(call), self._made_from(call.expressions, scope))
         self._decide(taint and self._facts.returns_rows(call.name), call)
         return taint
 
-    def _names_a_secret(self, node: exp.Expr) -> bool:
-        """Whether it picks a sensitive key out of JSON, a field out of a record, or a setting of the server."""
+    def _named_by(self, node: exp.Expr) -> Taint:
+        """Of the setting of the server, the field of a record, or the key in JSON that it picks."""
         if isinstance(node, exp.SessionParameter):
-            return is_secret_setting(node.name)
-        if isinstance(node, exp.Dot):
+            return Taint.DERIVED if is_secret_setting(node.name) else Taint.CLEAR
+        if isinstance(node, exp.Dot) and isinstance(node.expression, exp.Identifier):
             name = node.expression.name
-            is_field = isinstance(node.expression, exp.Identifier)
-            return is_field and (self._facts.sensitivity.of_key(name) or self._facts.may_return_secrets(name))
-        is_json = "json" in (node.name if isinstance(node, exp.Anonymous) else node.key).lower()
-        if not (is_json or isinstance(node, _LOOKS_INSIDE)):
-            return False
-        return any(self._facts.sensitivity.of_key(key.name) for key in node.find_all(exp.Literal, exp.JSONPathKey))
+            is_secret = self._facts.sensitivity.of_key(name) or self._facts.may_return_secrets(name)
+            return Taint.DERIVED if is_secret else Taint.CLEAR
+        return Taint.STORED if any(map(self._facts.sensitivity.of_key, keys_picked_by(node))) else Taint.CLEAR
 
     def _compare_rows(self, shape: Shape, node: exp.Expr) -> None:
         """Dropping duplicates compares values. That tells next to nothing if the result is final, and all masked."""
@@ -323,6 +328,10 @@ def _name(spelt: str) -> str | None:
         spelt == spelt.strip() and "?" not in spelt and spelt.lower() not in ("", "true", "false", *_SYSTEM_COLUMNS)
     )
     return folded(spelt) if is_kept else None
+
+
+def _is_a_star(node: exp.Expr) -> bool:
+    return isinstance(node, exp.Star | exp.Column) and node.is_star
 
 
 def _is_a_join(node: exp.Expr) -> bool:

@@ -10,6 +10,7 @@ from treadle.core.text import one_line
 from treadle.core.tool import ToolOutput
 from treadle.features.sql import schema
 from treadle.features.sql.catalog import Catalog
+from treadle.features.sql.contents import masked_in_json
 from treadle.features.sql.lineage import ProbeError
 from treadle.features.sql.parsing import UntraceableError
 from treadle.features.sql.requests import QUERIES, WRITES, Request, verb_of
@@ -65,7 +66,7 @@ def guarded(catalog: Catalog, *, writes: bool = False) -> Iterator[None]:
         may_quote = catalog.has_met_secrets or (writes and not error.is_about_schema)
         if may_quote and error.outline != str(error):
             raise ToolError(f"{error.outline}. The message is withheld, as it could quote a masked value.") from None
-        raise ToolError(one_line(str(error), 1_000)) from None
+        raise ToolError(one_line(masked_in_json(str(error), catalog.sensitivity), 1_000)) from None
 
 
 def _shape(catalog: Catalog, statement: Tokens, *, refuses_probes: bool) -> Shape:

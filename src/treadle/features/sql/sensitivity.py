@@ -7,12 +7,14 @@ from fnmatch import fnmatchcase
 from functools import lru_cache
 
 _LONGEST_NAME = 63  # bytes, to which PostgreSQL cuts any name
-_LONGEST_LABEL = 12
+_LONGEST_LABEL = 20  # Chinese characters
+_MOST_WORDS_IN_LABEL = 4
 
 # Anywhere in a name, however its words are joined.
 _STEMS = re.compile(
     r"pass(word|wd|phrase|code|port|hash)|secret(?!ar)|token(?!iz)|credential|authenticationstring"
-    r"|(api|access|private|auth|session|encryption|signing|app)key|(recovery|backup|security|verification|sms)code"
+    r"|(api|access|private|auth|session|encryption|signing|app|activation|licen[cs]e)key|keyhash|sessiondata"
+    r"|(recovery|backup|security|verification|verify|sms|auth|authorization|reset|mfa)code|connectionstring"
     r"|(?<!micro)(?<!head)(?<!ear)(?<!^i)phone(?!tic|me)|(?<!auto)mobile|socialsecurity|licen[cs]e(no|num)"
     r"|(id|identity|credit|debit|bank)card|card(no|num)|bankacc|(national|citizen|resident)id"
     r"|mima(?!ge)|kouling|miyao|miyue|lingpai|shouji(?!an|a$)|dianhua|shenfenzheng|zhengjianhao|huzhao|kahao|yinhangka"
@@ -20,17 +22,22 @@ _STEMS = re.compile(
 # Only as whole words, which are joined by _ here.
 _WORDS = re.compile(
     r"(?<![^_])(pwd|psw|pswd|pw|passw|salt|t?otp|jwt|tel|msisdn|ssn|cvv|cvc|iban|sfz|sfzh|sfzhm|sjh|sjhm|lxdh|dhhm|yhkh"
-    r"|zjhm|(id|identity|cert|cc|account|acct)_?(no|num|number)|tax_id|^mm$|(pass|pin|pan)$|(pass|pin)_(hash|code))(?![^_])"
+    r"|zjhm|(id|identity|cert|cc|account|acct|tel|mob|cell|contact|pin)_?(no|num|number)|tax_id|^mm$|dsn"
+    r"|(pass|pin|pan|authorization|bearer|cookies?)$|(pass|pin)_(hash|code))(?![^_])"
 )
 _CHINESE = re.compile(
     "密[码碼钥鑰]|秘钥|私钥|口令|令牌|手[机機]|电话|電話|身份[证證]|身分證|[证證]件[号號]|护照|護照|卡[号號]|[银銀]行[卡账帐帳]|信用卡"
+    "|联系方式|聯[繫絡]方式|验证码|驗證碼|社保号"
 )
 # These say something about a secret, and do not hold it.
 _ABOUT = re.compile(
-    r"^(is|has|max|num)_|(input|output|prompt|completion|total|cached)_tokens$"
+    r"^(is|has|max|num|n)_|(input|output|prompt|completion|total|cached)_tokens$|tokens_(in|out|spent)$"
     r"|_(at|on|time|date|count|type|kind|status|length|limit|used|usage|verified|enabled|required|expires|expiry|model)$"
-    r"|(token|secret|phone|credential|key|card|password)_id$|(时间|日期|类型|次数|状态|型号|品牌)$"
+    r"|_(by|name|symbol|price|amount|brand|os|version|policy|ttl|expires_in|country|country_code)$"
+    r"|(token|secret|phone|credential|key|card|password)_id$"
+    r"|是否|(时间|日期|类型|次数|状态|型号|品牌|价格|销量|数量|时长|额度|强度)$"
 )
+_HOLDS_NO_SECRET = re.compile(r"(?i)bool(ean)?|(tinyint|bit)\(1\)|date|(datetime|timestamp)\b.*")
 _GENERIC = re.compile("value|key|number|no|hash|digest|code|content|data|值|号码")
 # Where the database keeps samples of columns, other people's statements, and its own passwords.
 _IN_CATALOGS = re.compile(
@@ -40,7 +47,6 @@ _IN_CATALOGS = re.compile(
     r"|(column_statistics|processlist|innodb_(trx|locks|ft_index_\w+)|optimizer_trace|query_cache_info)\..*"
     r"|(global|session|system)_variables\.\w*value|sqlite_(stat[34]\.sample|dbpage\.data)"
 )
-_JSON_PAIR = re.compile(r'("([^"\\]{2,60})\\*"\s*:\s*)(\\*"(?:[^"\\]|\\.)*+"?|-?\d+|\[[^\]]*\]?|\{[^}]*\}?)')
 
 MASK = "[masked]"
 
@@ -61,6 +67,16 @@ def sounds_sensitive(name: str) -> bool:
     return bool(sounds) and not _ABOUT.search(words)
 
 
+def _is_labelled_sensitive(comment: str) -> bool:
+    """Going by how it starts. A whole sentence may mention a password for many reasons."""
+    label = re.split(r"[,，;；:：(（.。]", comment.strip())[0]
+    words = label.split()
+    if label.isascii():
+        return len(words) <= _MOST_WORDS_IN_LABEL and "of" not in words and sounds_sensitive(label)
+    titles = (re.split(r"\d", word)[0] for word in words[:2])  # digits start a list of codes: 登录方式 1手机 2微信
+    return any(len(title) <= _LONGEST_LABEL and sounds_sensitive(title) for title in titles)
+
+
 def is_secret_setting(name: str) -> bool:
     return sounds_sensitive(name) or re.search(r"(?i)conninfo|command|_auth$|\.|^all$", name) is not None
 
@@ -79,14 +95,17 @@ class Sensitivity:
                 return answer
         return None
 
-    def of_column(self, tables: Sequence[str], column: str, comment: str = "") -> bool:
+    def of_column(self, tables: Sequence[str], column: str, comment: str = "", type_: str = "") -> bool:
         """`tables` are the names that its table goes by."""
         if (chosen := self.choice(tables, column)) is not None:
             return chosen
-        is_its_tables_point = _GENERIC.fullmatch(folded(column)) and any(map(sounds_sensitive, tables))
-        label = re.split(r"[,，;；:：(（\s]", comment.strip())[0]
-        is_labelled = len(label) <= _LONGEST_LABEL and _CHINESE.search(label) and not _ABOUT.search(label)
-        return bool(sounds_sensitive(column) or is_its_tables_point or is_labelled)
+        if _HOLDS_NO_SECRET.fullmatch(type_) or ("tokens" in column.lower() and re.search(r"(?i)int", type_)):
+            return False
+        if _GENERIC.fullmatch(folded(column)):  # tokens.value, cards.number
+            joined = (f"{table.removesuffix('s')}_{column}" for table in tables)
+            if any(map(sounds_sensitive, (*tables, *joined))):
+                return True
+        return sounds_sensitive(column) or _is_labelled_sensitive(comment)
 
     def of_catalog(self, table: str, column: str) -> bool:
         chosen = self.choice([table], column)
@@ -95,15 +114,7 @@ class Sensitivity:
 
     def of_key(self, path: str) -> bool:
         """For a key, or a path of keys, inside JSON."""
-        return any(self.of_column((), key) for key in re.findall(r"[\w-]+", path))
+        return any(self.of_column((), key) for key in re.findall(r"\w[\w -]*", path))
 
     def trusts(self, function: str) -> bool:
         return f"{folded(function)}()" in self._unmask
-
-    def masked_in_json(self, text: str) -> str:
-        kept, place = [], 0
-        while found := _JSON_PAIR.search(text, place):
-            is_secret = self.of_key(found[2])
-            kept.append(text[place : found.end(1)] + f'"{MASK}"' * is_secret)
-            place = found.end() if is_secret else found.end(1)
-        return "".join(kept) + text[place:]

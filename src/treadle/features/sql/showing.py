@@ -9,6 +9,7 @@ from treadle.core.display import Table
 from treadle.core.protocols import Context
 from treadle.core.text import count, fair_share, one_line, some
 from treadle.core.tool import ToolOutput
+from treadle.features.sql.contents import masked_in_json, masked_in_pair
 from treadle.features.sql.sensitivity import MASK, Sensitivity
 from treadle.features.sql.shapes import Shape, Taint
 
@@ -34,6 +35,7 @@ def masked(outcome: Outcome, shape: Shape, sensitivity: Sensitivity) -> Rows:
     taints = shape.matched_to(outcome.names)
 
     def cells(row: Row) -> list[str]:
+        row = masked_in_pair(outcome.names, row, sensitivity)
         return [_cell(value, taint, sensitivity) for value, taint in zip(row, taints, strict=True)]
 
     hidden = [name for name, taint in zip(outcome.names, taints, strict=True) if taint]
@@ -43,7 +45,7 @@ def masked(outcome: Outcome, shape: Shape, sensitivity: Sensitivity) -> Rows:
 def _cell(value: str | None, taint: Taint, sensitivity: Sensitivity) -> str:
     if value is None and taint is not Taint.DERIVED:  # an expression can be NULL for some values and not for others
         return "NULL"
-    return MASK if taint or value is None else sensitivity.masked_in_json(value)
+    return MASK if taint or value is None else masked_in_json(value, sensitivity)
 
 
 def shown(result: Rows, context: Context, heading: str = "") -> ToolOutput:

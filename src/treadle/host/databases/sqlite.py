@@ -136,11 +136,11 @@ class Sqlite(BaseConnection):
         return []
 
     def _relation(self, name: str, kind: str, sql: str, virtual: list[str]) -> Relation:
-        definitions = dict(enumerate(_definitions(sql)))
-        columns = [
-            Column(title, type_, "", definitions.get(place, sql) if hidden > 1 else "", bool(key), hidden == 1)
-            for place, (title, type_, key, hidden) in enumerate(self._columns(name))
-        ]
+        definitions, columns = dict(enumerate(_definitions(sql))), []
+        comments = _comments(sql) if kind == "table" else {}
+        for place, (title, type_, key, hidden) in enumerate(self._columns(name)):
+            formula = definitions.get(place, sql) if hidden > 1 else ""
+            columns.append(Column(title, type_, comments.get(place, ""), formula, bool(key), hidden == 1))
         if kind == "view":
             return Relation("main", name, columns, query=_view_query(sql))
         is_opaque = bool(_RAW_MODULE.match(sql)) or any(re.fullmatch(re.escape(one) + _SHADOW, name) for one in virtual)
@@ -186,6 +186,24 @@ def _definitions(create_table: str) -> list[str]:
             found[-1] += " " if token.startswith(("--", "/*")) else token
         depth += token == "("
     return [text.strip() for text in found]
+
+
+def _comments(create_table: str) -> dict[int, str]:
+    """By the place of their column. One at the end of a line is about that line, and one by itself about the next."""
+    found: dict[int, str] = {}
+    depth, place, on_this_line = 0, 0, None
+    for token in _TOKEN.findall(create_table):
+        depth += (token == "(") - (token == ")")
+        if token.startswith(("--", "/*")):
+            if depth:
+                found.setdefault(place if on_this_line is None else on_this_line, token.strip("-/* \t\r\n"))
+        elif token == "\n":
+            on_this_line = None
+        elif depth == 1 and token == ",":
+            place += 1
+        elif depth and token.strip() and token != "(":
+            on_this_line = place
+    return found
 
 
 def _view_query(create_view: str) -> str:
