@@ -30,6 +30,10 @@ RESTORED = [
         "sqlite",
         "create trigger t after insert on users begin delete from orders; select case when 1 then 2 end; end; create table z (a)",
     ),
+    (
+        "sqlite",
+        "pragma foreign_keys = off; begin; create table n (a); drop table orders; pragma foreign_key_check; commit; PRAGMA foreign_keys=ON",
+    ),
     ("sqlite", "create virtual table f using fts5(body)"),
     (
         "postgres",

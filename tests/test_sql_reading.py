@@ -1,5 +1,6 @@
 import asyncio
 import json
+import re
 import time
 import tracemalloc
 from contextlib import closing
@@ -73,6 +74,43 @@ def test_the_schema_is_listed(shop):
     assert "remark" in listing.text.partition("view folk")[2].partition("[masked]")[0]
     assert "cascade" in table.text.lower()
     assert "Did you mean orders?" in missing.text
+
+
+def test_the_schema_is_asked_for_in_many_ways(shop):
+    asks = (
+        ".schema users, orders",
+        "describe table orders;",
+        "show create table orders",
+        ".schema ord%",
+        "\\d+ orders",
+    )
+    for told in shop.play(*asks):
+        assert "cascade" in told.text.lower()
+
+
+def test_the_listing_has_what_a_query_needs(shop):
+    script, expected = {
+        "sqlite": ('create table "order items" (n int -- 数量\n)', 'table "order items" (n INT /* 数量 */)'),
+        "mysql": ("create table `order items` (n text) comment '明细'", "table `order items` /* 明细 */ (n text)"),
+        "postgres": (
+            """create type mood as enum ('a', 'b'); create table "Item" ("userMood" mood); comment on table "Item" is '明细'""",
+            """table "Item" /* 明细 */ ("userMood" mood('a', 'b'))""",
+        ),
+    }[shop.dialect]
+    shop.script(script)
+    for told in shop.play(".schema", '.schema "Item"' if shop.dialect == "postgres" else ".schema `order items`"):
+        assert expected in told.text
+
+
+@pytest.mark.parametrize("shop", ["postgres", "mysql"], indirect=True)
+def test_the_servers_settings_are_listed_without_its_secrets(shop):
+    query, secret = {
+        "postgres": ("show all", "archive_command"),
+        "mysql": ("show variables like '%o%'", "report_password"),
+    }[shop.dialect]
+    told = shop.told(query, maxRows=1000)
+    assert f"{secret} | [masked]" in told
+    assert re.search(r"max_connections \| \d", told)
 
 
 def test_a_databases_own_ways_to_look_work(shop):

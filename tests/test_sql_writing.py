@@ -73,6 +73,26 @@ def test_each_form_of_write_is_counted_and_can_be_tried(shop):
     assert shop.rows(TOTALS) == UNCHANGED
 
 
+@pytest.mark.parametrize("shop", ["mysql"], indirect=True)
+def test_mysql_counts_each_row_once(shop):
+    writes = {
+        "update users u join orders o on o.user_id = u.id set u.name = 'x'": "2 rows in users.",
+        "delete orders from users left join orders on user_id = users.id": "3 rows in orders.",
+        "delete from u using users as u join orders o on o.user_id = u.id where total < 25": "1 row in users.",
+        "replace into orders (id) values (1)": "1 row in orders.",
+        "insert into orders (id) select id from users on duplicate key update total = 7": "3 rows in orders.",
+    }
+    results = shop.play(*([text] for text in writes), writable=True)
+    for expected, request, told in zip(writes.values(), shop.asked, results, strict=True):
+        assert expected in request.preview.remark
+        assert f"Dry run: {expected.partition(' in ')[0]} would" in told.text
+
+
+def test_only_a_write_that_can_cascade_is_said_to(shop):
+    shop.play("insert into users (id, name) values (9, 'x')", "delete from users", writable=True, answer=False)
+    assert ["more rows: orders" in request.preview.remark for request in shop.asked] == [False, True]
+
+
 def test_a_refused_write_leaves_no_trace(shop):
     key = {"sqlite": "integer primary key autoincrement", "postgres": "serial", "mysql": "serial"}[shop.dialect]
     shop.script(f"create table logins (id {key}, token text)")

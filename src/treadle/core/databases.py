@@ -43,6 +43,7 @@ class Column(Struct, frozen=True):
     formula: str = ""  # of a generated column
     is_key: bool = False
     is_hidden: bool = False  # from `*`
+    choices: Sequence[str] = ()  # of an enum whose type does not spell them out
 
 
 class Relation(Struct, frozen=True):
@@ -57,7 +58,9 @@ class Relation(Struct, frozen=True):
     is_opaque: bool = False  # whether it holds other tables' values under names of its own
     can_roll_back: bool = True
     parents: Sequence[str] = ()  # of a partition
-    chain_reactions: Sequence[str] = ()  # its triggers, and the tables that its changes cascade to
+    triggers: Sequence[str] = ()
+    cascades: Sequence[str] = ()  # the tables that its changes spread to
+    comment: str = ""
 
 
 class Routine(Struct, frozen=True):

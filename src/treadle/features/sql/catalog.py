@@ -88,9 +88,9 @@ class Catalog:
     def refuse_calls(self, statement: Tokens, *, writes: bool = False) -> None:
         names = [name for name in called_names(statement, self.dialect) if not self.sensitivity.trusts(name)]
         if banned := sorted(self._banned(names).difference(_FOR_WRITES if writes else ())):
-            raise ToolError(
-                f"The function {banned[0]} is not run: it can reach beyond the tables, or change something."
-            )
+            reason = "it can reach beyond the tables, or change something"
+            hint = " Use SHOW with the setting's name." if banned[0] == "current_setting" else ""
+            raise ToolError(f"The function {banned[0]} is not run: {reason}.{hint}")
 
     def shapes_of(self, schema: str, name: str) -> list[Shape]:
         if (self.dialect, schema, name.lower()) == ("mysql", "", "dual"):

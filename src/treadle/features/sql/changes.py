@@ -33,6 +33,11 @@ class Change(Struct, frozen=True):
     values: Sequence[Sequence[str]] = ()  # its first rows
     returning: str = ""  # a query in the shape of what it returns
     may_overwrite: bool = False
+    written: frozenset[str] = frozenset()  # which of the tables in a MySQL join, as it calls them; "" for one unnamed
+
+    @property
+    def is_a_join(self) -> bool:
+        return self.tables.has(",", "JOIN", "STRAIGHT_JOIN")
 
 
 def change_of(statement: Tokens, dialect: Dialect) -> Change:
@@ -62,6 +67,7 @@ def _update(prefix: str, body: Tokens, returning: Tokens) -> Change:
         "update",
         tables,
         f"{prefix}SELECT 1 FROM {chosen}",
+        written=frozenset(item.split_name()[0].part(0, -2).last_name for item in rest.part(0, end).items()),
         samples=[f"{prefix}SELECT *{new} FROM {sources} {ending}", f"{prefix}SELECT * FROM {chosen}"],
         flows=list(_flows(prefix, assignments, sources)),
         returning=_returning(prefix, returning, sources),
@@ -73,13 +79,15 @@ def _delete(prefix: str, body: Tokens, returning: Tokens, dialect: Dialect) -> C
     end, using = rest.find(*_ENDINGS), rest.find("USING")
     using = end if rest.find("JOIN") < using else min(using, end)
     tables, others = rest.part(0, using), rest.part(using + 1, end)
+    written = body.part(0, body.find("FROM"))
     if dialect == "mysql" and others:  # it lists the target a second time
-        tables, others = others, Tokens()
+        written, tables, others = tables, others, Tokens()
     chosen = _chosen(tables, others, rest.part(end))
     return Change(
         "delete",
         tables,
         f"{prefix}SELECT 1 FROM {chosen}",
+        written=frozenset(written.names),
         samples=[f"{prefix}SELECT * FROM {chosen}"],
         returning=_returning(prefix, returning, _listed(tables, others)),
     )

@@ -2,8 +2,10 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
+from itertools import pairwise
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from treadle.core.databases import Connection, Relation
 from treadle.core.display import Table
@@ -34,6 +36,7 @@ class Estimate(Struct, frozen=True):
     number: int | None = None
     sample: Rows = Rows()
     tables: Sequence[Relation] = ()
+    reactions: Sequence[str] = ()  # the triggers that it may fire, and the tables that it may cascade to
 
 
 async def preview(request: Request, context: Context) -> tuple[Table, list[int | None]]:
@@ -47,6 +50,8 @@ async def preview(request: Request, context: Context) -> tuple[Table, list[int |
         lines.append(f"Only the first {_MOST_COUNTED} statements were counted.")
     if request.statements[1:] and any(estimate.number is not None for estimate in estimates):
         lines.append("Each statement is counted on the data as it is now.")
+    if reactions := list(dict.fromkeys(name for estimate in estimates for name in estimate.reactions)):
+        lines.append(f"Triggers or foreign keys may change more rows: {some(reactions)}.")
     tables = [table for estimate in estimates for table in estimate.tables]
     lines += dict.fromkeys(_warnings(request, tables, context))
     sample = max(estimates, key=lambda estimate: (estimate.number or 0, len(estimate.sample.rows))).sample
@@ -56,8 +61,6 @@ async def preview(request: Request, context: Context) -> tuple[Table, list[int |
 
 def _warnings(request: Request, tables: Sequence[Relation], context: Context) -> Iterator[str]:
     for table in tables:
-        if table.chain_reactions and request.access == "write":
-            yield f"Triggers or foreign keys may change more rows: {some(table.chain_reactions)}."
         if not table.can_roll_back:
             yield f"{table.name} cannot roll back, so a failure would leave it partly changed."
     is_mysql_migration = (request.access, request.database.dialect) == ("migrate", "mysql")
@@ -69,6 +72,21 @@ def _warnings(request: Request, tables: Sequence[Relation], context: Context) ->
         yield NO_UNDO
         yield from [COMMITS_AT_ONCE] * is_mysql_migration
         yield from [context.state[request.key]] if request.access == "migrate" else ()
+
+
+def _narrowed(change: Change, tables: list[Relation]) -> tuple[Change, list[Relation]]:
+    """To the one table of a MySQL join that is written, whose rows the join may repeat."""
+    if len(change.written) != 1:
+        return change, tables
+    [alias] = change.written
+    words = [token.name for token in change.tables if token.key != "AS"]
+    names = {alias, *(name for name, following in pairwise(words) if following == alias)}
+    written = [table for table in tables if table.name in names]
+    keys = [f"`{alias}`.`{column.name}`" for table in written for column in table.columns if column.is_key]
+    if len(written) != 1 or not keys:
+        return change, tables
+    rows = f"{change.rows} GROUP BY {', '.join(keys)} HAVING count({keys[0]}) > 0"
+    return replace(change, rows=rows), written
 
 
 class _Previewer:
@@ -88,11 +106,16 @@ class _Previewer:
         tables = targets(self._catalog, change)
         with guarded(self._catalog):
             check(self._catalog, statement, change)
+        if change.is_a_join and not statement.has("ORDER", "LIMIT"):
+            change, tables = _narrowed(change, tables)
         number = self._count(change.rows) if change.number is None else change.number
         names = some([table.name for table in tables]) or str(change.tables)
         lines = [_SUMMARIES[change.verb].format(count(number, "row"), names)]
         lines += ["Rows that are there already may be overwritten."] * change.may_overwrite
-        return Estimate(lines, number, self._sample(change.samples) or self._spelt_out(change, tables), tables)
+        can_cascade = change.verb != "insert" or change.may_overwrite
+        reactions = [name for table in tables for name in (*table.triggers, *(table.cascades if can_cascade else ()))]
+        sample = self._sample(change.samples) or self._spelt_out(change, tables)
+        return Estimate(lines, number, sample, tables, reactions)
 
     def _alteration(self, statement: Tokens) -> Estimate:
         lines, sample = [], None

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from contextlib import contextmanager
 
-from treadle.core.databases import Connection, QueryError
+from msgspec.structs import replace
+
+from treadle.core.databases import Connection, Outcome, QueryError
 from treadle.core.errors import ToolError
 from treadle.core.protocols import Context
 from treadle.core.text import one_line
@@ -13,8 +15,8 @@ from treadle.features.sql.catalog import Catalog
 from treadle.features.sql.contents import masked_in_json
 from treadle.features.sql.lineage import ProbeError
 from treadle.features.sql.parsing import UntraceableError
-from treadle.features.sql.requests import QUERIES, WRITES, Request, verb_of
-from treadle.features.sql.sensitivity import Sensitivity
+from treadle.features.sql.requests import QUERIES, WRITES, Request, lists_settings, verb_of
+from treadle.features.sql.sensitivity import MASK, Sensitivity, is_secret_setting
 from treadle.features.sql.shapes import Field, Shape, Taint
 from treadle.features.sql.showing import Rows, masked, shown
 from treadle.features.sql.statements import Tokens
@@ -30,7 +32,7 @@ async def read(request: Request, context: Context) -> ToolOutput:
     def work(connection: Connection) -> ToolOutput | Rows:
         catalog = catalog_for(request, connection)
         if not request.statements:
-            return schema.described(connection, catalog, request.table, context)
+            return schema.described(connection, catalog, request.tables, context)
         return query(connection, catalog, request.statements[0], request.database.settings.max_rows)
 
     result = await request.database.perform("read", work)
@@ -47,7 +49,15 @@ def query(connection: Connection, catalog: Catalog, statement: Tokens, most: int
     catalog.refuse_calls(statement)
     with guarded(catalog):
         shape = _shape(catalog, statement, refuses_probes=not for_user)
-        return masked(connection.run(str(statement), most), shape, catalog.sensitivity)
+        outcome = connection.run(str(statement), most)
+    return masked(
+        _without_secret_settings(outcome) if lists_settings(statement) else outcome, shape, catalog.sensitivity
+    )
+
+
+def _without_secret_settings(outcome: Outcome) -> Outcome:
+    rows = [(name, MASK if is_secret_setting(name or "") else value, *rest) for name, value, *rest in outcome.rows]
+    return replace(outcome, rows=rows)
 
 
 @contextmanager

@@ -27,16 +27,23 @@ _SHOWN_BY_MYSQL = re.compile(
     r"(?i)SHOW\s+((FULL|GLOBAL|SESSION)\s+)?(TABLES?|COLUMNS|FIELDS|INDEX(ES)?|KEYS|DATABASES|SCHEMAS|TRIGGERS|ENGINES"
     r"|STATUS|COLLATION|(FUNCTION|PROCEDURE)\s+STATUS|CREATE\s+(TABLE|VIEW|TRIGGER|FUNCTION|PROCEDURE|DATABASE))\b"
 )
+_NAME = r"""(?:"[^"]+"|`[^`]+`|'[^']+'|[^\s;,"`'])++"""
 _ABOUT_THE_SCHEMA = re.compile(
-    r"(?is)(?:(?:\.schema|\.tables|\\d[tv]?\+?|show\s+tables|desc(?:ribe)?)(?:\s+(?P<name>[^\s;]+))?)?[\s;]*"
+    rf"(?i)(?:\.schema|\.tables|\\d[tv]?\+?|show\s+tables(?=[\s;]*$)|desc(?:ribe)?(?:\s+table)?(?!\s+(?:select|with)\b))"
+    rf"(?P<names>(?:[\s,]+{_NAME})*+)[\s;]*"
 )
+_IN_MYSQLS_WORDS = re.compile(
+    rf"(?i)show\s+(?:create\s+(?:table|view)|(?:full\s+)?(?:columns|index|indexes)\s+from)\s+(?P<names>{_NAME})[\s;]*"
+)
+_ABOUT_FOREIGN_KEYS = re.compile(r"(?i)PRAGMA\s+((defer_)?foreign_keys|foreign_key_check)\b")
+_LISTS_SETTINGS = re.compile(r"(?is)SHOW\s+(ALL|((GLOBAL|SESSION)\s+)?VARIABLES(\s+LIKE\s+'[^']*')?)")
 
 
 class Request(Struct, frozen=True):
     database: Database
     access: Access
     statements: Sequence[Tokens]  # none, for a look at the schema
-    table: str = ""  # to look at
+    tables: Sequence[str] = ()  # to look at
     is_dry_run: bool = False
 
     @property
@@ -53,8 +60,11 @@ class Request(Struct, frozen=True):
 def request_for(database: Database, query: str, state: Mapping[str, Any], *, is_dry_run: bool) -> Request:
     if database.fault:
         raise ToolError(database.fault)
-    if about := _ABOUT_THE_SCHEMA.fullmatch(query.strip()):
-        return Request(database, "read", (), about["name"] or "")
+    about = _ABOUT_THE_SCHEMA.fullmatch(query.strip() or ".schema")
+    if not about and database.dialect != "mysql":
+        about = _IN_MYSQLS_WORDS.fullmatch(query.strip())
+    if about:
+        return Request(database, "read", (), re.findall(_NAME, about["names"]))
     statements = _without_their_transaction(statements_in(query, database.dialect))
     if not 0 < len(statements) <= MOST_STATEMENTS:
         raise ToolError(f"Give from 1 to {MOST_STATEMENTS:,} statements.")
@@ -64,7 +74,7 @@ def request_for(database: Database, query: str, state: Mapping[str, Any], *, is_
         raise ToolError(f"{database.name} is read-only. Only the user can open it for writing, with {setting}.")
     if "read" in accesses and statements[1:]:
         raise ToolError("A query must be the only statement of its call.")
-    request = Request(database, "migrate" if "migrate" in accesses else accesses.pop(), statements, "", is_dry_run)
+    request = Request(database, "migrate" if "migrate" in accesses else accesses.pop(), statements, (), is_dry_run)
     if request.access == "migrate" and not is_dry_run and not state.get(request.key):
         raise ToolError("This changes the schema. Send it with dry_run first, and then again as it is to apply it.")
     return request
@@ -75,6 +85,10 @@ def verb_of(statement: Tokens) -> str:
     if statement.key(0) != "WITH":
         return statement.without("(").key(0)
     return statement.key(start_of_body(statement)) or "SELECT"
+
+
+def lists_settings(statement: Tokens) -> bool:
+    return _LISTS_SETTINGS.fullmatch(str(statement)) is not None
 
 
 def start_of_body(statement: Tokens) -> int:
@@ -97,7 +111,7 @@ def _access(statement: Tokens, dialect: Dialect) -> Access:
     if verb in (*QUERIES, *WRITES, "WITH", "EXPLAIN"):
         _refuse_hidden_writes(statement, verb)
         return "write" if verb in WRITES else "read"
-    if dialect == "mysql" and _SHOWN_BY_MYSQL.match(str(statement)):
+    if lists_settings(statement) or (dialect == "mysql" and _SHOWN_BY_MYSQL.match(str(statement))):
         return "read"
     if (verb, dialect) == ("SHOW", "postgres") and not is_secret_setting(str(statement.part(1)).strip('"')):
         return "read"
@@ -126,6 +140,8 @@ def _refuse_hidden_writes(statement: Tokens, verb: str) -> None:
 
 
 def _without_their_transaction(statements: Sequence[Tokens]) -> Sequence[Tokens]:
-    """Migration files often bring one."""
+    """Migration files often bring one. SQLite's also switch foreign keys off around it, as a migration does anyway."""
+    if any(statement.key(0) in ("CREATE", "ALTER", "DROP") for statement in statements):
+        statements = [statement for statement in statements if not _ABOUT_FOREIGN_KEYS.match(str(statement))]
     is_wrapped = statements[2:] and statements[0].key(0) in ("BEGIN", "START") and statements[-1].key(0) == "COMMIT"
     return statements[1:-1] if is_wrapped else statements

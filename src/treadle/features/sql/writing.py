@@ -89,7 +89,7 @@ def failure(request: Request, done: int, error: ToolError) -> str:
 
 
 def _check_number(written: Written, previewed: int | None) -> None:
-    # MySQL counts an overwritten row twice, and a joined row once for each table.
-    is_comparable = not (written.change.may_overwrite or written.change.tables.has(",", "JOIN"))
-    if previewed is not None and written.number > previewed and is_comparable:
+    if (
+        previewed is not None and written.number > previewed and not written.change.is_a_join
+    ):  # whose count may be a guess
         raise ToolError(f"It touched {count(written.number, 'row')}, but the user had approved {previewed:,}.")

@@ -170,7 +170,7 @@ class Mysql(BaseConnection):
         try:
             changed = cursor.execute(statement)
             if not cursor.description:
-                return Outcome(changed=changed)
+                return Outcome(changed=min(changed, _rows_offered(statement, cursor) or changed))
             names, stream = [one[0] for one in cursor.description], iter(cursor.fetchone, None)
             rows, has_more = first_rows(stream, most_rows)
             if has_more and self._access == "read":
@@ -209,3 +209,11 @@ class Mysql(BaseConnection):
         with self._errors(), self._connection.cursor() as cursor:
             cursor.execute(query, values or None)
             return list(cursor.fetchall())
+
+
+def _rows_offered(statement: str, cursor: Any) -> int | None:
+    """By an insert. The server counts a row that it overwrites twice, and sends a summary only for several."""
+    if not re.match(r"(?i)INSERT|REPLACE", statement):
+        return None
+    records = re.search(rb"\d+", (cursor._result.message or b"")[1:])  # after its length, in any language
+    return int(records[0]) if records else 1

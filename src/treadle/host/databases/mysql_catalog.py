@@ -1,7 +1,6 @@
 """What MySQL says about its own schema."""
 
 import re
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator
 from typing import Any
 
@@ -27,12 +26,12 @@ def relations(ask: Ask, names: Collection[str] | None) -> list[Relation]:
     else:
         chosen, values = "lower(table_name) IN %s", ("", *names)
     tables = ask(
-        f"""SELECT table_schema, table_name, table_type, table_schema = database(), transactions
+        f"""SELECT table_schema, table_name, table_type, table_schema = database(), transactions, table_comment
         FROM information_schema.tables LEFT JOIN information_schema.engines USING (engine) WHERE {chosen}
         ORDER BY 1, 2""",
         values,
     )
-    reactions = _chain_reactions(ask) if tables and names else {}
+    triggers, cascades = (_triggers(ask), _references(ask)) if tables and names else ([], [])
     return [
         Relation(
             schema,
@@ -43,9 +42,11 @@ def relations(ask: Ask, names: Collection[str] | None) -> list[Relation]:
             is_system=schema in _SYSTEM,
             is_opaque=schema in _SYSTEM[1:],
             can_roll_back=transactions != "NO",
-            chain_reactions=reactions.get(name, ()) if is_here == "1" else (),
+            triggers=[trigger for table, trigger in triggers if (table, is_here) == (name, "1")],
+            cascades=[child for parent, child, spreads in cascades if (parent, spreads, is_here) == (name, "1", "1")],
+            comment="" if kind == "VIEW" else comment or "",
         )
-        for schema, name, kind, is_here, transactions in tables
+        for schema, name, kind, is_here, transactions, comment in tables
     ]
 
 
@@ -109,15 +110,10 @@ def _references(ask: Ask) -> list[Any]:
     )
 
 
-def _chain_reactions(ask: Ask) -> dict[str, list[str]]:
-    query = (
-        "SELECT event_object_table, trigger_name, 1 FROM information_schema.triggers WHERE trigger_schema = database()"
+def _triggers(ask: Ask) -> list[Any]:
+    return ask(
+        "SELECT event_object_table, trigger_name FROM information_schema.triggers WHERE trigger_schema = database()"
     )
-    found = defaultdict(list)
-    for table, name, follows in (*ask(query), *_references(ask)):
-        if int(follows):
-            found[table].append(name)
-    return found
 
 
 def _parts_of(table: str, create: str) -> Iterator[Part]:

@@ -111,7 +111,13 @@ class Sqlite(BaseConnection):
             program = self._connection.execute(re.sub(r"(?i)^(EXPLAIN\s+(QUERY\s+PLAN)?)?", "EXPLAIN ", statement))
             return max((int(step[3]) for step in program if step[1] == "ResultRow"), default=1)
         except sqlite3.Error as error:
-            raise QueryError(str(error), str(error)) from None
+            is_denied = getattr(error, "sqlite_errorname", "") == "SQLITE_AUTH" and statement.upper().startswith(
+                "PRAGMA"
+            )
+            message = (
+                "That PRAGMA is not authorized. Only those that describe the database are." if is_denied else str(error)
+            )
+            raise QueryError(message, message) from None
 
     def _interrupt(self) -> None:
         with suppress(sqlite3.Error):
@@ -144,16 +150,21 @@ class Sqlite(BaseConnection):
         if kind == "view":
             return Relation("main", name, columns, query=_view_query(sql))
         is_opaque = bool(_RAW_MODULE.match(sql)) or any(re.fullmatch(re.escape(one) + _SHADOW, name) for one in virtual)
-        reactions = list(self._chain_reactions(name)) if self._access == "read" else []
-        return Relation("main", name, columns, is_system=not sql, is_opaque=is_opaque, chain_reactions=reactions)
+        triggers, cascades = (self._triggers(name), self._cascades(name)) if self._access == "read" else ([], [])
+        return Relation(
+            "main", name, columns, is_system=not sql, is_opaque=is_opaque, triggers=triggers, cascades=cascades
+        )
 
-    def _chain_reactions(self, table: str) -> Iterator[str]:
+    def _triggers(self, table: str) -> list[str]:
+        query = "SELECT name FROM sqlite_master WHERE type = 'trigger' AND tbl_name = ? COLLATE NOCASE"
+        return [name for (name,) in self._ask(query, table)]
+
+    def _cascades(self, table: str) -> list[str]:
         query = """
-            SELECT name FROM sqlite_master WHERE type = 'trigger' AND tbl_name = ? COLLATE NOCASE
-            UNION SELECT m.name FROM sqlite_master AS m, pragma_foreign_key_list(m.name) AS k
+            SELECT DISTINCT m.name FROM sqlite_master AS m, pragma_foreign_key_list(m.name) AS k
             WHERE m.type = 'table' AND instr(lower(m.sql), lower(?)) AND k."table" = ? COLLATE NOCASE
             AND (k.on_delete NOT IN ('NO ACTION', 'RESTRICT') OR k.on_update NOT IN ('NO ACTION', 'RESTRICT'))"""
-        return (name for (name,) in self._ask(query, table, table, table))
+        return [name for (name,) in self._ask(query, table, table)]
 
     def _inline_parts(self, table: str, sql: str) -> Iterator[Part]:
         alter, definitions = f"ALTER TABLE {_quoted(table)}", _definitions(sql)
