@@ -20,6 +20,12 @@ insert into tags (id, order_id) values (1, 1);
 """
 RESTORED = [
     ("", "drop table orders"),
+    ("", "alter table orders rename to archive; create table orders (id integer primary key, x text)"),
+    ("", "alter table orders rename column note to old_note; alter table orders add note integer"),
+    (
+        "",
+        "alter table orders rename column note to n; alter table orders add note text; alter table orders drop column n",
+    ),
     ("", "drop view folk; drop view people; create view folk as select 1 as one"),
     (
         "",
@@ -156,3 +162,11 @@ def test_mysql_says_so_when_the_account_allows_no_dry_run(shop):
     dry, real = one_by_one(shop, [migration], migration, url=shop.server.url(shop.name, user=shop.name))
     assert all("There was no dry run" in text for text in (dry, shop.asked[1].preview.remark))
     assert "DROP COLUMN `x`" in real
+
+
+@pytest.mark.parametrize("shop", ["postgres"], indirect=True)
+def test_a_rollback_leaves_a_namesake_in_another_schema_alone(shop):
+    shop.script("create schema old; create table old.sales (a int)")
+    told = shop.told(["alter table orders rename to sales; create table old.other (a int)"], writable=True)
+    assert "restores the schema" in told
+    assert "old.sales" not in told

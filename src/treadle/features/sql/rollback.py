@@ -16,10 +16,11 @@ def script_back(before: Sequence[Part], after: Sequence[Part], renames: Sequence
     """Drop what is new, undo the renames, and make what is gone. So each statement meets the names that it knows."""
     renames = _lasting(renames, before, after)
     old = {_key(part): part for part in before}
-    new = {_key(part, renames): part for part in after}
+    origins = _origins(before, after, renames)
+    new = {key: part for part, key in origins.items()}
     changed = {key for key in old.keys() & new.keys() if _differ(old[key], new[key], renames)}
     remade = {key for key in changed if not old[key].restore and old[key].kind != "column"}  # it holds data
-    added = [new[key] for key in new if key not in old or key in remade]
+    added = [part for part in after if origins.get(part) not in old or origins[part] in remade]
     missing = [old[key] for key in old if key not in new or key in changed]
     drops = [part.drop for part in reversed(_in_order(added)) if not _goes_with_its_table(part, added)]
     makes = [
@@ -44,8 +45,20 @@ def _lasting(renames: Sequence[Rename], before: Sequence[Part], after: Sequence[
     for rename in renames:
         if _original(*_subject(rename), kept) in old:
             kept.append(rename)
-    originals = {_original(table, name, kept) for table, name in new}
+    originals = {original for names in new if (original := _original(*names, kept)) != names}
     return [rename for place, rename in enumerate(kept) if _original(*_subject(rename), kept[:place]) in originals]
+
+
+def _origins(before: Sequence[Part], after: Sequence[Part], renames: Sequence[Rename]) -> dict[Part, Key]:
+    """The key that each part had before the renames. One that has taken a name which they freed had none."""
+    origins: dict[Part, Key] = {}
+    for schema in {part.schema for part in after}:  # another may have tables of the same names
+        old, new = ([part for part in parts if part.schema == schema] for parts in (before, after))
+        local = _lasting(renames, old, new) if old != new else []
+        origins |= {part: _key(part, local) for part in new}
+    freed = {key for part, key in origins.items() if key != _key(part)}
+    successors = [part for part, key in origins.items() if key == _key(part) and key in freed]
+    return {part: key for part, key in origins.items() if part not in successors and not _has_table(successors, part)}
 
 
 def _subject(rename: Rename) -> tuple[str, str]:
