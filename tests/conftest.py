@@ -8,7 +8,7 @@ from hypothesis import HealthCheck, settings
 from support.databases import Shop
 from support.mariadb import running_mariadb
 from support.postgres import running_postgres
-from support.processes import treadle
+from support.processes import doctor
 from support.server import ModelServer
 from support.terminal import Terminal
 
@@ -138,7 +138,7 @@ def mechanism(request):
     if request.param == "Landlock":
         request.getfixturevalue("broken_bwrap")
     if request.param not in _WORKING:
-        _WORKING[request.param] = f"Sandbox      {request.param}" in treadle("doctor").stdout
+        _WORKING[request.param] = f"Sandbox      {request.param}" in doctor()
     if not _WORKING[request.param]:
         assert not os.environ.get("TREADLE_TEST_EVERYTHING"), f"{request.param} cannot start"
         pytest.skip(f"{request.param} cannot start here")

@@ -1,24 +1,28 @@
 """New errors after an edit: from a real pyright, and from a toy server that can be made to misbehave."""
 
+import io
 import json
 import os
 import shutil
 import socket
 import subprocess
 import sys
+from functools import partial
 from pathlib import Path
 
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from support.processes import is_running, treadle
+from support.processes import doctor, is_running, treadle
+from support.server import use
 
 from treadle import Agent, Extension
 from treadle.core.events import ApprovalRequested, FilesChanged, HostDecided, Noted, Warned
-from treadle.features.language_servers import checker, client, fleet
+from treadle.features.language_servers import checker, client, fleet, launching
 from treadle.features.language_servers.connection import Frames
 from treadle.features.language_servers.ledger import Ledger, Report
 from treadle.features.language_servers.problems import Problem
+from treadle.frontends.headless.progress import Reporter
 from treadle.host.sandbox import running
 from treadle.testing import ScriptedModel, call
 
@@ -63,8 +67,9 @@ class Played(Extension):
 
 
 @pytest.fixture
-def toy(write):
-    """The settings for the toy server."""
+def toy(write, monkeypatch):
+    """The settings for the toy server. It says all in one report, so a short silence shows that it is done."""
+    monkeypatch.setattr(launching, "Known", partial(launching.Known, quiet_seconds=0.01))
     script = write("server.py", Path(__file__).with_name("support").joinpath("language_server.py").read_bytes())
     server = {"command": sys.executable, "args": ["-S", str(script)], "extensionToLanguage": {".toy": "toy"}}
     return lambda **more: {"lspServers": {"toy": server | more}}
@@ -153,6 +158,18 @@ def test_a_server_that_was_thought_to_have_no_more_to_say_is_still_heard(toy, wr
 def test_a_late_error_is_not_told_once_a_command_has_mended_it(toy):
     played = Played(create("a.toy", "SLOW\nBAD1\nBAD2\n"), bash("sed -i.old /BAD1/d a.toy; touch go"), wait=0, **toy())
     assert played.late == ["a.toy:2:1: BAD2 is wrong"]
+
+
+def test_the_user_gets_one_line_wherever_the_steps_are_shown(toy, server, terminal, caplog):
+    options = ["--permission-mode", "auto", "--settings", json.dumps(toy())]
+    server.play(use("Write", file_path="a.toy", content="BAD1 BAD2"))
+    told = treadle("-p", "Go.", "--verbose", *options).stderr
+    assert told.index("✓ Write") < told.index("\ntreadle: 2 new errors from toy, such as a.toy:1:1: BAD1 is wrong\n")
+    server.play(use("Write", file_path="c.toy", content="BAD"))
+    terminal("Go.", *options, env={"LANGUAGE": "zh"}).sees("toy 发现一个新错误：c.toy:1:1: BAD is wrong")
+    [line] = (one for one in Played(create("d.toy", "BAD"), **toy()).logged(Warned) if "new error" in one.text)
+    Reporter(quiet := io.StringIO(), detailed=False).show(line)
+    assert "new error" not in quiet.getvalue() + caplog.text
 
 
 def test_many_errors_are_cut_short(toy):
@@ -265,7 +282,7 @@ print([name for name in sys.modules if "language_servers." in name or "sealed" i
 def test_the_doctor_lists_the_servers(toy):
     settings = toy()
     settings["lspServers"]["half"] = {"command": "x"}
-    lines = treadle("doctor", "--settings", json.dumps(settings)).stdout
+    lines = doctor(**settings)
     assert f"Diagnostics  toy ({sys.executable})" in lines
     assert "half needs both command and extensionToLanguage.  <- PROBLEM" in lines
 
@@ -273,9 +290,9 @@ def test_the_doctor_lists_the_servers(toy):
 def test_tsc_is_the_server_only_where_there_is_no_tsserver(write):
     write("node_modules/.bin/tsc", "").chmod(0o755)
     write("node_modules/typescript/package.json", "{}")
-    assert "tsc (" in treadle("doctor").stdout
+    assert "tsc (" in doctor()
     write("node_modules/typescript/lib/tsserver.js", "")
-    assert "tsc (" not in treadle("doctor").stdout
+    assert "tsc (" not in doctor()
 
 
 @given(st.lists(st.binary(max_size=40), max_size=5), st.integers(1, 50))

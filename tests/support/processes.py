@@ -1,3 +1,4 @@
+import json
 import os
 import subprocess
 import sys
@@ -11,6 +12,11 @@ def treadle(*arguments, stdin=b"", **options):
     done.stdout, done.stderr = done.stdout.decode(), done.stderr.decode()
     assert "Traceback" not in done.stderr
     return done
+
+
+def doctor(**settings):
+    """What it prints. It is given no browser, whose start would take most of its time."""
+    return treadle("doctor", "--settings", json.dumps({"browser": {"path": "none"}} | settings)).stdout
 
 
 def start_treadle(*arguments, **options):

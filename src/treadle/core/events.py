@@ -364,6 +364,7 @@ class Warned(Tagged, frozen=True):
     """Something for the user to know. The model does not see it."""
 
     text: str
+    routine: bool = False  # a part of the work, which is shown only where the steps are
 
 
 class Result(Tagged, frozen=True):

@@ -303,8 +303,8 @@ class Context(Protocol):
     async def prepare_sandbox(self) -> Literal["on", "off", "missing"]:
         """Start the sandbox for a service. It is "off" by the user's choice, and "missing" if none can start."""
 
-    def warn(self, text: str) -> None:
-        """Tell the user, and not the model."""
+    def warn(self, text: str, *, routine: bool = False) -> None:
+        """Tell the user, and not the model. What is `routine` is shown only where the steps are."""
 
     def redact(self, text: str) -> str:
         """Without any known secret."""

@@ -200,8 +200,8 @@ class SessionContext:
     async def prepare_sandbox(self) -> Literal["on", "off", "missing"]:
         return await self.gate.prepare_sandbox()
 
-    def warn(self, text: str) -> None:
-        self.record(Warned(text))
+    def warn(self, text: str, *, routine: bool = False) -> None:
+        self.record(Warned(text, routine))
 
     def unlisted_names(self) -> list[str]:
         listed = {spec.name for spec in self.briefing.tools}

@@ -105,7 +105,7 @@ class Session:
         """Work on `prompt` to the end. Raises RunError if the model or an extension fails."""
         async with aclosing(self.stream(prompt, pictures=pictures, mentions=mentions)) as events:
             async for event in events:
-                if isinstance(event, Warned):
+                if isinstance(event, Warned) and not event.routine:
                     logging.getLogger("treadle").warning("%s", event.text)
                 elif isinstance(event, ModelSwitched | Stripped):
                     logging.getLogger("treadle").warning("%s", event.report)

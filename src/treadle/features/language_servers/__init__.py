@@ -98,8 +98,10 @@ class LanguageServers(Extension):
         return replace(output, text=f"{output.text}\n{news}") if news else output
 
     async def before_request(self, context: Context) -> None:
-        if self._fleet and (news := self._fleet.news(context)):
-            context.note(news)
+        if self._fleet:
+            if news := self._fleet.news(context):
+                context.note(news)
+            self._fleet.tell_user(context)  # only now, so that it comes below the edit
 
     async def before_finish(self, context: Context) -> None:
         if self._fleet:

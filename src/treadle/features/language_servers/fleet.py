@@ -21,6 +21,7 @@ MOST_SERVERS = 6
 MOST_TOLD = 10
 
 _LONGEST_TOLD = 300
+_LONGEST_SHOWN = 100
 _NO_SANDBOX = "Language servers run the project's code, and no sandbox can start, so they do not check edits."
 
 
@@ -35,6 +36,7 @@ class Fleet:
         self._checkers: dict[tuple[str, Path], Checker] = {}  # the least recently used first
         self._under_way: dict[str, dict[Path, tuple[Launch, str | None]]] = {}  # by call, with each file's old text
         self._warnings: dict[str, bool] = {}  # whether each has been given
+        self._headlines: list[str] = []  # of what the model has been told, and the user has not
 
     def remember(self, call_id: str, path: Path) -> None:
         """The file as it is, before the call changes it."""
@@ -74,15 +76,22 @@ class Fleet:
         await _wait_for(checkers, seconds)
 
     def news(self, context: Context) -> str:
-        """For the model. The user hears of servers that have failed."""
+        """For the model."""
         rows: list[str] = []
         for checker in self._checkers.values():
             if entries := checker.take_news():
-                rows += [f"New errors since your edits, from {checker.launch.name}:", *_rows(entries, context)]
+                name, errors = checker.launch.name, _distinct(entries)
+                rows += [f"New errors since your edits, from {name}:", *_rows(errors, context)]
+                self._headlines.append(_headline(name, errors, context))
+        return "\n".join(rows)
+
+    def tell_user(self, context: Context) -> None:
+        """Of new errors, and of servers that have failed."""
+        while self._headlines:
+            context.warn(self._headlines.pop(0), routine=True)
         for warning in (warning for warning, is_given in self._warnings.items() if not is_given):
             context.warn(warning)
         self._warnings = dict.fromkeys(self._warnings, True)
-        return "\n".join(rows)
 
     async def close(self) -> None:
         for checker in self._checkers.values():
@@ -123,16 +132,29 @@ async def _wait_for(checkers: Sequence[Checker], seconds: float) -> None:
             await asyncio.wait([checker.work], timeout=max(checker.began + seconds - time.monotonic(), 0))
 
 
-def _rows(entries: Sequence[Entry], context: Context) -> Iterator[str]:
-    # Two checkers in one server may each have their own words for an error.
+def _distinct(entries: Sequence[Entry]) -> list[Entry]:
+    """In order. Two checkers in one server may each have their own words for an error."""
     distinct = {(one.path, *one.problem[:2], one.problem.code or one.problem.message): one for one in entries}
-    ordered = [distinct[key] for key in sorted(distinct)]
-    for entry in ordered[:MOST_TOLD]:
-        problem = entry.problem
-        place = f"{shown(context.host, entry.path)}:{problem.line + 1}:{problem.column_in(entry.line_text)}"
-        code = f" [{one_line(problem.code, 60)}]" if problem.code else ""
-        message = "; ".join(line.strip() for line in context.redact(problem.message).splitlines() if line.strip())
-        row = f"{place}: {one_line(message, _LONGEST_TOLD)}{code}"
-        yield harmless(row).replace("-note>", "-note&gt;")
-    if rest := ordered[MOST_TOLD:]:
+    return [distinct[key] for key in sorted(distinct)]
+
+
+def _headline(name: str, errors: Sequence[Entry], context: Context) -> str:
+    first = one_line(_row(errors[0], context), _LONGEST_SHOWN)
+    if errors[1:]:
+        return f"{len(errors):,} new errors from {name}, such as {first}"
+    return f"A new error from {name}: {first}"
+
+
+def _row(entry: Entry, context: Context) -> str:
+    problem = entry.problem
+    place = f"{shown(context.host, entry.path)}:{problem.line + 1}:{problem.column_in(entry.line_text)}"
+    message = "; ".join(line.strip() for line in context.redact(problem.message).splitlines() if line.strip())
+    return f"{place}: {one_line(message, _LONGEST_TOLD)}"
+
+
+def _rows(errors: Sequence[Entry], context: Context) -> Iterator[str]:
+    for entry in errors[:MOST_TOLD]:
+        code = f" [{one_line(entry.problem.code, 60)}]" if entry.problem.code else ""
+        yield harmless(_row(entry, context) + code).replace("-note>", "-note&gt;")
+    if rest := errors[MOST_TOLD:]:
         yield f"And {len(rest):,} more, in {count(len({entry.path for entry in rest}), 'file')}."

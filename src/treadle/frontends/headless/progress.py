@@ -32,7 +32,7 @@ class Reporter:
 
     def show(self, event: events.Event) -> None:
         match event:
-            case events.Warned(text):
+            case events.Warned(text) if self._detailed or not event.routine:
                 self._line(f"treadle: {text}")
             case events.Retrying(reason, attempt, wait_seconds):
                 self._line(f"treadle: Try {attempt} failed. {reason} Retrying in {wait_seconds:.1f} s.")
