@@ -135,7 +135,7 @@ def test_typing_in_any_script_leaves_the_layout_as_it_was(use, received, display
 
     before, text = layout(), f"Hi <there> $(x) é É ß {CHINESE}!"
     lock = desktop("key", keys="CapsLock")
-    use(desktop("type", text=text), lock, desktop("type", text="aB\r\n"), lock)
+    use(desktop("type", text=text), lock, desktop("type", text="aB\r\n", keys="CapsLock"))
     assert eventually(lambda: received("key")[-1][1] == "Caps_Lock")
     assert "".join(event[2] for event in received("key")) == text + "aB\r"
     assert layout() == before
@@ -151,6 +151,7 @@ def test_bad_input_does_nothing(use, received):
     cases = [
         (desktop("click", x=1365, y=5), "outside the screenshot, which is 1365x768"),
         (desktop("click", x=5), "needs y"),
+        (desktop("click", coordinate=[5, 5]), "unknown field `coordinate`"),
         (desktop("drag", x=1, y=1), "needs to_x, to_y"),
         (desktop("key", keys="a Escpae"), "no key named 'Escpae'. Did you mean escape?"),
         (desktop("type", text="ab\x1b"), "cannot be typed"),

@@ -27,7 +27,7 @@ _NEEDS = {"move": "x y", "drag": "x y to_x to_y", "zoom": "x y to_x to_y", "type
 _BLIND = " You cannot see pictures, so use the keyboard where you can, and do not guess at coordinates."
 
 
-class DesktopInput(Struct):
+class DesktopInput(Struct, forbid_unknown_fields=True):  # or a click at a `coordinate` would land anywhere
     action: Literal["screenshot", "zoom", "click", "double_click", "move", "drag", "scroll", "type", "key"]
     x: int | None = None
     y: int | None = None
@@ -37,7 +37,9 @@ class DesktopInput(Struct):
     direction: Literal["up", "down", "left", "right"] = "down"
     amount: Annotated[int, about("Notches to scroll", ge=1, le=100)] = 3
     text: Annotated[str, about("To type, in any language", max_length=10_000)] = ""
-    keys: Annotated[str, about("To press, as in 'ctrl+a Delete', or to hold in a mouse action", max_length=1_000)] = ""
+    keys: Annotated[
+        str, about("To press (after any text), as in 'ctrl+a Delete', or to hold in a mouse action", max_length=1_000)
+    ] = ""
     wait: Annotated[float, about("Seconds before the screenshot", ge=0, le=60)] = 0
 
 
@@ -116,6 +118,7 @@ async def _act(screen: Screen, args: DesktopInput, start: Point | None, end: Poi
             await screen.drag(end, args.keys)
         case "type":
             await screen.type(args.text)
+            await screen.press(args.keys)
         case "key":
             await screen.press(args.keys)
 
