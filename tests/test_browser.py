@@ -1,6 +1,7 @@
 """What the Browser tool does in a page, with a real Chromium. A test takes many steps, since a start is costly."""
 
 import asyncio
+import gc
 import json
 import os
 import re
@@ -13,7 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from support.browser import browser, on, require_chromium
+from support.browser import browser, hurry, on, require_chromium
 from support.processes import eventually, is_alive, start_treadle, treadle
 from support.server import Say
 from support.server import use as reply
@@ -31,7 +32,7 @@ SHOP = """<title>商店</title><body style="margin:0"><h1>Shop</h1>
 <button onclick="say(confirm('Sure?') ? 'sure' : 'unsure')">Remove</button>
 <button onclick="say(prompt('Which?'))">Rename</button>
 <button onclick="console.log('fine'); console.error('bad', 7); fetch('gone.json'); missing()">Break</button>
-<button onclick="setTimeout(() => say('at last'), 1500)">Later</button>
+<button onclick="setTimeout(() => say('at last'), 700)">Later</button>
 <button onclick="file.click()" ondblclick="say('twice')">Attach</button>
 <input id=file type=file hidden onchange="this.files[0].text().then(text => say(this.files[0].name + ':' + text))">
 <b id=from draggable=true onmouseover="say('over')">From</b>
@@ -77,7 +78,7 @@ def test_working_a_page(check, shop, project, write):
         (on("combobox", "select", text="Large"), '+ option "Large" selected'),
         (on("combobox", "select", text="Huge"), "There is no option 'Huge'. Choose from Small, Large."),
         (on("textbox", "type", text="张三", keys="enter"), "张三 wants L"),
-        (browser("press", keys="ctrl+a Backspace B Enter"), "B wants L"),
+        (browser("press", keys="ctrl+a Backspace Page Up B Enter"), "B wants L"),
         (on("Remove"), "text: unsure", "A dialog (confirm) said 'Sure?', and was dismissed"),
         (on("Remove", accept="yes"), "text: sure"),
         (on("Remove", accept="No"), "text: unsure"),
@@ -93,7 +94,7 @@ def test_working_a_page(check, shop, project, write):
         (browser("drag", ref="#from", to="#to"), "text: dropped"),
         (on("Inner"), "text: framed"),
         (browser("click", x=20, y=410), "at 20,410"),
-        (browser("click", ref="e999"), "The page has no e999"),
+        (browser("click", ref="@e999"), "The page has no @e999"),
         (browser("click", ref="f99e1"), "The page has no f99e1"),
         (browser("click", ref="button"), "matches 5 elements"),
         (browser("press", keys="Hyper"), "Unknown key"),
@@ -115,9 +116,50 @@ def test_working_a_page(check, shop, project, write):
     assert sorted(path.name for path in project.iterdir()) == ["a.txt", "empty.html", "next.html", "商 店.html"]
 
 
+def test_checking_a_form_and_then_an_edit_of_it(check, write, project):
+    form = """<meta charset=utf-8><script src=a.js defer></script><a href="页.html">链接</a><form method=post>
+        <label>姓名 <input required onkeyup="out.textContent = '找' + value"></label><p id=out></p>
+        <input type=number id=age><input type=date id=day><input type=checkbox id=agree>
+        <select><option>北京<option>上海</select><button>提交</button></form>"""
+
+    def edit(word, step):
+        script = f"out.textContent = '{word}'; console.log('{word}')"
+        kept = Page(script, "text/javascript", headers={"cache-control": "max-age=600"})
+        return lambda _: site.pages.update({"/a.js": kept}) or step
+
+    with Site() as site:
+        site.pages["/"] = form
+        texts = check(
+            (call("Bash", command="true"),),
+            (edit("first", browser("open", url=str(site.server_port))), "text: first", "url=页.html"),
+            (on("提交"), 'keeps its form from being sent. "姓名": '),
+            (on('"姓名"', "type", text="张三"), "找张三"),
+            (browser("type", ref="#age", text=30), "focused: 30"),
+            (browser("type", ref="#day", text="2020/1/2"), "in the form 2030-12-31"),
+            (browser("type", ref="#agree", text="yes"), "so use click"),
+            (browser("type", ref="select", text="上海"), '"上海" selected'),
+            (browser("click", ref="text=提交"), "Use a ref from the outline"),
+            (on("提交"),),
+            (edit("second", browser("open")), "text: second", "sent the form again"),
+            (edit("third", browser("open", url=f"localhost:{site.server_port}")), "text: third"),
+            (edit("fourth", browser("open", url="/#/cart")), "text: fourth"),
+            (lambda _: write(".mcp.json", "{}") and browser("console", path="log.txt"), "no use for it: path"),
+            (call("Bash", command="ls -a"), ".mcp.json"),
+            (browser("open", url=site.url.replace("http", "https")), "may speak only http"),
+            (browser("open", url=f"{site.url}/页"), f"{site.url}/页 got 404"),
+            settings={"sandbox": {"network": {"localPorts": [site.server_port]}}},
+        )
+    assert "姓名" not in texts[4]  # which has only lost the focus
+    assert re.findall(r"console.log: (\w+)", texts[13]) == ["fourth"]
+    assert sum("origin" in map(str.lower, visit.headers) for visit in site.visits) == 2  # as a POST has
+    assert [text for text in texts if "Blocked" in text] == []
+    assert (project / ".mcp.json").exists()  # the browser is no background job
+
+
 def test_screenshots_and_long_pages(check, shop, write, home):
     rows = "".join(f"<p>第 {number} 行<button>Buy</button>" for number in range(700))
-    write("long.html", f"{rows}<iframe loading=lazy src=next.html></iframe>".encode("gbk"))
+    write("long.html", rows.encode("gbk"))
+    write("lazy.html", "Above<div style='height:20000px'></div><iframe loading=lazy src=next.html></iframe>")
     check(
         (shop,),
         (browser("resize", x=400, y=600),),
@@ -128,6 +170,7 @@ def test_screenshots_and_long_pages(check, shop, write, home):
         (browser("read", page=2), "第 699 行"),
         (browser("read", page=9), "There is no page 9"),
         (browser("read", text="第 555 行"), "第 555 行\n["),
+        (browser("open", url="lazy.html"), "Above"),
     )
     window, whole = sorted(map(Image.open, home.rglob("*.png")), key=lambda picture: picture.height)
     assert (window.size, window.getpixel((20, 420))[:3], whole.size) == ((400, 600), (255, 0, 0), (200, 2000))
@@ -147,6 +190,7 @@ def test_a_model_that_cannot_see_gets_the_layout(server, every_provider, write):
     ("arguments", "cause"),
     [
         ({"action": "click"}, "needs ref"),
+        ({"action": "scroll", "direction": "up"}, "unknown field `direction`"),
         ({"action": "upload", "ref": "e1"}, "needs path"),
         ({"action": "resize", "x": 5, "y": 500}, "from 100 to 4,000"),
         ({"action": "open", "url": "chrome://settings"}, "only http and https addresses, and files"),
@@ -179,24 +223,33 @@ def descendants(pid):
 
 def started(words):
     """Among this test's own processes."""
-    commands = {pid: subprocess.getoutput(f"ps -ww -o args= -p {pid}") for pid in descendants(os.getpid())}
-    return [pid for pid, command in commands.items() if words in command]
+    rows = subprocess.getoutput(f"ps -ww -o pid=,args= -p {','.join(map(str, descendants(os.getpid())))}")
+    return [int(row.split()[0]) for row in rows.splitlines() if words in row]
 
 
-@pytest.mark.parametrize("victim", ["--type=renderer", "run-driver"])
-def test_a_crash_costs_one_call(check, shop, victim):
-    def crash(request):
-        for pid in started(victim):
-            os.kill(pid, signal.SIGKILL)
-        return browser("read")
+def test_a_hang_or_a_crash_costs_one_call(check, shop, write, monkeypatch, caplog):
+    def kill(victim):
+        def step(request):
+            for pid in started(victim):
+                os.kill(pid, signal.SIGKILL)
+            return browser("read")
 
-    check((shop,), (crash, "The page crashed"), (shop, 'h1 "Shop"'))
+        return step
 
-
-def test_a_page_that_hangs(check, shop, write):
-    write("a.html", "<button onclick='setTimeout(() => { for (;;); })'>Spin</button>")
-    cases = [(browser("open", url="a.html"),), (on("Spin"), "stopped answering"), (shop, 'h1 "Shop"')]
-    check(*cases, settings={"browser": {"timeoutSeconds": 8}})
+    monkeypatch.setattr("treadle.features.browser.visit._SIGN_OF_LIFE_SECONDS", 1)
+    write("a.html", "<button onclick='for (;;);'>Spin</button>")
+    check(
+        (browser("open", url="a.html"),),
+        (hurry(monkeypatch, browser("click", x=20, y=15)), "stopped answering"),
+        (shop, 'h1 "Shop"'),
+        (kill("--type=renderer"), "The page crashed"),
+        (shop, 'h1 "Shop"'),
+        (kill("run-driver"), "The page crashed"),
+        (shop, 'h1 "Shop"'),
+        settings={"browser": {"timeoutSeconds": 20}},
+    )
+    gc.collect()
+    assert "never retrieved" not in caplog.text
 
 
 async def test_an_interrupt_leaves_the_browser_fit_for_use(shop):

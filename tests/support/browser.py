@@ -31,6 +31,23 @@ def on(words, action="click", **arguments):
     return step
 
 
+def hurry(monkeypatch, step):
+    """A step with a tenth of the time. The others need theirs, to start a browser on a busy machine."""
+    from treadle.features.browser.visit import Visit
+
+    patience = Visit._patience
+
+    def shorter(visit, seconds):
+        monkeypatch.setattr(Visit, "_patience", patience)
+        return patience(visit, seconds / 10)
+
+    def hurried(request):
+        monkeypatch.setattr(Visit, "_patience", shorter)
+        return step
+
+    return hurried
+
+
 def free_port():
     with socket.create_server(("127.0.0.1", 0)) as probe:
         return probe.getsockname()[1]

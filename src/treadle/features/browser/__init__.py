@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from treadle.core import threads
 from treadle.core.effects import Effect
 from treadle.core.extension import Extension
+from treadle.core.messages import Json
 from treadle.core.prompts import sections
 from treadle.core.protocols import Context
 from treadle.core.tool import Tool, ToolOutput
@@ -34,10 +35,15 @@ class BrowserTool(Tool[BrowserInput]):
         self.visit: Visit | None = None
         self._settings, self._new_browser = settings, new_browser
 
+    def parse(self, arguments: Json) -> BrowserInput:
+        """What is typed into a field for numbers often comes as one."""
+        is_number = type(text := arguments.get("text")) in (int, float)
+        return super().parse(arguments | {"text": str(text)} if is_number else arguments)
+
     def effects(self, args: BrowserInput, context: Context) -> Sequence[Effect]:
         from treadle.features.browser.intents import effects_of
 
-        return effects_of(args, context.host)
+        return effects_of(self._completed(args, context), context.host)
 
     def subject(self, args: BrowserInput) -> str:
         from treadle.features.browser.intents import subject_of
@@ -50,7 +56,12 @@ class BrowserTool(Tool[BrowserInput]):
             from treadle.features.browser.visit import Visit
 
             self.visit = Visit(browser, self._settings.timeout_seconds)
-        return await self.visit.call(args, context)
+        return await self.visit.call(self._completed(args, context), context)
+
+    def _completed(self, args: BrowserInput, context: Context) -> BrowserInput:
+        from treadle.features.browser.intents import with_whole_url
+
+        return with_whole_url(args, self.visit.site if self.visit else "", context.host)
 
 
 class Browser(Extension):

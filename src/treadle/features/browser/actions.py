@@ -28,7 +28,17 @@ _KEY_NAMES = {
     "cmd": "Meta",
     "return": "Enter",
     "esc": "Escape",
+    "del": "Delete",
 }
+_FORMATS = {
+    "date": "2030-12-31",
+    "time": "23:59",
+    "datetime-local": "2030-12-31T23:59",
+    "month": "2030-12",
+    "week": "2030-W52",
+}
+_WOULD_TAKE = "(_, [type, value]) => Object.assign(document.createElement('input'), {type, value}).value"
+_NOT_TYPED_IN = {"checkbox": "click", "radio": "click", "file": "upload"}
 
 
 async def act(page: Page, args: BrowserInput, host: Host) -> None:
@@ -56,16 +66,16 @@ async def act(page: Page, args: BrowserInput, host: Host) -> None:
 
 
 async def element(page: Page, ref: str) -> Locator:
-    found = re.fullmatch(r"\[?(?:ref=)?((?:f\d+)?e\d+)\]?", ref.strip())
+    found = re.fullmatch(r"[\[@]?(?:ref=)?((?:f\d+)?e\d+)(\].*)?", ref.strip())
     locator = page.locator(f"aria-ref={found[1]}" if found else f"css={ref}")
     try:
         matches = await locator.count()
     except Error:
-        if not found:
-            raise
-        matches = 0  # its frame has gone
+        matches = 0  # its frame has gone, or it is no selector
     if matches > 1:
         raise ToolError(f"{ref} matches {matches} elements. Use a ref from the outline.")
+    if not (matches or found):
+        raise ToolError(f"{ref} is no CSS selector that matches. Use a ref from the outline, such as e5.")
     if not matches:
         raise ToolError(f"The page has no {ref}. It may have changed, so read it again.")
     return locator
@@ -73,7 +83,8 @@ async def element(page: Page, ref: str) -> Locator:
 
 def chords_in(keys: str) -> list[str]:
     """In Playwright's spelling."""
-    chords = (re.split(r"(?<=[^+])\+", chord) for chord in keys.replace(" + ", "+").split())
+    keys = re.sub(r"(?i)\b(page|arrow) (?=up|down|left|right)", r"\1", keys.replace(" + ", "+"))
+    chords = (re.split(r"(?<=[^+])\+", chord) for chord in keys.split())
     return ["+".join(map(_key_name, chord)) for chord in chords]
 
 
@@ -98,11 +109,24 @@ async def _type(page: Page, args: BrowserInput) -> None:
     is_typing = args.action == "type"
     if args.ref:
         field = await element(page, args.ref)
-        await (field.fill(args.text or "") if is_typing else field.focus())
+        await (_fill(field, args.text or "") if is_typing else field.focus())
     elif is_typing:
         await page.keyboard.type(args.text or "")
     for chord in chords_in(args.keys):
         await page.keyboard.press(chord)
+
+
+async def _fill(field: Locator, text: str) -> None:
+    kind = await field.evaluate("field => String((field.control ?? field).type)")
+    if kind.startswith("select"):
+        await _select(field, text)
+    elif kind in _NOT_TYPED_IN:
+        raise ToolError(f"That is a {kind} input, so use {_NOT_TYPED_IN[kind]}.")
+    elif kind in _FORMATS and text and not await field.evaluate(_WOULD_TAKE, [kind, text.strip()]):
+        raise ToolError(f"A {kind} input takes its text in the form {_FORMATS[kind]}.")
+    else:
+        await field.fill(text)
+        await field.page.keyboard.press("Shift")  # filling presses no key, and many a page waits for a keyup
 
 
 async def _select(menu: Locator, text: str) -> None:

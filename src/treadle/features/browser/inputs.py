@@ -28,7 +28,7 @@ Action = Literal[
 ]
 
 
-class BrowserInput(Struct):
+class BrowserInput(Struct, forbid_unknown_fields=True):
     action: Action
     url: Annotated[str, about("A web address, or the path of a file")] = ""
     ref: Annotated[str, about("Such as e5; or a CSS selector")] = ""

@@ -5,6 +5,8 @@ import re
 from pathlib import Path
 from urllib.parse import quote, unquote
 
+from msgspec.structs import asdict, replace
+
 from treadle.core.addresses import Address, parse_address
 from treadle.core.browsers import FILES_HOST
 from treadle.core.effects import Effect, ReadPath, UseBrowser
@@ -23,8 +25,37 @@ _NEEDS = {
     "upload": ("ref", "path"),
     "resize": ("x", "y"),
 }
+_MAY_HAVE = {
+    **dict.fromkeys(("click", "double_click", "hover", "scroll"), ("ref", "x", "y")),
+    "open": ("url",),
+    "read": ("page", "text"),
+    "type": ("ref", "keys"),
+    "press": ("ref",),
+    "wait": ("text", "seconds"),
+    "screenshot": ("ref", "full_page"),
+    "tab": ("page",),
+}
 _SIDES = range(100, 4_001)
 _LIKE_A_FILE = r"(?i)(?!localhost/)([^./]+/|[^/]+\.x?html?$)"
+
+
+def with_whole_url(args: BrowserInput, site: str, host: Host) -> BrowserInput:
+    """A bare port is localhost's, and `/login` is on the site that is open, unless there is such a file."""
+    url = args.url.strip()
+    if re.fullmatch(r":?\d{2,5}(/.*)?", url) and not host.stat(host.resolve(url.partition("/")[0])):
+        return replace(args, url=f"localhost:{url.lstrip(':')}")
+    if re.match("/(?!/)", url) and site not in ("", _FILES):
+        path = host.resolve(re.split("[?#]", url)[0])
+        if not (path.is_relative_to(host.root) or os.path.isfile(path) or os.path.isfile(path / "index.html")):
+            return replace(args, url=site + url[1:])
+    return args
+
+
+def unused_in(args: BrowserInput) -> str:
+    """A remark and not a refusal, since some models fill in every parameter."""
+    taken = ("action", "accept", *_NEEDS.get(args.action, ()), *_MAY_HAVE.get(args.action, ()))
+    unused = [name for name, value in asdict(args).items() if value and name not in taken]
+    return f"\n[Ignored, as {args.action} has no use for it: {', '.join(unused)}.]" if unused else ""
 
 
 def effects_of(args: BrowserInput, host: Host) -> list[Effect]:

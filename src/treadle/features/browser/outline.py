@@ -1,9 +1,11 @@
 """A page's accessibility tree as short lines, and the part of them that a result has room for."""
 
 import json
+import re
 from collections.abc import Iterator, Sequence
 from difflib import unified_diff
 from typing import Any
+from urllib.parse import unquote
 
 from treadle.core.errors import ToolError
 from treadle.core.text import one_line
@@ -16,6 +18,7 @@ _WRAPPERS = ("generic", "paragraph", "rowgroup", "none", "presentation")
 _CELLS = ("cell", "gridcell", "columnheader", "rowheader")
 _STATES = ("checked", "selected", "pressed", "expanded", "disabled", "invalid", "active")
 _MOST_COMPARED = 2_000  # lines
+_FOCUS = r'^( *\[\w+\] \w+(?: "(?:[^"\\]|\\.)*")?[\w =]*) focused'
 
 
 def outline(nodes: Sequence[Node], depth: int = 0) -> Iterator[str]:
@@ -74,14 +77,26 @@ def lines_with(text: str, lines: Sequence[str]) -> list[str]:
 
 
 def changes(before: Sequence[str], after: Sequence[str], size: int) -> str:
-    """Empty if the whole would serve as well."""
-    if before == after:
+    """Empty if the whole would serve as well. That an element has lost the focus is no news."""
+    kept = set(after)
+    before = [line if line in kept else re.sub(_FOCUS, r"\1", line) for line in before]
+    if before == list(after):
         return "[The outline has not changed.]"
-    if len(set(before) ^ set(after)) > _MOST_COMPARED:
+    if len(set(before) ^ kept) > _MOST_COMPARED:
         return ""
     differences = list(unified_diff(before, after, n=0, lineterm=""))[2:]
     text = "\n".join(f"{line[0]} {line[1:].strip()}" for line in differences if not line.startswith("@@"))
     return f"[What changed in the outline:]\n{text}" if len(text) < min(size, sum(map(len, after))) else ""
+
+
+def legible(url: str, limit: int = 200) -> str:
+    """With its letters, such as Chinese ones, in place of their escapes."""
+
+    def letters(escapes: re.Match[str]) -> str:
+        text = unquote(escapes[0])
+        return text if text.isprintable() and "\ufffd" not in text else escapes[0]
+
+    return one_line(re.sub(r"(?i)(%[89a-f][0-9a-f])+", letters, url), limit)
 
 
 def _is_wrapper(node: dict[str, Any]) -> bool:
@@ -108,7 +123,10 @@ def _heading(node: dict[str, Any]) -> str:
         words.append(json.dumps(name, ensure_ascii=False))
     for state in filter(node.get, _STATES):
         words.append(state.replace("active", "focused") + "=mixed" * (node[state] == "mixed"))
-    words += (f"{key}={one_line(node[key], 150)}" for key in ("url", "placeholder") if node.get(key))
+    if url := node.get("url"):
+        words.append(f"url={legible(url, 150)}")
+    if placeholder := node.get("placeholder"):
+        words.append(f"placeholder={one_line(placeholder, 150)}")
     return " ".join(words)
 
 

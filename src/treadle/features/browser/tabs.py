@@ -1,6 +1,7 @@
 """The open pages, and all that happens in them unasked: messages, failed requests, dialogs, popups and crashes."""
 
 import asyncio
+import re
 import time
 from collections import Counter, deque
 from contextlib import suppress
@@ -9,6 +10,7 @@ from playwright.async_api import BrowserContext, ConsoleMessage, Dialog, Error, 
 
 from treadle.core.errors import ToolError
 from treadle.core.text import one_line
+from treadle.features.browser.outline import legible
 
 MOST_TABS = 10
 MOST_MESSAGES = 200
@@ -17,6 +19,16 @@ _MOST_NEWS = 20
 _NOES = ("no", "false", "cancel", "dismiss")
 _QUIET_SECONDS = 0.2
 _PATIENT_SECONDS = 3  # with a request other than the page's own, which may be a stream that never ends
+_INVALID = "A field is invalid, which keeps its form from being sent."
+
+# The browser says this in a bubble, which is in neither the outline nor a screenshot.
+TELL_OF_INVALID_FIELDS = f"""{{
+    const say = console.debug
+    addEventListener('invalid', ({{target}}) => {{
+        const name = target.ariaLabel || target.labels?.[0]?.innerText || target.placeholder || target.name || target.id
+        say('{_INVALID}', `"${{name.trim()}}": ${{target.validationMessage}}`)
+    }}, true)
+}}"""
 
 
 class Tabs:
@@ -47,14 +59,22 @@ class Tabs:
             self._current = self.browser.pages[-1]
         return self._current
 
+    @property
+    def site(self) -> str:
+        """The address of the page up to its path. Empty unless one has loaded."""
+        found = re.match("https?://[^/]+/", self.page.url) if self.browser.pages else None
+        return found[0] if found else ""
+
     async def open(self, url: str) -> None:
-        """With no address, or the page's own, it is reloaded."""
+        """With no address, the page is reloaded."""
         page = self.page if self.browser.pages else await self.browser.new_page()
+        self.messages.clear()  # or an error that has been mended would seem to be there still
         try:
-            if url in ("", page.url):
-                await page.reload(wait_until="domcontentloaded", timeout=0)
-            else:
-                await page.goto(url, wait_until="domcontentloaded", timeout=0)
+            if url and await page.goto(url, wait_until="domcontentloaded", timeout=0):
+                return
+            response = await page.reload(wait_until="domcontentloaded", timeout=0)  # a new #fragment loads nothing
+            if response and response.request.method == "POST":
+                self.tell("The reload sent the form again. To avoid that, give open a url.")
         except Error as error:
             if "interrupted by another navigation" not in error.message or not url:
                 raise
@@ -76,7 +96,7 @@ class Tabs:
         while self.awaits_page or (self._is_astir() and time.monotonic() - began < _PATIENT_SECONDS):  # noqa: ASYNC110
             await asyncio.sleep(0.03)
         if unanswered := [request for request, sent in self._pending.items() if sent > began - _PATIENT_SECONDS]:
-            self._news[f"Requests are still under way, such as {one_line(unanswered[-1].url, 200)}."] = 1
+            self._news[f"Requests are still under way, such as {legible(unanswered[-1].url)}."] = 1
 
     async def stop_loading(self) -> None:
         """A page answers nothing while it waits for the next."""
@@ -120,6 +140,8 @@ class Tabs:
             session = await self.browser.new_cdp_session(page)
             session.on("Page.windowOpen", self._expect_popup)
             await session.send("Page.enable")
+            await session.send("Network.enable", {"maxTotalBufferSize": 0})
+            await session.send("Network.setCacheDisabled", {"cacheDisabled": True})  # so that an edit shows at once
 
     def _expect_popup(self, _: object) -> None:
         self._popup_announced = time.monotonic()
@@ -130,11 +152,13 @@ class Tabs:
 
     def _note_message(self, message: ConsoleMessage) -> None:
         place = message.location
-        where = f" ({one_line(place['url'], 200)}:{place['lineNumber'] + 1})" if place["url"] else ""
+        where = f" ({legible(place['url'])}:{place['lineNumber'] + 1})" if place["url"] else ""
         text = f"console.{message.type}: {one_line(message.text, 400)}{where}"
         if message.text.startswith("Failed to load resource"):  # the request itself is reported
             return
-        if message.type in ("error", "assert"):
+        if message.text.startswith(_INVALID):
+            self.tell(message.text)
+        elif message.type in ("error", "assert"):
             self.tell(text)
         else:
             self.messages.append(text)
@@ -156,7 +180,7 @@ class Tabs:
 
     def _note_response(self, response: Response) -> None:
         if response.status >= 400 and not response.url.endswith("/favicon.ico"):
-            self.tell(f"{response.request.method} {one_line(response.url, 200)} got {response.status}.")
+            self.tell(f"{response.request.method} {legible(response.url)} got {response.status}.")
         if response.request.resource_type in ("document", "eventsource") and response.status // 100 != 3:
             self._pending.pop(response.request, None)  # its body may never end
             self._stirred = time.monotonic()
@@ -165,4 +189,4 @@ class Tabs:
         self._pending.pop(request, None)
         self._stirred = time.monotonic()
         if request.failure and "ERR_ABORTED" not in request.failure:
-            self.tell(f"{request.method} {one_line(request.url, 200)} failed: {request.failure}.")
+            self.tell(f"{request.method} {legible(request.url)} failed: {request.failure}.")

@@ -8,6 +8,7 @@ from contextlib import asynccontextmanager, suppress
 from msgspec.structs import replace
 from playwright.async_api import Error, Page
 
+from treadle.core.addresses import parse_address
 from treadle.core.browsers import Chromium
 from treadle.core.display import Summary
 from treadle.core.errors import ToolError, TreadleError, describe
@@ -18,9 +19,9 @@ from treadle.core.tool import ToolOutput
 from treadle.features.browser import outline
 from treadle.features.browser.actions import WAIT_SECONDS, act
 from treadle.features.browser.inputs import BrowserInput
-from treadle.features.browser.intents import as_files, destination
+from treadle.features.browser.intents import as_files, destination, unused_in
 from treadle.features.browser.looking import screenshot, tree_of, view_of
-from treadle.features.browser.tabs import Tabs
+from treadle.features.browser.tabs import TELL_OF_INVALID_FIELDS, Tabs
 
 PAGE_CHARACTERS = 12_000
 ELEMENT_SECONDS = 5  # for one to become visible, still and enabled
@@ -41,6 +42,10 @@ class Visit:
         self._seen: tuple[Page | None, list[str]] = (None, [])  # the outline that the model has last been told of
         self._was_interrupted = False
 
+    @property
+    def site(self) -> str:
+        return self._tabs.site if self._tabs and not self.is_over else ""
+
     async def call(self, args: BrowserInput, context: Context) -> ToolOutput:
         self._traffic.begin_call(context)
         try:
@@ -51,7 +56,8 @@ class Visit:
         except Exception as error:  # Playwright raises a bare one if its driver dies
             cause = await self._diagnosis(error)
             output = ToolOutput(cause, is_error=True, display=Summary(one_line(cause.partition("\n")[0], 300)))
-        return replace(output, text=as_files(output.text + self._news()), foreign=self._traffic.is_foreign)
+        text = as_files(output.text + unused_in(args) + self._news())
+        return replace(output, text=text, foreign=self._traffic.is_foreign)
 
     async def end(self) -> None:
         self.is_over = True
@@ -67,6 +73,8 @@ class Visit:
             await self._traffic.clear(address)
             self._starting = self._starting or asyncio.create_task(self._start())
             self._tabs = await asyncio.shield(self._starting)  # an interrupt must not lose hold of the process
+        elif args.action == "open" and self.site:
+            await self._traffic.clear(parse_address(self.site))  # an edit may have made its server start again
         if args.action == "close" and not (self._tabs and self._tabs.browser.pages[1:]):
             await self.end()
             return ToolOutput("The browser is closed.")
@@ -96,6 +104,7 @@ class Visit:
     async def _start(self) -> Tabs:
         browser = await self._browser.start()
         browser.set_default_timeout(ELEMENT_SECONDS * 1000)
+        await browser.add_init_script(TELL_OF_INVALID_FIELDS)
         return Tabs(browser)
 
     async def _act(self, tabs: Tabs, args: BrowserInput, url: str, context: Context) -> None:
@@ -132,11 +141,11 @@ class Visit:
             tabs.take_news()
         else:
             body = await self._outline(page, args, room)
-        title, address = one_line(await page.title()), one_line(as_files(page.url), 300)
+        title, address = one_line(await page.title()), outline.legible(as_files(page.url), 300)
         lines = [f"{title} ({address})" if title else address]
         if tabs.browser.pages[1:]:
             for number, tab in enumerate(tabs.browser.pages, 1):
-                lines.append(f"Tab {number}: {'this one' if tab is page else one_line(tab.url, 200)}")
+                lines.append(f"Tab {number}: {'this one' if tab is page else outline.legible(tab.url)}")
         if args.action in ("scroll", "resize"):
             lines.append(str(await view_of(page)))
         return ToolOutput("\n".join([*lines, body]), display=Summary(title or address), media=media)
@@ -211,5 +220,6 @@ def _in_brief(message: str) -> str:
     if obstacles:
         return f"That was not possible within {ELEMENT_SECONDS} s: {one_line(obstacles[-1], 300)}."
     if failure := re.match(r"(net::\w+) at ", first):
-        return f"The page did not load: {failure[1]}."
+        hint = " Its server may speak only http." * (failure[1] == "net::ERR_SSL_PROTOCOL_ERROR")
+        return f"The page did not load: {failure[1]}.{hint}"
     return one_line(first, 300)

@@ -9,6 +9,7 @@ import tempfile
 from collections.abc import Mapping
 from contextlib import AsyncExitStack, suppress
 from pathlib import Path
+from typing import Any
 
 from playwright.async_api import BrowserContext, Error, async_playwright
 
@@ -52,7 +53,8 @@ class HeadlessChromium:
         port = await self.traffic.start()
         self._closing.push_async_callback(self.traffic.close)
         env = self._private_env()
-        playwright = await async_playwright().start()
+        playwright = await (driver := async_playwright()).start()
+        _hush_death_of(driver)
         self._closing.push_async_callback(playwright.stop)
         try:
             browser = await playwright.chromium.launch(
@@ -92,6 +94,12 @@ class HeadlessChromium:
         env = {name: value for name, value in self._env.items() if name.startswith(_PASSED)}
         # The browser's start script must not find its programs in a folder that commands can write to.
         return env | {"HOME": str(home), "PATH": f"{home}:{os.defpath}"}
+
+
+def _hush_death_of(driver: Any) -> None:
+    """Playwright puts that news in a future that it never reads, and asyncio would print it over the screen."""
+    with suppress(AttributeError):  # it is private, so another version may differ
+        driver._client._transport.on_error_future.add_done_callback(lambda news: news.cancelled() or news.exception())
 
 
 def _cause(message: str) -> str:

@@ -82,7 +82,7 @@ class BrowserProxy:
         try:
             if exchange.origin.host == FILES_HOST:
                 await serve_file(exchange, self._machine, self._may_load)
-            else:
+            elif not _is_check_for_a_portal(exchange):
                 await self._carry(exchange)
         except TreadleError as refusal:
             if len(self._remarks) < _MOST_REMARKS:
@@ -136,6 +136,12 @@ class BrowserProxy:
 
     def _may_load(self, file: ReadPath) -> bool:
         return file.path in self._opened or self._rules.may_load(file)
+
+
+def _is_check_for_a_portal(exchange: Exchange) -> bool:
+    """After a TLS error, the browser asks its maker whether a Wi-Fi's login page is in the way. No flag stops that."""
+    is_from_a_page = exchange.header("accept")
+    return exchange.target.endswith("/generate_204") and not is_from_a_page
 
 
 def _is_loopback(host: str) -> bool:
