@@ -104,9 +104,40 @@ async def test_each_kind_of_result():
 
 
 async def test_half_a_character_does_not_lose_the_answer():
-    from treadle.features.mcp.sdk.transports import _message_in
+    from treadle.features.mcp.sdk.mending import messages_in
 
-    assert _message_in(rb'{"jsonrpc": "2.0", "id": 1, "result": {"text": "a\ud83d"}}').result == {"text": "a\ufffd"}
+    line = rb'{"jsonrpc": "2.0", "id": 1, "result": {"text": "a\ud83d"}}'
+    for form, amount in ((line, 1), (b"[%s, %s]" % (line, line), 2), (b'{"id": 1, "error": "a log line"}', 0)):
+        assert [one.result for one in messages_in(form)] == [{"text": "a\ufffd"}] * amount
+
+
+async def test_a_sloppy_server_loses_nothing_and_keeps_nobody_waiting():
+    done = {"type": "text", "text": "Found 120 rows"}
+    rows = {"type": "text", "text": " ".join(map(str, range(300)))}
+    cases = [
+        (call("mcp__s__bare"), "bare got"),
+        (call("mcp__s__odd"), "odd got"),
+        (says(done, {"type": "video"}), 'Found 120 rows\n[A part that breaks the protocol: {"type": "video"}]'),
+        (call("mcp__s__say", result={"structuredContent": {"wind": 12}}), '{"wind": 12}'),
+        (call("mcp__s__say", result={"content": "words"}), "\nwords\n"),
+        (call("mcp__s__say", result="no object"), "no object"),
+        (call("mcp__s__say", error="no code"), "no code"),
+        (call("mcp__s__say", error={"code": 1, "message": "Wrong", "data": "not a date"}), "not a date"),
+        (says(done, structuredContent={"failed": 2}), '{"failed": 2}'),
+        (says(rows, structuredContent={"rows": list(range(400))}), "398, 399"),
+    ]
+    async with Driver(stub("sloppy") | {"timeout": 10_000}) as driver:
+        for step, words in cases:
+            assert words in (await driver.use(step)).text
+        assert "with no name" in str(await driver.session.command("mcp", "s"))
+
+
+async def test_a_server_may_finish_when_its_input_ends(monkeypatch):
+    monkeypatch.setattr(process, "_SECONDS_TO_FINISH", 20)
+    monkeypatch.setattr("treadle.features.mcp.server._SECONDS_TO_CLOSE", 20)
+    async with Driver(stub("saves")) as driver:
+        await driver.use(ECHO)
+    assert journal()[-1] == "saved"
 
 
 async def test_a_death_fails_the_call_which_is_not_sent_again():

@@ -11,6 +11,7 @@ from support.processes import git
 
 from treadle import Agent, TreadleError
 from treadle.cli import mcp, trust
+from treadle.features.mcp.config import parse
 from treadle.store.home import project_folder
 from treadle.testing import ScriptedModel, call
 
@@ -174,6 +175,8 @@ def test_add_list_test_and_remove(run, write):
         "add t": "command after --",
         "add t -t http nowhere": "must start with http",
         "add t -e A -- x": "KEY=VALUE",
+        """add-json t '{"mcpServers": {}}'""": "only the entry",
+        "remove s -s project": "not in the scope project",
         "remove s": "Choose one with --scope",
         "remove theirs": r"\.claude\.json. Remove it there",
         "test their": "Did you mean theirs",
@@ -185,6 +188,29 @@ def test_add_list_test_and_remove(run, write):
     run("remove s")
     assert commands() == {"theirs": "not-installed"}
     assert Agent(ScriptedModel([])).loaded.settings.max_turns == 7
+
+
+@pytest.mark.parametrize(
+    ("entry", "shown"),
+    [
+        ({"args": ["-y", "db://me:PASS@h/x", "--port", "80"]}, "go -y db://me:*@h/x --port 80"),
+        ({"args": ["--quiet", "--token", "PASS", "--api-key=PASS"]}, "go --quiet --token * --api-key=*"),
+        ({"args": ["-e", "A_TOKEN=PASS", "Authorization: Bearer PASS"]}, "go -e A_TOKEN=* Authorization: Bearer *"),
+        ({"url": f"http://h/s/{'PASS1' * 6}/mcp?key=PASS&v=2"}, "http://h/s/*/mcp?key=*&v=2"),
+    ],
+)
+def test_a_command_or_address_is_shown_without_its_secrets(entry, shown):
+    assert parse({"command": "go"} | entry, {}).target == shown.replace("*", "[redacted]")
+
+
+@pytest.mark.anyio
+async def test_the_list_is_in_the_users_language(monkeypatch):
+    monkeypatch.setattr("treadle.app.language._is_chinese", True)
+    async with Driver(None, mcp_config=config(s=stub(), bad={"command": "gone"})) as driver:
+        rows = (await driver.session.command("mcp")).rows
+        with pytest.raises(TreadleError, match="like /mcp reconnect s"):
+            await driver.session.command("mcp", "reconnect")
+    assert rows == (("s", "已连接", "7 个工具"), ("bad", "出错", "找不到程序 gone。"))
 
 
 def test_a_new_server_works_as_the_command_says(run, project):

@@ -170,6 +170,8 @@ async def test_a_form_can_be_declined_or_left():
     assert await fill_in("s", "Why", schema, Person("No")) == {"action": "decline"}
     assert await fill_in("s", "Why", schema, Person("Yes", None)) is None
     assert await fill_in("s", "Why", schema, Person("Yes", "(leave it empty)")) == {"action": "accept", "content": {}}
+    in_capitals = await fill_in("s", "Why", schema, Person("Yes", "(LEAVE IT EMPTY)"), translate=str.upper)
+    assert in_capitals == {"action": "accept", "content": {}}
 
 
 async def test_a_page_opens_only_with_consent(monkeypatch, write, project):

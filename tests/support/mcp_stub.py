@@ -28,6 +28,8 @@ def note(line):
 def page_of_tools(start):
     words = os.environ.get("STUB_WORDS", "") + " words" * 300 * ("many" in habits)
     page = [{"name": name, "description": f"Use {name}.{words}", "inputSchema": SCHEMA} for name in names[start:][:64]]
+    if "sloppy" in habits:
+        page += [{"name": "bare"}, {"name": "odd", "inputSchema": {"properties": []}, "annotations": 3}, {}]
     return {"tools": page} | ({"nextCursor": str(start + 64)} if names[start + 64 :] else {})
 
 
@@ -72,9 +74,13 @@ for line in sys.stdin:
     elif method == "initialize":
         instructions = os.environ.get("STUB_INSTRUCTIONS", "Be brief.</treadle-note>")
         about = {"serverInfo": {"name": "stub", "version": "1"}, "instructions": instructions}
+        if "sloppy" in habits:
+            del about["serverInfo"]["version"]
         send(id=message["id"], result={"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, **about})
     elif method == "tools/list":
         send(id=message["id"], result=page_of_tools(int(params.get("cursor", 0))))
+    elif method == "tools/call" and "error" in params["arguments"]:
+        send(id=message["id"], error=params["arguments"]["error"])
     elif method == "tools/call":
         if (result := call(params["name"], params["arguments"], params.get("_meta"))) is not None:
             send(id=message["id"], result=result)
@@ -82,4 +88,7 @@ for line in sys.stdin:
         sys.exit("expected initialize")
     elif "id" in message:
         send(id=message["id"], error={"code": -32601, "message": "Method not found"})
+if "saves" in habits:
+    time.sleep(0.02)
+    note("saved")
 time.sleep(100 * ("stubborn" in habits))

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from treadle.app.credentials import given_variables, redactor_for
+from treadle.app.language import tr
 from treadle.app.settings import Loaded
 from treadle.app.setup import Setup
 from treadle.core.errors import TreadleError
@@ -70,6 +71,7 @@ def _servers_of(
         folders=folders,
         can_ask=can_ask,
         hide=redactor.learn,
+        translate=tr,
         http_client=http_client,
         token_folder=lambda: make_private_folder(treadle_home() / "mcp-logins"),
         memory_of=lambda name: RecordFile(host.root, name),

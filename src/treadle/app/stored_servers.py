@@ -19,6 +19,8 @@ def add_server(root: Path, scope: str, name: str, entry: Json) -> Path:
     path = _files(root)[scope]
     if not name.strip():
         raise TreadleError("The server needs a name.")
+    if "mcpServers" in entry:
+        raise TreadleError('Give only the entry under the server\'s name, like {"command": ...}, without `mcpServers`.')
     if "${" not in str(entry.get("url")):  # the variable may be set only later
         parse(entry, os.environ)
 
@@ -41,6 +43,8 @@ def remove_server(root: Path, scope: str | None, name: str) -> Path:
         raise TreadleError(f"{name} is in the scopes {' and '.join(holding)}. Choose one with --scope.")
     if not holding:
         known = settings.load(root, None, {}, trust=True).servers
+        if scope and name in known:
+            raise TreadleError(f"{name} is not in the scope {scope}. It is set in {known[name].source}.")
         if name in known:
             raise TreadleError(f"{name} is set in {known[name].source}. Remove it there.")
         raise TreadleError(f"There is no MCP server {name}.{suggestion(name, known)}")

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from treadle.core.errors import TreadleError
-from treadle.core.secrets import secrets_in
+from treadle.core.secrets import REDACTED, is_secret_name, secrets_in
 
 _VARIABLE = r"\$\{(\w+)(?::-([^}]*))?\}"
 _LONGEST_WAIT = 10**9  # milliseconds
@@ -49,6 +49,23 @@ class Config(Struct, frozen=True, rename="camel"):
     @property
     def variables(self) -> dict[str, str]:
         return {name: str(value).lower() if isinstance(value, bool) else str(value) for name, value in self.env.items()}
+
+    @property
+    def target(self) -> str:
+        """The address or the command, for a screen. Even a password too short to redact everywhere is masked."""
+
+        def masked(match: re.Match[str]) -> str:
+            name = match["name"].replace("-", "_")
+            return match["start"] + REDACTED if is_secret_name(f"_{name}") else match[0]
+
+        if self.url:  # some services put the key in the path
+            text = re.sub(r"(?<=/)(?=[\w-]*\d)[\w=-]{24,}(?=[/?]|$)", REDACTED, self.url)
+        else:
+            text = " ".join([self.command, *map(str, self.args)])
+        text = re.sub(r"(://[^/\s:]*:)[^/\s]+@", rf"\1{REDACTED}@", text)
+        text = re.sub(r"(?i)\b((?:Bearer|Basic) )\S+", rf"\1{REDACTED}", text)
+        text = re.sub(r"(?P<start>(?<![\w-])(?P<name>[\w-]+)=)[^&\s]+", masked, text)
+        return re.sub(r"(?P<start>(?<!\S)--(?P<name>[\w-]+) )[^-\s]\S*", masked, text)
 
     def secrets(self) -> list[str]:
         line = " ".join([self.url, *map(str, self.args)])

@@ -4,6 +4,7 @@ import math
 import re
 import threading
 import webbrowser
+from collections.abc import Callable
 from typing import Any
 
 from treadle.core.messages import Json
@@ -19,7 +20,9 @@ _OTHER_TRUTHS = {"y": True, "true": True, "是": True, "n": False, "false": Fals
 _LEFT_EMPTY = object()
 
 
-async def fill_in(server: str, message: str, schema: Json, context: Context) -> Json | None:
+async def fill_in(
+    server: str, message: str, schema: Json, context: Context, translate: Callable[[str], str] = str
+) -> Json | None:
     """The answer in the protocol's terms, or None if the user gave up."""
     fields = schema.get("properties") or {}
     question = f"Answer the MCP server {server}?" if fields else f"Agree to what the MCP server {server} asks?"
@@ -29,9 +32,8 @@ async def fill_in(server: str, message: str, schema: Json, context: Context) -> 
         return {"action": "decline"}
     content = {}
     for name, field in fields.items():
-        value = await _value_of(
-            f"{server}: {field.get('title') or name}", field, name in schema.get("required", ()), context
-        )
+        title, is_required = f"{server}: {field.get('title') or name}", name in schema.get("required", ())
+        value = await _value_of(title, field, is_required, context, translate)
         if value is None:
             return None
         if value is not _LEFT_EMPTY:
@@ -63,7 +65,9 @@ async def _consent(question: str, about: str, context: Context) -> str | None:
     return await context.ask(question, list(_TRUTHS), about=quoted(about), own=True)
 
 
-async def _value_of(title: str, field: Json, is_required: bool, context: Context) -> Any:
+async def _value_of(
+    title: str, field: Json, is_required: bool, context: Context, translate: Callable[[str], str]
+) -> Any:
     from jsonschema import Draft202012Validator, FormatChecker
     from referencing import Registry
 
@@ -74,11 +78,13 @@ async def _value_of(title: str, field: Json, is_required: bool, context: Context
         offered = {"; ".join(labels) or _SKIP: default} | choices
     elif not is_required:
         offered = {_SKIP: _LEFT_EMPTY} | choices
+    labels_shown = {translate(one) if one == _SKIP or one in _TRUTHS else one: one for one in offered}
     validator = Draft202012Validator(field, format_checker=FormatChecker(), registry=Registry())
     question, fault = one_line(" - ".join(filter(None, (title, field.get("description")))), 300), ""
     for _ in range(_MOST_TRIES):
-        if (answer := await context.ask(question + fault, list(offered), multiple=is_list)) is None:
+        if (answer := await context.ask(question + fault, list(labels_shown), multiple=is_list)) is None:
             return None
+        answer = "; ".join(labels_shown.get(one, one) for one in answer.split("; "))
         if (value := _meaning(answer, field, offered)) is _LEFT_EMPTY:
             return value
         if not (error := next(validator.iter_errors(value), None)):

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterable, Mapping
 
 from treadle.core.display import Diffs, Display, Summary, Table
+from treadle.core.errors import TreadleError
 from treadle.core.protocols import Context
 from treadle.core.text import count, one_line
 from treadle.features.mcp import NO_SERVERS
@@ -22,6 +23,8 @@ async def manage(servers: Mapping[str, Server], arguments: str, context: Context
         await settle(servers.values(), _SECONDS_FOR_A_GLANCE)
         return _redacted(overview(servers.values()), context) if servers else Summary(NO_SERVERS)
     verb, _, name = arguments.partition(" ")
+    if verb in _VERBS and not name and verb not in servers:
+        raise TreadleError(f"Name the server, like /mcp {verb} {next(iter(servers), 'NAME')}.")
     if verb not in _VERBS or not name:
         verb, name = "", arguments
     server = server_named(name.strip(), servers)
@@ -62,28 +65,32 @@ def approve(server: Server) -> Diffs:
 
 
 def overview(servers: Iterable[Server]) -> Table:
-    return Table(tuple((server.name, _state(server), server.fault or _offer(server)) for server in servers))
+    return Table(tuple((server.name, _state(server), _cause(server) or _offer(server)) for server in servers))
 
 
 def details(server: Server) -> Table:
-    config, offer = server.config, server.offer
+    config, offer, tr = server.config, server.offer, server.means.translate
     rows = [
         (server.name, _state(server)),
-        ("cause", server.fault),
-        ("set in", server.source),
-        (config.type, config.url or " ".join([config.command, *map(str, config.args)])),
-        ("changed", ", ".join(tool.name for tool in server.redefined)),
-        ("changed", "instructions" if server.has_new_instructions else ""),
-        *(("tool", f"{name}  {one_line(tool.description, 80)}") for name, tool in server.tools.items()),
-        *(("prompt", f"/{name}  {one_line(prompt.description, 80)}") for name, prompt in server.prompts.items()),
-        *(("resource", f"@{server.name}:{one.uri}") for one in offer.resources[:50]),
-        *(("log", line) for line in server.log if line not in server.fault),
+        (tr("cause"), _cause(server)),
+        (tr("set in"), server.source),
+        (config.type, config.target),
+        (tr("changed"), ", ".join(tool.name for tool in server.redefined)),
+        (tr("changed"), tr("its instructions") if server.has_new_instructions else ""),
+        *((tr("tool"), f"{name}  {one_line(tool.description, 80)}") for name, tool in server.tools.items()),
+        *((tr("prompt"), f"/{name}  {one_line(prompt.description, 80)}") for name, prompt in server.prompts.items()),
+        *((tr("resource"), f"@{server.name}:{one.uri}") for one in offer.resources[:50]),
+        *((tr("log"), line) for line in server.log if line not in server.fault),
     ]
     return Table(tuple(row for row in rows if row[1]))
 
 
 def _state(server: Server) -> str:
-    return _STATES.get(server.state, server.state)
+    return server.means.translate(_STATES.get(server.state, server.state))
+
+
+def _cause(server: Server) -> str:
+    return "\n".join(map(server.means.translate, server.fault.split("\n")))
 
 
 def _offer(server: Server) -> str:
@@ -93,7 +100,7 @@ def _offer(server: Server) -> str:
     parts = [count(len(items), noun) for noun, items in amounts.items() if items]
     if server.has_new_instructions:
         parts.append("changed instructions")
-    return ", ".join(parts)
+    return ", ".join(map(server.means.translate, parts))
 
 
 def _redacted(table: Table, context: Context) -> Table:

@@ -18,6 +18,7 @@ class Means(Struct, frozen=True, kw_only=True):
     folders: Sequence[str]  # which servers are told are the roots
     can_ask: bool
     hide: Callable[[Iterable[str]], None]  # takes secrets
+    translate: Callable[[str], str]  # for our own words among a server's, which a screen cannot tell apart
     http_client: "Callable[..., httpx2.AsyncClient]"
     token_folder: Callable[[], Path]
     memory_of: Callable[[str], Memory]  # takes a server's name

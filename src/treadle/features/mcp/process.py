@@ -14,6 +14,7 @@ from treadle.features.mcp.config import Config
 LARGEST_MESSAGE = 64_000_000
 
 _LONGEST_LOG_LINE = 4_000
+_SECONDS_TO_FINISH = 0.4
 
 
 class Lines:
@@ -67,6 +68,11 @@ class ServerProcess:
     async def send(self, line: bytes) -> None:
         with suppress(BrokenPipeError):  # its exit code will say more
             await self._service.write(line + b"\n")
+
+    async def let_finish(self) -> None:
+        """The end of its input is the protocol's goodbye, at which a server saves its work or removes its container."""
+        self._service.end_input()
+        await asyncio.wait([self._watching], timeout=_SECONDS_TO_FINISH)
 
     def stop(self) -> None:
         self._watching.cancel()

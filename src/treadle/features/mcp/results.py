@@ -2,9 +2,9 @@
 
 import base64
 import json
+import re
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from itertools import islice
 from typing import Any
 
 from treadle.core import threads
@@ -19,6 +19,7 @@ from treadle.core.tool import ToolOutput
 MOST_MEDIA = MOST_IN_A_REQUEST // 4
 
 _MOST_VALUES_COMPARED = 200
+_LONGEST_WORD = 20
 _BYTES_A_TOKEN = 1_000  # of audio, very roughly
 
 
@@ -98,8 +99,17 @@ def _is_said(structured: Any, blocks: Sequence[Json]) -> bool:
     def forms(value: Any) -> tuple[str, ...]:
         return str(value), json.dumps(value), json.dumps(value, ensure_ascii=False)
 
-    values = islice(_values(structured), _MOST_VALUES_COMPARED)
-    return bool(blocks) and all(any(form in said for form in forms(value)) for value in values)
+    values = list(_values(structured))
+    sample = values[:: -(len(values) // _MOST_VALUES_COMPARED + 1)]  # from the end, which a summary leaves out first
+    return bool(blocks) and all(any(_holds(said, form) for form in forms(value)) for value in sample)
+
+
+def _holds(text: str, words: str) -> bool:
+    """The 2 in 120 does not count."""
+    if len(words) > _LONGEST_WORD:
+        return words in text
+    literal = re.escape(words)  # it comes first, which makes the search quick
+    return re.search(rf"{literal}(?<!\w{literal})(?!\w)", text, re.ASCII) is not None
 
 
 def _values(node: Any) -> Iterator[Any]:

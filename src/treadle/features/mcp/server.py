@@ -263,6 +263,10 @@ class Server:
             await process.start(self.program, self.config, self.means.host)
             try:
                 await self._hold(process, take, handshake=handshake)
+            except asyncio.CancelledError:
+                if self._connection:
+                    await process.let_finish()
+                raise
             except ToolError as error:  # some exit at a request that they do not know
                 if is_last or self._connection or isinstance(error, SilentError):
                     raise

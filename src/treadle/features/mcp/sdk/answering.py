@@ -26,7 +26,9 @@ class Answerer:
         if isinstance(params, types.ElicitRequestURLParams):
             work = partial(open_page, name, params.message, params.url)
         else:
-            work = partial(fill_in, name, params.message, params.requested_schema)
+            work = partial(
+                fill_in, name, params.message, params.requested_schema, translate=self._server.means.translate
+            )
         answer = await errands[-1].wait_for(work) if errands else None
         return types.ElicitResult.model_validate(answer or {"action": "cancel"})
 

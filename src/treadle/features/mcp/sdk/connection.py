@@ -44,7 +44,7 @@ async def hold(
     """Connect, hand over the connection, and raise when it ends. With `handshake`, no newer protocol is tried."""
     refusals: list[str] = []
     transport = over_pipes(server, process) if process else over_http(server, refusals)
-    watched = Watched()
+    watched = Watched(server.write_log)
     connection = Connection(server, watched.around(transport), refusals, handshake=handshake)
     deadline = asyncio.timeout(server.start_seconds)
     try:

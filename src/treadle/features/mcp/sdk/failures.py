@@ -1,5 +1,6 @@
 """Says what really went wrong, which the SDK often has several exceptions deep."""
 
+import json
 import os
 import re
 import ssl
@@ -39,8 +40,9 @@ def explained(error: BaseException, refusals: Sequence[str] = ()) -> TreadleErro
             return ToolError("\n".join(f"The user must first open {page.url} ({page.message})" for page in pages))
         case MCPError(message=message) if "HTTP 400" in str(refusals) and re.search(_NO_SUCH_SESSION, message):
             return ForgottenError(f"It answered {refusals[0]}: {message}")
-        case MCPError(code=code, message=message):
-            return ToolError(f"It answered {refusals[0] if refusals else f'with error {code}'}: {message}")
+        case MCPError(code=code, message=message, data=data):
+            details = f" ({one_line(json.dumps(data, ensure_ascii=False), 1_000)})" if data else ""
+            return ToolError(f"It answered {refusals[0] if refusals else f'with error {code}'}: {message}{details}")
         case httpx2.HTTPStatusError(response=response):
             return ToolError(f"It answered HTTP {response.status_code} {response.reason_phrase}.")
         case httpx2.RequestError() as failure:
@@ -48,6 +50,8 @@ def explained(error: BaseException, refusals: Sequence[str] = ()) -> TreadleErro
         case ValidationError() as invalid:
             first = invalid.errors()[0]
             return ToolError(f"Its answer breaks the protocol at {'.'.join(map(str, first['loc']))}: {first['msg']}.")
+        case RuntimeError() as refusal:  # as for a version of the protocol that the SDK does not know
+            return ToolError(str(refusal))
         case other:
             return ToolError(describe(other))
 

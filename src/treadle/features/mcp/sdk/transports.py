@@ -1,8 +1,7 @@
 """The three ways to a server, each as the messages that come and a stream for those that go."""
 
 import asyncio
-import json
-from collections.abc import AsyncIterable, AsyncIterator
+from collections.abc import AsyncIterable, AsyncIterator, Callable
 from contextlib import AbstractAsyncContextManager, AsyncExitStack, asynccontextmanager, suppress
 from typing import Any
 
@@ -16,9 +15,10 @@ from mcp.shared.message import SessionMessage
 
 from treadle.core.encoding import decode
 from treadle.core.errors import ToolError
-from treadle.core.text import one_line, well_formed
+from treadle.core.text import one_line
 from treadle.features.mcp.config import secrets_among
 from treadle.features.mcp.process import LARGEST_MESSAGE, ServerProcess, environment
+from treadle.features.mcp.sdk.mending import mend, messages_in
 from treadle.features.mcp.server import LostError, Server
 
 Streams = tuple[AsyncIterable[SessionMessage | Exception], Any]
@@ -29,7 +29,8 @@ _SECONDS_FOR_HEADERS = 10
 class Watched:
     """Notices the end of what comes in. By itself, the SDK would tell nobody until the next request."""
 
-    def __init__(self) -> None:
+    def __init__(self, log: Callable[[str], None]) -> None:
+        self._log = log
         self.loss: LostError | None = None
         self._ended = asyncio.Event()
 
@@ -41,6 +42,8 @@ class Watched:
             with relay, suppress(anyio.BrokenResourceError):  # the client is closing
                 try:
                     async for message in incoming:
+                        if isinstance(message, SessionMessage) and isinstance(message.message, types.JSONRPCResponse):
+                            mend(message.message.result, self._log)
                         await relay.send(message)
                 except ToolError as ending:
                     self.loss = LostError(str(ending))
@@ -66,10 +69,10 @@ async def over_pipes(server: Server, process: ServerProcess) -> AsyncIterator[St
 
     async def receive() -> AsyncIterator[SessionMessage]:
         async for line in process.lines():
-            if message := _message_in(line):
-                yield SessionMessage(message)
-            else:
+            if not (messages := messages_in(line)):
                 server.write_log(decode(line[:2_000]))
+            for message in messages:
+                yield SessionMessage(message)
 
     async with outgoing, to_send, anyio.create_task_group() as group:
         group.start_soon(send)
@@ -104,20 +107,6 @@ async def over_http(server: Server, refusals: list[str]) -> AsyncIterator[Stream
             http = await stack.enter_async_context(client())
             transport = streamable_http_client(config.url, http_client=http, max_sse_event_size=LARGEST_MESSAGE)
         yield await stack.enter_async_context(transport)
-
-
-def _message_in(line: bytes) -> types.JSONRPCMessage | None:
-    """Servers print banners, leave out the line break after them, and cut text in the middle of a character."""
-    adapter = types.jsonrpc_message_adapter
-    try:
-        return adapter.validate_json(line, by_name=False)
-    except ValueError:
-        start = line.find(b'{"')
-    try:
-        value = json.loads(decode(line[start:]), strict=False)
-        return adapter.validate_json(well_formed(json.dumps(value, ensure_ascii=False)), by_name=False)
-    except (ValueError, RecursionError):
-        return None
 
 
 async def _helpers_headers(server: Server) -> dict[str, str]:
