@@ -14,7 +14,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 from PIL import Image
-from support.browser import browser, hurry, on, require_chromium
+from support.browser import browser, hurry, on, use_lean_chromium
 from support.processes import eventually, is_alive, start_treadle, treadle
 from support.server import Say
 from support.server import use as reply
@@ -46,8 +46,12 @@ SHOP = """<title>商店</title><body style="margin:0"><h1>Shop</h1>
 
 
 @pytest.fixture
-def use(play):
-    require_chromium()
+def chromium(tmp_path, monkeypatch):
+    use_lean_chromium(tmp_path, monkeypatch)
+
+
+@pytest.fixture
+def use(play, chromium):
     return lambda *steps, **options: [one.text for one in play(*steps, **{"permission_mode": "auto"} | options)]
 
 
@@ -71,11 +75,17 @@ def shop(write):
     return browser("open", url=str(write("商 店.html", SHOP).name))
 
 
-def test_working_a_page(check, shop, project, write):
+def test_working_a_page(check, shop, project, write, monkeypatch):
+    from treadle.features.browser import tabs  # which needs Playwright
+
+    def with_quiet(seconds, step):
+        """From this step on. What a handler does at once needs no wait."""
+        return lambda request: monkeypatch.setattr(tabs, "_QUIET_SECONDS", seconds) or step(request)
+
     write("empty.html", "<button onclick='document.open()'>Clear</button>")
     texts = check(
         (shop, f"商店 (file://{project}/商 店.html)", 'h1 "Shop"', 'textbox "Name"', "row: tea | 3"),
-        (on("combobox", "select", text="Large"), '+ option "Large" selected'),
+        (with_quiet(0, on("combobox", "select", text="Large")), '+ option "Large" selected'),
         (on("combobox", "select", text="Huge"), "There is no option 'Huge'. Choose from Small, Large."),
         (on("textbox", "type", text="张三", keys="enter"), "张三 wants L"),
         (browser("press", keys="ctrl+a Backspace Page Up B Enter"), "B wants L"),
@@ -83,22 +93,22 @@ def test_working_a_page(check, shop, project, write):
         (on("Remove", accept="yes"), "text: sure"),
         (on("Remove", accept="No"), "text: unsure"),
         (on("Rename", accept="新名"), "text: 新名"),
-        (on("Break"), "console.error: bad 7", "gone.json got 404", "Uncaught ReferenceError: missing is not defined"),
-        (browser("console"), "console.log: fine", "console.error: bad 7"),
         (on("Later"),),
         (browser("wait", text="at last"),),
         (browser("wait", text="never", seconds=0.1), "'never' did not appear within 0.1 s"),
-        (on("Attach", "upload", path="a.txt"), "a.txt:héllo"),
         (on("Attach", "double_click"), "text: twice"),
         (browser("hover", ref="#from"), "text: over"),
-        (browser("drag", ref="#from", to="#to"), "text: dropped"),
         (on("Inner"), "text: framed"),
         (browser("click", x=20, y=410), "at 20,410"),
         (browser("click", ref="@e999"), "The page has no @e999"),
         (browser("click", ref="f99e1"), "The page has no f99e1"),
         (browser("click", ref="button"), "matches 5 elements"),
         (browser("press", keys="Hyper"), "Unknown key"),
-        (on("Save"), "A download of a.txt was not saved"),
+        (with_quiet(tabs._QUIET_SECONDS, on("Save")), "A download of a.txt was not saved"),
+        (on("Break"), "console.error: bad 7", "gone.json got 404", "Uncaught ReferenceError: missing is not defined"),
+        (browser("console"), "console.log: fine", "console.error: bad 7"),
+        (on("Attach", "upload", path="a.txt"), "a.txt:héllo"),
+        (browser("drag", ref="#from", to="#to"), "text: dropped"),
         (on("Aside"), "A new tab opened", "Tab 2: this one", 'button "Done"'),
         (browser("tab", page=1), "Tab 1: this one"),
         (browser("tab", page=2), "Tab 2: this one"),
@@ -156,7 +166,7 @@ def test_checking_a_form_and_then_an_edit_of_it(check, write, project):
     assert (project / ".mcp.json").exists()  # the browser is no background job
 
 
-def test_screenshots_and_long_pages(check, shop, write, home):
+def test_screenshots_long_pages_and_a_crash(check, shop, write, home):
     rows = "".join(f"<p>第 {number} 行<button>Buy</button>" for number in range(700))
     write("long.html", rows.encode("gbk"))
     write("lazy.html", "Above<div style='height:20000px'></div><iframe loading=lazy src=next.html></iframe>")
@@ -171,13 +181,14 @@ def test_screenshots_and_long_pages(check, shop, write, home):
         (browser("read", page=9), "There is no page 9"),
         (browser("read", text="第 555 行"), "第 555 行\n["),
         (browser("open", url="lazy.html"), "Above"),
+        (kill("--type=renderer"), "The page crashed"),
+        (browser("read"), "No page is open"),
     )
     window, whole = sorted(map(Image.open, home.rglob("*.png")), key=lambda picture: picture.height)
     assert (window.size, window.getpixel((20, 420))[:3], whole.size) == ((400, 600), (255, 0, 0), (200, 2000))
 
 
-def test_a_model_that_cannot_see_gets_the_layout(server, every_provider, write):
-    require_chromium()
+def test_a_model_that_cannot_see_gets_the_layout(chromium, server, every_provider, write):
     write("a.html", "<button style='position:absolute; left:30px; top:40px; width:80px; height:20px'>Pay</button>")
     server.play(reply("Browser", action="open", url="a.html"), reply("Browser", action="screenshot"), Say("done"))
     Agent("deepseek/deepseek-v4-pro", permission_mode="auto").run_sync("Go.")
@@ -227,33 +238,31 @@ def started(words):
     return [int(row.split()[0]) for row in rows.splitlines() if words in row]
 
 
-def test_a_hang_or_a_crash_costs_one_call(check, shop, write, monkeypatch, caplog):
-    def kill(victim):
-        def step(request):
-            for pid in started(victim):
-                os.kill(pid, signal.SIGKILL)
-            return browser("read")
+def kill(victim):
+    def step(request):
+        for pid in started(victim):
+            os.kill(pid, signal.SIGKILL)
+        return browser("read")
 
-        return step
+    return step
 
-    monkeypatch.setattr("treadle.features.browser.visit._SIGN_OF_LIFE_SECONDS", 1)
+
+def test_a_dead_driver_costs_one_call_and_so_does_a_page_that_hangs(check, shop, write, monkeypatch, caplog):
+    monkeypatch.setattr("treadle.features.browser.visit._SIGN_OF_LIFE_SECONDS", 0.5)
     write("a.html", "<button onclick='for (;;);'>Spin</button>")
     check(
-        (browser("open", url="a.html"),),
-        (hurry(monkeypatch, browser("click", x=20, y=15)), "stopped answering"),
-        (shop, 'h1 "Shop"'),
-        (kill("--type=renderer"), "The page crashed"),
-        (shop, 'h1 "Shop"'),
+        (shop,),
         (kill("run-driver"), "The page crashed"),
-        (shop, 'h1 "Shop"'),
+        (browser("open", url="a.html"), 'button "Spin"'),
+        (hurry(monkeypatch, browser("click", x=20, y=15)), "stopped answering"),
+        (browser("read"), "No page is open"),
         settings={"browser": {"timeoutSeconds": 20}},
     )
     gc.collect()
     assert "never retrieved" not in caplog.text
 
 
-async def test_an_interrupt_leaves_the_browser_fit_for_use(shop):
-    require_chromium()
+async def test_an_interrupt_leaves_the_browser_fit_for_use(chromium, shop):
     with Site() as site:
         site.pages["/"] = lambda _: site.closing.wait() and Page()
         model = ScriptedModel([shop, browser("open", url=site.url), on("Inner"), "done"])
@@ -271,8 +280,7 @@ async def test_an_interrupt_leaves_the_browser_fit_for_use(shop):
     assert eventually(lambda: not any(map(is_alive, renderers)))
 
 
-def test_the_browser_ends_when_treadle_is_killed(server, shop, monkeypatch):
-    require_chromium()
+def test_the_browser_ends_when_treadle_is_killed(chromium, server, shop, monkeypatch):
     with tempfile.TemporaryDirectory() as temp:  # Chromium's sockets need a short path
         monkeypatch.setenv("TMPDIR", temp)
         server.play(reply("Browser", **shop.input), reply("Browser", action="wait", seconds=100))
@@ -285,8 +293,7 @@ def test_the_browser_ends_when_treadle_is_killed(server, shop, monkeypatch):
         assert list(Path(temp).glob("playwright*")) == []
 
 
-def test_doctor_starts_it():
-    require_chromium()
+def test_doctor_starts_it(chromium):
     assert re.search(r"(?m)^Browser +/\S+, version \d+.*\n(.*\n)?Desktop +off", treadle("doctor").stdout)
     settings = {"browser": {"path": "false"}, "desktop": {"enabled": True, "display": "nonsense"}}
     told = treadle("doctor", "--settings", json.dumps(settings)).stdout

@@ -7,7 +7,7 @@ import sys
 import time
 
 import pytest
-from support.browser import browser, free_port, hurry, on, require_chromium
+from support.browser import browser, free_port, hurry, on, use_lean_chromium
 from support.site import Page, Site, redirect
 
 from treadle import Agent
@@ -30,8 +30,8 @@ http.server.ThreadingHTTPServer(("127.0.0.1", int(sys.argv[1])), App).serve_fore
 
 
 @pytest.fixture(autouse=True)
-def web(monkeypatch):
-    require_chromium()
+def web(tmp_path, monkeypatch):
+    use_lean_chromium(tmp_path, monkeypatch)
     with Site() as site:
         for name in ("http_proxy", "https_proxy"):
             monkeypatch.setenv(name, site.url)
@@ -113,7 +113,8 @@ def test_nobody_is_asked_about_a_port_with_no_server(use, decided):
     assert not decided(False)
 
 
-def test_every_kind_of_connection_is_judged_and_the_browser_makes_none_itself(use, web, write, decided):
+def test_every_kind_of_connection_is_judged_and_the_browser_makes_none_itself(use, web, write, decided, tmp_path):
+    (tmp_path / "lean/chromium").unlink()  # this is about the browser just as a user gets it
     with socket.socket(type=socket.SOCK_DGRAM) as stun:
         stun.bind(("127.0.0.1", 0))
         write("worker.js", "fetch('http://worker.test')")

@@ -279,18 +279,15 @@ print([name for name in sys.modules if "language_servers." in name or "sealed" i
     assert subprocess.run([sys.executable, "-c", program], capture_output=True, text=True).stdout == "[]\n"
 
 
-def test_the_doctor_lists_the_servers(toy):
+def test_the_doctor_lists_the_servers_and_tsc_only_where_there_is_no_tsserver(toy, write):
+    write("node_modules/.bin/tsc", "").chmod(0o755)
+    write("node_modules/typescript/package.json", "{}")
     settings = toy()
     settings["lspServers"]["half"] = {"command": "x"}
     lines = doctor(**settings)
     assert f"Diagnostics  toy ({sys.executable})" in lines
     assert "half needs both command and extensionToLanguage.  <- PROBLEM" in lines
-
-
-def test_tsc_is_the_server_only_where_there_is_no_tsserver(write):
-    write("node_modules/.bin/tsc", "").chmod(0o755)
-    write("node_modules/typescript/package.json", "{}")
-    assert "tsc (" in doctor()
+    assert "tsc (" in lines
     write("node_modules/typescript/lib/tsserver.js", "")
     assert "tsc (" not in doctor()
 

@@ -2,6 +2,7 @@
 
 import os
 import re
+import shlex
 import shutil
 import socket
 from importlib.util import find_spec
@@ -10,10 +11,30 @@ import pytest
 
 from treadle.testing import call
 
+# A second --disable-features would replace Playwright's.
+LEAN = """#!/bin/sh
+for word; do
+    shift
+    case $word in --disable-features=*) word=$word,WebUIOmniboxPopup,WebUIOmniboxAimPopup,WebUIOmniboxFullPopup;; esac
+    set -- "$@" "$word"
+done
+exec {} "$@"
+"""
+
 
 def require_chromium():
     if not (find_spec("playwright") and any(map(shutil.which, ("chromium", "google-chrome")))):
         (pytest.fail if os.environ.get("TREADLE_TEST_EVERYTHING") else pytest.skip)("Chromium or Playwright is missing")
+
+
+def use_lean_chromium(folder, monkeypatch):
+    """The installed one, without the address bar's popups, whose drawing takes two fifths of the work of a start."""
+    require_chromium()
+    script = folder / "lean" / "chromium"
+    script.parent.mkdir()
+    script.write_text(LEAN.format(shlex.quote(shutil.which("chromium") or shutil.which("google-chrome"))))
+    script.chmod(0o755)
+    monkeypatch.setenv("PATH", str(script.parent), prepend=os.pathsep)
 
 
 def browser(action, **arguments):
