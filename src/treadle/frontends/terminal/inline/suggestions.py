@@ -112,7 +112,7 @@ class Suggestions:
 
     async def _list_names(self) -> None:
         files = await self._chat.session.mentionable()
-        parents = {name.rpartition("/")[0] for name in files if "/" in name}
+        parents = {name.rpartition("/")[0] for name in files if "/" in name and "://" not in name}
         folders = {f"{parent}/"[: slash.end()] for parent in parents for slash in re.finditer("/", f"{parent}/")}
         self._names = [(name, name.casefold()) for name in (*sorted(folders), *files)]
         if self.typed.startswith("@"):
