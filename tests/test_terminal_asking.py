@@ -65,9 +65,10 @@ def test_yes_always_and_no_with_a_word(terminal, server, project, write):
     app = terminal().idle().enter("go").asks("Allow it?").shows("1 - one", "1 + two", "Low risk. It changes a file")
     assert (project / "a.txt").read_text() == "one\n"
     assert b"\a" in app.raw
-    app.press("Enter").asks("always in this project: Bash(touch *)").shows("Medium risk.").press("2", "Enter")
+    app.press("Enter").asks("always in this project: Bash(touch *)").shows("$ touch b", "Medium risk.")
+    app.press("2", "Enter")
     app.asks("High risk. `git push` publishes").shows("2. No, and say").press("2").enter("open a PR instead").idle()
-    assert sorted(path.name for path in project.iterdir()) == ["a.txt", "b", "c"]
+    assert sorted(path.name for path in project.iterdir()) == ["a.txt", "b", "c"], app.text
     assert "open a PR instead" in server.requests[-1].text
     assert "Bash(touch *)" in treadle("permissions").stdout
     assert app.text.count("1 + two") == 1
