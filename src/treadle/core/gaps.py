@@ -34,6 +34,7 @@ class Filling(Struct, frozen=True):
 
 class Filler(Protocol):
     name: str
+    usual_context: int  # how many tokens it reads quickly enough
 
     async def fill(self, gap: Gap) -> Filling:
         """Raises ModelError, and does not retry. To cancel this closes the connection, which stops the model."""

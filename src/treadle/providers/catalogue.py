@@ -4,13 +4,14 @@ import os
 import re
 from collections.abc import Callable, Iterator, Mapping
 from functools import cached_property
-from typing import get_args
+from typing import TYPE_CHECKING, get_args
 
 import msgspec
 from msgspec.structs import replace
 
 from treadle.core.errors import NoModelError, TreadleError
 from treadle.core.messages import Json
+from treadle.core.protocols import Publish
 from treadle.core.secrets import secrets_in
 from treadle.core.text import suggestion
 from treadle.providers.endpoint import Endpoint, KeyCommand
@@ -18,11 +19,14 @@ from treadle.providers.prices import listing_of
 from treadle.providers.profiles import Profile, layers_for, profile_of
 from treadle.providers.quirks import QUIRKS
 from treadle.providers.settings import Effort, ModelSettings, ProviderSettings
-from treadle.providers.streaming import StreamingModel
+from treadle.providers.streaming import ServedModel, StreamingModel
 from treadle.providers.vendors import ALIASES, MAIN_PROVIDERS, PROVIDERS, Provider, WireName
-from treadle.providers.wires.wire import Wire, WiredModel
+from treadle.providers.wires.wire import Wire
 from treadle.store.keys import StoredKey
 from treadle.store.reported import reported_models
+
+if TYPE_CHECKING:
+    from treadle.core.gaps import Filler
 
 LOCAL = "local"
 _VARIABLE = r"\$\{(\w+)\}"
@@ -87,7 +91,7 @@ class Catalogue:
             f"Name it as PROVIDER/ID, with one of {known}; or use {', '.join(ALIASES)} or local."
         )
 
-    def open(self, name: str, *, may_download: bool = False) -> WiredModel:
+    def open(self, name: str, *, may_download: bool = False) -> ServedModel:
         provider, model_id = self.split(name)
         profile = self.profile(provider, model_id)
         if provider == LOCAL:
@@ -100,6 +104,12 @@ class Catalogue:
         wire = wire_class(self.providers[provider].wire)(model_id, shown_name(provider, model_id), profile)
         idle_seconds = self.settings.stream_idle_timeout_seconds
         return StreamingModel(wire, self.endpoint(provider), self.env, idle_seconds=idle_seconds)
+
+    def open_filler(self, name: str, *, may_download: bool = False, publish: Publish = lambda _: None) -> "Filler":
+        """`publish` hears of a local model's download and loading."""
+        from treadle.providers.filling.filler import ModelFiller
+
+        return ModelFiller(self.open(name, may_download=may_download), publish)
 
     def profile(self, name: str, model_id: str, reported: Mapping[str, Json] | None = None) -> Profile:
         """`reported` is what the provider says of its models. By default, what it last said to `treadle models`."""

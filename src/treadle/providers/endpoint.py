@@ -96,8 +96,11 @@ class Endpoint(Struct, frozen=True):
         return cls(service.address_in(env) or service.base_url, env.get(variable, "").strip(), variable)
 
     def url(self, path: str) -> str:
+        """A path that starts with /../ lies beside the version, such as /v1, if the address ends in one."""
         base, mark, query = self.base_url.partition("?")
         base = base.rstrip("/")
+        if path.startswith("/../"):
+            base, path = base.removesuffix("/v1").removesuffix("/beta"), path.removeprefix("/..")
         return (base.removesuffix("/v1") if path.startswith("/v1/") else base) + path + mark + query
 
     async def with_key(self) -> "Endpoint":

@@ -56,7 +56,7 @@ def http_failure(status: int, headers: Mapping[str, str], body: str, key_variabl
         text = f"{message} {body}"
         return ContextFullError(message, tokens=_number(_TOKENS, text), window=_number(_WINDOW, text))
     broke = re.search(_OUT_OF_CREDIT, body, re.IGNORECASE) and not re.search(_RATE_LIMIT, body, re.IGNORECASE)
-    worth_retrying = (status in (408, 409, 429) or status >= 500) and not broke
+    worth_retrying = (status in (408, 409, 429) or status >= 500) and status != 501 and not broke
     if {"true": True, "false": False}.get(headers.get("x-should-retry", ""), worth_retrying):
         return TransientError(message, busy=status in (429, 503, 529), retry_after=_retry_after(headers))
     return ModelError(message, fault="credit" if broke or status == 402 else "key" if status == 403 else "")

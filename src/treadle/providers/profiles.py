@@ -37,6 +37,26 @@ class Coaching(Struct, frozen=True, rename="camel"):
     file_list: str = r"^Files: (.+?)(?:, \.\.\. .*)?$"  # finds the opening picture among the notes
 
 
+FillWay = Literal["deepseek", "suffix", "codestral", "ollama", "infill", "tokens", "continuation", "chat"]
+_Token = Annotated[str, Meta(min_length=2)]
+
+
+class FillTokens(Struct, frozen=True, rename="camel", forbid_unknown_fields=True):
+    """Those with which a model was trained to fill in the middle."""
+
+    prefix: _Token
+    suffix: _Token
+    middle: _Token
+    end: _Token = "<|endoftext|>"
+    file: _Token | None = None  # starts each of several files
+    name_in_prefix: bool = False  # whether the name of the file with the gap follows the prefix token
+
+    @property
+    def all(self) -> list[str]:
+        """Those that most often follow an answer come first."""
+        return list(filter(None, (self.end, self.file, self.prefix, self.suffix, self.middle)))
+
+
 class Profile(Struct, frozen=True, rename="camel"):
     """The defaults are the careful ones, for a model that is not known."""
 
@@ -51,6 +71,10 @@ class Profile(Struct, frozen=True, rename="camel"):
     output_limit: Annotated[int, Meta(ge=1_000)] = 50_000  # characters of one tool result
     steps_by_schema: bool = False  # whether a local model makes one call a step, held to a JSON schema
     coaching: Coaching = Coaching()  # which narrows that schema
+
+    fills: tuple[FillWay, ...] = ("chat",)  # the ways to ask for a completion, best first
+    fill_tokens: FillTokens | None = None
+    fill_context: Annotated[int, Meta(ge=100)] = 2_000  # tokens
 
     request: RequestOptions = RequestOptions()  # the user's wishes
     defaults: RequestOptions = RequestOptions()  # ours, which are dropped in silence where they do not fit

@@ -101,6 +101,8 @@ _CHAT = {
         "schemaWithoutTools": {"*": {"response_format": _CHAT_SCHEMA}},  # with tools, many servers could call none
     }
 }
+_QWEN_TOKENS = {name: f"<|fim_{name}|>" for name in ("prefix", "suffix", "middle")} | {"file": "<|file_sep|>"}
+_STARCODER_TOKENS = {name: f"<fim_{name}>" for name in ("prefix", "suffix", "middle")}
 _ONLY_OPENAIS = dict.fromkeys(["metadata", "serviceTier"])
 
 QUIRKS: dict[str, Json] = {
@@ -217,6 +219,9 @@ QUIRKS: dict[str, Json] = {
     "*/*deepseek*|*/*kimi*": {"needsReasoning": True},
     "*/*kimi*|*/*glm*|*/*gemini*|*/*qwen*": {"plainSchemas": True},
     "*/*gemini*": {"refusedKeywords": ["additionalProperties", "patternProperties", "propertyNames", "pattern", "not"]},
+    "*/*qwen*coder*": {"chat": {"fills": ["tokens", "chat"], "fillTokens": _QWEN_TOKENS}},
+    "*/*starcoder*": {"chat": {"fills": ["tokens", "chat"], "fillTokens": _STARCODER_TOKENS}},
+    "*/*starcoder2*": {"chat": {"fillTokens": {"file": "<file_sep>", "nameInPrefix": True}}},
     # Vendors whose Messages is compatible, but has only some of Anthropic's
     "deepseek/*|qwen/*|kimi/*|glm/*|ollama/*|vllm/*": {
         "bindsThinking": False,
@@ -232,11 +237,12 @@ QUIRKS: dict[str, Json] = {
         "notWhileThinking": [*_SAMPLING, "toolChoice"],
         "options": {"topK": None, "parallelToolCalls": None},
         "chat": {
+            "fills": ["deepseek", "chat"],
             "options": {
                 "effort": one_of("reasoning_effort", "low high max"),
                 "thinking": _on_or_off(_THINKING_ON, _THINKING_OFF | {"reasoning_effort": None}),
                 "schemaWithoutTools": {"*": {"response_format": {"type": "json_object"}}},
-            }
+            },
         },
         "messages": {"options": {"effort": one_of("output_config.effort", "low high max")}},
     },
@@ -315,8 +321,15 @@ QUIRKS: dict[str, Json] = {
         },
     },
     "gemini/gemini-2.5-flash*": {"options": {"thinking": _on_or_off({}, {"reasoning_effort": "none"})}},
+    "mistral/*": {
+        "remark": "Mistral's models are here for tab completion. Its server may refuse an agent's conversation.",
+        "options": dict.fromkeys(["effort", "thinking", "serviceTier"]),
+        "body": {"stream_options": None},
+    },
+    "mistral/codestral*": {"fills": ["codestral"]},
     "openrouter/*": {
         "chat": {
+            "fills": ["chat"],  # it may put a plain prompt into a chat template
             "options": {
                 "effort": "reasoning.effort",
                 "thinking": _on_or_off(
@@ -326,7 +339,7 @@ QUIRKS: dict[str, Json] = {
                 "thinkingDisplay": {"summarized": {}, "omitted": {"reasoning": {"exclude": True}}},
                 "session": "session_id",
                 "serverTools": {"web_search": {"type": "openrouter:web_search"}},
-            }
+            },
         }
     },
     "openrouter/anthropic/*": {
@@ -346,7 +359,7 @@ QUIRKS: dict[str, Json] = {
     "openrouter/openai/gpt-[5-9]*": {"takes": ["image", "pdf"], "edits": "patch"},
     "openrouter/google/gemini-*": {"takes": ["image", "pdf", "audio", "video"]},
     # On the user's own machines
-    "ollama/*|vllm/*|local/*": {
+    "ollama/*|vllm/*|llamacpp/*|local/*": {
         "window": 32_768,
         "price": {"input": 0, "output": 0},
         "messages": {"defaults": {"maxTokens": 8_192}},
@@ -354,9 +367,12 @@ QUIRKS: dict[str, Json] = {
     "ollama/*cloud": {"window": 128_000, "price": None},
     "ollama/*": {
         "options": {"toolChoice": None, "parallelToolCalls": None},
-        "chat": {"options": {"topK": None, "effort": one_of("reasoning_effort", "low medium high")}},
+        "chat": {
+            "fills": ["ollama", "chat"],
+            "options": {"topK": None, "effort": one_of("reasoning_effort", "low medium high")},
+        },
     },
-    "vllm/*|local/*": {
+    "vllm/*|llamacpp/*|local/*": {
         "chat": {
             "options": {
                 "thinking": _on_or_off(
@@ -366,7 +382,10 @@ QUIRKS: dict[str, Json] = {
             }
         }
     },
+    "llamacpp/*": {"options": _ONLY_OPENAIS, "chat": {"fills": ["infill", "chat"]}},
     "local/*": {
+        "chat": {"fills": ["infill", "continuation"]},
+        "fillContext": 500,
         "style": "small",
         "tools": ["Read", "Edit", "Write", "Bash", "Grep"],
         "outputLimit": 4_000,

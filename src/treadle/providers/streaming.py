@@ -3,7 +3,8 @@
 import re
 import time
 from collections.abc import AsyncIterator, Mapping
-from contextlib import asynccontextmanager, suppress
+from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
+from typing import Protocol
 
 import msgspec
 from msgspec.structs import replace
@@ -15,8 +16,8 @@ from treadle.core.protocols import Publish
 from treadle.host.http import Http, NetworkError, Response
 from treadle.providers.endpoint import Endpoint
 from treadle.providers.failures import http_failure
-from treadle.providers.wires.sse import EventSplitter
-from treadle.providers.wires.wire import Reader, Wire
+from treadle.providers.wires.sse import EventSplitter, LineSplitter
+from treadle.providers.wires.wire import Reader, Wire, WiredModel
 
 _FIRST_TOKEN_FACTOR = 2.5  # a long prompt takes a while to read
 _PINGS_FACTOR = 5  # keep-alives excuse a wait, but not for ever
@@ -35,9 +36,7 @@ class StreamingModel:
     async def reply(self, request: Request, publish: Publish) -> Reply:
         reader = self.wire.reader(request, publish)
         try:
-            async with self._post(self.wire.path, self.wire.body(request), request) as response:
-                await self._read(response, reader)
-            reply = _whole_reply(reader)
+            reply = await self.exchange(self.wire.path, self.wire.body(request), reader, request)
         except BaseException:
             if reader.usage.total_tokens:
                 publish(Billed(self._priced(reader)))
@@ -46,7 +45,17 @@ class StreamingModel:
             from treadle.providers.wires.leaks import with_leaked_calls
 
             reply = with_leaked_calls(reply, request.tools)
-        return replace(reply, usage=self._priced(reader))
+        return reply
+
+    async def exchange(self, path: str, body: Json, reader: Reader, request: Request | None = None) -> Reply:
+        """With the `request` that the body was made from, a refusal names the part of it that is at fault."""
+        async with self._post(path, body, request) as response:
+            await self._read(response, reader)
+        return replace(_whole_reply(reader), usage=self._priced(reader))
+
+    @asynccontextmanager
+    async def served(self, publish: Publish) -> AsyncIterator["StreamingModel"]:
+        yield self
 
     async def count_tokens(self, request: Request) -> int:
         if not self.wire.counting_path:
@@ -69,7 +78,7 @@ class StreamingModel:
         return replace(usage, cost_usd=price.of(usage, reader.extras))
 
     @asynccontextmanager
-    async def _post(self, path: str, fields: Json, request: Request) -> AsyncIterator[Response]:
+    async def _post(self, path: str, fields: Json, request: Request | None) -> AsyncIterator[Response]:
         """Gives a response whose status is 200."""
         body, patience = msgspec.json.encode(fields), self._idle_seconds * _FIRST_TOKEN_FACTOR
         url, command = self.endpoint.url(path), self.endpoint.key_command
@@ -86,12 +95,13 @@ class StreamingModel:
         except NetworkError as error:
             raise TransientError(str(error)) from None
 
-    async def _failure(self, response: Response, request: Request) -> ModelError:
+    async def _failure(self, response: Response, request: Request | None) -> ModelError:
         complaint = (await response.read(100_000)).decode(errors="replace")
         error = http_failure(response.status, response.headers, complaint, self.endpoint.key_variable)
         if response.status == 401 and self.endpoint.advice:
             return ModelError(f"{error} {self.endpoint.advice}", fault="key")
-        if response.status == 500 or (response.status in (400, 404, 415, 422) and type(error) is ModelError):
+        is_refusal = response.status == 500 or (response.status in (400, 404, 415, 422) and type(error) is ModelError)
+        if request and is_refusal:
             from treadle.providers.refusals import refused_part
 
             if refused := refused_part(response.status, complaint, request, self.wire.takes):
@@ -103,7 +113,7 @@ class StreamingModel:
             start = (await response.read(200)).decode(errors="replace")
             wrong = f"Expected an event stream, but got {kind}. Check the base URL. It began: {start!r}"
             raise ModelError(wrong, fault="address")
-        events = EventSplitter()
+        events = LineSplitter() if "ndjson" in kind else EventSplitter()
         pieces, last_piece_at = 0, time.monotonic()
         while not reader.ended:
             chunk = await response.next_chunk()
@@ -123,6 +133,11 @@ class StreamingModel:
         response.patience = _LINGER_SECONDS
         with suppress(NetworkError):
             await response.read(4096)
+
+
+class ServedModel(WiredModel, Protocol):
+    def served(self, publish: Publish) -> AbstractAsyncContextManager[StreamingModel]:
+        """Its server is up for as long as this is held."""
 
 
 def _whole_reply(reader: Reader) -> Reply:

@@ -115,6 +115,11 @@ _VENDORS = {
             title="Gemini (Google)",
         )
     ),
+    "mistral": _Vendor(
+        Provider(
+            "https://api.mistral.ai/v1", "MISTRAL_BASE_URL", ("MISTRAL_API_KEY",), default_model="codestral-latest"
+        )
+    ),
     "openrouter": _Vendor(
         Provider("https://openrouter.ai/api/v1", "OPENROUTER_BASE_URL", ("OPENROUTER_API_KEY",)),
         anthropic="https://openrouter.ai/api",
@@ -126,6 +131,9 @@ _VENDORS = {
     "vllm": _Vendor(
         Provider("http://127.0.0.1:8000/v1", "VLLM_BASE_URL", ("VLLM_API_KEY",), needs_key=False),
         anthropic="http://127.0.0.1:8000",
+    ),
+    "llamacpp": _Vendor(
+        Provider("http://127.0.0.1:8080/v1", "LLAMACPP_BASE_URL", ("LLAMACPP_API_KEY",), needs_key=False)
     ),
 }
 

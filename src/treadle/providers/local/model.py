@@ -1,6 +1,7 @@
 """The local model: set it up if need be, lease its server, and ask it."""
 
-from collections.abc import Mapping
+from collections.abc import AsyncIterator, Mapping
+from contextlib import asynccontextmanager
 
 from msgspec.structs import replace
 
@@ -44,10 +45,15 @@ class LocalModel:
         self._chat = StreamingModel(self.wire, Endpoint("", ""), env, idle_seconds=_IDLE_SECONDS)
 
     async def reply(self, request: Request, publish: Publish) -> Reply:
+        async with self.served(publish) as server:
+            return replace(await server.reply(request, publish), model=self.name)
+
+    @asynccontextmanager
+    async def served(self, publish: Publish) -> AsyncIterator[StreamingModel]:
         self._server = self._server or await self._set_up(publish)
         async with self._server.lease(self._http, publish) as endpoint:
             self._chat.endpoint = endpoint
-            return replace(await self._chat.reply(request, publish), model=self.name)
+            yield self._chat
 
     async def close(self) -> None:
         await self._chat.close()

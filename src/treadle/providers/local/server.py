@@ -31,6 +31,7 @@ class Server:
         self._command += ["--parallel", "1", "--jinja", "--no-webui", "--cache-ram", "256"]
         identity = hashlib.sha256(os.fsencode(f"{self._command} {weights.stat().st_mtime_ns}")).hexdigest()[:12]
         self._folder = folder / "servers" / identity
+        self._ready_key = ""
 
     @asynccontextmanager
     async def lease(self, http: Http, publish: Publish) -> AsyncIterator[Endpoint]:
@@ -43,7 +44,9 @@ class Server:
                         publish(Progress(f"Loading {self._weights.stem}"))
                         await self._start()
                     port, key = ((self._folder / name).read_text() for name in ("port", "key"))
-                    await self._wait_until_ready(http, f"http://127.0.0.1:{port}/health")
+                    if key != self._ready_key:  # each start has a new one
+                        await self._wait_until_ready(http, f"http://127.0.0.1:{port}/health")
+                        self._ready_key = key
                 yield Endpoint(f"http://127.0.0.1:{port}/v1", key)
             finally:
                 lease.touch()

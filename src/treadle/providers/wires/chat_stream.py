@@ -86,7 +86,9 @@ class ChatReader:
         if data.strip() == "[DONE]":
             self.ended = True
             return
-        chunk = json.loads(data)
+        self.take(json.loads(data))
+
+    def take(self, chunk: Json) -> None:
         if chunk.get("error"):
             raise stream_failure(chunk["error"])
         for choice in (chunk.get("choices") or [])[:1]:

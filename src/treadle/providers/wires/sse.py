@@ -5,6 +5,7 @@ import codecs
 from treadle.core.errors import ModelError
 
 LONGEST_EVENT = 64_000_000
+_LONGEST_LINE = 8_000_000
 
 
 class EventSplitter:
@@ -37,3 +38,16 @@ class EventSplitter:
         if self._size > LONGEST_EVENT:
             raise ModelError(f"The server sent over {LONGEST_EVENT // 10**6} MB without ending an event.")
         return events
+
+
+class LineSplitter:
+    """For Ollama's own endpoints, where each line is an event."""
+
+    def __init__(self) -> None:
+        self._partial = b""
+
+    def feed(self, chunk: bytes) -> list[str]:
+        *lines, self._partial = (self._partial + chunk).split(b"\n")
+        if len(self._partial) > _LONGEST_LINE:
+            raise ModelError(f"The server sent over {_LONGEST_LINE // 10**6} MB without ending a line.")
+        return [line.decode(errors="replace") for line in lines]

@@ -1,0 +1,1 @@
+"""Filling in the middle, in each model's own way."""
