@@ -119,7 +119,8 @@ class _Running(Client):
 
 class InThread(_Running):
     def __init__(self, root, model=(), server=None, *, port=0, settings=None, **options):
-        from treadle.frontends.server.running import Server, listen
+        from treadle.frontends.server.listening import listen
+        from treadle.frontends.server.running import Server
         from treadle.frontends.server.service import Service
 
         self.model = ScriptedModel(model) if isinstance(model, list | tuple) else model

@@ -22,25 +22,21 @@ def main(arguments: list[str]) -> int:
     args = build_parser().parse_args(arguments)
 
     import asyncio
-    import logging
     from functools import partial
     from pathlib import Path
 
     from treadle.core.text import harmless
-    from treadle.frontends.server.running import Server, greeting, listen
+    from treadle.frontends.server.listening import listen
+    from treadle.frontends.server.logs import log_to_stderr
+    from treadle.frontends.server.running import Server, greeting
     from treadle.frontends.server.service import Service
-
-    class Harmless(logging.Formatter):
-        def format(self, record: logging.LogRecord) -> str:
-            return f"{self.formatTime(record)} {harmless(record.getMessage())}"
 
     def greet() -> None:
         address, *remarks = map(harmless, greeting(service, listener))
         print(address, flush=True)
         sys.stderr.writelines(f"treadle: {remark}\n" for remark in remarks)
 
-    (handler := logging.StreamHandler()).setFormatter(Harmless())
-    logging.basicConfig(handlers=[handler])
+    log_to_stderr()
     service = Service(Path.cwd().resolve(), partial(agent_from, args))
     with listen(args.host, args.port) as listener:
         asyncio.run(Server(service, args.host, greet).serve_until_a_signal(listener))

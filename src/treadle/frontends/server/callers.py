@@ -28,7 +28,9 @@ class Caller(NamedTuple):
 
 class Doorman:
     def __init__(self, settings: JwtSettings | None, env: Mapping[str, str], folder: Path) -> None:
-        self.token = env.get(TOKEN_VARIABLE, "").strip() or _stored_token(folder / "token")
+        given = env.get(TOKEN_VARIABLE, "").strip()
+        self.token = given or _stored_token(folder / "token")
+        self.token_to_show = "" if given or settings else self.token  # the user's own stays out of what may be a log
         self._verifier: Verifier | None = None
         if settings:
             from treadle.frontends.server import verifying
@@ -37,6 +39,10 @@ class Doorman:
         self.key_files = (
             [Path(settings.jwks)] if settings and settings.jwks and not urlsplit(settings.jwks).scheme else []
         )
+
+    @property
+    def serves_a_team(self) -> bool:
+        return self._verifier is not None
 
     async def caller(self, authorization: str) -> Caller:
         """For a team the server's own token is nobody's, so that every session has a user."""

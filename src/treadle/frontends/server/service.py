@@ -12,6 +12,7 @@ from treadle.app.credentials import given_variables
 from treadle.core.errors import TreadleError
 from treadle.core.extension import Extension
 from treadle.frontends.server.callers import Caller, Doorman
+from treadle.frontends.server.hiding import hidden_from_a_team
 from treadle.frontends.server.hub import Hub
 from treadle.frontends.server.metrics import Metrics
 from treadle.frontends.server.projects import AgentIn, Projects
@@ -47,7 +48,7 @@ class Service:
             if not try_lock(unless_started.enter_context(open(self.folder / "lock", "ab"))):
                 raise TreadleError(f"Another `treadle serve` is running in {root}.")
             self.doorman = Doorman(self.settings.jwt, self.env, self.folder)
-            self._hidden = self._hidden_from_a_team(root) if self.settings.jwt else []
+            self._hidden = hidden_from_a_team(self.loaded, self.projects, self.sources, self.doorman)
             register = Register(self.folder / "sessions")
             self.hub = Hub(self.projects, self.agent_for, register, self.settings.limits, self.metrics)
             if self.settings.secret_variables or self.settings.temporal:
@@ -102,19 +103,6 @@ class Service:
     @property
     def _is_in_mid_step(self) -> bool:
         return self.hub.has_calls_at_work or bool(self._desk and self._desk.has_git_at_work)
-
-    def _hidden_from_a_team(self, root: Path) -> list[Path]:
-        """This folder's own settings are not read in another project, which so would not know to hide them."""
-        from treadle.app.roles import check_roles_hold
-
-        folders = self.projects.folders.values()
-        check_roles_hold(self.loaded.settings, root, folders)
-        files = (Path(name) for name in self.loaded.files)
-        return [
-            *self.sources.private_folders(),
-            *(one for one in files if not any(map(one.is_relative_to, folders))),
-            *self.doorman.key_files,  # whoever can change those can sign tokens
-        ]
 
     def _board(self) -> "Board | None":
         if not self.settings.triggers:
