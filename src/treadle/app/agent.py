@@ -154,7 +154,7 @@ class Agent:
             raise TreadleError("There is nothing to fork: name a session to resume.")
         else:
             opened = sessions.start(sessions.unused(new_id))
-        callbacks = Callbacks(self._approve, self._ask, attended=attended)
+        callbacks = Callbacks(self._approve, self._ask, attended=attended, relayed=self._options.relayed)
         try:
             session = wire(self._options, opened, callbacks)
         except BaseException:

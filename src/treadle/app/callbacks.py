@@ -17,13 +17,13 @@ Ask = Callable[[QuestionAsked], str | Awaitable[str]]
 class Callbacks(Extension):
     answer: Callable[[str, Answer], None]
 
-    def __init__(self, approve: Approve | None, ask: Ask | None, *, attended: bool) -> None:
+    def __init__(self, approve: Approve | None, ask: Ask | None, *, attended: bool, relayed: bool = False) -> None:
         self._functions = {ApprovalRequested: approve, QuestionAsked: ask}
-        self.attended = attended
+        self.attended, self._relayed = attended, relayed
         self._asking: asyncio.Task[None] | None = None
 
     def can_answer(self, kind: type[Prompt]) -> bool:
-        return self.attended or self._functions[kind] is not None
+        return self.attended or self._relayed or self._functions[kind] is not None
 
     def on_event(self, event: LoggedEvent) -> None:
         if isinstance(event, Prompt) and (function := self._functions[type(event)]):

@@ -78,6 +78,7 @@ class Options(Struct, frozen=True, kw_only=True):
     identity: Identity | None = None
     project: str = ""  # the name that a server gives it, which roles can use
     hidden: Sequence[str] = ()  # folders to keep from the identity, apart from the project if it lies in one
+    relayed: bool = False  # a front end answers each prompt through `Session.answer`, though no person attends
     stored_since: list[Rule] = field(default_factory=list)  # by "always allow", after the settings were read
 
     @property

@@ -138,8 +138,9 @@ class Permission:
         self, request_id: str, call: ToolCall, examined: Examined, asking: Verdict, preview: Display | None
     ) -> Verdict:
         context = self._context
+        unattended = replace(asking, action="deny", reason=f"{asking.reason} That needs approval, and nobody is here.")
         if not (context.is_running and context.parts.can_answer(ApprovalRequested)):
-            return replace(asking, action="deny", reason=f"{asking.reason} That needs approval, and nobody is here.")
+            return unattended
         from treadle.policy.offers import offers
 
         rules = offers(context.policy, self._standing(), examined, context.parts.journal.redactor)
@@ -150,8 +151,8 @@ class Permission:
         request = replace(request, purpose=purpose, sandboxed=examined.sandboxed, agent=agent)
         settled = partial(self._settled_meanwhile, examined, asking)
         if (answer := await context.put_to_user(request, settled)) is None:
-            unanswered = f"{asking.reason} The run ended before anybody answered."
-            return settled() or replace(asking, action="deny", reason=unanswered)
+            too_late = replace(unattended, reason=f"{asking.reason} The run ended before anybody answered.")
+            return settled() or (unattended if context.is_running and context.main.is_running else too_late)
         if answer is not True and not isinstance(answer, Always):
             said = f" and said: {answer}" if answer else "."
             return Verdict("deny", "user", f"The user refused it{said}", asking.risk)

@@ -94,6 +94,11 @@ class Session:
         return self._context.policy.rules
 
     @property
+    def tools(self) -> list[str]:
+        """The names of those that the model may call."""
+        return list(self._context.outfit.tools)
+
+    @property
     def commands(self) -> dict[str, Command]:
         return {one.name: one for extension in self._context.parts.extensions for one in extension.commands}
 
@@ -169,8 +174,8 @@ class Session:
         """Whether an answer to this ApprovalRequested or QuestionAsked would still count."""
         return request_id in self._context.waiting and not self._context.waiting[request_id].done()
 
-    def answer(self, request_id: str, answer: Answer) -> None:
-        """Answer an ApprovalRequested or a QuestionAsked. An answer that comes too late is ignored."""
+    def answer(self, request_id: str, answer: Answer | None) -> None:
+        """Answer an ApprovalRequested or a QuestionAsked. None says that nobody can. A late answer is ignored."""
         if self.awaits(request_id):
             self._context.waiting[request_id].set_result(answer)
 

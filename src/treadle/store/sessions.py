@@ -13,7 +13,16 @@ from pathlib import Path
 from msgspec import Struct
 
 from treadle.core.errors import TreadleError
-from treadle.core.events import AgentStarted, JobStarted, LoggedEvent, SessionStarted, Titled, ToolDecided, UserSaid
+from treadle.core.events import (
+    AgentStarted,
+    JobStarted,
+    LoggedEvent,
+    RunStarted,
+    SessionStarted,
+    Titled,
+    ToolDecided,
+    UserSaid,
+)
 from treadle.core.text import one_line, well_formed
 from treadle.core.version import __version__
 from treadle.store import records
@@ -100,6 +109,11 @@ class Sessions:
         paths = self._logs.glob("*.jsonl") if everywhere else self._markers.glob("*")
         stored = [path for path in paths if self.path(path.stem).exists() and self._shows(path.stem)]
         return [path.stem for path in sorted(stored, key=lambda path: -path.stat().st_mtime_ns)]
+
+    def is_own(self, session_id: str) -> bool:
+        """Whether this very id is of this project and this user. With no user, it must be nobody's."""
+        is_marked = re.fullmatch(r"[\w-]{1,64}", session_id, re.ASCII) and (self._markers / session_id).exists()
+        return bool(is_marked) and self.path(session_id).exists() and self.owner(session_id) == self._user
 
     def ids_ever(self, *, everywhere: bool) -> list[str]:
         """With those whose logs were removed by other means than `delete`."""
@@ -220,9 +234,14 @@ class Sessions:
         return not self._user or self.owner(session_id) == self._user
 
     def _newest(self, ids: Iterable[str]) -> str:
-        if newest := next(iter(ids), ""):
+        if newest := next((one for one in ids if not self._has_no_model(one)), ""):
             return newest
         raise TreadleError(f"There is no earlier session in {self._root}.", fault="no_session")
+
+    def _has_no_model(self, session_id: str) -> bool:
+        """Such a log holds another program's calls, and is not what anybody means by the latest."""
+        runs = self.skim(session_id, RunStarted, size=_TITLED_WITHIN)
+        return bool(runs) and not any(run.model for run in runs if isinstance(run, RunStarted))
 
     def _log(self, session_id: str, forked_from: str = "") -> FileLog:
         start = SessionStarted(session_id, well_formed(str(self._root)), __version__, forked_from, self._user)

@@ -144,13 +144,30 @@ class Skills(Extension):
         context.note("", _TERMS)
 
     def _command(self, skill: Skill) -> Command:
-        run = partial(self._prompt_for, skill)
-        return Command(skill.name, one_line(skill.description), run, skill.text("argument-hint"), sends=True)
+        is_denied = self._rights.has_rule("deny", Invoke(skill.name))
+        return Command(
+            skill.name,
+            one_line(skill.description),
+            partial(self._prompt_for, skill),
+            skill.text("argument-hint"),
+            sends=True,
+            text_for=None if is_denied else partial(self._text_for, skill),
+            parameters=tuple(skill.words("arguments")),
+        )
 
     async def _prompt_for(self, skill: Skill, arguments: str, context: Context) -> str:
         """The log and the screen show what was typed. The skill's text follows as a note, once the run has begun."""
         self._typed = skill, arguments
         return f"/{skill.name} {arguments}".strip()
+
+    async def _text_for(self, skill: Skill, arguments: str, context: Context) -> str:
+        """A program asks for it, so the skill gets no more rights than when the model loads it."""
+        if self._rights.has_rule("deny", Invoke(skill.name, arguments)):
+            raise ToolError(f"A rule denies the skill {skill.name} with these arguments.")
+        use = self.take_up(skill, arguments, context)
+        if use.has_commands:
+            await use.begin(is_typed=False)
+        return use.text
 
     async def _show(self, _: str, context: Context) -> Table:
         skills = self._catalogue.skills(afresh=True).values()

@@ -63,6 +63,9 @@ class Skill(NamedTuple):
         value = self.fields.get(key) or []
         return [value] if isinstance(value, str) else value
 
+    def words(self, key: str) -> list[str]:
+        return re.findall(r"[^\s,，]+", " ".join(self.items(key)))
+
 
 class Catalogue:
     """Of two skills with one name, the one in the earlier place wins."""

@@ -42,7 +42,7 @@ class Use:
             "CLAUDE_SESSION_ID": context.session_id,
             **skill.place.variables,
         }
-        self._values = Values(arguments, _words(skill.items("arguments")), self._variables)
+        self._values = Values(arguments, skill.words("arguments"), self._variables)
         self._is_trusted = rights.is_trusted(skill)
         self._pieces = [
             (self._values.in_text(text), self._values.in_command(line)) for text, line in pieces_of(self._body)
@@ -69,6 +69,10 @@ class Use:
         if self.skill.place.holds == "skills" and self.skill.place.owner != "built-in":
             parts.append(_PROMPTS["Folder"].format(folder=self.skill.folder))
         return "\n\n".join(parts)
+
+    @property
+    def has_commands(self) -> bool:
+        return any(command for _, command in self._pieces)
 
     @property
     def terms(self) -> str:
@@ -132,7 +136,7 @@ class Use:
 
     @property
     def _tools(self) -> list[str]:
-        return _words(self.skill.items("only-tools"))
+        return self.skill.words("only-tools")
 
     async def _take_rights(self, is_typed: bool) -> None:
         skill, context = self.skill, self._context
@@ -165,10 +169,6 @@ class Use:
         if finished.is_error:
             return f"[`{command}` failed: {finished.text}]"
         return "" if isinstance(finished.display, Printed) and not finished.display.lines else finished.text
-
-
-def _words(items: list[str]) -> list[str]:
-    return re.findall(r"[^\s,，]+", " ".join(items))
 
 
 def _hooks_in(text: str, skill: Skill) -> Any:
