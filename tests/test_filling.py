@@ -138,7 +138,7 @@ async def endpoints():
             {"prompt": f"<fim_prefix>{HEADED}<fim_suffix>{GAP.suffix}<fim_middle>"},
         ),
         ("openrouter/qwen/qwen3-coder", "/v1/chat/completions", {"reasoning": {"enabled": False}}),
-        ("glm/glm-5.4", "/v1/chat/completions", {"thinking": {"type": "disabled"}, "max_tokens": 160}),
+        ("glm/glm-5.4", "/v1/chat/completions", {"thinking": {"type": "disabled"}, "max_tokens": 192}),
         ("kimi/kimi-k3", "/v1/chat/completions", {"reasoning_effort": "low", "max_tokens": 2128}),
     ],
 )
@@ -166,7 +166,7 @@ async def test_mistral_gets_no_field_that_it_would_refuse(endpoints):
 
 @pytest.mark.parametrize("model", ["claude-haiku-5-5", "openai/gpt-6-luna"])
 async def test_the_other_wires_get_the_chat_prompt(server, model):
-    server.play("<insert>sum(items)</insert>")
+    server.play("<code>sum(items)</code>")
     env = {"ANTHROPIC_BASE_URL": server.url, "OPENAI_BASE_URL": server.url + "/v1"}
     filler = Catalogue(ModelSettings(), env).open_filler(model)
     assert (await filler.fill(GAP)).text == "sum(items)"
@@ -245,16 +245,19 @@ def test_a_continuation_loses_nothing_of_the_prefix(prefix, suffix):
 @pytest.mark.parametrize(
     ("prefix", "answer", "inserted"),
     [
-        ("x =", "<insert> 1</insert>", " 1"),
-        ("x = ", "Here it is: <insert>1</insert> Anything else?", "1"),
-        ("x = ", "<insert>1 +", "1 +"),
-        ("x = ", "<insert></insert>", ""),
+        ("x =", "<code> 1</code>", " 1"),
+        ("x = ", "Here it is: <code>1</code> Anything else?", "1"),
+        ("x = ", "<code>1 +", "1 +"),
+        ("x = ", "<code></code>", ""),
         ("x = ", "Sure:\n```python\nx = 1\n```\nDone.", "1"),
-        ("if a:\n    x = ", "<insert>    x = 1</insert>", "1"),
-        ("if a:\n    ", "<insert>\n    b()\n    c()</insert>", "b()\n    c()"),
-        ("if a:", "<insert>\n    b()</insert>", "\n    b()"),
-        ("(", "<insert>(1, 2), 3)</insert>", "(1, 2), 3)"),
-        ("Run ", "<insert>this:\n```sh\nls\n```</insert>", "this:\n```sh\nls\n```"),
+        ("if a:\n    x = ", "<code>    x = 1</code>", "1"),
+        ("if a:\n    ", "<code>\n    b()\n    c()</code>", "b()\n    c()"),
+        ("if a:", "<code>\n    b()</code>", "\n    b()"),
+        ("(", "<code>((1, 2), 3)</code>", "(1, 2), 3)"),
+        ("total = pri", "<code>total = cost()</code>", ""),
+        ("x = ", "<code>x =</code>", ""),
+        ("<p>", "<code><p>a <code>b</code></p></code>", "a <code>b</code></p>"),
+        ("Run ", "<code>this:\n```sh\nls\n```</code>", "this:\n```sh\nls\n```"),
     ],
 )
 def test_a_chat_answer_becomes_the_text_to_insert(prefix, answer, inserted):

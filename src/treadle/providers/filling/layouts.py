@@ -15,6 +15,8 @@ _COMMENTS = {
     **dict.fromkeys(["html", "xml", "md", "vue", "svelte"], "<!-- {} -->"),
     **dict.fromkeys(["css"], "/* {} */"),
 }
+_LONGEST_ECHO = 120
+_TELLING = 6  # characters
 _BREAK = "\u200b"  # of no width
 
 
@@ -67,20 +69,24 @@ def as_question(gap: Gap) -> Request:
     prompts = sections(__file__)
     others = "".join(f'<reference path="{one.path}">\n{one.text.rstrip()}\n</reference>\n' for one in gap.excerpts)
     file = f'<file path="{gap.path}">\n{gap.prefix}<cursor/>{gap.suffix}\n</file>\n'
-    question = others + file + prompts["One line" if gap.one_line else "Several lines"]
-    return Request(prompts["System"], (), (Turn((), (), (question,)),))
+    wish = prompts["One line" if gap.one_line else "Several lines"].format(line=_line_so_far(gap))
+    return Request(prompts["System"], (), (Turn((), (), (others + file + wish,)),))
 
 
 def from_answer(answer: str, gap: Gap) -> str:
-    """A chat model may use a fence in place of the tags, and may start from the beginning of the line."""
-    if tagged := re.search(r"<insert>(.*?)(?:</insert>|\Z)", answer, re.DOTALL):
-        answer = tagged[1]
-    if fenced := re.search(r"^```[^\n`]*\n(.*?)(?:\n```|\Z)", answer.lstrip(), re.DOTALL | (not tagged and re.M)):
+    """It was asked to start the line again, which settles the spaces at the cursor. It may not have."""
+    if tagged := re.search(r"<code>(.*)</code>|<code>(.*)", answer, re.DOTALL):
+        answer = tagged[1] or tagged[2] or ""
+    elif fenced := re.search(r"(?ms)^```[^\n`]*\n(.*?)(?:\n```|\Z)", answer):
         answer = fenced[1]
-    answer, line = answer.replace("<cursor/>", ""), gap.prefix.rpartition("\n")[2]
+    answer, line = answer.replace("<cursor/>", "").partition("</file>")[0], _line_so_far(gap)
     if not line.strip():
-        answer = answer.removeprefix("\n")
-        return answer.removeprefix(line)
-    again = answer.lstrip()
-    is_repeated = again.startswith(line.lstrip()) and re.search(r"\w", line)  # "(" can well follow "("
-    return again.removeprefix(line.lstrip()) if is_repeated else answer
+        return answer.removeprefix("\n").removeprefix(line)
+    if (again := answer.lstrip()).startswith(line.lstrip()):
+        return again.removeprefix(line.lstrip())
+    has_changed_it = len(line.strip()) > _TELLING and again.startswith(line.lstrip()[:_TELLING])
+    return "" if has_changed_it or again == line.strip() else answer
+
+
+def _line_so_far(gap: Gap) -> str:
+    return gap.prefix.rpartition("\n")[2][-_LONGEST_ECHO:]

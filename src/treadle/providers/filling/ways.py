@@ -16,7 +16,7 @@ from treadle.providers.wires.chat_stream import ChatReader
 from treadle.providers.wires.wire import Reader, Wire
 
 _LLAMA_MILLISECONDS = 3_000  # after which it stops at the next end of a line
-_ROOM_FOR_TAGS = 32
+_ROOM_TO_ECHO = 64
 _ROOM_TO_THINK = 2_000
 
 
@@ -114,7 +114,7 @@ def _for_questions(wire: Wire, tokens: int, *, hurried: bool) -> Wire:
 
     if not hurried:
         return given(RequestOptions(max_tokens=tokens + _ROOM_TO_THINK))
-    thoughtless = given(RequestOptions(thinking="off", effort="low", temperature=0, max_tokens=tokens + _ROOM_FOR_TAGS))
+    thoughtless = given(RequestOptions(thinking="off", effort="low", temperature=0, max_tokens=tokens + _ROOM_TO_ECHO))
     if thoughtless.options.values.get("thinking") == "off":
         return thoughtless
     return given(RequestOptions(effort="low", max_tokens=tokens + _ROOM_TO_THINK))
