@@ -18,8 +18,8 @@ from support.server import use
 
 from treadle import Agent, Extension
 from treadle.core.events import ApprovalRequested, FilesChanged, HostDecided, Noted, Warned
+from treadle.core.framing import Frames
 from treadle.features.language_servers import checker, client, fleet, launching
-from treadle.features.language_servers.connection import Frames
 from treadle.features.language_servers.ledger import Ledger, Report
 from treadle.features.language_servers.problems import Problem
 from treadle.frontends.headless.progress import Reporter

@@ -19,6 +19,14 @@ if TYPE_CHECKING:
 _WARNING_SHARE = 0.8
 
 
+def day_is_spent(ledger: Ledger, budget: float | None) -> str:
+    """Why nothing more may be spent today, if that is so."""
+    if budget is None or (spent := ledger.today().known_cost_usd) < budget:
+        return ""
+    reached = f"Reached the daily budget of ${budget:g} (maxDailyBudgetUsd), with {dollars(spent)} spent today."
+    return f"{reached} Raise it, or go on after midnight."
+
+
 class Bookkeeper(Extension):
     def __init__(
         self,
@@ -56,7 +64,8 @@ class Bookkeeper(Extension):
 
     async def before_request(self, context: Context) -> None:
         self._mention_fault(context)
-        if reason := self._day_is_spent() or self._roles_budget_is_spent() or self._why_no_budget_holds():
+        spent_day = day_is_spent(self._ledger, self._daily_budget)
+        if reason := spent_day or self._roles_budget_is_spent() or self._why_no_budget_holds():
             context.stop("max_budget_usd", reason)
             return
         if (budget := self._run_budget) is not None and self._run.known_cost_usd >= _WARNING_SHARE * budget:
@@ -73,12 +82,6 @@ class Bookkeeper(Extension):
             self._warn_once(reason, reason, context)
         else:
             self._warn_of_day(context)
-
-    def _day_is_spent(self) -> str:
-        if (budget := self._daily_budget) is None or (spent := self._ledger.today().known_cost_usd) < budget:
-            return ""
-        reached = f"Reached the daily budget of ${budget:g} (maxDailyBudgetUsd), with {dollars(spent)} spent today."
-        return f"{reached} Raise it, or go on after midnight."
 
     @property
     def _roles_budgets(self) -> tuple[float | None, float | None]:

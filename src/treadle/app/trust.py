@@ -37,7 +37,7 @@ def trusted_content(root: Path, settings: Sequence[Json], *, with_servers: bool 
 
 
 def is_trusted(root: Path, config: Sequence[Json]) -> bool:
-    return bool(_projects(read_object(_file())).get(str(root)) == _digest(config))
+    return bool(_projects(read_object(trust_file())).get(str(root)) == _digest(config))
 
 
 def set_trust(root: Path, config: Sequence[Json] | None) -> None:
@@ -50,12 +50,12 @@ def set_trust(root: Path, config: Sequence[Json] | None) -> None:
             "projects": others | ({} if config is None else {str(root): _digest(config)}),
         }
 
-    update_object(_file(), change)
+    update_object(trust_file(), change)
     if config is not None and (root / ".mcp.json").is_file():
         had_no_servers(root).unlink(missing_ok=True)
 
 
-def _file() -> Path:
+def trust_file() -> Path:
     return treadle_home() / "trust.json"
 
 

@@ -23,6 +23,8 @@ SUBCOMMANDS = {
     "workflow": "run, resume, check or draw a graph of steps",
     "worker": "take the steps of workflows from Temporal",
     "serve": "serve sessions as an HTTP API and a web app",
+    "complete": "fill in the code at a place in a file",
+    "lsp": "serve tab completion to an editor",
     "review": "review the working tree, a commit, a range or a pull request",
     "eval": "run cases that measure an agent, compare two, or make one from a session",
     "trust": "accept this project's own settings",

@@ -12,7 +12,7 @@ from msgspec.structs import asdict
 from treadle.app import settings
 from treadle.app.code_index import project_at
 from treadle.app.embedding import ready_embedder, set_up_embedder
-from treadle.core.events import LiveEvent, Progress
+from treadle.cli.meter import Meter
 from treadle.core.retrieval import Embedder
 from treadle.core.text import count, harmless, well_formed
 from treadle.features.code_search import showing
@@ -20,7 +20,6 @@ from treadle.retrieval import database_file, knowledge
 from treadle.retrieval.database import delete
 from treadle.retrieval.index import ProjectIndex
 
-_BAR_WIDTH = 24
 _MOST_PROBLEMS = 10
 
 
@@ -76,7 +75,7 @@ def main(arguments: list[str]) -> int:
 
 
 async def _run(args: argparse.Namespace, root: Path, loaded: settings.Loaded) -> int:
-    meter = _Meter()
+    meter = Meter()
     embedder = await set_up_embedder(loaded, meter.show) if getattr(args, "meaning", False) else ready_embedder(loaded)
     index = ProjectIndex(project_at(root, loaded), embedder, works_ahead=False, report=meter.show)
     try:
@@ -127,28 +126,6 @@ async def _status(index: ProjectIndex, root: Path, embedder: Embedder | None) ->
     if rest := census.problems[_MOST_PROBLEMS:]:
         rows.append(("Not read", f"{len(rest):,} more"))
     return "\n".join(f"{topic:<10}{text}" for topic, text in rows)
-
-
-class _Meter:
-    """A bar on a terminal, and else a line for each quarter."""
-
-    def __init__(self) -> None:
-        self._is_live, self._last = sys.stderr.isatty(), ("", 0)
-
-    def show(self, event: LiveEvent) -> None:
-        if not isinstance(event, Progress):
-            return
-        share, label = min(event.done / event.total, 1) if event.total else 0, harmless(event.label)
-        if self._is_live:
-            bar = f" [{('#' * round(share * _BAR_WIDTH)).ljust(_BAR_WIDTH, '.')}] {share:.0%}" if event.total else ""
-            print(f"\r{label[:45]}{bar}\x1b[K", end="", file=sys.stderr, flush=True)
-        elif self._last != (label, int(share * 4)):
-            print(f"{label} {share:.0%}" if event.total else label, file=sys.stderr)
-        self._last = label, int(share * 4)
-
-    def clear(self) -> None:
-        if self._is_live and self._last[0]:
-            print("\r\x1b[K", end="", file=sys.stderr, flush=True)
 
 
 def _positive(text: str) -> int:

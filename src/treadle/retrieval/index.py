@@ -83,6 +83,10 @@ class ProjectIndex:
     async def definitions(self, name: str, limit: int = 8, *, under: str = "") -> Sequence[Hit]:
         return await self._answer(lambda scope: symbols.definitions(scope, _checked(name), limit), under)
 
+    async def definitions_of_each(self, names: Sequence[str], limit: int) -> dict[str, list[Hit]]:
+        """It catches up with the files once for them all."""
+        return await self._answer(lambda scope: {name: symbols.definitions(scope, name, limit) for name in names})
+
     async def references(self, name: str, limit: int = 50, *, under: str = "") -> Sequence[Hit]:
         return await self._answer(lambda scope: symbols.references(scope, _checked(name), limit), under)
 

@@ -66,6 +66,13 @@ class Checkpoints(Struct, rename="camel"):
     max_megabytes: _Count = 4_000
 
 
+class Completion(Struct, rename="camel"):
+    model: str = ""
+    context_tokens: Annotated[int, Meta(ge=100, le=100_000)] | None = None  # by default, what suits the model
+    debounce_ms: Annotated[int, Meta(ge=0, le=10_000)] = 75
+    exclude: list[str] = field(default_factory=list)
+
+
 class Telemetry(Struct):
     enabled: bool = False
     endpoint: str = ""
@@ -95,6 +102,7 @@ class Settings(ModelSettings, rename="camel"):
     compaction: CompactionSettings = field(default_factory=CompactionSettings)
     memory: MemorySettings = field(default_factory=MemorySettings)
     index: IndexSettings = field(default_factory=IndexSettings)
+    completion: Completion = field(default_factory=Completion)
     embeddings: EmbeddingSettings = field(default_factory=EmbeddingSettings)
     web: WebSettings = field(default_factory=WebSettings)
     verify: VerifySettings = field(default_factory=VerifySettings)

@@ -29,6 +29,7 @@ _RESTRICTIONS = {
     "sandbox.filesystem.denyWrite": None,
     "sandbox.network.deniedDomains": None,
     "sandbox.network.allowRegistries": False,
+    "completion.exclude": None,
     "memory.learn": False,
     "desktop.enabled": False,
     "diagnostics.enabled": False,
@@ -48,14 +49,26 @@ class Layer(Struct, frozen=True):
     variables: Mapping[str, str] = {}  # for a plugin's hooks
 
 
-def stored_layers(root: Path) -> list[Layer]:
-    """The five files, each just above its twin from Claude Code."""
+def possible_files(root: Path) -> list[Path]:
+    """All that would be read if they existed."""
+    return [*(path for path, _, _ in _stored_places(root)), *_files_in(folders_above(root))]
+
+
+def _files_in(folders: Sequence[Path]) -> list[Path]:
+    return [folder / own / name for folder in folders for name in _NAMES for own in (".claude", ".treadle")]
+
+
+def _stored_places(root: Path) -> list[tuple[Path, Path, bool]]:
     homes = (Path.home() / ".claude", treadle_home())
     places = [(home / name, home, False) for name in _NAMES for home in homes]
     places += [(home / "projects" / project_key(root) / _NAMES[0], root, False) for home in homes]
-    places += [(root / folder / name, root, True) for name in _NAMES for folder in (".claude", ".treadle")]
+    return places + [(path, root, True) for path in _files_in([root])]
+
+
+def stored_layers(root: Path) -> list[Layer]:
+    """The five files, each just above its twin from Claude Code."""
     layers: dict[Path, Layer] = {}
-    for path, base, from_project in places:
+    for path, base, from_project in _stored_places(root):
         if values := read_object(path):  # in the home folder itself, the project's files are the user's
             layers.setdefault(
                 path.resolve(),
@@ -64,7 +77,7 @@ def stored_layers(root: Path) -> list[Layer]:
                     values,
                     base,
                     from_project,
-                    ours=path.parent.name != ".claude" and not path.is_relative_to(homes[0]),
+                    ours=path.parent.name != ".claude" and not path.is_relative_to(Path.home() / ".claude"),
                 ),
             )
     return list(layers.values())
@@ -79,8 +92,7 @@ def folders_above(root: Path) -> list[Path]:
 
 def outer_layers(root: Path) -> list[Layer]:
     """Starting in a subfolder must lift no ban."""
-    above = folders_above(root)
-    paths = (folder / own / name for folder in above for name in _NAMES for own in (".claude", ".treadle"))
+    paths = _files_in(folders_above(root))
     layers = (Layer(str(path), read_object(path), path.parents[1], from_project=True, ours=False) for path in paths)
     return [layer for layer in layers if layer.values]
 

@@ -4,18 +4,18 @@ import asyncio
 import itertools
 import json
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any
 
 from treadle.core.errors import ToolError, TreadleError
+from treadle.core.framing import Frames, FramingError, framed
 from treadle.core.messages import Json
 from treadle.core.protocols import Service
 from treadle.core.text import one_line, well_formed
 
 MOST_BYTES = 50_000_000  # between one edit and the next
 
-_LONGEST_HEADER = 65_536
 _KEPT_OF_STDERR = 4_000
 _NO_SUCH_METHOD = -32601
 
@@ -30,32 +30,6 @@ class RefusalError(ServerError):
     def __init__(self, code: object, message: object) -> None:
         super().__init__(f"It answered: {one_line(str(message), 300)}")
         self.code = code
-
-
-class Frames:
-    """Cuts a stream into messages. Lines before a header, such as a banner, are passed over."""
-
-    def __init__(self) -> None:
-        self._buffer = bytearray()
-        self._length: int | None = None
-
-    def feed(self, data: bytes) -> Iterator[bytes]:
-        self._buffer += data
-        while True:
-            if self._length is None:
-                header = re.search(rb"(?i)content-length: *(\d{1,12})\r?\n(?:[^\r\n]+\r?\n){0,4}\r?\n", self._buffer)
-                if not header:
-                    if len(self._buffer) > _LONGEST_HEADER:
-                        raise ServerError("What it prints is not the Language Server Protocol.")
-                    return
-                self._length, end = int(header[1]), header.end()
-                del self._buffer[:end]
-            if len(self._buffer) < self._length:
-                return
-            body = bytes(self._buffer[: self._length])
-            del self._buffer[: self._length]
-            self._length = None
-            yield body
 
 
 class Connection:
@@ -116,7 +90,7 @@ class Connection:
 
     def _send(self, message: Json) -> None:
         body = well_formed(json.dumps({"jsonrpc": "2.0", **message}, ensure_ascii=False)).encode()
-        self._outbox.put_nowait(b"Content-Length: %d\r\n\r\n%b" % (len(body), body))
+        self._outbox.put_nowait(framed(body))
 
     async def _send_all(self, service: Service) -> None:
         with suppress(BrokenPipeError):  # _watch will say why
@@ -139,6 +113,8 @@ class Connection:
             for body in self._frames.feed(data):
                 with suppress(ValueError, TypeError, AttributeError, LookupError, RecursionError):  # it is malformed
                     self._take(json.loads(body.decode(errors="replace")))
+        except FramingError:
+            self.close(ServerError("What it prints is not the Language Server Protocol."))
         except ServerError as error:
             self.close(error)
         self._news.set()

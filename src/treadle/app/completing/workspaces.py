@@ -1,0 +1,63 @@
+"""Which project a file belongs to, and which projects have a say in whether it is sent."""
+
+import asyncio
+import os
+from collections.abc import Callable, Iterable
+from pathlib import Path
+
+from treadle.app.completing.finding import Finder, Given
+from treadle.app.completing.workspace import Terms, Workspace
+from treadle.core.effects import ReadPath, is_within
+
+_MARKS = ("/.git", "/.treadle", "/.claude")
+
+
+class Workspaces:
+    def __init__(self, given: Given, make_finder: Callable[[Path, Given], Finder]) -> None:
+        self.folders: list[str] = []  # that the editor has open, as real paths
+        self._given, self._make_finder = given, make_finder
+        self._home = os.path.realpath(Path.home())
+        self._by_root: dict[str, Workspace] = {}
+
+    def terms(self, root: str) -> Terms:
+        if root not in self._by_root:
+            self._by_root[root] = Workspace(Path(root), self._given, self._make_finder)
+        return self._by_root[root].terms()
+
+    def root_of(self, path: str) -> tuple[str, bool]:
+        """With whether it is a project, and not just the folder that a stray file is in."""
+        if not path:
+            return (self.folders[0], True) if self.folders else (os.getcwd(), False)
+        folder = os.path.realpath(os.path.dirname(path))
+        opened = [one for one in self.folders if is_within(folder, one)]
+        root = max(opened or self._marked_around(folder, {}), key=len, default="")
+        return root or folder, bool(root)
+
+    def objections(self, files: Iterable[ReadPath], terms: Terms) -> dict[ReadPath, str]:
+        """Beside those `terms`, each project around a file can ban it, whichever folder the editor has opened."""
+        current = {str(terms.root): terms}
+        marked: dict[str, list[str]] = {}
+        found = {}
+        for file in files:
+            roots = [str(terms.root)]
+            for name in filter(None, (file.path, file.alias)):
+                roots += [one for one in self.folders if is_within(name, one)] or self.folders
+                roots += self._marked_around(name.rpartition("/")[0], marked)
+            for root in dict.fromkeys(roots):
+                if root not in current:
+                    current[root] = self.terms(os.path.realpath(root))
+                if objection := current[root].bans.objection(file):
+                    found[file] = objection
+                    break
+        return found
+
+    async def close(self) -> None:
+        await asyncio.gather(*(one.close() for one in self._by_root.values()))
+
+    def _marked_around(self, folder: str, known: dict[str, list[str]]) -> list[str]:
+        if not folder or folder == self._home:
+            return []
+        if folder not in known:
+            is_marked = any(os.access(folder + mark, os.F_OK) for mark in _MARKS)
+            known[folder] = [folder] * is_marked + self._marked_around(folder.rpartition("/")[0], known)
+        return known[folder]

@@ -1,0 +1,1 @@
+"""`treadle lsp`: tab completion for editors, by the Language Server Protocol."""
