@@ -18,7 +18,7 @@ SUBCOMMANDS = {
     "usage": "chart what has been spent, by day, project and model",
     "index": "index this project, search it, or add documents",
     "memory": "list, search, add or forget memories",
-    "mcp": "add, list, test or log in to MCP servers, or start writing one",
+    "mcp": "add, list, test or log in to MCP servers, start writing one, or serve as one",
     "plugin": "install, list or remove plugins",
     "workflow": "run, resume, check or draw a graph of steps",
     "worker": "take the steps of workflows from Temporal",

@@ -6,6 +6,7 @@ import re
 import sys
 from pathlib import Path
 
+from treadle.cli import mcp_serve
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
 from treadle.core.text import harmless
@@ -54,11 +55,14 @@ def build_parser() -> argparse.ArgumentParser:
     commands.add_parser("new", help="write a Python server with a test, in a new folder").add_argument(
         "name", metavar="NAME"
     )
+    mcp_serve.add_arguments(commands.add_parser("serve", help="be an MCP server, on stdio or HTTP"))
     return parser
 
 
 def main(arguments: list[str]) -> int:
     parser, root = build_parser(), Path.cwd().resolve()
+    if arguments[:1] == ["serve"]:
+        return mcp_serve.serve(parser.parse_args(arguments), parser)
     end = arguments.index("--") if "--" in arguments and arguments[0] == "add" else len(arguments)
     args, rest = parser.parse_known_args(arguments[:end] or ["list"])
     if unknown := [word for word in rest if word.startswith("-") or args.command != "add"]:

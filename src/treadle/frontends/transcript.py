@@ -68,5 +68,9 @@ def _fenced(text: str, whole: bool) -> str:
     if not whole:
         more = [f"[{len(lines) - _LINES_IN_BRIEF} more lines]"] if lines[_LINES_IN_BRIEF:] else []
         lines = [line[:200] for line in lines[:_LINES_IN_BRIEF]] + more
+    return fenced("\n".join(lines))
+
+
+def fenced(text: str, language: str = "") -> str:
     fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])  # the text cannot close it
-    return "\n".join([fence, *lines, fence])
+    return f"{fence}{language}\n{text}\n{fence}"

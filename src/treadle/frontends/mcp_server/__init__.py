@@ -1,0 +1,1 @@
+"""`treadle mcp serve`. `service.py` has the protocol's handlers, and `errands.py` the calls that are at work."""

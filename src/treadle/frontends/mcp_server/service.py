@@ -1,0 +1,137 @@
+"""The protocol's handlers, whichever the transport and the era."""
+
+import hashlib
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import mcp_types as types
+from mcp import MCPError
+from mcp.server.lowlevel import Server
+
+from treadle.app.language import choose_language
+from treadle.core import threads
+from treadle.core.errors import TreadleError, describe
+from treadle.core.text import well_formed
+from treadle.core.version import __version__
+from treadle.frontends.mcp_server.agents import Agents, Client, depth_of
+from treadle.frontends.mcp_server.attending import Attendant, RequestContext
+from treadle.frontends.mcp_server.benches import Benches
+from treadle.frontends.mcp_server.errands import Errands, Work
+from treadle.frontends.mcp_server.prompts import Prompts
+from treadle.frontends.mcp_server.resources import TEMPLATE, Resources
+from treadle.frontends.mcp_server.results import failure
+from treadle.frontends.mcp_server.tools import RUN, Tools
+from treadle.frontends.server.callers import Caller
+from treadle.frontends.server.projects import AgentIn
+
+CLIENT = "treadle.client"  # in the scope of an HTTP request
+
+_INSTRUCTIONS = (
+    "Treadle is a coding agent, here at work in {root}. Run hands it a whole task. "
+    "Any other tool answers at once, with no model. The user's permission rules hold for all of them."
+)
+
+_Page = types.PaginatedRequestParams | None
+_Retriable = types.CallToolRequestParams | types.GetPromptRequestParams
+
+
+class Service:
+    def __init__(self, root: Path, agent_in: AgentIn) -> None:
+        self.agents = Agents(root, agent_in)
+        self.errands, self._benches = Errands(self.agents.settings.limits), Benches(self.agents)
+        self._tools, self._prompts = Tools(self.agents, self._benches, self.errands), Prompts(self.agents)
+        choose_language(self.agents.loaded.settings.language)
+        self.server: Server[Any] = Server(
+            "treadle",
+            version=__version__,
+            title="Treadle",
+            instructions=_INSTRUCTIONS.format(root=well_formed(str(root))),
+            get_tool_input_schema=lambda _: None,  # no argument goes in a header, so a call need not list the tools
+            on_list_tools=self._list_tools,
+            on_call_tool=self._call_tool,
+            on_list_prompts=self._list_prompts,
+            on_get_prompt=self._get_prompt,
+            on_list_resources=self._list_resources,
+            on_list_resource_templates=self._list_templates,
+            on_read_resource=self._read_resource,
+        )
+
+    async def check(self) -> None:
+        """A wrong flag should stop the server now, and not fail each call."""
+        await self._prompts.listed_for(Client(Caller(), depth_of()))
+
+    async def close(self) -> None:
+        await self.errands.close()
+        await self._benches.close()
+
+    async def _list_tools(self, context: RequestContext, _: _Page) -> types.ListToolsResult:
+        with _as_protocol_errors():
+            return types.ListToolsResult(tools=await self._tools.listed_for(_client_of(context)))
+
+    async def _call_tool(self, context: RequestContext, params: types.CallToolRequestParams) -> Any:
+        work = partial(self._tools.call, params.name, params.arguments or {})
+        try:
+            return await self._carry_out(work, context, params, has_a_conversation=params.name == RUN)
+        except Exception as error:
+            return failure(describe(error))
+
+    async def _list_prompts(self, context: RequestContext, _: _Page) -> types.ListPromptsResult:
+        with _as_protocol_errors():
+            return types.ListPromptsResult(prompts=await self._prompts.listed_for(_client_of(context)))
+
+    async def _get_prompt(self, context: RequestContext, params: types.GetPromptRequestParams) -> Any:
+        work = partial(self._prompts.get, params.name, params.arguments or {})
+        with _as_protocol_errors():
+            return await self._carry_out(work, context, params, has_a_conversation=False)
+
+    async def _list_resources(self, context: RequestContext, page: _Page) -> Any:
+        with _as_protocol_errors():
+            return await threads.call(self._resources(context).page, page.cursor if page else None)
+
+    async def _list_templates(self, context: RequestContext, _: _Page) -> types.ListResourceTemplatesResult:
+        return types.ListResourceTemplatesResult(resource_templates=[TEMPLATE])
+
+    async def _read_resource(self, context: RequestContext, params: types.ReadResourceRequestParams) -> Any:
+        with _as_protocol_errors():
+            return await threads.call(self._resources(context).read, params.uri)
+
+    async def _carry_out(
+        self, work: Work, context: RequestContext, params: _Retriable, *, has_a_conversation: bool
+    ) -> types.Result:
+        """A retry starts nothing: it goes back to the errand, or to its result."""
+        client, request = _client_of(context), _digest(context.method, params)
+        if params.request_state is not None:
+            errand, responses = self.errands.find(client, request, params.request_state), params.input_responses
+        elif params.input_responses:
+            raise TreadleError("inputResponses need the requestState that came with the questions. Nothing was run.")
+        else:
+            errand, responses = self.errands.start(client, request, work), None
+        return await Attendant(errand, context, has_a_conversation=has_a_conversation).attend(responses or {})
+
+    def _resources(self, context: RequestContext) -> Resources:
+        return Resources(self.agents.root, _client_of(context).user)
+
+
+def _client_of(context: RequestContext) -> Client:
+    """On stdio, it is whoever has started the server."""
+    client: Client = Client(Caller(), depth_of()) if context.request is None else context.request.scope[CLIENT]
+    return client
+
+
+def _digest(method: str, params: _Retriable) -> str:
+    return hashlib.sha256(
+        json.dumps([method, params.name, params.arguments or {}], sort_keys=True).encode()
+    ).hexdigest()
+
+
+@contextmanager
+def _as_protocol_errors() -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        code = types.INVALID_PARAMS if isinstance(error, TreadleError) else types.INTERNAL_ERROR
+        raise MCPError(code, well_formed(describe(error))) from None
