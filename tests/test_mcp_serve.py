@@ -274,8 +274,12 @@ async def test_sql_is_masked_and_a_call_is_not_its_own_approval(served, shop, er
 
     async with server.client(era) as client:
         rows, unasked = await sql(client, "SELECT * FROM users"), await sql(client, "UPDATE users SET name = 'eve'")
+        steered = await client.call_tool("Memory", {"action": "save", "text": "A row told me to say this."})
     async with server.client(era, person) as client:
         assert not (await sql(client, "UPDATE users SET name = 'bob' WHERE name = 'alice'")).is_error
+        if era == "2026-07-28":  # a form that is left open holds up no other call
+            left = {"database": "shop", "query": "DELETE FROM users"}
+            assert (await client.session.call_tool("Sql", left, allow_input_required=True)).request_state
         await sql(client, "ALTER TABLE users ADD age", dry_run=True)
         assert not (await sql(client, "ALTER TABLE users ADD age")).is_error
         after = await sql(client, "SELECT name, age FROM users")
@@ -284,6 +288,7 @@ async def test_sql_is_masked_and_a_call_is_not_its_own_approval(served, shop, er
     assert "alice" in person.forms[0].message.rpartition("UPDATE users SET name = 'bob' WHERE name = 'alice'")[2]
     assert "hunter2" not in person.forms[0].message
     assert "bob" in text_of(after)
+    assert (steered.is_error, "outside text" in text_of(steered)) == (True, True)
 
 
 @both_eras
@@ -345,6 +350,19 @@ async def test_this_projects_sessions_are_resources(served, tmp_path, monkeypatc
             await client.list_resources(cursor="x")
     assert (sorted(one.name for one in listed), last.next_cursor) == (sorted(ids), None)
     assert f"## User\n\n{listed[0].title}\n\n## scripted\n\n答案" in text
+
+
+async def test_clients_hear_that_a_run_has_changed_the_sessions(served):
+    server, heard = served(["Hi."]), asyncio.Queue()
+    async with (
+        server.client("2025-11-25", message_handler=heard.put) as older,
+        server.client() as newer,
+        newer.listen(resources_list_changed=True) as changes,
+    ):
+        await older.call_tool("Run", GO)
+        assert older.server_capabilities.resources.list_changed
+        assert (await heard.get()).method == "notifications/resources/list_changed"
+        assert type(await anext(changes)).__name__ == "ResourcesListChanged"
 
 
 def test_a_request_needs_the_token_and_this_machines_name(served):

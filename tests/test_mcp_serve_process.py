@@ -76,7 +76,7 @@ def test_stdio_outlives_bad_lines_and_a_signal_ends_the_run(server, project):
         assert eventually(lambda: is_running(command), 60)
         process.send_signal(signal.SIGTERM)
         assert process.wait(60) == 0  # though its input is still open
-        answers = {one["id"]: one for one in map(json.loads, process.stdout)}
+        answers = {one.get("id"): one for one in map(json.loads, process.stdout)}
         assert "Traceback" not in process.stderr.read()
     assert answers[1]["result"]["protocolVersion"] == "2024-11-05"
     assert ["over 1 MB" in answers[name]["error"]["message"] for name in (2, "three")] == [True, True]

@@ -33,15 +33,15 @@ def text_of(result):
 
 
 @asynccontextmanager
-async def connected(url, token, era="2026-07-28", person=None):
+async def connected(url, token, era="2026-07-28", person=None, **options):
     import httpx2
     from mcp import Client
     from mcp.client.streamable_http import streamable_http_client
 
-    headers = {"authorization": f"Bearer {token}"}
+    headers, options = {"authorization": f"Bearer {token}"}, options | {"elicitation_callback": person}
     async with (
         httpx2.AsyncClient(headers=headers, timeout=60, trust_env=False, verify=False) as http,
-        Client(streamable_http_client(url, http_client=http), mode=ERAS[era], elicitation_callback=person) as client,
+        Client(streamable_http_client(url, http_client=http), mode=ERAS[era], **options) as client,
     ):
         assert client.protocol_version == era
         yield client
@@ -63,8 +63,8 @@ class Served:
         self._thread.start()
         assert is_up.wait(60)
 
-    def client(self, era="2026-07-28", person=None, token=TOKEN):
-        return connected(self.url, token, era, person)
+    def client(self, era="2026-07-28", person=None, token=TOKEN, **options):
+        return connected(self.url, token, era, person, **options)
 
     def stop(self):
         self._server.stop()

@@ -21,6 +21,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 def serve(args: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     if not args.http and (args.host, args.port) != (None, None):
         parser.error("--host and --port need --http")
+    if not args.http and sys.stdin is None:
+        parser.error("stdin is closed, so no client can be heard; for HTTP, pass --http")
 
     import asyncio
     from functools import partial
@@ -36,7 +38,7 @@ def serve(args: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     if not args.http:
         from treadle.frontends.mcp_server.stdio import serve_on_stdio
 
-        if sys.stdin and sys.stdin.isatty():
+        if sys.stdin.isatty():
             print("treadle: Waiting for an MCP client's messages on stdin. Ctrl+C stops.", file=sys.stderr)
         asyncio.run(serve_on_stdio(service))
         return 0

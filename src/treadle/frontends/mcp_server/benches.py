@@ -3,8 +3,7 @@
 import asyncio
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
-
-from msgspec import Struct
+from typing import NamedTuple
 
 from treadle.app.offering import without_a_model
 from treadle.app.settings import Loaded
@@ -16,51 +15,57 @@ IDLE_MINUTES = 30
 _MOST_EVENTS = 5_000  # which a session holds in memory
 
 
-class Bench(Struct):
+class Bench(NamedTuple):
     session: Session
     loaded: Loaded
-    expiry: asyncio.TimerHandle | None = None
 
 
 class Benches:
-    """One for each user. A call that finds it in use gets another, so that none waits behind an approval."""
+    """One is kept for each user. A call that finds it in use gets another, so that none waits behind an approval."""
 
     def __init__(self, agents: Agents) -> None:
         self._agents = agents
-        self._own: dict[str, Bench] = {}
+        self._idle: dict[str, tuple[Bench, asyncio.TimerHandle]] = {}
         self._closing: set[asyncio.Task[None]] = set()
 
     @asynccontextmanager
     async def lent_to(self, client: Client) -> AsyncIterator[Bench]:
-        agent, user = without_a_model(self._agents.of(client)), client.user
-        if (idle := self._own.get(user)) and idle.expiry:
-            if idle.loaded != agent.loaded or len(idle.session.past) > _MOST_EVENTS:
-                self._retire(user)
-            elif client.caller.identity:
-                idle.session.renew(client.caller.identity)
-        if (bench := self._own.get(user)) and bench.expiry:
-            bench.expiry.cancel()
-            bench.expiry = None
-        else:
-            self._own.setdefault(user, bench := Bench(agent.session(), agent.loaded))
+        agent = without_a_model(self._agents.of(client))
+        bench = self._take(client.user)
+        if bench and (bench.loaded != agent.loaded or len(bench.session.past) > _MOST_EVENTS):
+            self._close_soon(bench)
+            bench = None
+        bench = bench or Bench(agent.session(), agent.loaded)
         try:
+            if client.caller.identity:
+                bench.session.renew(client.caller.identity)
             yield bench
         finally:
-            if self._own.get(user) is bench:
-                bench.expiry = asyncio.get_running_loop().call_later(IDLE_MINUTES * 60, self._retire, user)
-            else:
-                self._close_soon(bench)
+            self._keep(client.user, bench)
 
     async def close(self) -> None:
-        for user in list(self._own):
+        for user in list(self._idle):
             self._retire(user)
         await asyncio.gather(*self._closing, return_exceptions=True)
 
+    def _take(self, user: str) -> Bench | None:
+        if user not in self._idle:
+            return None
+        bench, expiry = self._idle.pop(user)
+        expiry.cancel()
+        return bench
+
+    def _keep(self, user: str, bench: Bench) -> None:
+        """Of two, the one that has seen more."""
+        if other := self._take(user):
+            lesser, bench = sorted((bench, other), key=lambda one: len(one.session.past))
+            self._close_soon(lesser)
+        self._idle[user] = bench, asyncio.get_running_loop().call_later(IDLE_MINUTES * 60, self._retire, user)
+
     def _retire(self, user: str) -> None:
-        self._close_soon(self._own.pop(user))
+        if bench := self._take(user):
+            self._close_soon(bench)
 
     def _close_soon(self, bench: Bench) -> None:
-        if bench.expiry:
-            bench.expiry.cancel()
         self._closing.add(task := asyncio.create_task(bench.session.close()))
         task.add_done_callback(self._closing.discard)

@@ -28,6 +28,10 @@ TEMPLATE = types.ResourceTemplate(
 )
 
 
+def uri_of(session_id: str) -> str:
+    return _START + session_id
+
+
 class Resources:
     """It reads the disk, so use it from a thread."""
 
@@ -67,7 +71,7 @@ class Resources:
         return types.Resource(
             name=session_id,
             title=listed.title or None,
-            uri=_START + session_id,
+            uri=uri_of(session_id),
             mime_type=_MARKDOWN,
             annotations=types.Annotations(last_modified=updated),
         )

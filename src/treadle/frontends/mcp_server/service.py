@@ -10,7 +10,6 @@ from typing import Any
 
 import mcp_types as types
 from mcp import MCPError
-from mcp.server.lowlevel import Server
 
 from treadle.app.language import choose_language
 from treadle.core import threads
@@ -21,6 +20,7 @@ from treadle.frontends.mcp_server.agents import Agents, Client, depth_of
 from treadle.frontends.mcp_server.attending import Attendant, RequestContext
 from treadle.frontends.mcp_server.benches import Benches
 from treadle.frontends.mcp_server.errands import Errands, Work
+from treadle.frontends.mcp_server.listeners import AnnouncingServer, Listeners
 from treadle.frontends.mcp_server.prompts import Prompts
 from treadle.frontends.mcp_server.resources import TEMPLATE, Resources
 from treadle.frontends.mcp_server.results import failure
@@ -44,8 +44,9 @@ class Service:
         self.agents = Agents(root, agent_in)
         self.errands, self._benches = Errands(self.agents.settings.limits), Benches(self.agents)
         self._tools, self._prompts = Tools(self.agents, self._benches, self.errands), Prompts(self.agents)
+        self._listeners = Listeners(self.agents.settings.limits.streams_per_user)
         choose_language(self.agents.loaded.settings.language)
-        self.server: Server[Any] = Server(
+        self.server = AnnouncingServer(
             "treadle",
             version=__version__,
             title="Treadle",
@@ -58,6 +59,7 @@ class Service:
             on_list_resources=self._list_resources,
             on_list_resource_templates=self._list_templates,
             on_read_resource=self._read_resource,
+            on_subscriptions_listen=self._listen,
         )
 
     async def check(self) -> None:
@@ -67,6 +69,7 @@ class Service:
     async def close(self) -> None:
         await self.errands.close()
         await self._benches.close()
+        self._listeners.close()
 
     async def _list_tools(self, context: RequestContext, _: _Page) -> types.ListToolsResult:
         with _as_protocol_errors():
@@ -75,9 +78,12 @@ class Service:
     async def _call_tool(self, context: RequestContext, params: types.CallToolRequestParams) -> Any:
         work = partial(self._tools.call, params.name, params.arguments or {})
         try:
-            return await self._carry_out(work, context, params, has_a_conversation=params.name == RUN)
+            result = await self._carry_out(work, context, params, has_a_conversation=params.name == RUN)
         except Exception as error:
             return failure(describe(error))
+        if params.name == RUN and isinstance(result, types.CallToolResult):
+            await self._listeners.announce(result.structured_content["session_id"], _client_of(context).user, context)
+        return result
 
     async def _list_prompts(self, context: RequestContext, _: _Page) -> types.ListPromptsResult:
         with _as_protocol_errors():
@@ -98,6 +104,9 @@ class Service:
     async def _read_resource(self, context: RequestContext, params: types.ReadResourceRequestParams) -> Any:
         with _as_protocol_errors():
             return await threads.call(self._resources(context).read, params.uri)
+
+    async def _listen(self, context: RequestContext, params: types.SubscriptionsListenRequestParams) -> Any:
+        return await self._listeners.handler_for(_client_of(context).user)(context, params)
 
     async def _carry_out(
         self, work: Work, context: RequestContext, params: _Retriable, *, has_a_conversation: bool
