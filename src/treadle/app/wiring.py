@@ -58,6 +58,7 @@ from treadle.policy.rules import Anchors, Rule, parse_rule
 from treadle.store.sessions import Opened
 
 if TYPE_CHECKING:
+    from treadle.core.buffers import Buffers
     from treadle.engine.authority import Authority
     from treadle.features.mcp.extension import Mcp
 
@@ -79,6 +80,7 @@ class Options(Struct, frozen=True, kw_only=True):
     project: str = ""  # the name that a server gives it, which roles can use
     hidden: Sequence[str] = ()  # folders to keep from the identity, apart from the project if it lies in one
     relayed: bool = False  # a front end answers each prompt through `Session.answer`, though no person attends
+    buffers: "Buffers | None" = None
     stored_since: list[Rule] = field(default_factory=list)  # by "always allow", after the settings were read
 
     @property
@@ -236,6 +238,7 @@ def wire(options: Options, opened: Opened, callbacks: Callbacks) -> Session:
         may_delegate=team.is_allowed,
         authority=authority,
         why_user_cannot_spend=next(one for one in builtins if isinstance(one, Bookkeeper)).users_day_is_spent,
+        buffers=options.buffers,
     )
     return Session(SessionContext(parts, lineup, mode, Gate), warnings)
 

@@ -3,7 +3,9 @@
 import os
 import unicodedata
 from contextlib import suppress
+from io import BytesIO
 from pathlib import Path
+from typing import BinaryIO
 
 from treadle.core.effects import ReadPath, WritePath
 from treadle.core.errors import ToolError
@@ -39,6 +41,12 @@ def writing(host: Host, given: str) -> WritePath:
 def judged_path(context: Context) -> Path:
     """Of the current call. Not looked up again, since a background command could have changed a link on the way."""
     return next(Path(effect.path) for effect in context.grant.effects if isinstance(effect, ReadPath | WritePath))
+
+
+def open_as_seen(path: Path, context: Context) -> BinaryIO:
+    """A file of the current call, with any changes that the user has yet to save."""
+    unsaved = context.grant.unsaved.get(path)
+    return context.host.open(path) if unsaved is None else BytesIO(unsaved)
 
 
 def _real_and_alias(host: Host, given: str) -> tuple[str, str]:

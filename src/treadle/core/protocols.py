@@ -4,6 +4,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractAsyncContextManager
 from os import stat_result
 from pathlib import Path
+from types import MappingProxyType
 from typing import Any, BinaryIO, Literal, NamedTuple, Protocol, runtime_checkable
 
 from treadle.core.effects import Effect, Mode, ReadPath
@@ -237,6 +238,7 @@ class Grant(NamedTuple):
     effects: Sequence[Effect] = ()
     sandboxed: bool = True
     call_id: str = ""
+    unsaved: Mapping[Path, bytes] = MappingProxyType({})  # what an editor holds in the place of those files
 
 
 class Context(Protocol):

@@ -46,6 +46,7 @@ from treadle.policy.decide import Policy, hides_file
 from treadle.policy.places import Disk
 
 if TYPE_CHECKING:
+    from treadle.core.buffers import Buffers
     from treadle.engine.authority import Authority
     from treadle.engine.gate import Gate
 
@@ -78,6 +79,7 @@ class Parts(Struct, frozen=True, kw_only=True):
     may_delegate: bool
     authority: "Authority | None"
     why_user_cannot_spend: Callable[[], str]
+    buffers: "Buffers | None" = None  # of the editor that the session works in
 
     @property
     def suppliers(self) -> list[Supplier]:

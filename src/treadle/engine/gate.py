@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 from contextvars import ContextVar
 from copy import deepcopy
-from typing import Any, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec.structs import replace
 
@@ -26,6 +26,9 @@ from treadle.engine.permission import Permission
 from treadle.engine.results import presentable
 from treadle.engine.schedule import Slot
 from treadle.policy.decide import Examined, Verdict
+
+if TYPE_CHECKING:
+    from treadle.engine.unsaved import Unsaved
 
 _AFTER_A_DENIAL = "Do not try to get around this. Go on without it if you can, and tell the user what you need."
 _CUT_SHORT = "It was stopped before its end."
@@ -174,6 +177,7 @@ class Gate:
         preview: Display | None = None
         if examined.destroys or self._context.parts.can_answer(ApprovalRequested):
             try:
+                await self._unsaved(examined)
                 preview = await tool.preview(args, self._context)
             except Exception as error:  # unless it is safe to say now, the run itself will report what is wrong
                 if isinstance(error, ToolError) and self._may_hear_why(examined, verdict):
@@ -192,13 +196,32 @@ class Gate:
 
     async def _run(self, call: ToolCall, tool: Tool[Any], args: Any, examined: Examined) -> ToolOutput:
         try:
+            unsaved = await self._unsaved(examined)
+            if unsaved and unsaved.needs_saving:
+                await tool.preview(args, self._context)  # nothing is saved for a call that would fail
+                unsaved.save()
+                current_grant.set(self._context.grant._replace(unsaved=unsaved.contents))
             async with self._checkpointing.around(call.id, examined):
                 if tuple(tool.effects(args, self._context)) != examined.effects:
                     raise ToolError("A path changed while this call was waiting, so it did not run. Call it again.")
                 with self._past_the_walls(examined.passes_the_walls):
-                    return await tool.run(args, self._context)
+                    output = await tool.run(args, self._context)
+                    if unsaved:
+                        await unsaved.hand_back()
+                    return output
         except Exception as error:
             return _failure(error)
+
+    async def _unsaved(self, examined: Examined) -> "Unsaved | None":
+        """Lets the current call see the editor's text of its files. No editor has a worktree's."""
+        context = self._context
+        if not (context.parts.buffers and context.folder_owner is context.main):
+            return None
+        from treadle.engine.unsaved import Unsaved
+
+        await (unsaved := Unsaved(context.parts.buffers, context)).look(examined.effects)
+        current_grant.set(context.grant._replace(unsaved=unsaved.contents))
+        return unsaved
 
     @contextmanager
     def _past_the_walls(self, passes: bool) -> Iterator[None]:

@@ -35,7 +35,8 @@ from treadle.engine.context import Answer, SessionContext, in_command
 from treadle.engine.rewinding import Overwrite, Rewinder
 from treadle.engine.running import Onward, Run, Start, Stream, TakingUp
 from treadle.engine.timeline import RewindPoint
-from treadle.engine.views import NetChange, Overview, net_changes
+from treadle.engine.views import NetChange, Overview, net_changes, text_of_version
+from treadle.policy.decide import hides_tool
 from treadle.policy.rules import Rule
 
 LONGEST_PROMPT = 10_000_000
@@ -233,6 +234,8 @@ class Session:
 
     def may_read(self, path: str) -> bool:
         """Whether no rule keeps this file from the model."""
+        if hides_tool(self._context.policy, "Read"):
+            return False
         return self._context.may_read(path) and self._context.may_read(self._context.host.resolve(path))
 
     async def changes(self, since: int | None = 1, *, most_compared: int, matching: str = "") -> list[NetChange]:
@@ -248,6 +251,10 @@ class Session:
         if self._context.authority:  # somebody else may have changed a banned file during one of their commands
             return [one if self._context.may_read(one.path) else replace(one, diff=None) for one in changes]
         return changes
+
+    def _text_of(self, version: str) -> str | None:
+        """Of one side of a FileChange, if it is saved text. It blocks."""
+        return text_of_version(version, self._context.parts.checkpoints)
 
     async def with_dependents(self, change: NetChange) -> NetChange:
         context = self._context

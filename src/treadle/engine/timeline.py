@@ -111,6 +111,10 @@ class Timeline:
             return None
         return self._rewinds[-1].event, self._rewinds[-1].prompts_before != len(self._prompts)
 
+    def changes_to(self, path: str) -> list[FileChange]:
+        """Oldest first, with those of rewinds."""
+        return [change for change, _ in self._changes if change.path == path]
+
     def way_back(self, number: int) -> list[Wanted]:
         """What would put each file as it was before that prompt."""
         return _undoing(self._changes[self._starts[number - 1] :])

@@ -58,13 +58,14 @@ def _what(first: str, last: str) -> str:
 def _diff(undoing: FileChange, checkpoints: Checkpoints) -> Diff | None:
     from treadle.core.diffs import diff_of
 
-    old, new = _text(undoing.after, checkpoints), _text(undoing.before, checkpoints)
+    old, new = text_of_version(undoing.after, checkpoints), text_of_version(undoing.before, checkpoints)
     if old is None or new is None:
         return None
     return diff_of(undoing.path, old, new, _LARGEST_COMPARED, whole_lines=True)
 
 
-def _text(version: str, checkpoints: Checkpoints) -> str | None:
+def text_of_version(version: str, checkpoints: Checkpoints) -> str | None:
+    """Empty for no file, and None unless it is saved text."""
     from treadle.core.encoding import detect
 
     if not version.startswith(("file", "link")):

@@ -8,7 +8,7 @@ from treadle.core.display import Diff
 from treadle.core.encoding import Encoding, decode, detect
 from treadle.core.errors import ToolError
 from treadle.core.messages import Json, is_users
-from treadle.core.paths import missing, shown
+from treadle.core.paths import missing, open_as_seen, shown
 from treadle.core.protocols import Context
 from treadle.core.secrets import REDACTED
 from treadle.core.text import count
@@ -117,7 +117,7 @@ def load(path: Path, context: Context) -> bytes | None:
         return None
     if info.st_size > LARGEST_FILE:
         raise ToolError(f"{path} is over the limit of {LARGEST_FILE // 10**6} MB. Change it with a command, like sed.")
-    with context.host.open(path) as file:
+    with open_as_seen(path, context) as file:
         return file.read()
 
 

@@ -11,7 +11,7 @@ from treadle.core.display import Summary
 from treadle.core.encoding import Encoding, detect
 from treadle.core.errors import ToolError
 from treadle.core.media import media_type_of
-from treadle.core.paths import missing, shown
+from treadle.core.paths import missing, open_as_seen, shown
 from treadle.core.protocols import Context
 from treadle.core.text import count
 from treadle.core.tool import ToolOutput
@@ -21,6 +21,7 @@ USUAL_LINES = 2_000
 LINE_WIDTH = 2_000
 _CHUNK = 1 << 20
 _ROOM_FOR_NOTICES = 600
+_UNSAVED = "[This has unsaved changes from the editor. Commands and searches see the file without them.]"
 
 
 class Window(NamedTuple):
@@ -93,7 +94,7 @@ def read(path: Path, window: Window, seen: Seen, context: Context) -> ToolOutput
         raise missing(context.host, path)
     if stat.S_ISDIR(info.st_mode):
         return _list(path, window, context)
-    with context.host.open(path) as file:
+    with open_as_seen(path, context) as file:
         start = file.read(_CHUNK)
         if media_type := media_type_of(start):
             from treadle.features.files.viewing import view
@@ -112,7 +113,7 @@ def read(path: Path, window: Window, seen: Seen, context: Context) -> ToolOutput
         page, digest = Page(window, context.output_limit), hashlib.sha256()
         page.fill(_pieces(file, encoding, digest))
     return ToolOutput(
-        "\n".join(filter(None, [*page.rows, page.notice()])),
+        "\n".join(filter(None, [*page.rows, page.notice(), _UNSAVED * (path in context.grant.unsaved)])),
         display=Summary(f"{len(page.rows):,} of {count(page.total, 'line')}"),
         state=seen.state(path, digest.hexdigest(), start if len(start) < _CHUNK else None),
     )

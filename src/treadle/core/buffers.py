@@ -1,0 +1,79 @@
+"""An editor's text of a file, and the bytes that it would be if it were saved as the file is."""
+
+import re
+from pathlib import Path
+from typing import Protocol
+
+from treadle.core.diffs import changed_blocks
+from treadle.core.encoding import Encoding, detect
+
+LARGEST_BUFFER = 2_000_000
+
+
+class Buffers(Protocol):
+    """The files as an editor has them. Nothing here raises."""
+
+    @property
+    def can_write(self) -> bool: ...
+
+    async def read(self, path: Path) -> str | None:
+        """None if the editor does not say."""
+
+    async def write(self, path: Path, text: str) -> bool:
+        """Whether the editor has taken it. It may save the file too, in its own way."""
+
+
+def plain(text: str) -> str:
+    """Without what editors do not agree on: a byte order mark, the kind of line break, and the last one."""
+    return _with_lf(text).removesuffix("\n")
+
+
+def text_in(content: bytes) -> str | None:
+    """None unless it is text that could be written back byte for byte."""
+    encoding = detect(content)
+    try:
+        return text if encoding and encoding.encode(text := encoding.decode(content)) == content else None
+    except UnicodeError:
+        return None
+
+
+def is_misread(text: str, content: bytes) -> bool:
+    """Whether an editor has taken the file for another encoding. Some give no text for a file that they cannot read."""
+    saved = text_in(content) or ""
+    if not text or any(mark in text and mark not in saved for mark in "\0\ufffd"):
+        return True
+    sample = re.search(rb"[\x80-\xff]{1,8}", content)
+    garbled = (sample[0].decode(name, "replace") for name in ("latin-1", "cp1252")) if sample else ()
+    return any(one in text and one not in saved for one in garbled)
+
+
+def saved_like(content: bytes, text: str) -> bytes:
+    """`text` in the encoding of `content`, whose lines keep their ends. Raises UnicodeError if it does not fit."""
+    encoding = detect(content) or Encoding()
+    saved, typed = encoding.decode(content), _with_lf(text)
+    typed += "\n" * (saved.endswith(("\n", "\r")) and not typed.endswith("\n"))
+    if "\r" not in saved:
+        return encoding.encode(typed)
+    old, new = _lines(saved), _lines(typed)
+    ends = re.findall(r"\r\n?|\n", saved)
+    usual, lines, position = max(("\r\n", "\n", "\r"), key=ends.count), list[str](), 0
+    for block in changed_blocks(_lines(_with_lf(saved)), new):
+        lines += old[position : block.old_start]
+        lines += (line.replace("\n", usual) for line in new[block.new_start : block.new_end])
+        position = block.old_end
+    mixed = "".join(lines + old[position:])
+    return encoding.encode(mixed if _with_lf(mixed) == typed else typed.replace("\n", usual))  # a CR has met an LF
+
+
+def distance(first: str, second: str) -> int:
+    """In lines that only one of them has."""
+    blocks = changed_blocks(plain(first).split("\n"), plain(second).split("\n"))
+    return sum(one.old_end - one.old_start + one.new_end - one.new_start for one in blocks)
+
+
+def _with_lf(text: str) -> str:
+    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _lines(text: str) -> list[str]:
+    return re.findall(r"[^\r\n]+(?:\r\n?|\n)?|\r\n?|\n", text)
