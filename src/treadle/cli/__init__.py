@@ -25,6 +25,7 @@ SUBCOMMANDS = {
     "serve": "serve sessions as an HTTP API and a web app",
     "complete": "fill in the code at a place in a file",
     "lsp": "serve tab completion to an editor",
+    "acp": "work inside an editor, by the Agent Client Protocol",
     "review": "review the working tree, a commit, a range or a pull request",
     "eval": "run cases that measure an agent, compare two, or make one from a session",
     "trust": "accept this project's own settings",

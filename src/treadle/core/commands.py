@@ -1,5 +1,6 @@
 """What a person can type after a slash."""
 
+import re
 from collections.abc import Awaitable, Callable
 
 from msgspec import Struct
@@ -31,3 +32,9 @@ class Command(Struct, frozen=True):
     waits: bool = False  # whether it must not overlap a run
     text_for: Callable[[str, Context], Awaitable[str]] | None = None  # its whole prompt, for another program's model
     parameters: tuple[str, ...] = ()  # the names of the words that it takes, if they have names
+
+
+def command_typed(text: str) -> tuple[str, str]:
+    """The name, if there is one, and the arguments. A path such as /usr/bin is no command."""
+    match = re.match(r"(?s)(?:(!)|/([\w:.-]+)(?:\s|$))(.*)", text)
+    return (match[1] or match[2], match[3].strip()) if match else ("", "")

@@ -2,7 +2,6 @@
 
 import asyncio
 import os
-import re
 import time
 from collections.abc import Callable, Coroutine
 from contextlib import aclosing, nullcontext
@@ -12,13 +11,13 @@ from msgspec import Struct
 
 from treadle.app.agent import Agent
 from treadle.app.language import choose_language
-from treadle.core.commands import Job, Work
-from treadle.core.effects import Mode
+from treadle.core.commands import Job, Work, command_typed
 from treadle.core.errors import TreadleError
 from treadle.core.events import QuestionAsked, Result
 from treadle.core.text import mentions_in, suggestion
 from treadle.engine.context import Prompt
 from treadle.engine.session import Session
+from treadle.frontends.modes import modes_to_offer
 from treadle.frontends.terminal.commands import ALIASES, COMMANDS
 from treadle.frontends.terminal.drawing.displays import display_rows
 from treadle.frontends.terminal.drawing.summaries import MOST_FILES_LISTED
@@ -27,7 +26,6 @@ from treadle.frontends.terminal.outbox import Outbox
 from treadle.frontends.terminal.screen import Message, Screen
 from treadle.frontends.terminal.view import View
 
-_MODES_IN_TURN: tuple[Mode, ...] = ("default", "acceptEdits", "auto", "plan")
 _WORTH_A_BELL = 5  # seconds of work, after which the user may be looking elsewhere
 
 
@@ -100,7 +98,7 @@ class Chat:
 
     def next_mode(self) -> None:
         launched, mode = self.agent.loaded.settings.permissions.mode, self.session.overview.mode
-        modes = list(dict.fromkeys([*_MODES_IN_TURN, launched, mode]))
+        modes = modes_to_offer(launched, mode)
         self.session.set_mode(modes[(modes.index(mode) + 1) % len(modes)])
 
     async def open(self, resume: str | None = None, *, fork: bool = False, replay: bool = True) -> None:
@@ -233,7 +231,5 @@ class Chat:
 
 
 def _command_in(text: str) -> tuple[str, str]:
-    """The name and the arguments. A path such as /usr/bin is no command."""
-    if not (match := re.match(r"(?s)(?:(!)|/([\w:.-]+)(?:\s|$))(.*)", text)):
-        return "", ""
-    return match[1] or ALIASES.get(match[2], match[2]), match[3].strip()
+    name, arguments = command_typed(text)
+    return ALIASES.get(name, name), arguments

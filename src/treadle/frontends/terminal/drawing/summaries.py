@@ -9,20 +9,22 @@ from treadle.core.effects import Mode
 from treadle.core.events import Checked, Rewound
 from treadle.core.messages import Usage
 from treadle.core.spending import dollars
-from treadle.core.text import count, some
+from treadle.core.text import count
 from treadle.engine.views import NetChange, Overview
 from treadle.frontends.checks import check_lines
+from treadle.frontends.modes import MODE_NAMES
+from treadle.frontends.rewinds import rewind_lines
 from treadle.frontends.terminal.drawing.text import Rows, clipped, line, paragraph, unbroken, wrapped
 
 MOST_FILES_LISTED = 20
 
-_MODES: dict[Mode, tuple[str, str]] = {
-    "default": ("ask first", "dim"),
-    "acceptEdits": ("accept edits", "good"),
-    "auto": ("auto mode", "caution"),
-    "plan": ("plan mode", "accent"),
-    "dontAsk": ("never ask", "caution"),
-    "bypassPermissions": ("bypass permissions", "bad"),
+_MODE_STYLES: dict[Mode, str] = {
+    "default": "dim",
+    "acceptEdits": "good",
+    "auto": "caution",
+    "plan": "accent",
+    "dontAsk": "caution",
+    "bypassPermissions": "bad",
 }
 _SIGNS = {"good": "✓ ", "caution": "! ", "bad": "✗ ", "dim": "  "}
 _CROWDED = 0.8
@@ -30,7 +32,7 @@ _MOST_IMPORTERS = 3
 
 
 def mode_name(mode: Mode) -> str:
-    return tr(_MODES[mode][0])
+    return tr(MODE_NAMES[mode])
 
 
 def check_rows(checks: Sequence[Checked], width: int) -> Rows:
@@ -53,7 +55,7 @@ def duration(seconds: float) -> str:
 def status_rows(overview: Overview, width: int, *, is_running: bool = False) -> Rows:
     share = overview.context_tokens / overview.window
     items = [
-        (mode_name(overview.mode), _MODES[overview.mode][1]),
+        (mode_name(overview.mode), _MODE_STYLES[overview.mode]),
         (tr("sandbox on"), "dim") if overview.sandbox == "on" else (tr("no sandbox"), "bad"),
         (overview.model, "dim"),
         (tr(f"{percent(share)} of context"), "caution" if share >= _CROWDED else "dim"),
@@ -95,20 +97,6 @@ def changed_files(changes: Sequence[NetChange], reasons: Mapping[str, Sequence[s
 
 
 def rewind_rows(event: Rewound, root: str, width: int) -> Rows:
-    gone = {change.path for change in event.changes if not change.after}
-    lists = (
-        ("Restored: {}.", [path for path in event.paths if path not in gone], ""),
-        ("Removed: {}.", [path for path in event.paths if path in gone], ""),
-        ("Kept as you left it: {}.", event.kept, ""),
-        ("Not undone, since no checkpoint holds it: {}.", event.lost, "caution"),
-        ("Left for you to decide: {}.", event.conflicts, "caution"),
-        ("Could not write {}.", event.failed, "bad"),
-    )
-    sentences = ["Took back the last rewind." if event.is_redo else f"Went back to before prompt {event.to}."]
-    sentences += [] if event.conversation else ["The conversation is as it was."]
-    sentences += [] if event.paths else ["No file was changed."]
-    rows = paragraph(tr(" ".join(sentences)), width)
-    for form, paths, style in lists:
-        if names := some([path.removeprefix(f"{root}/") for path in paths], 10):
-            rows += paragraph(tr(form.format(names)), width, style, "  ")
-    return rows
+    (first, _), *rest = rewind_lines(event, root)
+    rows = paragraph(tr(first), width)
+    return rows + [row for text, style in rest for row in paragraph(tr(text), width, style, "  ")]

@@ -1,0 +1,1 @@
+"""`treadle acp`: sessions inside an editor, by the Agent Client Protocol."""

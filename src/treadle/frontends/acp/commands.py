@@ -1,0 +1,141 @@
+"""Slash commands: the session's own, and those of the terminal app that an editor has no button for."""
+
+from collections.abc import Awaitable, Callable
+from typing import TYPE_CHECKING, NamedTuple
+
+from acp import schema
+
+from treadle.app.language import tr
+from treadle.core.commands import Command, Work, command_typed
+from treadle.core.display import Table
+from treadle.core.errors import TreadleError
+from treadle.core.events import QuestionAsked, Rewound
+from treadle.core.spending import dollars
+from treadle.core.text import some, suggestion
+from treadle.core.version import __version__
+from treadle.engine.rewinding import Overwrite
+from treadle.engine.session import Session
+from treadle.frontends.acp import markdown
+from treadle.frontends.acp.messages import Message
+from treadle.frontends.modes import MODE_NAMES
+
+if TYPE_CHECKING:
+    from treadle.frontends.acp.chat import Chat
+
+_MOST_DIFF_FILES = 50
+_LONGEST_PATCH = 50_000
+_ALIASES = {"rewind": "undo", "cost": "status", "usage": "status"}
+
+
+class _Command(NamedTuple):
+    run: "Callable[[Chat, str], Awaitable[None]]"
+    summary: str
+    usage: str = ""
+
+
+def menu(session: Session) -> list[schema.AvailableCommand]:
+    known: dict[str, Command | _Command] = {**session.commands, **_COMMANDS}
+    listed = []
+    for name, one in sorted(known.items()):
+        hint = schema.AvailableCommandInput(schema.UnstructuredCommandInput(hint=tr(one.usage))) if one.usage else None
+        listed.append(schema.AvailableCommand(name=name, description=tr(one.summary), input=hint))
+    return [one for one in listed if one.name != "!"]
+
+
+async def carry_out(message: Message, chat: "Chat") -> Work | None:
+    name, arguments = command_typed(message.typed)
+    if own := _COMMANDS.get(_ALIASES.get(name, name)):
+        if arguments and not own.usage:
+            raise TreadleError(f"/{name} takes nothing after its name.")
+        await own.run(chat, arguments)
+        return None
+    if not (command := chat.session.command_named(name)):
+        hint = suggestion(f"/{name}", (f"/{one.name}" for one in menu(chat.session)))
+        raise TreadleError(f"There is no command /{name}.{hint} To send it as text, start with a space.")
+    # Some editors add the open file to every message, and only a prompt has a use for it.
+    if command.sends and name != "!" and command_typed(message.inline)[0] == name:
+        _, arguments = command_typed(message.inline)
+    outcome = await chat.session.command(name, arguments)
+    if outcome is None or isinstance(outcome, Work):
+        return outcome + message.quotes if isinstance(outcome, str) else outcome
+    chat.feed.say(markdown.shown(outcome))
+    return None
+
+
+async def _undo(chat: "Chat", arguments: str) -> None:
+    """Only the files, since nothing can take messages out of the editor's view."""
+    planned = await chat.session.rewind(conversation=False, dry_run=True)
+    if (overwrite := await _overwrites(chat, planned)) is not None:
+        await chat.session.rewind(planned.to, conversation=False, overwrite=overwrite)
+
+
+async def _redo(chat: "Chat", arguments: str) -> None:
+    redone = await chat.session.redo()
+    if redone.conflicts and (overwrite := await _overwrites(chat, redone)) is not None:
+        await chat.session.redo(overwrite=overwrite)
+
+
+async def _overwrites(chat: "Chat", rewound: Rewound) -> Overwrite:
+    """None calls the whole thing off."""
+    if not rewound.conflicts:
+        return False
+    names = some([path.removeprefix(f"{chat.root}/") for path in rewound.conflicts], 10)
+    keep, overwrite = options = "Keep my changes", "Overwrite them"
+    asked = QuestionAsked("", f"These may hold work of yours: {names}.", options, own=True, aside=True)
+    answer = await chat.asker.question(asked)
+    return rewound.conflicts.__contains__ if answer == overwrite else False if answer == keep else None
+
+
+async def _diff(chat: "Chat", part_of_name: str) -> None:
+    matching = part_of_name.lstrip("@").strip('"').removeprefix("./")
+    changes = await chat.session.changes(most_compared=_MOST_DIFF_FILES, matching=matching)
+    for change in changes[:_MOST_DIFF_FILES]:
+        title = markdown.escaped(f"{change.path.removeprefix(f'{chat.root}/')} {tr(change.what)}".strip())
+        if change.diff and len(change.diff.patch) <= _LONGEST_PATCH:
+            chat.feed.say(f"{title}\n\n{markdown.code(change.diff.patch, 'diff')}")
+        else:
+            chat.feed.say(f"{title}\n\n{tr('This is not text, or is too large to compare.')}")
+    if rest := changes[_MOST_DIFF_FILES:]:
+        chat.feed.say(tr(f"and {len(rest):,} more"))
+    if not changes:
+        chat.feed.say(tr("This session has changed no such file." if matching else "This session has changed no file."))
+
+
+async def _status(chat: "Chat", arguments: str) -> None:
+    overview = chat.session.overview
+    rows = (
+        (tr("Session"), chat.session.id),
+        (tr("Folder"), str(chat.root)),
+        (tr("Model"), f"{overview.model} ({overview.effort})" if overview.effort else overview.model),
+        (tr("Mode"), f"{tr(MODE_NAMES[overview.mode])} ({overview.mode})"),
+        (tr("Sandbox"), tr("sandbox on" if overview.sandbox == "on" else "no sandbox")),
+        (tr("Context"), tr(f"{overview.context_tokens:,} of {overview.window:,} tokens")),
+        (tr("Cost"), tr("cost unknown") if overview.usage.cost_usd is None else dollars(overview.usage.cost_usd)),
+    )
+    chat.feed.say(markdown.shown(Table(rows, ("Treadle", __version__))))
+
+
+def _chooser(option: str, report: str) -> "Callable[[Chat, str], Awaitable[None]]":
+    """For editors that have no picker, and for a model that the picker lacks."""
+
+    async def choose(chat: "Chat", value: str) -> None:
+        if value:
+            await chat.choices.choose(option, value)
+        picker = next(one for one in chat.choices.options() if one.id == option)
+        values = ", ".join(one.value for one in picker.options if isinstance(one, schema.SessionConfigSelectOption))
+        chat.feed.say(
+            markdown.escaped(tr(report.format(picker.current_value) + f" Choose from {values}." * (not value)))
+        )
+
+    return choose
+
+
+_COMMANDS = {
+    "diff": _Command(_diff, "Show what this session has changed", "[FILE]"),
+    "effort": _Command(_chooser("effort", "The effort is now {}."), "Set how hard the model thinks", "[LEVEL]"),
+    "mode": _Command(_chooser("mode", "The mode is now {}."), "Change the permission mode", "[NAME]"),
+    "model": _Command(_chooser("model", "The model is now {}."), "Switch the model", "[NAME]"),
+    "redo": _Command(_redo, "Take back the last rewind"),
+    "status": _Command(_status, "Show the session, model and sandbox"),
+    "undo": _Command(_undo, "Put the files back as they were before the latest change"),
+}

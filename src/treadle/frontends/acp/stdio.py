@@ -1,0 +1,58 @@
+"""The process, from the editor's first message until it goes away."""
+
+import asyncio
+import logging
+import os
+import stat
+from collections.abc import Mapping
+from contextlib import suppress
+from typing import Any
+
+from acp import stdio_streams
+from acp.agent.connection import AgentSideConnection
+
+from treadle.app.language import choose_language
+from treadle.core.errors import TreadleError, describe
+from treadle.core.text import harmless
+from treadle.frontends.acp.bridge import Bridge
+from treadle.frontends.headless.signals import on_signals
+
+
+class _OneLine(logging.Formatter):
+    def format(self, record: logging.LogRecord) -> str:
+        error = record.exc_info and record.exc_info[1]
+        return harmless(f"treadle: {record.getMessage()}" + (f": {describe(error)}" if error else ""))
+
+
+async def serve(options: Mapping[str, Any]) -> int:
+    """`options` are Agent's arguments. Returns the exit code."""
+    if not all(stat.S_IFMT(os.fstat(number).st_mode) in (stat.S_IFIFO, stat.S_IFSOCK) for number in (0, 1)):
+        raise TreadleError("Its input and output must be pipes, as they are when an editor starts it.")
+    if not os.environ.get("TREADLE_DEBUG"):
+        (handler := logging.StreamHandler()).setFormatter(_OneLine())
+        logging.basicConfig(handlers=[handler])
+    choose_language("auto")
+    reader, writer = await stdio_streams()
+    # The streams have descriptors of their own, so now no stray print or read can come between the messages.
+    with open(os.devnull, "rb") as nothing:  # noqa: ASYNC230
+        os.dup2(nothing.fileno(), 0)
+    os.dup2(2, 1)
+    signals = on_signals(writer.transport.abort)
+    await talk(options, reader, writer)
+    return 128 + signals[0] if signals else 0
+
+
+async def talk(options: Mapping[str, Any], reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:
+    """Until either stream ends."""
+    bridge = Bridge(options)
+    connection = AgentSideConnection(bridge, writer, reader, listening=False)  # type: ignore[arg-type]
+    ends = [asyncio.create_task(connection.listen()), asyncio.create_task(writer.wait_closed())]
+    try:
+        await asyncio.wait(ends, return_when=asyncio.FIRST_COMPLETED)
+    finally:
+        for end in ends:
+            end.cancel()
+        await asyncio.gather(*ends, return_exceptions=True)
+        with suppress(ConnectionError):
+            await connection.close()
+        await bridge.close()

@@ -1,0 +1,235 @@
+import asyncio
+import codecs
+import re
+
+import pytest
+from acp import RequestError
+from hypothesis import given
+from hypothesis import strategies as st
+from markdown_it import MarkdownIt
+from support.acp_client import FILES, editor_with
+
+from treadle.core.buffers import plain, saved_like
+from treadle.core.diffs import diff_of
+from treadle.frontends.acp import diffs, markdown
+from treadle.frontends.acp.messages import place_of
+from treadle.testing import call
+
+pytestmark = pytest.mark.anyio
+
+SAVED = "# 这是一个简单的测试文件，用来检查编码\na = 1\nb = 2\n"
+TYPED = SAVED + "c = '未保存'\n"
+EDITED = TYPED.replace("a = 1", "a = 10")
+READ = call("Read", file_path="a.py")
+EDIT = call("Edit", file_path="a.py", old_string="a = 1\n", new_string="a = 10\n")
+PATCH = call("apply_patch", input="*** Begin Patch\n*** Update File: a.py\n@@\n-a = 1\n+a = 10\n*** End Patch")
+FORMS = {
+    "plain": str.encode,
+    "gbk and crlf": lambda text: text.replace("\n", "\r\n").encode("gbk"),
+    "bom": lambda text: codecs.BOM_UTF8 + text.encode(),
+    "utf-16": lambda text: text.encode("utf-16"),
+}
+
+
+def working(steps, can=FILES, **options):
+    return editor_with([*steps, "Done."], can=can, **{"permission_mode": "acceptEdits"} | options)
+
+
+@pytest.fixture
+def path(write):
+    return write("a.py", SAVED)
+
+
+@pytest.mark.parametrize(("form", "change"), [*((form, EDIT) for form in FORMS), ("gbk and crlf", PATCH)])
+async def test_an_edit_keeps_the_typing_and_the_encoding_and_can_be_undone(write, form, change):
+    path = write("a.py", FORMS[form](SAVED))
+    async with working([READ, change], builtin_tools=["Read", change.name]) as editor:
+        editor.buffers[str(path)] = TYPED.removesuffix("\n")  # as Neovim has it
+        await editor.send("Go")
+        assert re.search("(?s)未保存.*unsaved changes", editor.model.results[0].text)
+        assert (path.read_bytes(), editor.written) == (FORMS[form](EDITED), [EDITED])
+        assert editor.cards[1]["content"][0]["oldText"] == TYPED
+        await editor.send("/undo")
+    assert path.read_bytes() == FORMS[form](TYPED)
+
+
+@pytest.mark.parametrize("form", FORMS)
+async def test_a_saved_file_is_only_written_on_the_disk_however_the_editor_reads_it(write, form):
+    path = write("a.py", FORMS[form](SAVED))
+    async with working([READ, EDIT]) as editor:
+        await editor.send("Go")
+    assert "测试文件" in editor.model.results[0].text
+    assert "unsaved" not in editor.model.results[0].text
+    assert (path.read_bytes(), editor.written) == (FORMS[form](SAVED.replace("a = 1", "a = 10")), [])
+
+
+async def test_a_file_that_the_editor_takes_for_latin_1_is_not_unsaved(write):
+    path = write("a.py", SAVED.encode("gbk"))
+    async with working([EDIT]) as editor:
+        editor.buffers[str(path)] = path.read_text("latin-1")
+        await editor.send("Go")
+    assert path.read_text("gbk") == SAVED.replace("a = 1", "a = 10")
+
+
+async def test_nothing_is_saved_for_a_call_that_is_refused_or_fails(path):
+    missing = call("Edit", file_path="a.py", old_string="nothing like it", new_string="")
+    unread = call("Write", file_path="a.py", content="new")
+    async with working([EDIT], permission_mode="default") as editor:
+        editor.buffers[str(path)], editor.answers = TYPED, ["reject"]
+        await editor.send("Go")
+    assert editor.asked[0]["content"][0] == {"type": "diff", "path": str(path), "oldText": TYPED, "newText": EDITED}
+    async with working([missing, unread]) as editor:
+        editor.buffers[str(path)] = TYPED
+        await editor.send("Go")
+    assert [result.is_error for result in editor.model.results] == [True, True]
+    assert path.read_text() == SAVED
+
+
+async def test_a_project_behind_a_link_keeps_the_editors_name(path, project):
+    (alias := project.with_name("alias")).symlink_to(project)
+    async with working([READ], opens=False) as editor:
+        editor.buffers[str(alias / "a.py")] = TYPED
+        await editor.new(alias)
+        await editor.send("Go")
+    assert "未保存" in editor.model.results[0].text
+
+
+async def test_the_editor_is_not_asked_for_a_banned_file(path):
+    async with working([READ, EDIT], disallowed_tools=["Read(a.py)"]) as editor:
+        await editor.send("Go")
+    assert editor.read_paths == []
+
+
+async def test_typing_makes_a_read_stale(path):
+    def type_on(request):
+        editor.buffers[str(path)] += "d = 4\n"
+        return replace
+
+    replace = call("Write", file_path="a.py", content="new\n")
+    async with working([READ, type_on, READ, replace]) as editor:
+        editor.buffers[str(path)] = TYPED
+        await editor.send("Go")
+    assert re.search(r"(?s)changed after you read it.*\+d = 4", editor.model.results[1].text)
+    assert path.read_text() == "new\n"
+
+
+async def test_typing_during_an_approval_is_kept(path):
+    def type_on():
+        editor.buffers[str(path)] = TYPED
+        return "allow"
+
+    async with working([EDIT], permission_mode="default") as editor:
+        editor.answers = [type_on]
+        await editor.send("Go")
+    assert path.read_text() == EDITED
+
+
+async def test_typing_during_the_edit_is_not_overwritten(path):
+    async def type_on():
+        editor.buffers[str(path)] += "more\n" * ("a = 10" in path.read_text())
+
+    async with working([EDIT]) as editor:
+        editor.buffers[str(path)], editor.on_read = TYPED, type_on
+        await editor.send("Go")
+    assert (path.read_text(), editor.written) == (EDITED, [])
+    assert "only on the disk" in editor.text()
+
+
+async def test_an_editor_that_lags_does_not_take_a_change_back(path):
+    def type_on(request):
+        editor.buffers[str(path)] = TYPED
+        return call("Edit", file_path="a.py", old_string="c =", new_string="d =")
+
+    second = call("Edit", file_path="a.py", old_string="b = 2", new_string="b = 20")
+    async with working([EDIT, second, READ, type_on]) as editor:
+        editor.buffers[str(path)] = SAVED
+        await editor.send("Go")
+    assert "b = 20" in editor.model.results[2].text
+    assert "lack the latest change on the disk" in editor.model.results[3].text
+    assert path.read_text() == SAVED.replace("1", "10").replace("2", "20")
+
+
+async def test_what_a_save_replaces_is_kept(path):
+    async with working([EDIT], can=FILES | {"session": {"notices": {}}}) as editor:
+        editor.buffers[str(path)] = TYPED
+        await editor.send("Go")
+    assert (path.parent / editor.of("notice")[0]["title"].split()[-1]).read_text() == SAVED
+
+
+@pytest.mark.parametrize(
+    ("can", "typed", "cause"),
+    [({"fs": {"readTextFile": True}}, TYPED, "cannot be given a change"), (FILES, TYPED + "😀\n", "encoding")],
+)
+async def test_typing_that_cannot_be_saved_stops_an_edit(write, can, typed, cause):
+    path = write("a.py", SAVED.encode("gbk"))
+    async with working([READ, EDIT], can) as editor:
+        editor.buffers[str(path)] = typed
+        await editor.send("Go")
+    assert typed.splitlines()[-1] in editor.model.results[0].text
+    assert cause in editor.model.results[1].text
+    assert path.read_text("gbk") == SAVED
+
+
+async def test_a_cancel_waits_for_the_editor_to_save(write):
+    async def cancel():
+        await editor.agent.cancel(editor.id)
+        await editor.agent.list_sessions()
+
+    path = write("a.py", FORMS["gbk and crlf"](SAVED))
+    async with working([EDIT]) as editor:
+        editor.buffers[str(path)], editor.on_write = TYPED, cancel
+        assert await editor.send("Go") == "cancelled"
+    assert (path.read_bytes(), editor.buffers) == (FORMS["gbk and crlf"](EDITED), {})
+
+
+async def test_a_formatter_is_part_of_the_change(write):
+    path = write("a.py", FORMS["gbk and crlf"](SAVED))
+    async with working([EDIT]) as editor:
+        editor.buffers[str(path)], editor.on_save = TYPED, lambda text: text.replace("'", '"')
+        await editor.send("Go")
+        assert path.read_bytes() == FORMS["gbk and crlf"](EDITED.replace("'", '"'))
+        await editor.send("/undo")
+    assert path.read_bytes() == FORMS["gbk and crlf"](TYPED)
+
+
+@pytest.mark.parametrize("fault", ["silent", "error"])
+async def test_the_disk_serves_when_the_editor_does_not(path, monkeypatch, fault):
+    async def fail():
+        if fault == "error":
+            raise RequestError(-32002, "outside the project")
+        await asyncio.Event().wait()
+
+    if fault == "silent":
+        monkeypatch.setattr("treadle.frontends.acp.editor.PATIENCE", 0.05)
+    async with working([READ, EDIT]) as editor:
+        editor.on_read = fail
+        await editor.send("Go")
+    assert "a = 10" in path.read_text()
+    assert editor.text().count("slow to answer") == (fault == "silent")
+
+
+TEXTS = st.lists(st.sampled_from(["a", "中", "\n", "\r\n", "\r", "b\n", "+", "@@ -1,1 +1,1 @@\n"]), max_size=25).map(
+    "".join
+)
+
+
+@given(TEXTS, TEXTS)
+def test_saving_keeps_the_text(saved, typed):
+    assert plain(saved_like(saved.encode(), typed).decode()) == plain(typed)
+    assert saved_like(saved.encode(), saved.replace("\r\n", "\n").replace("\r", "\n")) == saved.encode()
+
+
+@given(TEXTS, TEXTS)
+def test_a_preview_gives_back_the_new_text(old, new):
+    old, new = (text.replace("\r", "") + "\n" for text in (old, new))
+    assert diffs.patched(old, diff_of("a", old, new)) == new
+
+
+@given(st.lists(st.sampled_from([*"`\\*\n[]()<>! a", "![x](http://a/b)", "<img src=x>", "``"])).map("".join))
+def test_a_remark_can_hold_no_link_or_tag(text):
+    assert not re.search("<(a|img|em|strong)", MarkdownIt().render(markdown.quoted(text)))
+
+
+@given(st.text())
+def test_any_uri_can_be_read(uri):
+    assert not any("\0" in path for path in place_of(uri).readings)
