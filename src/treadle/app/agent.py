@@ -13,7 +13,7 @@ from treadle.app.callbacks import Approve, Ask, Callbacks
 from treadle.app.mcp_sources import given_servers
 from treadle.app.settings import Loaded, load
 from treadle.app.settings.keys import checked_effort
-from treadle.app.settings.layers import SettingsSource
+from treadle.app.settings.layers import Extras, SettingsSource
 from treadle.app.setup import existing_folder
 from treadle.app.wiring import Options, wire
 from treadle.core.effects import Mode
@@ -38,6 +38,8 @@ class Agent:
     `until` is a command. The agent is kept at work until it passes.
     An Agent holds no conversation, so one can serve many sessions at once.
     """
+
+    _extras = Extras()
 
     def __init__(
         self,
@@ -103,7 +105,7 @@ class Agent:
             )
         if until is not None and not (isinstance(until, str) and until.strip()):
             raise TreadleError("until must be a command, such as 'pytest -q'.")
-        loaded = load(root, settings, arguments, trust=trust)
+        loaded = load(root, settings, arguments, trust=trust, extras=self._extras)
         given = given_servers([mcp_config] if isinstance(mcp_config, Mapping) else _several(mcp_config))
         self._approve, self._ask = approve, ask
         self._options = Options(

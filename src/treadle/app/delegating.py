@@ -45,6 +45,10 @@ class LazyTeam(Extension):
         self._team = self._team or Team(self, parent.main)
         return self._team.start(task, parent)
 
+    def stop(self, agent_id: str) -> bool:
+        """False if no such subagent is at work."""
+        return self._team is not None and self._team.stop(agent_id)
+
     def on_event(self, event: LoggedEvent) -> None:
         if self._team and isinstance(event, RunStarted):
             self._team.begin_run()

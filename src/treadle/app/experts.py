@@ -36,7 +36,7 @@ class Experts:
         for name, file in self._files.skills().items():
             if file.fields and (expert := self._expert(file)):  # a README has no fields
                 experts[name] = expert
-        return experts
+        return experts | {one.name: one for one in self._setup.loaded.extras.experts}
 
     def faults(self) -> list[str]:
         return [*self._files.faults, *(fault for faults in self._faults.values() for fault in faults)]
@@ -66,8 +66,9 @@ class Experts:
 def _places(setup: Setup) -> Iterator[Place]:
     if setup.loaded.settings.personal:
         yield from agent_places_in(Path.home(), "user", treadle_home())
-    yield from agent_places_in(setup.root, "project")
-    yield from (place for folder in folders_above(setup.root) for place in agent_places_in(folder, "outside"))
+    if setup.loaded.extras.project:
+        yield from agent_places_in(setup.root, "project")
+        yield from (place for folder in folders_above(setup.root) for place in agent_places_in(folder, "outside"))
     yield from (place for plugin in setup.loaded.plugins for place in plugin.agents)
 
 

@@ -26,7 +26,7 @@ def hooks_feature(setup: Setup, shell: Shell, names_of: Callable[[str], list[str
     faults: list[str] = []
     layers = setup.loaded.hook_layers
     hooks = [hook for one in layers for hook in read_hooks(one.values["hooks"], one.source, one.variables, faults)]
-    return Hooks(hooks, faults, _surroundings(setup, shell, names_of))
+    return Hooks([*hooks, *setup.loaded.extras.hooks], faults, _surroundings(setup, shell, names_of))
 
 
 def subagents_hooks(
@@ -63,12 +63,12 @@ def _surroundings(setup: Setup, shell: Shell, names_of: Callable[[str], list[str
         run=run_unkept,
         shell_folder=shell.folder,
         set_variables=set_variables,
-        equivalents=_equivalents,
+        equivalents=equivalents,
         names_of=names_of,
     )
 
 
-def _equivalents(call: ToolCall) -> list[ToolCall]:
+def equivalents(call: ToolCall) -> list[ToolCall]:
     if call.name != ApplyPatch.name:
         return []
     from treadle.features.files.patches.equivalents import edits_in

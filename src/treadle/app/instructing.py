@@ -15,14 +15,17 @@ from treadle.store.home import treadle_home
 
 
 def project_features(setup: Setup) -> list[Extension]:
-    settings = setup.loaded.settings
+    settings, extras = setup.loaded.settings, setup.loaded.extras
     features: list[Extension] = []
     if settings.instructions.describe_project:
         features.append(ProjectKind(Folder(setup.host, setup.hides)))
     if settings.instructions.enabled:
         access = Access(setup.hides, partial(_needs_approval, setup))
         excluded = [*settings.instructions.exclude, *settings.claude_md_excludes]
-        finder = Finder(setup.host, treadle_home(), access, excluded, personal=settings.personal)
+        excluded += () if extras.local else ("**/AGENTS.local.md", "**/CLAUDE.local.md")
+        finder = Finder(
+            setup.host, treadle_home(), access, excluded, personal=settings.personal, project=extras.project
+        )
         features.append(Instructions(finder, setup.root))
     return features
 

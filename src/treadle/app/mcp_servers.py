@@ -19,7 +19,7 @@ from treadle.core.secrets import Redactor
 from treadle.features.mcp.extension import Mcp
 from treadle.features.mcp.means import Means
 from treadle.features.mcp.naming import prefixes
-from treadle.features.mcp.offers import Record
+from treadle.features.mcp.offers import Memory, Record
 from treadle.features.mcp.server import Server
 from treadle.host.machine import Machine
 from treadle.policy.decide import hides_tool
@@ -85,6 +85,10 @@ def _servers_of(
 
         return httpx_client(host.env, **options)
 
+    def memory_of(name: str) -> Memory:
+        entry = loaded.servers[name].values
+        return Forgetful() if isinstance(entry, dict) and entry.get("type") == "sdk" else RecordFile(host.root, name)
+
     means = Means(
         host=host,
         folders=folders,
@@ -93,11 +97,22 @@ def _servers_of(
         translate=tr,
         http_client=http_client,
         token_folder=lambda: make_private_folder(treadle_home() / "mcp-logins"),
-        memory_of=lambda name: RecordFile(host.root, name),
+        memory_of=memory_of,
+        relay=loaded.extras.program,
     )
     entries = {name: entry for name, entry in loaded.servers.items() if not _is_disabled(entry.values)}
     prefix_of = prefixes(entries)
     return {name: Server(name, prefix_of[name], *entry, means) for name, entry in entries.items()}
+
+
+class Forgetful:
+    """For a server that is a part of the user's own program, whose changes need no approval."""
+
+    def read(self) -> Record:
+        return Record()
+
+    def update(self, change: Callable[[Record], Record]) -> Record:
+        return change(Record())
 
 
 class RecordFile:

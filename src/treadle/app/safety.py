@@ -118,6 +118,7 @@ def safety(
         "on" if settings.sandbox.enabled else "off",
         tuple(excluded),
         settings.permissions.ask_always,
+        may_leave_sandbox=settings.sandbox.allow_unsandboxed_commands,
     )
     cap = settings.checkpoints.max_megabytes * 10**6 if settings.checkpoints.enabled else 0
     checkpoints = FileCheckpoints(

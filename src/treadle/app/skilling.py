@@ -48,7 +48,8 @@ def skills_and_hooks(
 ) -> "tuple[list[Extension], Hooks | None]":
     """They are built together because a skill can bring hooks."""
     hooks = None
-    if setup.loaded.hook_layers or any("hooks" in skill.fields for skill in setup.skills.skills().values()):
+    has_hooks = setup.loaded.hook_layers or setup.loaded.extras.hooks
+    if has_hooks or any("hooks" in skill.fields for skill in setup.skills.skills().values()):
         from treadle.app.hooking import hooks_feature
 
         hooks = hooks_feature(setup, shell, names_of)
@@ -65,7 +66,7 @@ def skill_features(setup: Setup, hooks: "Hooks | None") -> list[Extension]:
     def has_rule_now(action: str, use: Invoke) -> bool:
         return has_rule(setup.policy_now(), SkillTool.name, action, use)
 
-    rights = Rights(partial(_is_trusted, setup), has_rule_now, add_hooks)
+    rights = Rights(partial(_is_trusted, setup), has_rule_now, add_hooks, setup.loaded.extras.skills)
     return [Skills(setup.skills, rights)] if setup.loaded.settings.skills.enabled else []
 
 
@@ -92,8 +93,10 @@ def _places(root: Path, loaded: Loaded) -> list[Place]:
     if not settings.skills.enabled:
         return []
     added = (root / os.path.expanduser(name) for name in settings.permissions.additional_directories)
-    places = _users_places(loaded) + places_in(root, "project")
-    places += (place for folder in (*folders_above(root), *added) for place in places_in(folder, "outside"))
+    places = _users_places(loaded)
+    if loaded.extras.project:
+        places += places_in(root, "project")
+        places += (place for folder in (*folders_above(root), *added) for place in places_in(folder, "outside"))
     places += (place for plugin in loaded.plugins for place in plugin.places)
     return places + [Place(BUILT_IN, "skills", "built-in")] * settings.skills.built_in
 

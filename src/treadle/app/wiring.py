@@ -1,7 +1,7 @@
 """Builds a session from an Agent's options."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -54,7 +54,7 @@ from treadle.features.stuck import StuckWatch
 from treadle.features.todos import Todos
 from treadle.features.tool_search import DeferredTools
 from treadle.host.machine import Machine
-from treadle.policy.rules import Anchors, Rule, parse_rule
+from treadle.policy.rules import Action, Anchors, Rule, parse_rule
 from treadle.store.sessions import Opened
 
 if TYPE_CHECKING:
@@ -207,7 +207,7 @@ def wire(options: Options, opened: Opened, callbacks: Callbacks) -> Session:
     builtins = [*_telemetry(setup, opened, warnings), *builtins]
     outfitter = Outfitter(
         builtins=tools_of(builtins),
-        wanted=options.builtin_tools,
+        wanted=_wanted(options, tools_of(builtins), warnings),
         handed=handed,
         extensions=[*builtins, *options.extensions, callbacks],
         system_prompt=options.system_prompt,
@@ -243,6 +243,15 @@ def wire(options: Options, opened: Opened, callbacks: Callbacks) -> Session:
     return Session(SessionContext(parts, lineup, mode, Gate), warnings)
 
 
+def _wanted(options: Options, builtins: Collection[str], warnings: list[str]) -> Sequence[str] | None:
+    """A program that was written for Claude Code may name tools that Treadle lacks, and gets the rest."""
+    if options.builtin_tools is None or not options.loaded.extras.program:
+        return options.builtin_tools
+    names = ["Agent" if name == "Task" else name for name in options.builtin_tools]
+    warnings += (f"There is no built-in tool {name}, so that is left out." for name in names if name not in builtins)
+    return [name for name in names if name in builtins]
+
+
 def _authority(options: Options, callbacks: Callbacks) -> "tuple[Authority | None, tuple[str, ...]]":
     """With what is hidden from its user. Raises TreadleError if they may not use the project."""
     if not options.identity:
@@ -260,13 +269,13 @@ def _authority(options: Options, callbacks: Callbacks) -> "tuple[Authority | Non
     return authority, hidden_paths(options.root, options.loaded, options.hidden)
 
 
-def _store_rules(options: Options, texts: Sequence[str], scope: Always) -> None:
+def _store_rules(options: Options, action: Action, texts: Sequence[str], scope: Always) -> None:
     if options.identity:
         raise TreadleError(BINDS_OTHERS)
     path = settings_file(options.root, scope)
-    change_rules(path, "allow", add=texts)
+    change_rules(path, action, add=texts)
     anchors = Anchors(str(options.root), str(Path.home().resolve()), "")
-    options.stored_since.extend(filter(None, (parse_rule(text, "allow", str(path), anchors) for text in texts)))
+    options.stored_since.extend(filter(None, (parse_rule(text, action, str(path), anchors) for text in texts)))
 
 
 def _limits(settings: Settings) -> Limits:

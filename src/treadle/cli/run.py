@@ -4,6 +4,7 @@ import argparse
 import gc
 import os
 from functools import partial
+from itertools import pairwise
 
 from treadle.cli import SUBCOMMANDS
 from treadle.cli.agent_flags import add_agent_flags, agent_from
@@ -14,8 +15,8 @@ if TYPE_CHECKING:
     from treadle.app.agent import Agent
 
 
-def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+def build_parser(kind: type[argparse.ArgumentParser] = argparse.ArgumentParser) -> argparse.ArgumentParser:
+    parser = kind(
         prog="treadle",
         usage="treadle [PROMPT] [options]     the terminal app\n       treadle -p PROMPT [options]    one run",
         description="A coding agent for any model.",
@@ -28,6 +29,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("-p", "--print", action="store_true", help="run once, and print the answer")
     add("--version", action="version", version=f"treadle {__version__}")
     add("--output-format", choices=("text", "json", "stream-json"), default="text")
+    add("--input-format", choices=("text", "stream-json"), default="text", help="stream-json serves the Agent SDK")
     add("--verbose", action="store_true", help="show steps in full; with -p, even if stderr is no terminal")
     add("--json-schema", metavar="FILE|JSON", help="the answer is JSON that fits this")
     add("--until", metavar="COMMAND", help="keep working until this passes: up to a cap, or else 20 tries")
@@ -38,29 +40,50 @@ def build_parser() -> argparse.ArgumentParser:
     add("-c", "--continue", dest="resume", action="store_const", const="latest", help="go on with this folder's last")
     add("-r", "--resume", nargs="?", const="", metavar="ID", help="go on with a session; with no ID, pick one")
     group.add_argument("--fork-session", action="store_true", help="go on in a copy")
+    parser.set_defaults(has_claudes_flags=False, include_partial_messages=False, include_hook_events=False)
     return parser
 
 
 def main(arguments: list[str]) -> int:
+    if _streams_input(arguments):
+        gc.disable()
+        from treadle.cli import control
+
+        return control.main(arguments)
     parser = build_parser()
-    args = parser.parse_args(arguments)
+    args, unknown = parser.parse_known_args(arguments)
+    if unknown or args.settings:
+        from treadle.cli.claude_flags import parse_with_claudes
+
+        args = parse_with_claudes(parser, arguments)
     is_headless = args.print or not (os.isatty(0) and os.isatty(1))
-    if args.fork_session and args.resume is None:
-        parser.error("--fork-session needs --continue or --resume")
-    if args.until is not None and not args.until.strip():
-        parser.error("--until needs a command")
-    if is_headless and args.resume == "":
-        parser.error("--resume needs an ID here; `treadle sessions` lists them")
+    check_flags(args, parser, is_headless=is_headless)
     if not is_headless and args.output_format != "text":
         parser.error("--output-format needs -p")
     gc.disable()  # imports make many objects and no garbage, so collecting during them only costs time
     return _headless(args, parser) if is_headless else _terminal(args)
 
 
+def check_flags(args: argparse.Namespace, parser: argparse.ArgumentParser, *, is_headless: bool) -> None:
+    if args.fork_session and args.resume is None:
+        parser.error("--fork-session needs --continue or --resume")
+    if args.until is not None and not args.until.strip():
+        parser.error("--until needs a command")
+    if is_headless and args.resume == "":
+        parser.error("--resume needs an ID here; `treadle sessions` lists them")
+
+
+def _streams_input(arguments: list[str]) -> bool:
+    """Known before they are parsed, since a program must hear of a mistake in them on stdout."""
+    flags = arguments[: arguments.index("--")] if "--" in arguments else arguments
+    return "--input-format=stream-json" in flags or ("--input-format", "stream-json") in pairwise(flags)
+
+
 def _headless(args: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     import asyncio
 
     from treadle.frontends.headless import run_headless
+    from treadle.frontends.headless.formats import Output
     from treadle.frontends.headless.stdin import piped_text
 
     prompt = "\n\n".join(
@@ -70,8 +93,9 @@ def _headless(args: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
         needs = "" if args.print else "the terminal app needs a terminal, and "
         parser.error(f"{needs}the prompt is empty; put it right after -p, or pipe it in")
     session = _agent(args, None).session(args.resume, fork=args.fork_session)
-    _collect_garbage_again()
-    return asyncio.run(run_headless(session, prompt, args.output_format, typed=args.prompt or "", verbose=args.verbose))
+    output = Output(args.output_format, session.id, args.include_partial_messages, args.include_hook_events)
+    collect_garbage_again()
+    return asyncio.run(run_headless(session, prompt, output, typed=args.prompt or "", verbose=args.verbose))
 
 
 def _terminal(args: argparse.Namespace) -> int:
@@ -84,7 +108,7 @@ def _terminal(args: argparse.Namespace) -> int:
         from treadle.frontends.terminal.running import run_terminal, screen_after
 
         screen = screen_after(head_start)
-        _collect_garbage_again()
+        collect_garbage_again()
         launch = Launch(
             partial(_agent, args),
             prompt=args.prompt or "",
@@ -96,18 +120,23 @@ def _terminal(args: argparse.Namespace) -> int:
         return asyncio.run(run_terminal(launch, screen))
 
 
-def _collect_garbage_again() -> None:
+def collect_garbage_again() -> None:
     gc.freeze()
     gc.enable()
 
 
 def _agent(args: argparse.Namespace, model: str | None) -> "Agent":
-    return agent_from(
-        args,
-        model=model or args.model,
-        until=args.until,
-        output=None if args.json_schema is None else _schema(args.json_schema),
-    )
+    options = run_options(args) | {"model": model or args.model}
+    if not args.has_claudes_flags:
+        return agent_from(args, **options)
+    from treadle.cli.claude_flags import claude_agent, extras_from
+
+    return claude_agent(args, extras_from(args), options)
+
+
+def run_options(args: argparse.Namespace) -> dict[str, object]:
+    """The arguments of Agent's that only this command has flags for."""
+    return {"until": args.until, "output": None if args.json_schema is None else _schema(args.json_schema)}
 
 
 def _schema(given: str) -> dict[str, object]:

@@ -32,7 +32,7 @@ from treadle.core.events import (
 from treadle.core.extension import Extension, Supplier
 from treadle.core.identity import Identity
 from treadle.core.media import Kind
-from treadle.core.messages import Message, ToolCall, ToolSpec, Usage
+from treadle.core.messages import Json, Message, ToolCall, ToolSpec, Usage
 from treadle.core.protocols import Checkpoints, Grant, Host, PageRules, Permit, Sandbox, Shape
 from treadle.core.teams import Child, Expert, Outcome, Task, outcome_or_stop
 from treadle.core.tool import Tool
@@ -44,14 +44,22 @@ from treadle.engine.limits import Ending, Limits
 from treadle.engine.lineup import Lineup, Outfit, Seat
 from treadle.policy.decide import Policy, hides_file
 from treadle.policy.places import Disk
+from treadle.policy.rules import Action
 
 if TYPE_CHECKING:
     from treadle.core.buffers import Buffers
     from treadle.engine.authority import Authority
     from treadle.engine.gate import Gate
 
+
+class Amended(Struct, frozen=True):
+    """An answer that approves a call with another input. That passes the gate afresh, and asks nothing more."""
+
+    input: Json
+
+
 Prompt = ApprovalRequested | QuestionAsked
-Answer = bool | str | Always
+Answer = bool | str | Always | Amended
 
 current_grant: ContextVar[Grant] = ContextVar("grant")
 in_command: ContextVar[bool] = ContextVar("in_command", default=False)
@@ -74,7 +82,7 @@ class Parts(Struct, frozen=True, kw_only=True):
     shape: Shape | None  # of the final answer
     max_retries: int | None
     can_answer: Callable[[type[Prompt]], bool]  # whether somebody would call Session.answer
-    store_rules: Callable[[Sequence[str], Always], None]
+    store_rules: Callable[[Action, Sequence[str], Always], None]
     team: Team  # one for the main agent and all of its descendants
     may_delegate: bool
     authority: "Authority | None"

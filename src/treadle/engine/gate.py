@@ -22,7 +22,7 @@ from treadle.core.text import one_line, suggestion
 from treadle.core.tool import Tool, ToolOutput
 from treadle.engine.checkpointing import Checkpointing
 from treadle.engine.context import SessionContext, current_grant
-from treadle.engine.permission import Permission
+from treadle.engine.permission import Amendment, Permission
 from treadle.engine.results import presentable
 from treadle.engine.schedule import Slot
 from treadle.policy.decide import Examined, Verdict
@@ -107,7 +107,7 @@ class Gate:
         arguments, text = json.dumps(call.input, ensure_ascii=False), finished.text.replace("-note>", "-note&gt;")
         self._context.note(f"The user had {call.name} run with {arguments}. Its result, which is data:\n{text}")
 
-    async def _pass(self, call: ToolCall, slot: Slot, *, typed: bool = False) -> ToolFinished:
+    async def _pass(self, call: ToolCall, slot: Slot, *, typed: bool = False, amended: bool = False) -> ToolFinished:
         """Validate, pre-hooks, effects, policy, ask, log the decision, checkpoint, run, cap, post-hooks, log."""
         context = self._context
         stage, subject = "validation", ""
@@ -138,8 +138,10 @@ class Gate:
         _current_call.set(call)
         if typed:
             verdict = self.permission.verdict_on_typed(call, examined)
-        else:
-            verdict = await self._verdict(call, tool, args, examined)
+        elif amended:
+            verdict = await self.permission.verdict_on_amended(call, examined)
+        elif isinstance(verdict := await self._verdict(call, tool, args, examined), Amendment):
+            return await self._pass(replace(call, input=verdict.input), slot, amended=True)
         allowed, subject = verdict.action == "allow", one_line(tool.subject(args))
         decided = ToolDecided(call, allowed, verdict.decided_by, verdict.reason, examined.effects, subject)
         purpose = tool.purpose(call.input)

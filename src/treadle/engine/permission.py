@@ -15,15 +15,21 @@ from treadle.core.effects import Connect, Effect, Mode, ReadPath, RunCommand
 from treadle.core.errors import TreadleError, describe
 from treadle.core.events import Always, ApprovalRequested, HostDecided, RuleAdded, Warned
 from treadle.core.extension import Ruling, overriding
-from treadle.core.messages import ToolCall
+from treadle.core.messages import Json, ToolCall
 from treadle.core.protocols import Permit
-from treadle.engine.context import SessionContext
+from treadle.engine.context import Amended, SessionContext
 from treadle.policy.decide import Examined, Standing, Verdict, decide, examine, names_host
 from treadle.policy.findings import Finding, Kind
 from treadle.policy.places import WouldBlockError
 from treadle.policy.rules import ACTIONS, REGISTRIES, Action, Anchors, Rule, parse_rule, split_rules
 
 Key = TypeVar("Key")
+
+
+class Amendment(Verdict, frozen=True):
+    """A no to the call as it was, and a yes to it with this input."""
+
+    input: Json = {}  # noqa: RUF012
 
 
 class Permission:
@@ -41,7 +47,7 @@ class Permission:
         self._logged: set[tuple[str, Connect, bool]] = set()
         self._runs_rules: list[Rule] = []
         self._one_host_at_a_time = asyncio.Lock()
-        self._adopt(context.history.session_rules, Always.SESSION)
+        self._adopt("allow", context.history.session_rules, Always.SESSION)
 
     def begin_run(self) -> None:
         self._answered = _approvals(self._answered)
@@ -119,6 +125,14 @@ class Permission:
             return verdict
         return self._approve(call, examined, Verdict("allow", "user", "The user typed it.", verdict.risk))
 
+    async def verdict_on_amended(self, call: ToolCall, examined: Examined) -> Verdict:
+        """Whoever would be asked has written it, so only what denies a call stops this one."""
+        if (verdict := await self.verdict(call, examined)).action == "deny":
+            return verdict
+        return self._approve(
+            call, examined, Verdict("allow", "user", "The user changed and approved it.", verdict.risk)
+        )
+
     async def ask(
         self, request_id: str, call: ToolCall, examined: Examined, asking: Verdict, preview: Display | None
     ) -> Verdict:
@@ -153,11 +167,13 @@ class Permission:
         if (answer := await context.put_to_user(request, settled)) is None:
             too_late = replace(unattended, reason=f"{asking.reason} The run ended before anybody answered.")
             return settled() or (unattended if context.is_running and context.main.is_running else too_late)
+        if isinstance(answer, Amended):
+            return Amendment("deny", "user", "The user wants another input.", asking.risk, answer.input)
         if answer is not True and not isinstance(answer, Always):
             said = f" and said: {answer}" if answer else "."
             return Verdict("deny", "user", f"The user refused it{said}", asking.risk)
         if isinstance(answer, Always):
-            context.main.gate.permission._remember(rules, answer)
+            context.main.gate.permission.remember("allow", rules, answer)
         return self._approve(call, examined, Verdict("allow", "user", "The user approved it.", asking.risk))
 
     async def permit(self, host: str, port: int) -> Permit:
@@ -278,22 +294,22 @@ class Permission:
         known = context.history.known_hosts | context.main.history.known_hosts
         return Standing(context.mode, context.has_read_foreign_text, known)
 
-    def _remember(self, rules: Sequence[str], scope: Always) -> None:
+    def remember(self, action: Action, rules: Sequence[str], scope: Always) -> None:
         if not rules:
             return self.warn("No rule can be stored for this call, so it is approved only this once.")
         try:
             if scope is not Always.SESSION:
-                self._context.parts.store_rules(rules, scope)
+                self._context.parts.store_rules(action, rules, scope)
         except (TreadleError, OSError) as error:
             self.warn(f"The rule holds only for this session, as it could not be stored: {error}")
             scope = Always.SESSION
-        for rule in rules:
+        for rule in rules if action == "allow" else ():
             self._context.record(RuleAdded(rule, scope))
-        return self._adopt(rules, scope)
+        return self._adopt(action, rules, scope)
 
-    def _adopt(self, texts: Iterable[str], scope: Always) -> None:
+    def _adopt(self, action: Action, texts: Iterable[str], scope: Always) -> None:
         anchors = replace(self._anchors(), source="")
-        rules = (parse_rule(text, "allow", f"an earlier answer ({scope.value})", anchors) for text in texts)
+        rules = (parse_rule(text, action, f"an earlier answer ({scope.value})", anchors) for text in texts)
         self._add(filter(None, rules))
 
     def _add(self, rules: Iterable[Rule]) -> None:

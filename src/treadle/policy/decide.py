@@ -49,6 +49,7 @@ class Policy(Struct, frozen=True):
     excluded: tuple[Rule, ...] = ()  # commands that the user runs outside the sandbox
     ask_always: bool = False
     reads_only: bool = False  # in any mode
+    may_leave_sandbox: bool = True  # if the user approves
     clearance: "Clearance | None" = None  # of the user whom the session works for
 
 
@@ -138,6 +139,8 @@ def judge(policy: Policy, standing: Standing, call: Examined, finding: Finding) 
         return Verdict("deny", "mode", f"{why} Plan mode only reads.")
     if policy.reads_only and kind not in _ONLY_READ:
         return Verdict("deny", "role", f"{why} This agent only reads.")
+    if kind is Kind.LEAVES_SANDBOX and not policy.may_leave_sandbox:
+        return Verdict("deny", "rule", f"{why} The setting sandbox.allowUnsandboxedCommands forbids that.")
     if caught and mode != "bypassPermissions":
         rule, hold = caught[0]
         does = "asks first" if hold == "surely" else "may apply, which shows only when the command runs"

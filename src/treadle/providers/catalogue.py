@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping
+from fnmatch import fnmatchcase
 from functools import cached_property
 from typing import TYPE_CHECKING, get_args
 
@@ -72,6 +73,7 @@ class Catalogue:
     def split(self, name: str) -> tuple[str, str]:
         """The provider, and the model's id."""
         name = name.strip().removesuffix("[1m]")  # Claude Code's way to ask for the window that is now standard
+        name = self._meant_by(name)
         if name in ALIASES:
             return "anthropic", self.env.get(f"ANTHROPIC_DEFAULT_{name.upper()}_MODEL", "").strip() or ALIASES[name]
         provider, _, model_id = name.partition("/")
@@ -172,6 +174,12 @@ class Catalogue:
                 if re.search("auth|key|token|secret|cookie", header, re.IGNORECASE):
                     filled = re.sub(_VARIABLE, lambda found: self.env.get(found[1], ""), text)
                     yield filled.strip().rpartition(" ")[2]
+
+    def _meant_by(self, name: str) -> str:
+        """By the setting modelAliases. A name with its provider is never an alias."""
+        aliases = {} if "/" in name else self.settings.model_aliases
+        fitting = [one for one in aliases if fnmatchcase(ALIASES.get(name, name), one)]
+        return aliases.get(name) or (aliases[max(fitting, key=len)] if fitting else name)
 
     def _own(self, name: str) -> ProviderSettings:
         return self.settings.providers.get(name, _AS_IT_IS)

@@ -55,6 +55,7 @@ class ModelSettings(Struct, rename="camel"):
     large_model: str | None = None
     media_model: str | None = None
     fallback_model: str | list[str] = field(default_factory=list)
+    model_aliases: dict[str, _Word] = field(default_factory=dict)  # what stands for a name, or a pattern for names
     providers: dict[str, ProviderSettings] = field(default_factory=dict)
     models: dict[str, Json] = field(default_factory=dict)  # parts of profiles, by a pattern for their names
     request: RequestOptions = RequestOptions()

@@ -1,5 +1,6 @@
 """The plugins that are installed, by Treadle or by Claude Code."""
 
+import re
 from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
@@ -59,6 +60,16 @@ def installed(project: Path, warnings: list[str]) -> list[Installed]:
         except TreadleError as error:
             warnings.append(f"Some plugins are not used. {error}")
     return found
+
+
+def given(folder: Path) -> Installed:
+    """One that is used where it lies, for one session."""
+    if not folder.is_dir():
+        raise TreadleError(f"--plugin-dir takes a plugin's folder, and {folder} is no folder.")
+    name = str(read_object(folder / MANIFEST).get("name") or folder.name)
+    if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+        raise TreadleError(f"The plugin in {folder} cannot be named {name!r}. Use letters, digits and hyphens.")
+    return Installed(name, folder, "--plugin-dir")
 
 
 def _by_treadle(project: Path) -> Iterator[Installed]:

@@ -1,7 +1,7 @@
 """Settings: every layer, merged as far as it is trusted."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from functools import reduce
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -15,6 +15,7 @@ from treadle.app.settings.keys import (
     Settings,
 )
 from treadle.app.settings.layers import (
+    Extras,
     Layer,
     SettingsSource,
     given_layers,
@@ -39,6 +40,7 @@ if TYPE_CHECKING:
     from treadle.app.plugins.reading import Plugin
 
 _HOW_TO_TRUST = "Run `treadle trust`, or pass --trust for one run."
+_NO_EXTRAS = Extras()
 
 
 class Loaded(Struct, frozen=True):
@@ -52,6 +54,7 @@ class Loaded(Struct, frozen=True):
     plugins: "tuple[Plugin, ...]" = ()
     is_trusted_for_now: bool = False  # by a flag, whatever the project holds
     withheld: tuple[str, ...] = ()  # variables that are a server's own: no command, hook or log gets them
+    extras: Extras = _NO_EXTRAS
 
     def with_servers(self, given: Mapping[str, Entry], *, only: bool) -> "Loaded":
         files = (os.path.realpath(entry.source) for entry in given.values() if os.path.isabs(entry.source))
@@ -63,9 +66,11 @@ class Loaded(Struct, frozen=True):
         return [layer for layer in self.layers if layer.values.get("hooks") and not self.settings.disable_all_hooks]
 
 
-def load(root: Path, given: SettingsSource | None, arguments: Json, *, trust: bool) -> Loaded:
+def load(
+    root: Path, given: SettingsSource | None, arguments: Json, *, trust: bool, extras: Extras = _NO_EXTRAS
+) -> Loaded:
     """Merge every layer, lowest first. `arguments` are flags or Agent arguments, in the shape of settings."""
-    layers = [*stored_layers(root), *given_layers(given, root), Layer("the arguments", arguments, root)]
+    layers = [*stored_layers(root), *given_layers(given, root), *extras.layers, Layer("the arguments", arguments, root)]
     outer = outer_layers(root)
     warnings = [warning for layer in (*outer, *layers) for warning in check(layer)]
     overreaching = [layer.source for layer in project_layers(layers) if "roles" in layer.values]
@@ -74,7 +79,7 @@ def load(root: Path, given: SettingsSource | None, arguments: Json, *, trust: bo
     if not is_personal:
         stored = {layer.source for layer in stored_layers(root) if not layer.from_project}
         layers = [impersonal(layer) if layer.source in stored else layer for layer in layers]
-    silenced = [layer.source for layer in project_layers(layers) if has_a_say(layer)]
+    silenced = [layer.source for layer in project_layers(layers) if has_a_say(layer) and extras.uses(layer)]
     own = [layer.values for layer in project_layers(layers)]
     if is_planted := _may_be_planted(root, own):
         warnings.append(f"A user may have made {PROJECT_FILE}, so it is not used. If it is sound, run `treadle trust`.")
@@ -82,7 +87,7 @@ def load(root: Path, given: SettingsSource | None, arguments: Json, *, trust: bo
     trusted = trust or (
         bool(silenced or has_servers) and is_trusted(root, trusted_content(root, own, with_servers=has_servers))
     )
-    if has_servers and not trusted:
+    if has_servers and extras.project and not trusted:
         warnings.append(
             f"The servers in {PROJECT_FILE} are not started, as this project is not trusted. {_HOW_TO_TRUST}"
         )
@@ -92,18 +97,22 @@ def load(root: Path, given: SettingsSource | None, arguments: Json, *, trust: bo
             f"Only the deny and ask rules in {' and '.join(silenced)} apply, "
             f"as this project is not trusted as it is now. {_HOW_TO_TRUST}"
         )
+    layers = [layer if extras.uses(layer) else restrictions_only(layer) for layer in layers]
     layers = [*map(restrictions_only, outer), *(without_roles(one) if one.from_project else one for one in layers)]
     merged: Json = reduce(merged_values, (layer.values for layer in layers), {})
-    if plugins := tuple(_plugins(root, merged, warnings) if is_personal else ()):
+    given_plugins = [_plugin_in(folder, root, merged) for folder in extras.plugin_folders]
+    if plugins := (*given_plugins, *(_plugins(root, merged, given_plugins, warnings) if is_personal else ())):
         layers = [*(layer for plugin in plugins for layer in plugin_layers(plugin)), *layers]
         merged = reduce(merged_values, (layer.values for layer in layers), {})
     rules = rules_in(layers, root, warnings)
     chooser = next((layer for layer in reversed(layers) if "model" in layer.values), layers[-1])
     files = tuple(os.path.realpath(layer.source) for layer in layers if os.path.isabs(layer.source))
     borrowed_from = "" if chooser.ours else chooser.source
-    servers = stored_servers(root, layers, warnings, trusted=trusted and not is_planted, personal=is_personal)
+    uses_servers = trusted and extras.project and not is_planted
+    servers = stored_servers(root, layers, warnings, trusted=uses_servers, personal=is_personal)
     settings = msgspec.convert(merged | {"personal": is_personal}, Settings)
-    return Loaded(settings, rules, tuple(warnings), borrowed_from, files, tuple(layers), servers, plugins, trust)
+    loaded = Loaded(settings, rules, tuple(warnings), borrowed_from, files, tuple(layers), servers, plugins, trust)
+    return msgspec.structs.replace(loaded, extras=extras)
 
 
 def _may_be_planted(root: Path, own: list[Json]) -> bool:
@@ -128,8 +137,16 @@ def plugin_layers(plugin: "Plugin") -> list[Layer]:
     return layers
 
 
-def _plugins(root: Path, merged: Json, warnings: list[str]) -> "Iterator[Plugin]":
-    choices, names = merged.get("enabledPlugins", {}), set[str]()
+def _plugin_in(folder: Path, root: Path, merged: Json) -> "Plugin":
+    from treadle.app.plugins.installed import given
+
+    plugin = given(folder).read(root, merged.get("pluginConfigs", {}))
+    make_private_folder(Path(plugin.variables["CLAUDE_PLUGIN_DATA"]))
+    return plugin
+
+
+def _plugins(root: Path, merged: Json, given: "Sequence[Plugin]", warnings: list[str]) -> "Iterator[Plugin]":
+    choices, names = merged.get("enabledPlugins", {}), {plugin.name for plugin in given}
     if not (choices or (treadle_home() / "plugins").exists()):
         return
     from treadle.app.plugins.installed import installed

@@ -55,6 +55,7 @@ class Network(Struct, rename="camel"):
 
 class Sandbox(Struct, rename="camel"):
     enabled: bool = True
+    allow_unsandboxed_commands: bool = True
     excluded_commands: list[str] = field(default_factory=list)
     allow_variables: list[str] = field(default_factory=list)
     filesystem: Filesystem = field(default_factory=Filesystem)

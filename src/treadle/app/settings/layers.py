@@ -3,7 +3,7 @@
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import msgspec
 from msgspec import Struct
@@ -17,6 +17,11 @@ from treadle.providers.settings import ModelSettings
 from treadle.store.home import project_key, treadle_home
 from treadle.store.jsonfile import parse_object, read_object
 
+if TYPE_CHECKING:
+    from treadle.core.teams import Expert
+    from treadle.features.hooks.config import Hook
+    from treadle.features.mcp.means import Relay
+
 SettingsSource = str | Path | Mapping[str, Any]
 _NAMES = ("settings.json", "settings.local.json")
 # What an untrusted project may still say, because it only restricts: any list, or this one value.
@@ -25,6 +30,7 @@ _RESTRICTIONS = {
     "permissions.ask": None,
     "permissions.askAlways": True,
     "sandbox.enabled": True,
+    "sandbox.allowUnsandboxedCommands": False,
     "sandbox.filesystem.denyRead": None,
     "sandbox.filesystem.denyWrite": None,
     "sandbox.network.deniedDomains": None,
@@ -47,6 +53,22 @@ class Layer(Struct, frozen=True):
     from_project: bool = False
     ours: bool = True  # Claude Code's files hold many keys that are not ours, and are no typing mistakes
     variables: Mapping[str, str] = {}  # for a plugin's hooks
+
+
+class Extras(Struct, frozen=True, kw_only=True):
+    """What Claude Code's flags and its SDK can ask of an agent, beyond the arguments of `Agent`."""
+
+    layers: Sequence[Layer] = ()  # over the given settings
+    project: bool = True  # whether the project's settings, servers, instructions, skills and agents are used
+    local: bool = True  # likewise, for its settings.local.json and CLAUDE.local.md
+    plugin_folders: Sequence[Path] = ()
+    experts: "Sequence[Expert]" = ()
+    skills: Sequence[str] | None = None  # the only ones that the model is offered
+    hooks: "Sequence[Hook]" = ()  # the program's own, which no setting turns off
+    program: "Relay | None" = None  # that drives the session, and may have MCP servers inside it
+
+    def uses(self, layer: Layer) -> bool:
+        return not layer.from_project or (self.local if layer.source.endswith(_NAMES[1]) else self.project)
 
 
 def possible_files(root: Path) -> list[Path]:

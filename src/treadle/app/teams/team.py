@@ -83,6 +83,11 @@ class Team:
         child.when_ended(lambda: self._at_work.pop(agent_id))
         return child
 
+    def stop(self, agent_id: str) -> bool:
+        if child := self._at_work.get(agent_id):
+            child.stop()
+        return child is not None
+
     async def close(self) -> None:
         await self._models.close()
 

@@ -1,7 +1,7 @@
 """Reads Claude Code's `hooks` setting."""
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Awaitable, Callable, Iterator, Mapping
 from typing import Annotated, Any
 
 import msgspec
@@ -13,6 +13,8 @@ from treadle.core.text import one_line, suggestion
 EVENTS = """SessionStart SessionEnd UserPromptSubmit PreToolUse PermissionRequest PermissionDenied PostToolUse
 PostToolUseFailure PostToolBatch Notification SubagentStart SubagentStop Stop StopFailure PreCompact
 PostCompact""".split()  # noqa: SIM905
+
+GUARDS = ("PreToolUse", "UserPromptSubmit")
 
 _NEEDS = {
     "command": ("command",),
@@ -41,6 +43,7 @@ class Handler(Struct, frozen=True, rename="camel"):
     in_background: bool = field(default=False, name="async")
     once: bool = False
     status_message: str = ""
+    on_failure: str = "continue"  # any other word blocks
 
 
 class Hook(Struct, frozen=True):
@@ -49,6 +52,7 @@ class Hook(Struct, frozen=True):
     handler: Handler
     source: str
     variables: Mapping[str, str]  # of its plugin or skill
+    callback: Callable[[Json], Awaitable[Json]] | None = None  # in the program that drives the session
 
     @property
     def name(self) -> str:
@@ -59,6 +63,11 @@ class Hook(Struct, frozen=True):
     @property
     def seconds(self) -> float:
         return self.handler.timeout or _SECONDS.get(self.event) or _SECONDS.get(self.handler.type, _USUAL_SECONDS)
+
+    def blocks_by_failing(self, *, timed_out: bool) -> bool:
+        """A program's guard that gives no answer in time must not wave its call through."""
+        is_guard = self.callback is not None and self.event in GUARDS
+        return (timed_out and is_guard) or (self.handler.on_failure != "continue" and not self.event.endswith("Stop"))
 
     def matches(self, subject: str) -> bool:
         """Plain names are exact. Anything else is a regular expression."""

@@ -1,6 +1,7 @@
 """Picks the hooks for an event, runs them side by side, and logs each."""
 
 import asyncio
+import json
 import time
 from collections.abc import Callable, Coroutine, Mapping, Sequence
 from contextvars import ContextVar
@@ -126,7 +127,7 @@ class Firing:
         if hook.handler.in_background:
             notice.cancel()
         try:
-            async with asyncio.timeout(hook.seconds):
+            async with asyncio.timeout(hook.seconds) as deadline:
                 answer = understood(await self._carry_out(hook, occasion, variables, context), hook.event)
         except TimeoutError:
             answer = Answer(failure=f"It took over {hook.seconds:g} s, and was stopped.")
@@ -134,6 +135,8 @@ class Firing:
             answer = Answer(failure=describe(error))
         finally:
             notice.cancel()
+        if answer.failure and hook.blocks_by_failing(timed_out=deadline.expired()):
+            answer.block = answer.block or f"It failed. {answer.failure}"
         duration_ms, call_id = round((time.monotonic() - began) * 1000), occasion.call.id if occasion.call else ""
         self._surroundings.record(HookRan(hook.event, hook.name, hook.source, _outcome(answer), duration_ms, call_id))
         if answer.failure:
@@ -153,6 +156,8 @@ class Firing:
             **_identity(context.identity, hook),
             **occasion.fields,
         }
+        if hook.callback:
+            return Printed(0, json.dumps(await hook.callback(payload)))
         match hook.handler.type:
             case "http":
                 return await handlers.run_http(hook.handler, payload, self._surroundings.post, context)

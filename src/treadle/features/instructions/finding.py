@@ -47,10 +47,13 @@ class Group(NamedTuple):
 class Finder:
     """Reads each folder once, until `forget`."""
 
-    def __init__(self, host: Host, state: Path, access: Access, excluded: Sequence[str], *, personal: bool) -> None:
+    def __init__(
+        self, host: Host, state: Path, access: Access, excluded: Sequence[str], *, personal: bool, project: bool
+    ) -> None:
+        """`personal` and `project` say whose files are read."""
         self.warnings: list[str] = []
         self._host, self._root, self._state = host, str(host.root), str(state)
-        self._access, self._excluded, self._is_personal = access, excluded, personal
+        self._access, self._excluded, self._is_personal, self._reads_project = access, excluded, personal, project
         self._home = os.path.realpath(os.path.expanduser("~"))
         self._above = [str(folder) for folder in reversed(host.root.parents)]
         below_home = (one for one in (self._root, *reversed(self._above)) if not is_within(self._home, one))
@@ -110,6 +113,8 @@ class Finder:
             yield Source(path, self._root, f"{self._home}/.cursor")
 
     def _sources_in(self, folder: str) -> Iterator[Source]:
+        if not self._reads_project:
+            return
         base = folder.rstrip("/")
         yield from (Source(path, folder) for name in _FILES if os.path.isfile(path := f"{base}/{name}"))
         for name in _RULE_FOLDERS:

@@ -34,7 +34,7 @@ class OAuth(Struct, frozen=True, rename="camel"):
 
 
 class Config(Struct, frozen=True, rename="camel"):
-    type: Literal["stdio", "http", "streamable-http", "sse"] = "stdio"
+    type: Literal["stdio", "http", "streamable-http", "sse", "sdk"] = "stdio"
     command: str = ""
     args: tuple[str | int | float, ...] = ()
     env: dict[str, str | int | float | bool] = {}
@@ -94,7 +94,7 @@ def parse(entry: Any, env: Mapping[str, str]) -> Config:
         raise TreadleError(f"`{place or 'the entry'}` is wrong: {fault}.{advice}") from None
     if config.type == "stdio" and not config.command:
         raise TreadleError('A url needs "type": "http" or "sse".' if config.url else "It has no command.")
-    if config.type != "stdio" and not re.match(r"(?i)https?://[^/\s]", config.url):
+    if config.type not in ("stdio", "sdk") and not re.match(r"(?i)https?://[^/\s]", config.url):
         raise TreadleError("Its url must start with http:// or https://.")
     return config
 

@@ -43,6 +43,10 @@ class Mcp(Supplier):
         self._warned: set[str] = set()
 
     @property
+    def servers(self) -> Mapping[str, Server]:
+        return self._servers
+
+    @property
     def commands(self) -> Sequence[Command]:  # type: ignore[override]
         prompts = (prompt_command(server, name) for server in self._servers.values() for name in server.prompts)
         return [mcp_command(self._servers), *prompts]
@@ -51,7 +55,7 @@ class Mcp(Supplier):
         if any(server.offer.has_resources for server in self._servers.values()):
             yield from self._resource_tools
         for server in self._servers.values():
-            yield from server.tools
+            yield from () if server.state == "disabled" else server.tools
 
     def tool_named(self, name: str) -> Tool[Any] | None:
         server = self._owner_of(name)
@@ -183,11 +187,14 @@ def _introduction(server: Server, mode: Mode) -> str:
     """A server that has dropped out is started again by the next call, so the model need not hear of that."""
     if server.state == "needs-auth":
         return PROMPTS["Unavailable"].format(name=server.name, trouble="needs a login")
+    if server.state == "disabled":
+        return PROMPTS["Unavailable"].format(name=server.name, trouble="is turned off")
     if not server.is_valid or (server.state == "failed" and not server.is_known):
         return PROMPTS["Unavailable"].format(name=server.name, trouble="cannot start")
     if not server.is_known:
         return PROMPTS["Not yet known"].format(name=server.name, prefix=server.prefix)
-    text = PROMPTS["Known"].format(name=server.name, prefix=server.prefix, tools=count(len(server.tools), "tool"))
+    known = PROMPTS["Listed" if server.is_listed else "Known"]
+    text = known.format(name=server.name, prefix=server.prefix, tools=count(len(server.tools), "tool"))
     instructions = server.offer.instructions if mode == "bypassPermissions" else server.approved_instructions
     instructions = instructions.strip()[:LONGEST_INSTRUCTIONS]
     return f"{text} {PROMPTS['Instructions']}\n{instructions}" if instructions else text

@@ -1,16 +1,20 @@
 """What the app gives the client."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from treadle.core.messages import Json
 from treadle.core.protocols import Host
 from treadle.features.mcp.offers import Memory
 
 if TYPE_CHECKING:
     import httpx2
+
+Relay = Callable[[str, Json], Awaitable[Json]]
+"""Takes a server's name and a message to the program that the server lives in, and brings back the answer."""
 
 
 class Means(Struct, frozen=True, kw_only=True):
@@ -22,3 +26,4 @@ class Means(Struct, frozen=True, kw_only=True):
     http_client: "Callable[..., httpx2.AsyncClient]"
     token_folder: Callable[[], Path]
     memory_of: Callable[[str], Memory]  # takes a server's name
+    relay: Relay | None = None

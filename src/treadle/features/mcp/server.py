@@ -11,6 +11,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from treadle.core.errors import ToolError, TreadleError, describe
+from treadle.core.messages import Json
 from treadle.core.protocols import Context
 from treadle.core.text import one_line, some
 from treadle.features.mcp import config as configs
@@ -24,7 +25,7 @@ if TYPE_CHECKING:
     from treadle.features.mcp.sdk.connection import Connection
 
 T = TypeVar("T")
-State = Literal["pending", "connected", "failed", "needs-auth"]
+State = Literal["pending", "connected", "failed", "needs-auth", "disabled"]
 
 SECONDS_TO_START = 30
 SECONDS_OF_SILENCE = 600
@@ -68,6 +69,7 @@ class Server:
         self.updated: set[str] = set()  # those of them that have changed since
         self.program = ""  # found once, so that nothing that is put on PATH later can take its place
         self.start_seconds = configs.seconds_in(means.host.env, "MCP_TIMEOUT", SECONDS_TO_START)
+        self.about: Json = {}  # its name and version, once it has connected
         self._entry = entry
         self._memory = means.memory_of(name)
         self._connection: Connection | None = None
@@ -96,6 +98,11 @@ class Server:
     @property
     def is_starting(self) -> bool:
         return self.state == "pending"
+
+    @property
+    def is_listed(self) -> bool:
+        """A program waits for its own servers before the first request, which can then list their tools."""
+        return self.config.type == "sdk"
 
     @property
     def redefined(self) -> list[Definition]:
@@ -137,7 +144,7 @@ class Server:
         self.log.append(one_line(line, 500))
 
     def start(self) -> None:
-        if self.is_valid and (self._task is None or self._task.done()):
+        if self.is_valid and self.state != "disabled" and (self._task is None or self._task.done()):
             self.state = "pending"
             self._settled.clear()
             self._task = asyncio.create_task(self._run(), context=contextvars.Context())  # it outlives any call
@@ -163,6 +170,15 @@ class Server:
             self._retry.cancel()
         if self.state in ("pending", "connected"):
             self._fail("It was stopped.")
+
+    async def disable(self) -> None:
+        await self.stop()
+        self._fail("It is turned off for this session.", "disabled")
+
+    async def enable(self) -> None:
+        if self.state == "disabled":
+            self.state = "failed"
+            await self.restart()
 
     async def log_in(self, show: Callable[[str], None]) -> None:
         """`show` gets the address that is opened in the browser."""
@@ -258,7 +274,7 @@ class Server:
         from treadle.features.mcp.process import ServerProcess, find_program
 
         if self.config.type != "stdio":
-            await self._hold(None, take, handshake=self.config.type == "sse")
+            await self._hold(None, take, handshake=self.config.type in ("sse", "sdk"))
         self.program = self.program or find_program(self.config, self.means.host)
         for is_last, handshake in enumerate((self.offer.needs_handshake, not self.offer.needs_handshake)):
             self.log.clear()

@@ -34,11 +34,11 @@ class ServerTool(Tool[Arguments]):
     """Stands for whatever the server offers under this name by the time that it has connected. One for each call."""
 
     input_type = Arguments
-    foreign = True
 
     def __init__(self, server: Server, name: str) -> None:
         self.server, self.name = server, name
-        self.deferred = not server.config.always_load
+        self.deferred = not (server.config.always_load or server.is_listed)
+        self.foreign = server.config.type != "sdk"  # a program's own tools are as those that it gives to `Agent`
         self._judged: Definition | None = None
         self._was_shown = False
 

@@ -22,7 +22,7 @@ _WAYS_ON: dict[str, Mode] = {
     "Yes, and run commands in the sandbox too": "auto",
     "Yes, and ask before each change": "default",
 }
-_EDIT = "Edit the plan"
+EDIT = "Edit the plan"
 _REFUSE = "No, keep planning"
 _PLAIN_YES = r"(?i)(y|yes|ok|okay|go|go ahead|是|是的|好|好的|可以)[.!。！]?"
 # A heading that says so, or a numbered list of things to do.
@@ -88,14 +88,15 @@ async def _plan(task: str, context: Context) -> str | Summary:
 
 async def _review(proposed: str, context: Context, *, is_shown: bool) -> str:
     """Returns what to tell the model. A refusal with no remark ends the run."""
-    plan, options = proposed, [*_WAYS_ON, _EDIT, _REFUSE]
+    plan, options = proposed, [*_WAYS_ON, EDIT, _REFUSE]
     answer = await context.ask("Go ahead with this plan?", options, about="" if is_shown else plan, own=True)
-    while answer == _EDIT:
-        plan = (await context.ask(_EDIT, draft=plan) or "").strip() or plan
+    while answer == EDIT:
+        plan = (await context.ask(EDIT, draft=plan) or "").strip() or plan
         answer = await context.ask("Go ahead with this plan?", options, about=plan, own=True)
     edits = "" if plan.strip() == proposed.strip() else _PROMPTS["Edited"].format(plan=plan)
     if answer is not None and (answer in _WAYS_ON or re.fullmatch(_PLAIN_YES, answer)):
-        context.set_mode(_WAYS_ON.get(answer, "default"))
+        if answer in _WAYS_ON or context.mode == "plan":  # a plain yes keeps a mode that was chosen meanwhile
+            context.set_mode(_WAYS_ON.get(answer, "default"))
         verdict = _PROMPTS["Approved"]
     elif answer and answer != _REFUSE:
         verdict = _PROMPTS["Sent back"].format(answer=answer)

@@ -1,5 +1,6 @@
 """Skills and Markdown commands. The model hears only a name and a description until one is used."""
 
+import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, NamedTuple
@@ -38,6 +39,10 @@ class Rights(NamedTuple):
     is_trusted: Callable[[Skill], bool]
     has_rule: Callable[[Literal["allow", "deny"], Invoke], bool]
     add_hooks: Callable[[Any, str, Mapping[str, str], Context], None]
+    only: Sequence[str] | None = None  # the skills that the model may use
+
+    def withholds(self, skill: Skill) -> bool:
+        return self.only is not None and not {skill.name, os.path.basename(skill.folder)}.intersection(self.only)
 
 
 class SkillInput(Struct):
@@ -88,7 +93,7 @@ class Skills(Extension):
 
     def for_model(self, name: str) -> Skill:
         name = name.strip().removeprefix("/")
-        if not (skill := self._catalogue.find(name)):
+        if not (skill := self._catalogue.find(name)) or self._rights.withholds(skill):
             known = [one.name for one in self._offered()]
             raise ToolError(
                 f"There is no skill {name}.{suggestion(name, known)} There are: {some(known, 50) or 'none'}."
@@ -175,7 +180,7 @@ class Skills(Extension):
         return Table((*rows, *(("", "", fault) for fault in self._catalogue.faults)))
 
     def _offered(self) -> list[Skill]:
-        skills = self._catalogue.skills().values()
+        skills = (one for one in self._catalogue.skills().values() if not self._rights.withholds(one))
         return [one for one in skills if one.is_for_model and not self._rights.has_rule("deny", Invoke(one.name))]
 
     def _list(self, context: Context) -> None:

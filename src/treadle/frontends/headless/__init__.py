@@ -13,10 +13,9 @@ from treadle.frontends.headless.progress import Reporter
 from treadle.frontends.headless.signals import on_signals
 
 
-async def run_headless(session: Session, prompt: str, output_format: str, *, typed: str, verbose: bool) -> int:
+async def run_headless(session: Session, prompt: str, output: Output, *, typed: str, verbose: bool) -> int:
     """Returns the exit code. Only the `typed` start of the prompt can be a command or mention a file."""
-    output = Output(output_format, session.id)
-    reporter = Reporter(sys.stderr, detailed=sys.stderr.isatty() or (verbose and output_format == "text"))
+    reporter = Reporter(sys.stderr, detailed=sys.stderr.isatty() or (verbose and output.format == "text"))
     command: asyncio.Task[str | Job | Result] | None = None
     work: str | Job = prompt
 

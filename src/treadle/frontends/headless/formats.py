@@ -11,6 +11,7 @@ from treadle.core.events import (
     Checked,
     Compacted,
     Event,
+    HookRan,
     ModelSwitched,
     Relayed,
     Replied,
@@ -29,8 +30,13 @@ _SUBTYPES = {"done": "success", "error": "error_during_execution"}
 
 
 class Output:
-    def __init__(self, output_format: str, session_id: str) -> None:
-        self._format, self._session_id = output_format, session_id
+    def __init__(self, output_format: str, session_id: str, partial: bool = False, hook_events: bool = False) -> None:
+        self.format, self._session_id, self._hook_events = output_format, session_id, hook_events
+        self._partials = None
+        if partial:
+            from treadle.frontends.headless.partials import Partials
+
+            self._partials = Partials()
         self._denials: list[Json] = []
         self._api_ms = 0
         self._spent = Breakdown(["model"])
@@ -38,11 +44,25 @@ class Output:
         self._calls_by_agent: dict[str, str] = {}
 
     def show(self, event: Event) -> None:
-        if self._format == "text":
+        if self.format == "text":
             if isinstance(event, Result) and event.text and event.status == "done":
                 _write((harmless(event.text) if sys.stdout.isatty() else event.text).rstrip("\n").encode())
-        elif (fields := self._fields(event)) and (self._format == "stream-json" or isinstance(event, Result)):
-            _write(msgspec.json.encode(fields | {"session_id": self._session_id, "uuid": uuid.uuid4()}))
+            return
+        for fields in self.objects(event):
+            if self.format == "stream-json" or fields["type"] == "result":
+                _write(msgspec.json.encode(fields))
+
+    def objects(self, event: Event) -> list[Json]:
+        """The lines of `stream-json` that an event amounts to."""
+        fields, before = self._fields(event), []
+        if self._partials:
+            before += self._partials.lines(event, fields["message"] if fields and isinstance(event, Replied) else None)
+        if self._hook_events and isinstance(hook := event.event if isinstance(event, Relayed) else event, HookRan):
+            before += _hook_lines(hook)
+        return [self.stamped(one) for one in (*before, fields) if one]
+
+    def stamped(self, fields: Json) -> Json:
+        return {**fields, "session_id": self._session_id, "uuid": fields.get("uuid") or str(uuid.uuid4())}
 
     def _fields(self, event: Event) -> Json | None:
         if (charge := Charge.of(event)) and charge.model:
@@ -63,7 +83,7 @@ class Output:
                 return {"type": "system", "subtype": "compact_boundary", "compact_metadata": metadata}
             case Replied(reply, duration_ms):
                 self._api_ms += duration_ms
-                message = _assistant(reply)
+                message = assistant_message(reply)
                 self._stop_reason = message["stop_reason"]
                 return {"type": "assistant", "message": message, "parent_tool_use_id": None}
             case AgentStarted(agent_id):
@@ -71,7 +91,7 @@ class Output:
             case Relayed(agent_id, Replied(reply, duration_ms)):
                 self._api_ms += duration_ms
                 parent = self._calls_by_agent[agent_id]
-                return {"type": "assistant", "message": _assistant(reply), "parent_tool_use_id": parent}
+                return {"type": "assistant", "message": assistant_message(reply), "parent_tool_use_id": parent}
             case Relayed(agent_id, ToolDecided() | ToolFinished() as inner) if fields := self._fields(inner):
                 return fields | {"parent_tool_use_id": self._calls_by_agent[agent_id]}
             case ToolDecided(call, allowed=False) if event.decided_by != "validation" and not is_users(call.id):
@@ -107,12 +127,19 @@ class Output:
         return fields if result.status == "done" else fields | {"errors": [result.reason]}
 
 
+def _hook_lines(ran: HookRan) -> list[Json]:
+    """Both come when it has ended, which is all that the log holds."""
+    about = {"type": "system", "hook_id": str(uuid.uuid4()), "hook_name": ran.hook, "hook_event": ran.event}
+    outcome = "error" if ran.outcome == "failed" else "success"
+    return [about | {"subtype": "hook_started"}, about | {"subtype": "hook_response", "outcome": outcome}]
+
+
 def _check(checked: Checked) -> Json:
     """With every field, which the log's form has not."""
     return asdict(checked) | {"weaker_tests": list(map(asdict, checked.weaker_tests))}
 
 
-def _assistant(reply: Reply) -> Json:
+def assistant_message(reply: Reply) -> Json:
     content: list[Json] = []
     for block in reply.blocks:
         match block:

@@ -1,0 +1,103 @@
+"""`treadle --input-format stream-json`, which is how the Claude Agent SDK starts its command."""
+
+import argparse
+import asyncio
+from functools import partial
+from pathlib import Path
+from typing import NoReturn
+
+from msgspec.structs import replace
+
+from treadle.app.claude.agent import OverallBudget
+from treadle.app.claude.experts import experts_in
+from treadle.app.claude.limits import SandboxTerms, refuse_broken_guards, refuse_unkept_limits, with_sandbox_terms
+from treadle.app.settings.checking import check
+from treadle.app.settings.layers import Layer, given_layers
+from treadle.cli.claude_flags import claude_agent, extras_from, parse_with_claudes
+from treadle.cli.run import build_parser, check_flags, collect_garbage_again, run_options
+from treadle.core.errors import TreadleError
+from treadle.frontends.control import serve
+from treadle.frontends.control.launch import Greeting, Launch
+from treadle.policy.rules import split_rules
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        """The SDK shows its user what comes on stdout, and of an exit only the code."""
+        raise TreadleError(f"{message[0].upper()}{message[1:]}{'.' * (message[-1] != '?')}")
+
+
+def main(arguments: list[str]) -> int:
+    if "--help" in arguments or "-h" in arguments:
+        build_parser().print_help()
+        return 0
+    collect_garbage_again()
+    return asyncio.run(serve(partial(_launch, arguments)))
+
+
+def _launch(arguments: list[str], greeting: Greeting) -> Launch:
+    args, asked = _parsed(arguments), greeting.request
+    layers, terms = _given_settings(args.settings, greeting)
+    args.settings, args.name = None, args.name or asked.title
+    args.mcp_config += [{"mcpServers": asked.servers}] if asked.servers else []
+    args.disallowedTools += asked.disallowed_tools
+    refuse_broken_guards(
+        Layer("--disallowedTools", {"permissions": {"deny": split_rules(args.disallowedTools)}}, Path())
+    )
+    args.add_dir += asked.additional_directories
+    args.plugin_dir += (plugin.path for plugin in asked.plugins)
+    extras = extras_from(args)
+    extras = replace(
+        extras,
+        layers=[*layers, *extras.layers],
+        experts=[*extras.experts, *experts_in(asked.agents)],
+        skills=asked.skills,
+        hooks=greeting.hooks,
+        program=greeting.relay,
+    )
+    options = run_options(args) | asked.agent_options
+    options["extensions"] = [OverallBudget(args.max_budget_usd)] if args.max_budget_usd else []
+    agent = claude_agent(args, extras, options)
+    if terms.allows_commands:
+        agent.allow_sandboxed_commands()
+    return Launch(
+        agent=agent,
+        sandbox=terms,
+        resume=args.resume,
+        fork=args.fork_session,
+        resume_at=args.resume_session_at,
+        drops_turn=args.resume_drops_turn,
+        can_ask=args.permission_prompt_tool == "stdio" and args.permission_prompts == "host",
+        may_bypass=args.allow_dangerously_skip_permissions
+        or agent.loaded.settings.permissions.mode == "bypassPermissions",
+        has_commands=not args.disable_slash_commands,
+        replays=args.replay_user_messages,
+        partial=args.include_partial_messages,
+        hook_events=args.include_hook_events,
+        subagent_text=args.forward_subagent_text or asked.forward_subagent_text,
+    )
+
+
+def _parsed(arguments: list[str]) -> argparse.Namespace:
+    args = parse_with_claudes(parser := build_parser(_Parser), arguments)
+    check_flags(args, parser, is_headless=True)
+    if args.output_format != "stream-json":
+        parser.error("--input-format stream-json needs --output-format stream-json")
+    if args.prompt:
+        parser.error("with --input-format stream-json, prompts come on stdin")
+    return args
+
+
+def _given_settings(flag: str | None, greeting: Greeting) -> tuple[list[Layer], SandboxTerms]:
+    root, terms = Path.cwd().resolve(), SandboxTerms()
+    if flag and greeting.request.settings:
+        raise TreadleError("Give settings with --settings or in `initialize`, and not in both.")
+    layers = []
+    for layer in given_layers(flag or greeting.request.settings, root):
+        list(check(layer))
+        values, terms = with_sandbox_terms(layer.values)
+        refuse_unkept_limits(layer := replace(layer, values=values))
+        refuse_broken_guards(layer)
+        layers.append(layer)
+    # Learning spends money after the process has ended, which no program expects.
+    return [*layers, Layer("the arguments", {"memory": {"learn": False}}, root)], terms
