@@ -17,7 +17,7 @@ from claude_agent_sdk import (
 )
 from claude_agent_sdk.types import PermissionRuleValue
 from support.agent_sdk import logged, of, options, tool_results, turn
-from support.server import Say, bash, use
+from support.server import Fail, ModelServer, Say, bash, use
 
 from treadle.features.hooks.config import EVENTS
 
@@ -108,6 +108,17 @@ async def test_the_permission_callback(server, project, home):
     assert sorted(path.name for path in project.iterdir()) == ["a", "c", "i", "j", "one", "two"]
 
 
+async def test_a_running_call_asks_about_a_new_host(server):
+    program = Program(server)
+    with ModelServer() as first, ModelServer() as second:
+        first.play(Fail(302, headers={"location": f"http://localhost:{second.server_port}/"}))
+        allowed = [f"WebFetch(domain:127.0.0.1:{first.server_port})"]
+        async with ClaudeSDKClient(options(can_use_tool=program.can_use_tool, allowed_tools=allowed)) as client:
+            await program.play(client, [use("WebFetch", url=first.url)], PermissionResultDeny())
+        assert program.asked[0][:2] == ("SandboxNetworkAccess", {"host": "localhost"})
+        assert not second.requests
+
+
 async def test_questions_plans_and_patches_go_to_the_callback(server, project):
     program = Program(server)
     fields = {"can_use_tool": program.can_use_tool, "permission_mode": "plan", "model": "openai/gpt-6.2-sol"}
@@ -181,8 +192,11 @@ async def test_hook_callbacks(server, project, write):
         result = (await turn(client, "Forbidden."))[-1]
         assert (result.is_error, "Not that." in result.result, len(server.requests)) == (False, True, sent)
         await turn(client, "/compact")
+        server.play(Fail(400))
+        await turn(client, "Fail.")
+        await turn(client, "/clear")
     assert {("PreToolUse", "call_1", None), ("SubagentStop", None, "helper")} <= set(heard)
-    assert set(EVENTS) - {event for event, *_ in heard} == {"Notification", "StopFailure", "SessionEnd"}
+    assert set(EVENTS) - {event for event, *_ in heard} == {"Notification"}  # which needs a permission callback
 
 
 async def test_tools_inside_the_program(server):

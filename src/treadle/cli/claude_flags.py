@@ -111,12 +111,12 @@ def extras_from(args: argparse.Namespace) -> "Extras":
 
 def claude_agent(args: argparse.Namespace, extras: "Extras", options: dict[str, Any]) -> "ClaudeAgent":
     """`options` are further arguments of Agent's."""
-    from treadle.app.claude.agent import ClaudeAgent
+    from treadle.app.claude.agent import ClaudeAgent, FirstSession
 
     options = agent_options(args) | options
     options["model"] = None if options["model"] == "default" else options["model"]
-    keeps_logs = not args.no_session_persistence
-    return ClaudeAgent(extras, first_id=args.session_id, title=args.name, keeps_logs=keeps_logs, **options)
+    first = vars(args).setdefault("first_session", FirstSession(args.session_id, args.name))
+    return ClaudeAgent(extras, first, keeps_logs=not args.no_session_persistence, **options)
 
 
 def _thinking(args: argparse.Namespace) -> dict[str, Any]:

@@ -4,6 +4,7 @@ import atexit
 from contextlib import suppress
 from typing import Any
 
+from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.app.agent import Agent
@@ -18,23 +19,30 @@ from treadle.policy.rules import Anchors, Rule
 from treadle.store.sessions import Sessions
 
 
-class ClaudeAgent(Agent):
-    """`first_id` and `title` are for its first session. `options` are the arguments of `Agent`."""
+class FirstSession(Struct):
+    """Emptied once it is open. The terminal app may build several agents, which share it."""
 
-    def __init__(self, extras: Extras, *, first_id: str, title: str, keeps_logs: bool, **options: Any) -> None:
-        self._extras, self._first_id, self._title, self._keeps_logs = extras, first_id, title, keeps_logs
+    id: str
+    title: str
+
+
+class ClaudeAgent(Agent):
+    """`options` are the arguments of `Agent`."""
+
+    def __init__(self, extras: Extras, first: FirstSession, *, keeps_logs: bool, **options: Any) -> None:
+        self._extras, self._first, self._keeps_logs = extras, first, keeps_logs
         super().__init__(**options)
 
     def session(
         self, resume: str | None = None, *, fork: bool = False, attended: bool = False, new_id: str = ""
     ) -> Session:
         fork = fork or (resume is not None and not self._keeps_logs)
-        session = super().session(resume, fork=fork, attended=attended, new_id=new_id or self._first_id)
+        session = super().session(resume, fork=fork, attended=attended, new_id=new_id or self._first.id)
         if not self._keeps_logs:
             atexit.register(self._delete, session.id)
-        if self._title:
-            session._context.record(Titled(self._title))
-        self._first_id = self._title = ""
+        if self._first.title:
+            session._context.record(Titled(self._first.title))
+        self._first.id = self._first.title = ""
         return session
 
     def allow_sandboxed_commands(self) -> None:

@@ -35,8 +35,10 @@ async def _serve(channel: Channel, launch_for: Callable[[Greeting], Launch]) -> 
     try:
         await conversation.open()
         reading = asyncio.create_task(_read(first, channel, conversation))
+        reading.add_done_callback(lambda _: conversation.end_input())
         await conversation.work()
-        await reading
+        if not reading.cancel():  # after a signal, a control may still be under way
+            reading.result()
     finally:
         await conversation.close()
     return int(conversation.has_failed)
@@ -55,4 +57,3 @@ async def _read(line: Json | TreadleError | None, channel: Channel, conversation
                     conversation.take(line)
             await asyncio.sleep(0)  # so that lines take effect in their order
             line = await channel.receive()
-    conversation.end_input()

@@ -62,6 +62,10 @@ class Channel:
         finally:
             del self._waiting[request_id]
 
+    def tell(self, request: Json) -> None:
+        """A request whose answer nobody waits for, which can still be made once the input has ended."""
+        self.send({"type": "control_request", "request_id": str(uuid.uuid4()), "request": request})
+
     def hang_up(self) -> None:
         """The program has gone, or wants us gone."""
         if not self._hung_up.is_set():

@@ -32,6 +32,9 @@ def hooks_in(config: Mapping[str, Sequence[Matcher]], channel: Channel) -> list[
 
 async def _call(channel: Channel, name: str, payload: Json) -> Json:
     request = {"subtype": "hook_callback", "callback_id": name, "input": payload}
+    if payload["hook_event_name"] == "SessionEnd":
+        channel.tell(request)
+        return {}
     try:
         return await channel.ask(request | {"tool_use_id": payload.get("tool_use_id")})
     except UndeliveredError as error:
