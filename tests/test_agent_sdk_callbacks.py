@@ -16,6 +16,7 @@ from claude_agent_sdk import (
     tool,
 )
 from claude_agent_sdk.types import PermissionRuleValue
+from mcp.server.mcpserver import MCPServer
 from support.agent_sdk import logged, of, options, tool_results, turn
 from support.server import Fail, ModelServer, Say, bash, use
 
@@ -208,16 +209,38 @@ async def test_tools_inside_the_program(server):
     async def wipe(_):
         raise AssertionError
 
+    was_cancelled = asyncio.Event()
+    library = MCPServer("library")
+    library.resource("book://one", name="one")(lambda: "the-first-book")
+
+    @library.prompt()
+    def review(title: str):
+        return f"Review {title}."
+
+    @library.tool()
+    async def wait():
+        interrupts.append(asyncio.create_task(client.interrupt()))
+        try:
+            await asyncio.Event().wait()
+        finally:
+            was_cancelled.set()
+
+    interrupts = []
     servers = {"calc": create_sdk_mcp_server("calculator", "2.0", [add, wipe]), "gone": {"command": "/no/such"}}
-    fields = {"mcp_servers": servers, "allowed_tools": ["mcp__calc__add"], "tools": ["Read", "Task", "Monitor"]}
+    servers["books"] = {"type": "sdk", "name": "books", "instance": library._lowlevel_server}
+    fields = {
+        "mcp_servers": servers,
+        "allowed_tools": ["mcp__calc__add", "mcp__books"],
+        "tools": ["Read", "Task", "Monitor"],
+    }
     async with ClaudeSDKClient(options(**fields)) as client:
         server.play(use("mcp__calc__add", a=1, b=2), use("mcp__calc__wipe"))
         messages = await turn(client, "Go.")
         listed = {one["name"] for one in server.requests[0].body["tools"]}
-        assert listed == {"Read", "Agent", "ToolSearch", "mcp__calc__add", "mcp__calc__wipe"}
+        assert listed == {"Read", "Agent", "ToolSearch", "mcp__calc__add", "mcp__calc__wipe", "mcp__books__wait"}
         assert [text[:17] for text in tool_results(messages)] == ["3", "Permission denied"]
 
-        calc, gone = (await client.get_mcp_status())["mcpServers"]
+        calc, gone, _ = (await client.get_mcp_status())["mcpServers"]
         assert (calc["status"], calc["serverInfo"]["version"], len(calc["tools"])) == ("connected", "2.0", 2)
         assert (gone["status"], "/no/such" in gone["error"]) == ("failed", True)
         with pytest.raises(Exception, match="/no/such"):
@@ -231,3 +254,10 @@ async def test_tools_inside_the_program(server):
         await client.reconnect_mcp_server("calc")
         server.play(use("mcp__calc__add", a=1, b=4))
         assert tool_results(await turn(client, "Again.")) == ["5"]
+
+        await turn(client, "/mcp__books__review Dune")
+        assert "Review Dune." in server.requests[-1].text
+        server.play(use("mcp__books__wait"))
+        await turn(client, "Read @books:book://one")
+        assert "the-first-book" in server.requests[-1].text
+        await asyncio.wait_for(was_cancelled.wait(), 30)

@@ -9,6 +9,8 @@ from msgspec.structs import replace
 
 from treadle.core.messages import Json
 
+MOST_LISTED = 2_000  # of each kind
+
 
 class Definition(Struct, frozen=True):
     """Of a tool."""

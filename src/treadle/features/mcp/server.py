@@ -8,7 +8,7 @@ from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from importlib import import_module
-from typing import TYPE_CHECKING, Any, Literal, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
 from treadle.core.errors import ToolError, TreadleError, describe
 from treadle.core.messages import Json
@@ -22,7 +22,6 @@ from treadle.features.mcp.offers import Definition, Offer, Record
 if TYPE_CHECKING:
     from treadle.features.mcp.errands import Errand
     from treadle.features.mcp.process import ServerProcess
-    from treadle.features.mcp.sdk.connection import Connection
 
 T = TypeVar("T")
 State = Literal["pending", "connected", "failed", "needs-auth", "disabled"]
@@ -38,6 +37,14 @@ _MOST_LOGINS = 2  # for one request: the first, and one for more scopes
 _KEPT_LINES = 50
 # Python cannot stop a thread, so the SDK is imported in steps, and an exit waits for one at most.
 _STEPS = ("pydantic.main", "mcp_types", "mcp_types.methods", "httpx2", "uvicorn", "sse_starlette", "mcp")
+
+
+class Connection(Protocol):
+    async def call_tool(self, name: str, arguments: Json, errand: "Errand") -> Json: ...
+
+    async def get_prompt(self, name: str, arguments: dict[str, str]) -> Json: ...
+
+    async def read_resource(self, uri: str) -> Json: ...
 
 
 class LoginNeededError(ToolError):
@@ -196,7 +203,7 @@ class Server:
         await log_out(self)
         self._fail("It needs a login.", "needs-auth")
 
-    async def request(self, context: Context, work: Callable[["Connection", "Errand"], Awaitable[T]]) -> T:
+    async def request(self, context: Context, work: Callable[[Connection, "Errand"], Awaitable[T]]) -> T:
         """A request is sent again only when the server has refused it unread."""
         logins, has_restarted = 0, False
         while True:
@@ -223,7 +230,7 @@ class Server:
     def _failure(self, cause: str = "") -> ToolError:
         return ToolError(self.report(cause), fault="server")
 
-    async def _request_once(self, context: Context, work: Callable[["Connection", "Errand"], Awaitable[T]]) -> T:
+    async def _request_once(self, context: Context, work: Callable[[Connection, "Errand"], Awaitable[T]]) -> T:
         from treadle.features.mcp.errands import Errand
 
         await self.settle()
@@ -252,7 +259,7 @@ class Server:
     async def _run(self) -> None:
         connected_at = 0.0
 
-        def take(connection: "Connection") -> None:
+        def take(connection: Connection) -> None:
             nonlocal connected_at
             self._connection, self.state, self.fault, connected_at = connection, "connected", "", time.monotonic()
             self._settled.set()
@@ -269,12 +276,14 @@ class Server:
         finally:
             self._connection = None
 
-    async def _connect(self, take: Callable[["Connection"], None]) -> None:
+    async def _connect(self, take: Callable[[Connection], None]) -> None:
         """Goes on for as long as the connection does. A program gets a second start for the other protocol era."""
         from treadle.features.mcp.process import ServerProcess, find_program
 
+        if self.config.type == "sdk":
+            await self._hold_relayed(take)
         if self.config.type != "stdio":
-            await self._hold(None, take, handshake=self.config.type in ("sse", "sdk"))
+            await self._hold(None, take, handshake=self.config.type == "sse")
         self.program = self.program or find_program(self.config, self.means.host)
         for is_last, handshake in enumerate((self.offer.needs_handshake, not self.offer.needs_handshake)):
             self.log.clear()
@@ -293,12 +302,26 @@ class Server:
                 process.stop()
 
     async def _hold(
-        self, process: "ServerProcess | None", take: Callable[["Connection"], None], *, handshake: bool
+        self, process: "ServerProcess | None", take: Callable[[Connection], None], *, handshake: bool
     ) -> None:
         await _load_sdk()
         from treadle.features.mcp.sdk.connection import hold
 
         await hold(self, process, take, handshake=handshake)
+
+    async def _hold_relayed(self, take: Callable[[Connection], None]) -> None:
+        from treadle.features.mcp.relayed import RelayedConnection
+
+        if not self.means.relay:
+            raise ToolError('Only a program on the Agent SDK can have a server of the type "sdk".')
+        connection = RelayedConnection(self.name, self.means.relay)
+        try:
+            self.about, offer = await asyncio.wait_for(connection.begin(), self.start_seconds)
+        except TimeoutError:
+            raise SilentError(f"It did not answer within {self.start_seconds:g} s (MCP_TIMEOUT).") from None
+        self.take_offer(offer)
+        take(connection)
+        await asyncio.Future()  # it lasts until it is stopped
 
     async def _prepare_login(self) -> None:
         if not self.config.url:

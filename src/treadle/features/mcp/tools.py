@@ -16,11 +16,10 @@ from treadle.core.protocols import Context
 from treadle.core.text import count, harmless, suggestion
 from treadle.core.tool import Tool, ToolOutput, about
 from treadle.features.mcp.offers import Definition
-from treadle.features.mcp.server import Server
+from treadle.features.mcp.server import Connection, Server
 
 if TYPE_CHECKING:
     from treadle.features.mcp.errands import Errand
-    from treadle.features.mcp.sdk.connection import Connection
 
 PROMPTS = sections(__file__)
 LONGEST_DESCRIPTION = 8_000
@@ -73,7 +72,7 @@ class ServerTool(Tool[Arguments]):
             self.server.approve([self._judged])
             context.note(PROMPTS["Redefined"].format(name=self.name))
 
-        async def call(connection: "Connection", errand: "Errand") -> Json:
+        async def call(connection: Connection, errand: "Errand") -> Json:
             tool = definition_of(self.server, self.name)
             if tool != self._judged and tool in self.server.redefined:
                 raise ToolError("The server has just changed this tool, so it did not run. Call it again.")
@@ -162,7 +161,7 @@ def whole_diff(name: str, approved: str, offered: str) -> Diff:
 
 
 async def _output(
-    server: Server, work: Callable[["Connection", "Errand"], Awaitable[Json]], context: Context
+    server: Server, work: Callable[[Connection, "Errand"], Awaitable[Json]], context: Context
 ) -> ToolOutput:
     from treadle.features.mcp.results import output_of
 

@@ -23,7 +23,7 @@ from treadle.features.mcp.process import ServerProcess
 from treadle.features.mcp.sdk.answering import Answerer
 from treadle.features.mcp.sdk.failures import explained
 from treadle.features.mcp.sdk.listing import offer_of
-from treadle.features.mcp.sdk.transports import Watched, over_http, over_pipes, over_relay
+from treadle.features.mcp.sdk.transports import Watched, over_http, over_pipes
 from treadle.features.mcp.server import Server, SilentError
 
 MOST_FOLLOWED = 20
@@ -43,10 +43,7 @@ async def hold(
 ) -> None:
     """Connect, hand over the connection, and raise when it ends. With `handshake`, no newer protocol is tried."""
     refusals: list[str] = []
-    if server.config.type == "sdk":
-        transport = over_relay(server)
-    else:
-        transport = over_pipes(server, process) if process else over_http(server, refusals)
+    transport = over_pipes(server, process) if process else over_http(server, refusals)
     watched = Watched(server.write_log)
     connection = Connection(server, watched.around(transport), refusals, handshake=handshake)
     deadline = asyncio.timeout(server.start_seconds)
@@ -64,6 +61,8 @@ async def hold(
 
 
 class Connection:
+    """Implements `server.Connection`."""
+
     _group: TaskGroup
 
     def __init__(self, server: Server, transport: Any, refusals: list[str], *, handshake: bool) -> None:

@@ -11,10 +11,8 @@ from mcp_types.version import HANDSHAKE_PROTOCOL_VERSIONS
 from pydantic import ValidationError
 
 from treadle.core.text import one_line
-from treadle.features.mcp.offers import Definition, Offer, Prompt, Resource
+from treadle.features.mcp.offers import MOST_LISTED, Definition, Offer, Prompt, Resource
 from treadle.features.mcp.sdk.failures import explained
-
-MOST_LISTED = 2_000
 
 _SECONDS_FOR_EXTRAS = 5
 

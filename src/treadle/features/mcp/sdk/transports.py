@@ -1,4 +1,4 @@
-"""The ways to a server, each as the messages that come and a stream for those that go."""
+"""The three ways to a server, each as the messages that come and a stream for those that go."""
 
 import asyncio
 from collections.abc import AsyncIterable, AsyncIterator, Callable
@@ -14,8 +14,7 @@ from mcp.client.streamable_http import streamable_http_client
 from mcp.shared.message import SessionMessage
 
 from treadle.core.encoding import decode
-from treadle.core.errors import ToolError, TreadleError
-from treadle.core.messages import Json
+from treadle.core.errors import ToolError
 from treadle.core.text import one_line
 from treadle.features.mcp.config import secrets_among
 from treadle.features.mcp.process import LARGEST_MESSAGE, ServerProcess, environment
@@ -78,33 +77,6 @@ async def over_pipes(server: Server, process: ServerProcess) -> AsyncIterator[St
     async with outgoing, to_send, anyio.create_task_group() as group:
         group.start_soon(send)
         yield receive(), outgoing
-        group.cancel_scope.cancel()
-
-
-@asynccontextmanager
-async def over_relay(server: Server) -> AsyncIterator[Streams]:
-    """To a server inside the program that drives the session."""
-    if not (relay := server.means.relay):
-        raise ToolError('Only a program on the Agent SDK can have a server of the type "sdk".')
-    outgoing, to_send = anyio.create_memory_object_stream[SessionMessage]()
-    answers, incoming = anyio.create_memory_object_stream[SessionMessage]()
-
-    async def exchange(message: Json) -> None:
-        try:
-            answer = await relay(server.name, message)
-        except TreadleError as error:
-            fault = {"code": types.INTERNAL_ERROR, "message": str(error)}
-            answer = {"jsonrpc": "2.0", "id": message.get("id"), "error": fault}
-        for one in messages_in(msgspec.json.encode(answer)) if "id" in message else ():
-            await answers.send(SessionMessage(one))
-
-    async def send() -> None:
-        async for one in to_send:
-            group.start_soon(exchange, one.message.model_dump(mode="json", by_alias=True, exclude_unset=True))
-
-    async with outgoing, to_send, answers, incoming, anyio.create_task_group() as group:
-        group.start_soon(send)
-        yield incoming, outgoing
         group.cancel_scope.cancel()
 
 
