@@ -14,7 +14,8 @@ from support.mcp_serving import ERAS, Person, Served, filled, text_of
 from support.processes import eventually, is_running
 from support.serving import JWT, SECRET, TOKEN, token_of
 
-from treadle import Agent, Command, TreadleError
+from treadle import Agent, TreadleError
+from treadle.core.commands import PromptCommand
 from treadle.features.skills.filling import Values
 from treadle.store.sessions import Sessions
 from treadle.testing import ScriptedModel, call
@@ -45,6 +46,16 @@ def shop(project):
     with closing(sqlite3.connect(project / "shop.db")) as database:
         database.executescript("CREATE TABLE users (name, password); INSERT INTO users VALUES ('alice', 'hunter2');")
     return {"databases": {"shop": {"url": "sqlite:///shop.db", "writable": True}}}
+
+
+@pytest.fixture
+def team(served, monkeypatch):
+    monkeypatch.setenv("TREADLE_SERVER_JWT_SECRET", SECRET)
+
+    def start(steps, roles, server=None, **settings):
+        return served(steps, settings=settings | {"roles": roles, "server": {"jwt": JWT, **(server or {})}})
+
+    return start
 
 
 def logged(project, session_id, kind):
@@ -97,6 +108,24 @@ async def test_only_a_plain_yes_approves(served, project, era):
     reasons = [denial["reason"] for denial in result.structured_content["denials"]]
     assert ["user refused" in reason for reason in reasons] == [True, False, False, False, True]
     assert "Use b." in server.model.results[4].text
+    assert "have said no" in result.structured_content["denials"][0]["how_to_allow"]
+
+
+async def test_a_form_shows_no_secret_of_the_file(served, write):
+    write("c.txt", f"token = ghp_{'a1B2' * 9}\nx = 1\n")
+    edit = call("Edit", file_path="c.txt", old_string="x = 1", new_string="x = 2")
+    server, person = served([call("Read", file_path="c.txt"), edit, "Done."]), Person("decline")
+    async with server.client(person=person) as client:
+        await client.call_tool("Run", GO)
+    assert " token = [redacted]\n-x = 1\n+x = 2" in person.forms[0].message
+
+
+async def test_a_run_goes_on_in_the_session_of_a_search(served):
+    async with served(["Hi."]).client() as client:
+        session_id = (await client.call_tool("CodeSearch", {"query": "a"})).structured_content["session_id"]
+        result = await client.call_tool("Run", GO | {"session_id": session_id})
+        assert not (await client.call_tool("CodeSearch", {"query": "a"})).is_error
+    assert {"answer": "Hi.", "session_id": session_id}.items() <= result.structured_content.items()
 
 
 @both_eras
@@ -321,8 +350,9 @@ async def test_skills_are_prompts_whose_commands_pass_the_gate(served, project, 
 def test_each_argument_of_a_prompt_reaches_its_own_place(values):
     from treadle.frontends.mcp_server.prompts import _typed
 
+    command = PromptCommand("x", "", None, text_for=None, parameters=("a", "b"))
     try:
-        typed = _typed(dict(zip("ab", values, strict=True)), Command("x", "", None, parameters=("a", "b")))
+        typed = _typed(dict(zip("ab", values, strict=True)), command)
     except TreadleError:
         assert any(set("\"'”") <= set(value) for value in values)
     else:
@@ -380,12 +410,11 @@ def test_a_request_needs_the_token_and_this_machines_name(served):
         assert status({"padding": "x" * 10**6}) == 413
 
 
-async def test_users_are_held_to_their_roles_and_kept_apart(served, project, shop, monkeypatch):
+async def test_users_are_held_to_their_roles_and_kept_apart(team, project, shop):
     from mcp import MCPError
 
-    monkeypatch.setenv("TREADLE_SERVER_JWT_SECRET", SECRET)
     roles = {"dev": {"projects": ["project"]}, "analyst": {"projects": ["project"], "databases": {"shop": "read"}}}
-    server = served([WRITE, "Done."], settings=shop | {"roles": roles, "server": {"jwt": JWT}})
+    server = team([WRITE, "Done."], roles, {"limits": {"streamsPerUser": 1}}, **shop)
     alices, bobs, query = (
         token_of("alice", "dev"),
         token_of("bob", "analyst"),
@@ -417,6 +446,81 @@ async def test_users_are_held_to_their_roles_and_kept_apart(served, project, sho
         opened = {"mcp-session-id": (await post(alices, "initialize", hello)).headers["mcp-session-id"]}
         tokens = (alices, bobs, token_of("carol"), TOKEN)
         assert [(await post(token, "ping", {}, **opened)).status_code for token in tokens] == [200, 404, 403, 401]
+        assert [(await post(token, "initialize", hello)).status_code for token in (alices, bobs)] == [503, 200]
+
+
+ROLES = {"dev": {"projects": ["*"], "databases": {"*": "write"}}, "auditor": {"projects": ["*"], "modes": ["plan"]}}
+
+
+@both_eras
+async def test_an_answer_is_judged_by_the_roles_of_its_own_token(team, project, era):
+    class Changing(httpx2.Auth):
+        token = token_of("alice", "dev", seconds=900)
+
+        def auth_flow(self, request):
+            request.headers["authorization"] = f"Bearer {self.token}"
+            yield request
+
+    async def demoted(*_):
+        auth.token = token_of("alice", "auditor", seconds=600)
+        return filled(ALLOW)
+
+    auth = Changing()
+    async with team([WRITE, "Could not."], ROLES).client(era, demoted, auth=auth) as client:
+        result = await client.call_tool("Run", GO)
+    assert [denial["tool"] for denial in result.structured_content["denials"]] == ["Write"]
+    assert not (project / "a.txt").exists()
+
+
+async def test_another_program_of_the_user_prolongs_a_run_but_lends_it_no_roles(team):
+    server = team([WRITE], ROLES)
+    async with server.client(person=Person(), token=token_of("alice", "dev", region="east")) as client:
+        await by_hand(client)
+    (errand,) = server.service.errands._at_work.values()
+    first, seen = errand.session.identity, []
+    for roles in (["dev", "admin"], ["dev"]):
+        async with server.client(token=token_of("alice", *roles, seconds=900, region="west")):
+            seen.append(errand.session.identity)
+    assert seen[0] == first
+    assert (seen[1].expires > first.expires, seen[1].claims["region"]) == (True, "east")
+
+
+async def test_each_token_is_offered_what_its_roles_allow(team, shop):
+    roles = ROLES | {"analyst": {"projects": ["*"], "databases": {"shop": "read"}, "deny": ["CodeSearch"]}}
+    server, offered = team([], roles, **shop), {}
+    for role in ("auditor", "dev", "analyst"):
+        async with server.client(token=token_of("alice", role)) as client:
+            offered[role] = {tool.name: tool.description for tool in (await client.list_tools()).tools}
+    assert [list(tools) for tools in offered.values()] == [
+        ["Run", "CodeSearch"],
+        ["Run", "CodeSearch", "Sql"],
+        ["Run", "Sql"],
+    ]
+    assert ("in plan" in offered["auditor"]["Run"], "in default" in offered["dev"]["Run"]) == (True, True)
+    assert ("(writable)" in offered["dev"]["Sql"], "(read-only)" in offered["analyst"]["Sql"]) == (True, True)
+
+
+def test_a_role_for_one_project_opens_no_other_folder_of_its_name(team, project, tmp_path):
+    (other := tmp_path / "other").mkdir()
+    roles = {"named": {"projects": [project.name]}, "placed": {"projects": [str(project)]}, "all": {"projects": ["*"]}}
+    server = team([], roles, {"projects": {project.name: str(other)}})
+    with httpx2.Client(trust_env=False, verify=False) as http:
+        answers = [http.post(server.url, headers={"authorization": f"Bearer {token_of('bob', one)}"}) for one in roles]
+    assert [answer.status_code == 403 for answer in answers] == [True, False, False]
+
+
+def test_only_a_server_that_could_be_this_one_is_told_the_depth():
+    from treadle.frontends.mcp_server.nesting import DEPTH_HEADER, at_depth
+
+    urls = {
+        "local": "${NO_SUCH_VARIABLE:-http://localhost:1}/mcp",
+        "proxied": "https://treadle.example.com/mcp",
+        "foreign": "https://example.com/mcp",
+        "broken": "http://[",
+    }
+    agent = Agent(mcp_config={"mcpServers": {name: {"type": "http", "url": url} for name, url in urls.items()}})
+    servers = at_depth(agent.loaded, 1, ["treadle.example.com:443"]).servers
+    assert [name for name, one in servers.items() if DEPTH_HEADER in one.values.get("headers", ())] == [*urls][:2]
 
 
 async def test_treadle_as_its_own_server_goes_only_two_runs_deep(served):

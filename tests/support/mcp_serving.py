@@ -33,14 +33,14 @@ def text_of(result):
 
 
 @asynccontextmanager
-async def connected(url, token, era="2026-07-28", person=None, **options):
+async def connected(url, token, era="2026-07-28", person=None, auth=None, **options):
     import httpx2
     from mcp import Client
     from mcp.client.streamable_http import streamable_http_client
 
     headers, options = {"authorization": f"Bearer {token}"}, options | {"elicitation_callback": person}
     async with (
-        httpx2.AsyncClient(headers=headers, timeout=60, trust_env=False, verify=False) as http,
+        httpx2.AsyncClient(headers=headers, auth=auth, timeout=60, trust_env=False, verify=False) as http,
         Client(streamable_http_client(url, http_client=http), mode=ERAS[era], **options) as client,
     ):
         assert client.protocol_version == era
@@ -56,7 +56,8 @@ class Served:
 
         self.model = None if steps is None else ScriptedModel(steps)
         self.options, is_up = {"model": self.model} | options, threading.Event()
-        self._server = Server(Service(root, lambda **own: Agent(**self.options | own)), "127.0.0.1", is_up.set)
+        self.service = Service(root, lambda **own: Agent(**self.options | own))
+        self._server = Server(self.service, "127.0.0.1", is_up.set)
         listener = listen("127.0.0.1", 0)
         self.url = f"http://127.0.0.1:{listener.getsockname()[1]}/mcp"
         self._thread = threading.Thread(target=lambda: asyncio.run(self._server.serve([listener])), daemon=True)

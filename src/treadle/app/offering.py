@@ -6,6 +6,7 @@ from msgspec import Struct
 
 from treadle.app.agent import Agent
 from treadle.app.settings.keys import Settings
+from treadle.core.effects import UseDatabase
 from treadle.core.errors import ModelError
 from treadle.core.memory import Kind, Scope
 from treadle.core.messages import Reply, Request
@@ -67,16 +68,19 @@ _SQL = (
 
 
 def offers_of(session: Session, settings: Settings) -> list[Offer]:
-    """Only what the session's own model would have."""
-    databases = settings.databases.items()
-    listed = ", ".join(f"{name} ({'writable' if one.writable else 'read-only'})" for name, one in databases)
-    is_writable = any(one.writable for _, one in databases)
+    """Only what the session's own model would have, and the user's roles allow."""
+    readable = [name for name in settings.databases if session._may_use(UseDatabase(name, "read"))]
+    writable = [
+        name for name in readable if settings.databases[name].writable and session._may_use(UseDatabase(name, "write"))
+    ]
+    listed = ", ".join(f"{name} ({'writable' if name in writable else 'read-only'})" for name in readable)
+    sql = Offer(Sql.name, "Query a database", _SQL.format(databases=listed), _SqlInput, only_reads=not writable)
     offers = (
         Offer(CodeSearch.name, "Search the code", _SEARCH, _SearchInput, only_reads=True),
         Offer(MemoryTool.name, "Use memory", _MEMORY, _MemoryInput, only_reads=False),
-        Offer(Sql.name, "Query a database", _SQL.format(databases=listed), _SqlInput, only_reads=not is_writable),
+        *[sql] * bool(readable),
     )
-    return [offer for offer in offers if offer.name in session.tools]
+    return [offer for offer in offers if session._may_call(offer.name)]
 
 
 def without_a_model(agent: Agent) -> Agent:

@@ -30,7 +30,12 @@ class Command(Struct, frozen=True):
     usage: str = ""
     sends: bool = False
     waits: bool = False  # whether it must not overlap a run
-    text_for: Callable[[str, Context], Awaitable[str]] | None = None  # its whole prompt, for another program's model
+
+
+class PromptCommand(Command, frozen=True, kw_only=True):
+    """One that can also give its whole prompt, for another program's model."""
+
+    text_for: Callable[[str, Context], Awaitable[str]]
     parameters: tuple[str, ...] = ()  # the names of the words that it takes, if they have names
 
 

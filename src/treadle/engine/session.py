@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from treadle.core import threads
 from treadle.core.commands import Command, Job, Work
 from treadle.core.display import Display, Summary
-from treadle.core.effects import Mode
+from treadle.core.effects import Mode, UseDatabase
 from treadle.core.errors import TreadleError, describe
 from treadle.core.events import (
     Accepted,
@@ -93,11 +93,6 @@ class Session:
     @property
     def rules(self) -> Sequence[Rule]:
         return self._context.policy.rules
-
-    @property
-    def tools(self) -> list[str]:
-        """The names of those that the model may call."""
-        return list(self._context.outfit.tools)
 
     @property
     def commands(self) -> dict[str, Command]:
@@ -237,6 +232,17 @@ class Session:
         if hides_tool(self._context.policy, "Read"):
             return False
         return self._context.may_read(path) and self._context.may_read(self._context.host.resolve(path))
+
+    def _may_call(self, tool: str) -> bool:
+        """Whether it has the tool, and no role denies every call of it."""
+        return tool in self._context.outfit.tools and not hides_tool(self._context.policy, tool)
+
+    def _may_use(self, use: UseDatabase) -> bool:
+        """As far as the user's roles go."""
+        return not (clearance := self._context.policy.clearance) or clearance.may_use(use)
+
+    def _redacted(self, text: str) -> str:
+        return self._context.redact(text)
 
     async def changes(self, since: int | None = 1, *, most_compared: int, matching: str = "") -> list[NetChange]:
         """What the work from prompt number `since` on has done to each file whose path holds `matching`.

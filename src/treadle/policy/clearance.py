@@ -59,7 +59,7 @@ class Clearance(Struct, frozen=True, kw_only=True):
         """Why it is denied, whatever the rules and the user say."""
         if self.refusal:
             return self.refusal
-        if isinstance(use := finding.effect, UseDatabase) and not self._may_use(use):
+        if isinstance(use := finding.effect, UseDatabase) and not self.may_use(use):
             return f"No role of {self.user} gives {use.access} access to the database {use.name}."
         if mode != "bypassPermissions" and (why := self._breach(policy, call, finding)):
             return f"{why} A session that works for a user cannot do that, even with approval."
@@ -73,7 +73,7 @@ class Clearance(Struct, frozen=True, kw_only=True):
         verdict = decide(policy, Standing("bypassPermissions"), edit)
         return verdict.reason if verdict.action == "deny" else ""
 
-    def _may_use(self, use: UseDatabase) -> bool:
+    def may_use(self, use: UseDatabase) -> bool:
         if self.databases is None:
             return True
         given = (access for pattern, access in self.databases.items() if wildcard_match(pattern, use.name))

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 
 from msgspec import Struct
 
-from treadle.core.commands import Command
+from treadle.core.commands import Command, PromptCommand
 from treadle.core.display import Summary, Table
 from treadle.core.effects import Effect, Invoke
 from treadle.core.errors import ToolError
@@ -149,16 +149,11 @@ class Skills(Extension):
         context.note("", _TERMS)
 
     def _command(self, skill: Skill) -> Command:
-        is_denied = self._rights.has_rule("deny", Invoke(skill.name))
-        return Command(
-            skill.name,
-            one_line(skill.description),
-            partial(self._prompt_for, skill),
-            skill.text("argument-hint"),
-            sends=True,
-            text_for=None if is_denied else partial(self._text_for, skill),
-            parameters=tuple(skill.words("arguments")),
-        )
+        basics = skill.name, one_line(skill.description), partial(self._prompt_for, skill), skill.text("argument-hint")
+        if self._rights.has_rule("deny", Invoke(skill.name)):
+            return Command(*basics, sends=True)
+        parameters = tuple(skill.words("arguments"))
+        return PromptCommand(*basics, sends=True, text_for=partial(self._text_for, skill), parameters=parameters)
 
     async def _prompt_for(self, skill: Skill, arguments: str, context: Context) -> str:
         """The log and the screen show what was typed. The skill's text follows as a note, once the run has begun."""

@@ -87,7 +87,11 @@ class Attendant:
             await self._context.session.report_progress(next(self._reports), message=step)
 
     def _form(self, prompt: Prompt) -> Form:
-        return form_for(prompt, may_remember=self._may_remember)
+        """A diff holds lines of the file as they are, and the client may show it to a model."""
+        form = form_for(prompt, may_remember=self._may_remember)
+        if session := self._errand.session:
+            form.params.message = session._redacted(form.params.message)
+        return form
 
     @property
     def _key(self) -> str:

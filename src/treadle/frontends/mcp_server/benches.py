@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from treadle.app.offering import without_a_model
 from treadle.app.settings import Loaded
+from treadle.core.identity import Identity
 from treadle.engine.session import Session
 from treadle.frontends.mcp_server.agents import Agents, Client
 
@@ -18,6 +19,12 @@ _MOST_EVENTS = 5_000  # which a session holds in memory
 class Bench(NamedTuple):
     session: Session
     loaded: Loaded
+
+    def suits(self, loaded: Loaded, identity: Identity | None) -> bool:
+        """Other roles get another, since a session never takes back a mode that it has had to leave."""
+        own = self.session.identity
+        has_same_roles = not (own and identity) or set(own.roles) == set(identity.roles)
+        return has_same_roles and self.loaded == loaded and len(self.session.past) <= _MOST_EVENTS
 
 
 class Benches:
@@ -32,7 +39,7 @@ class Benches:
     async def lent_to(self, client: Client) -> AsyncIterator[Bench]:
         agent = without_a_model(self._agents.of(client))
         bench = self._take(client.user)
-        if bench and (bench.loaded != agent.loaded or len(bench.session.past) > _MOST_EVENTS):
+        if bench and not bench.suits(agent.loaded, client.caller.identity):
             self._close_soon(bench)
             bench = None
         bench = bench or Bench(agent.session(), agent.loaded)
@@ -42,6 +49,12 @@ class Benches:
             yield bench
         finally:
             self._keep(client.user, bench)
+
+    async def free(self, session_id: str) -> None:
+        """For a run, whose caller has taken the id from another tool's result."""
+        user = next((user for user, (bench, _) in self._idle.items() if bench.session.id == session_id), None)
+        if user is not None and (bench := self._take(user)):
+            await bench.session.close()
 
     async def close(self) -> None:
         for user in list(self._idle):

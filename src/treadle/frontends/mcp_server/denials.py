@@ -15,6 +15,7 @@ MOST_LISTED = 100
 _ADVICE = {
     "rule": "Only a change to that rule allows it. `treadle permissions` lists the rules.",
     "role": "Only the server's operator can allow it, in the setting roles.",
+    "user": "Only the user can allow it, and they have said no.",
     "hook": "Only a change to that hook allows it.",
 }
 _BY_FLAGS = "The user can start the server with --allowedTools or another --permission-mode."
@@ -45,7 +46,9 @@ class Denials:
             case ToolDecided(call, allowed, decided_by, reason):
                 request = self._asked.pop((agent_id, call.id), None)
                 if not allowed and decided_by != "validation":
-                    advice = _after_asking(request.rules) if request else _ADVICE.get(decided_by, _BY_FLAGS)
+                    advice = _ADVICE.get(decided_by, _BY_FLAGS)
+                    if request and decided_by != "user":
+                        advice = _after_asking(request.rules)
                     self._add(Denial(call.name, event.subject, reason, advice))
             case HostDecided(_, host, port, False, decided_by, reason):
                 advice = _ADVICE.get(decided_by) or _after_asking([f"WebFetch(domain:{host})"])

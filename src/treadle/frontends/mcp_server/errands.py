@@ -12,13 +12,13 @@ from msgspec.structs import replace
 
 from treadle.core import events
 from treadle.core.errors import TreadleError
+from treadle.core.identity import Identity
 from treadle.core.text import harmless, one_line
 from treadle.engine.context import Answer, Prompt
 from treadle.engine.running import Stream
 from treadle.engine.session import Session
 from treadle.frontends.mcp_server.agents import Client
 from treadle.frontends.mcp_server.denials import Denials
-from treadle.frontends.server.callers import Caller
 from treadle.frontends.server.settings import Limits
 
 WAIT_MINUTES: float = 30  # for an answer
@@ -80,6 +80,17 @@ class Errand:
             if answer is None and isinstance(prompt, events.QuestionAsked):
                 self.denials.add_unanswered(prompt)
             self.session.answer(prompt.id, answer)
+
+    def take_token_of(self, client: Client) -> None:
+        """So that an answer is judged by the roles of the one who gives it."""
+        if self.session and client.caller.identity:
+            self.session.renew(client.caller.identity)
+
+    def prolong(self, newer: Identity) -> None:
+        """One user may have tokens with other roles or claims in other programs, and this run gets none of those."""
+        own = self.session and self.session.identity
+        if self.session and own and set(own.roles) == set(newer.roles) and (own.expires or 0) < (newer.expires or 0):
+            self.session.renew(replace(own, expires=newer.expires))
 
     def stop(self, why: str) -> None:
         """The work so far is kept. What waits for an answer is denied."""
@@ -149,12 +160,14 @@ class Errands:
                 errand.stop("A later call has gone on with this session.")
                 await asyncio.wait([errand.task])
 
-    def renew(self, caller: Caller) -> None:
+    def renew(self, client: Client) -> None:
         """So that a long run outlasts the token that started it."""
         for errand in self._at_work.values():
-            old, new = errand.session and errand.session.identity, caller.identity
-            if errand.session and old and new and old.user == new.user and (old.expires or 0) < (new.expires or 0):
-                errand.session.renew(new)
+            if client.caller.identity and errand.client.user == client.user:
+                if client.connection and client.connection == errand.client.connection:
+                    errand.take_token_of(client)
+                else:
+                    errand.prolong(client.caller.identity)
 
     async def close(self) -> None:
         self._is_closed = True

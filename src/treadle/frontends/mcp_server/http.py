@@ -1,16 +1,16 @@
 """Serves streamable HTTP, behind the guard and the tokens of `treadle serve`."""
 
+import asyncio
 import socket
 from collections.abc import Callable, Iterator
 
-from mcp.server.auth.middleware.bearer_auth import AuthenticatedUser
-from mcp.server.auth.provider import AccessToken
-from mcp.server.streamable_http_manager import StreamableHTTPSessionManager
+from mcp.server.streamable_http_manager import DEFAULT_MAX_SESSIONS, StreamableHTTPSessionManager
 from starlette.datastructures import Headers
 from starlette.types import Receive, Scope, Send
 
 from treadle.app.credentials import given_variables
-from treadle.frontends.mcp_server.agents import DEPTH_HEADER, Client, depth_of
+from treadle.frontends.mcp_server.agents import Client
+from treadle.frontends.mcp_server.nesting import DEPTH_HEADER, depth_of
 from treadle.frontends.mcp_server.service import CLIENT, Service
 from treadle.frontends.server.answers import refusal
 from treadle.frontends.server.callers import Caller, Doorman
@@ -25,6 +25,31 @@ from treadle.store.home import project_folder
 PATH = "/mcp"
 
 
+class _Manager:
+    """Holds the connections of one user's older clients, so that nobody can enter another's, or use up their room."""
+
+    def __init__(self, service: Service, megabytes: int, most_clients: int) -> None:
+        self._sdks = StreamableHTTPSessionManager(
+            service.server, max_request_body_size=megabytes * 10**6, max_sessions=most_clients
+        )
+        self._is_up, self._is_over = asyncio.Event(), asyncio.Event()
+        self._running = asyncio.create_task(self._run())
+
+    async def handle(self, scope: Scope, receive: Receive, send: Send) -> None:
+        await self._is_up.wait()
+        await self._sdks.handle_request(scope, receive, send)
+
+    async def close(self) -> None:
+        self._is_over.set()
+        await self._running
+
+    async def _run(self) -> None:
+        """The SDK's task group must begin and end in one task."""
+        async with self._sdks.run():
+            self._is_up.set()
+            await self._is_over.wait()
+
+
 class Server(HttpServer):
     def __init__(self, service: Service, host: str, is_up: Callable[[], None]) -> None:
         agents, limits = service.agents, service.agents.settings.limits
@@ -36,7 +61,8 @@ class Server(HttpServer):
         sources = Sources(agents.root, agents.projects, agents.loaded.settings, agents.settings)
         agents.hidden = hidden_from_a_team(agents.loaded, agents.projects, sources, self._doorman)
         self._rates, self._megabytes = Rates(limits.requests_per_minute), limits.body_megabytes
-        self._manager = StreamableHTTPSessionManager(service.server, max_request_body_size=self._megabytes * 10**6)
+        self._most_clients = limits.streams_per_user if self._doorman.serves_a_team else DEFAULT_MAX_SESSIONS
+        self._managers: dict[str, _Manager] = {}  # by user
 
     def greeting(self, listener: socket.socket) -> Iterator[str]:
         yield f"Treadle serves MCP at {address_of(listener)}{PATH}"
@@ -46,8 +72,10 @@ class Server(HttpServer):
 
     async def serve(self, sockets: list[socket.socket] | None = None) -> None:
         await self._service.check()
-        async with self._manager.run():
+        try:
             await super().serve(sockets)
+        finally:
+            await asyncio.gather(*(manager.close() for manager in self._managers.values()))
 
     async def startup(self, sockets: list[socket.socket] | None = None) -> None:
         await super().startup(sockets)
@@ -63,11 +91,11 @@ class Server(HttpServer):
             caller = await self._admitted(scope["path"], headers)
         except RefusalError as error:
             return await refusal(error)(scope, receive, send)
-        self._service.errands.renew(caller)
-        # By `user`, the SDK keeps each session of an older client to the one who has opened it.
-        user = AuthenticatedUser(AccessToken(token="", client_id=caller.user, scopes=[]))
-        known = {"user": user, CLIENT: Client(caller, depth_of(headers.get(DEPTH_HEADER, "")))}
-        return await self._manager.handle_request({**scope, **known}, receive, send)
+        client = Client(caller, depth_of(headers.get(DEPTH_HEADER, "")), headers.get("mcp-session-id", ""))
+        self._service.errands.renew(client)
+        if caller.user not in self._managers:
+            self._managers[caller.user] = _Manager(self._service, self._megabytes, self._most_clients)
+        return await self._managers[caller.user].handle({**scope, CLIENT: client}, receive, send)
 
     async def _admitted(self, path: str, headers: Headers) -> Caller:
         if path.removesuffix("/") != PATH:

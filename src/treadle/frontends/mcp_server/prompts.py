@@ -6,7 +6,7 @@ from functools import partial
 import mcp_types as types
 
 from treadle.app.offering import without_a_model
-from treadle.core.commands import Command, Job
+from treadle.core.commands import Job, PromptCommand
 from treadle.core.errors import TreadleError
 from treadle.core.text import one_line, suggestion
 from treadle.engine.session import Session
@@ -25,12 +25,12 @@ class Prompts:
 
     async def listed_for(self, client: Client) -> list[types.Prompt]:
         async with self._session(client) as session:
-            return [_listed(command) for command in session.commands.values() if command.text_for]
+            return [_listed(command) for command in _prompts_of(session)]
 
     async def get(self, name: str, arguments: Mapping[str, str], errand: Errand) -> types.GetPromptResult:
         async with self._session(errand.client) as session:
-            if not ((command := session.command_named(name)) and command.text_for):
-                name, known = one_line(name), [one.name for one in session.commands.values() if one.text_for]
+            if not isinstance(command := session.command_named(name), PromptCommand):
+                name, known = one_line(name), [one.name for one in _prompts_of(session)]
                 raise TreadleError(f"There is no prompt {name}.{suggestion(name, known)}")
             job = Job(f"/{command.name} for an MCP client", partial(command.text_for, _typed(arguments, command)))
             result = await errand.follow(session, session.stream_job(job))
@@ -44,13 +44,17 @@ class Prompts:
         return without_a_model(self._agents.of(client)).session()
 
 
-def _listed(command: Command) -> types.Prompt:
+def _prompts_of(session: Session) -> list[PromptCommand]:
+    return [command for command in session.commands.values() if isinstance(command, PromptCommand)]
+
+
+def _listed(command: PromptCommand) -> types.Prompt:
     named = [types.PromptArgument(name=name, required=False) for name in command.parameters]
     whole = types.PromptArgument(name=_ALL, description=command.usage or "What to use it on", required=False)
     return types.Prompt(name=command.name, description=command.summary, arguments=named or [whole])
 
 
-def _typed(arguments: Mapping[str, str], command: Command) -> str:
+def _typed(arguments: Mapping[str, str], command: PromptCommand) -> str:
     """As a person would type them after the command's name."""
     known = command.parameters or (_ALL,)
     if unknown := next((one_line(name) for name in arguments if name not in known), None):

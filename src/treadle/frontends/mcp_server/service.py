@@ -16,11 +16,12 @@ from treadle.core import threads
 from treadle.core.errors import TreadleError, describe
 from treadle.core.text import well_formed
 from treadle.core.version import __version__
-from treadle.frontends.mcp_server.agents import Agents, Client, depth_of
+from treadle.frontends.mcp_server.agents import Agents, Client
 from treadle.frontends.mcp_server.attending import Attendant, RequestContext
 from treadle.frontends.mcp_server.benches import Benches
 from treadle.frontends.mcp_server.errands import Errands, Work
 from treadle.frontends.mcp_server.listeners import AnnouncingServer, Listeners
+from treadle.frontends.mcp_server.nesting import depth_of
 from treadle.frontends.mcp_server.prompts import Prompts
 from treadle.frontends.mcp_server.resources import TEMPLATE, Resources
 from treadle.frontends.mcp_server.results import failure
@@ -115,6 +116,7 @@ class Service:
         client, request = _client_of(context), _digest(context.method, params)
         if params.request_state is not None:
             errand, responses = self.errands.find(client, request, params.request_state), params.input_responses
+            errand.take_token_of(client)
         elif params.input_responses:
             raise TreadleError("inputResponses need the requestState that came with the questions. Nothing was run.")
         else:

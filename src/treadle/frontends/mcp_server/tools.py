@@ -23,11 +23,11 @@ from treadle.frontends.checks import check_lines
 from treadle.frontends.mcp_server.agents import Agents, Client
 from treadle.frontends.mcp_server.benches import Benches
 from treadle.frontends.mcp_server.errands import Errand, Errands
+from treadle.frontends.mcp_server.nesting import DEEPEST
 from treadle.frontends.mcp_server.results import CallResult, ChangedFile, RunResult, tool_result
 from treadle.store.sessions import Sessions
 
 RUN = "Run"
-DEEPEST = 2  # served runs, one inside the other
 MOST_FILES = 1_000
 
 _RUN = (
@@ -97,6 +97,7 @@ class Tools:
             advice = "Give a whole session_id from an earlier result, or none for a new session."
             raise TreadleError(f"You have no session {one_line(session_id)} in this project. {advice}")
         await self._errands.free(session_id)
+        await self._benches.free(session_id)
         try:
             session: Session = await threads.call(self._agents.of(client).session, session_id)  # its log may be long
         except TreadleError as error:
