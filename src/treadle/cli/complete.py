@@ -61,9 +61,10 @@ async def _complete(args: argparse.Namespace) -> int:
     try:
         document = completer.open("/" + os.path.abspath(name).lstrip("/"), _text_of(name, from_stdin=args.stdin))
         cursor = _cursor(document.buffer, name, line, column)
+        terms = completer.workspaces.terms(document.root)
         if args.model:
-            completer.workspaces.terms(document.root).allow_download(meter.show)
-        completer.look_around(document, cursor)
+            terms.allow_download(meter.show)
+        completer.look_around(document, cursor, terms)
         if looking := document.definitions.looking:
             await asyncio.wait([looking], timeout=_WAIT_FOR_DEFINITIONS)
         context_seconds = time.perf_counter() - began

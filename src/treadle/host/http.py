@@ -1,11 +1,11 @@
 """An HTTP/1.1 client: h11 on asyncio's streams. Importing httpcore instead would add half to the start-up time."""
 
 import asyncio
-import re
 import ssl
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
+from functools import lru_cache
 from urllib.parse import quote, urlsplit
 
 import h11
@@ -118,7 +118,7 @@ class Http:
         if proxy and is_forwarded(origin, proxy):
             target, fields = f"http://{origin.name}{target}", fields | proxy.login("proxy-authorization")
         for name, value in fields.items():
-            if not re.fullmatch(r"[ -~]*", value):  # the value may be a key, so it is not shown
+            if not (value.isascii() and value.isprintable()):  # the value may be a key, so it is not shown
                 raise TreadleError(f"The {name} header holds a line break or non-ASCII text. Was a key pasted wrongly?")
         request = h11.Request(method=method, target=target, headers=list(fields.items()))
         response = await self._send(origin, proxy, request, body, patience)
@@ -160,6 +160,7 @@ class Http:
             raise NetworkError(f"Cannot reach {route}: {str(error) or 'no answer'}.") from None
 
 
+@lru_cache(maxsize=16)
 def _parse(url: str) -> tuple[Origin, str]:
     with suppress(ValueError):
         address = urlsplit(url.strip())

@@ -24,7 +24,7 @@ from treadle.core.errors import TreadleError
 from treadle.core.gaps import Filling, Gap
 from treadle.core.text import well_formed
 
-_ANSWERS_KEPT = 64
+_ANSWERS_KEPT = 32
 _GRACE = 0.3  # seconds for which a request outlives its keystroke, in case the next one types its start
 
 
@@ -85,11 +85,10 @@ class Completer:
                     window = document.window(end, terms.room)
                     self._send(document, terms, window, one_line=bool(window.rest.strip()))
 
-    def look_around(self, document: Document, cursor: Point, terms: Terms | None = None) -> None:
+    def look_around(self, document: Document, cursor: Point, terms: Terms) -> None:
         """Start to look up the names near the cursor."""
-        terms = terms or self._terms(document)
-        if document.in_project and terms.loaded.settings.index.enabled:
-            document.definitions.look_around(document.buffer, cursor, terms.finder)
+        if document.in_project and terms.loaded.settings.index.enabled and not terms.is_closed:
+            document.definitions.look_around(document.buffer, document.buffer.nearest(cursor), terms.finder)
 
     async def suggest(self, document: Document, cursor: Point, *, at_once: bool = False) -> Suggestion:
         """Cancel one call before the next. Raises TreadleError."""
@@ -101,13 +100,14 @@ class Completer:
             suggestion = self._remembered(document, terms, window)
         if not suggestion:
             self._abandon()
-            self.look_around(document, cursor, terms)
             quiet_at = document.edited_at + terms.loaded.settings.completion.debounce_ms / 1000
             if not at_once and (pause := quiet_at - time.monotonic()) > 0:
+                self.look_around(document, cursor, terms)
                 await asyncio.sleep(pause)
                 terms = self._terms(document)
             answer = await self._awaited(self._send(document, terms, window, one_line=not window.wants_several_lines))
             suggestion = Suggestion(answer.text, answer)
+            asyncio.get_running_loop().call_soon(self.look_around, document, cursor, terms)  # after the editor has it
         self._offered = (document, window, suggestion.text) if suggestion.text else None
         return suggestion
 

@@ -9,7 +9,7 @@ from treadle.app.completing.links import Links
 from treadle.app.completing.window import Window, window_at
 from treadle.core.effects import ReadPath
 
-_PREFIX_SHARE, _SUFFIX_SHARE = 0.5, 0.2  # of the room; context.py shares out the rest
+_PREFIX_SHARE, _SUFFIX_SHARE = 0.5, 0.2  # of the room; excerpts.py shares out the rest
 
 
 class Document:

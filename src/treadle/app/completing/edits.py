@@ -1,7 +1,6 @@
 """What the user has changed lately, which often shows what they are about to write."""
 
 from collections import deque
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Generic, TypeVar
@@ -45,10 +44,10 @@ class RecentEdits(Generic[Owner]):
                 return
         self._edits.append(Edit(owner, change if _is_small(change) else Change(change.line, [], [])))
 
-    def newest_first(self, owner: Owner, line: int) -> Iterator[Edit[Owner]]:
+    def newest_first(self, owner: Owner, line: int) -> list[Edit[Owner]]:
         """Without the one under way at the cursor, which would change the prompt's start with each keystroke."""
         edits = list(self._edits)[: -1 if self._is_under_way(owner, line, line + 1) else None]
-        return (edit for edit in reversed(edits) if edit.lines)
+        return [edit for edit in reversed(edits) if edit.lines]
 
     def _is_under_way(self, owner: Owner, first: int, beyond: int) -> bool:
         return bool(self._edits) and self._edits[-1].owner is owner and self._edits[-1].touches(first, beyond)

@@ -70,24 +70,27 @@ class FinderProcess:
     def __init__(self, root: Path, given: Given) -> None:
         self._arguments = (str(root), msgspec.json.encode(given))
         self._process: asyncio.subprocess.Process | None = None
-        self._one_at_a_time = asyncio.Lock()
+        self._one_at_a_time, self._starting = asyncio.Lock(), asyncio.Lock()
+        self._is_closed = False
 
     async def find(self, names: Sequence[str]) -> Found:
         async with self._one_at_a_time:
             with suppress(OSError, ValueError, msgspec.DecodeError):
-                process = self._process = self._process or await self._start()
-                assert process.stdin
-                assert process.stdout
-                if process.returncode is None:
+                async with self._starting:
+                    if not (self._process or self._is_closed):
+                        self._process = await self._start()
+                if (process := self._process) and process.stdin and process.stdout and process.returncode is None:
                     process.stdin.write(msgspec.json.encode(names) + b"\n")
                     return msgspec.json.decode(await process.stdout.readline(), type=Found)
         return {}
 
     async def close(self) -> None:
+        async with self._starting:
+            self._is_closed = True
         if self._process:
             with suppress(ProcessLookupError):
                 self._process.kill()
-            await self._process.communicate()
+            await self._process.wait()
 
     async def _start(self) -> asyncio.subprocess.Process:
         command = (sys.executable, "-P", "-m", __name__)  # without -P, the project could supply a module

@@ -36,6 +36,7 @@ class Terms:
         self.root, self.loaded, self.finder = root, loaded, finder
         self.redactor = redactor_for(loaded)
         self.bans = Bans(root, loaded, self.redactor)
+        self.is_closed = False
         self._given = given
         self._failure: TreadleError | None = None
         self._rest, self._resting_until = 0.0, 0.0
@@ -90,6 +91,7 @@ class Terms:
         self._resting_until = time.monotonic() + max(self._rest, asked)
 
     async def close(self) -> None:
+        self.is_closed = True
         await self.finder.close()
         if "filler" in vars(self):
             await self.filler.close()

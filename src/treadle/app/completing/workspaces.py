@@ -5,6 +5,7 @@ import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
+from treadle.app.completing.bans import Bans
 from treadle.app.completing.finding import Finder, Given
 from treadle.app.completing.workspace import Terms, Workspace
 from treadle.core.effects import ReadPath, is_within
@@ -35,20 +36,24 @@ class Workspaces:
 
     def objections(self, files: Iterable[ReadPath], terms: Terms) -> dict[ReadPath, str]:
         """Beside those `terms`, each project around a file can ban it, whichever folder the editor has opened."""
-        current = {str(terms.root): terms}
+        current = {str(terms.root): terms.bans}
         marked: dict[str, list[str]] = {}
-        found = {}
+        by_folder: dict[str, list[Bans]] = {}
+
+        def bans_around(path: str) -> list[Bans]:
+            if (folder := path.rpartition("/")[0]) not in by_folder:
+                opened = [one for one in self.folders if is_within(folder, one)] or self.folders
+                roots = dict.fromkeys([str(terms.root), *opened, *self._marked_around(folder, marked)])
+                for root in roots.keys() - current:
+                    current[root] = self.terms(os.path.realpath(root)).bans
+                by_folder[folder] = [current[root] for root in roots]
+            return by_folder[folder]
+
+        found: dict[ReadPath, str] = {}
         for file in files:
-            roots = [str(terms.root)]
-            for name in filter(None, (file.path, file.alias)):
-                roots += [one for one in self.folders if is_within(name, one)] or self.folders
-                roots += self._marked_around(name.rpartition("/")[0], marked)
-            for root in dict.fromkeys(roots):
-                if root not in current:
-                    current[root] = self.terms(os.path.realpath(root))
-                if objection := current[root].bans.objection(file):
-                    found[file] = objection
-                    break
+            for bans in bans_around(file.path) + (bans_around(file.alias) if file.alias else []):
+                if objection := bans.objection(file):
+                    found.setdefault(file, objection)
         return found
 
     async def close(self) -> None:
