@@ -5,6 +5,7 @@ from collections.abc import Iterator
 
 from treadle.core.errors import TreadleError
 
+_HEADER = re.compile(rb"(?i)content-length: *(\d{1,12})\r?\n(?:[^\r\n]+\r?\n){0,4}\r?\n")
 _LONGEST_HEADER = 65_536
 
 
@@ -27,7 +28,7 @@ class Frames:
         self._buffer += data
         while True:
             if self._length is None:
-                header = re.search(rb"(?i)content-length: *(\d{1,12})\r?\n(?:[^\r\n]+\r?\n){0,4}\r?\n", self._buffer)
+                header = _HEADER.search(self._buffer)
                 if not header:
                     if len(self._buffer) > _LONGEST_HEADER:
                         raise FramingError("The input is not the Language Server Protocol.")

@@ -1,6 +1,7 @@
 """Cuts a model's answer down to what belongs at the cursor. The result is always a start of the answer."""
 
 import re
+from itertools import islice
 
 from treadle.app.completing.window import Window, indent_of
 from treadle.core.gaps import Filling
@@ -18,12 +19,11 @@ def trimmed(filling: Filling, window: Window, *, one_line: bool) -> str:
         del lines[1:]
     elif filling.is_cut and len(lines) > 1:
         lines.pop()
+    if window.rest.strip():
+        return before_the_rest(lines[0], window)
     whole = [window.line + lines[0], *lines[1:]]
-    below = [line.rstrip() for line in window.below.split("\n") if line.strip()]
-    count = _lines_of_the_block(whole, window)
-    count = count if window.rest.strip() else _lines_before_a_repeat(whole[:count], below)
-    text = "\n".join(lines[:count])
-    return before_the_rest(text if window.rest.strip() else text.rstrip(), window)
+    count = _lines_before_a_repeat(whole[: _lines_of_the_block(whole, window)], window.below)
+    return "\n".join(lines[:count]).rstrip()
 
 
 def before_the_rest(text: str, window: Window) -> str:
@@ -79,7 +79,8 @@ def _lines_of_the_block(lines: list[str], window: Window) -> int:
     return len(lines)
 
 
-def _lines_before_a_repeat(lines: list[str], below: list[str]) -> int:
+def _lines_before_a_repeat(lines: list[str], text_below: str) -> int:
+    below = [line.rstrip() for line in islice(filter(str.strip, text_below.split("\n")), _LINES_THAT_PROVE_A_REPEAT)]
     filled = [(number, line.rstrip()) for number, line in enumerate(lines) if line.strip()]
     for place, (number, _) in enumerate(filled if below else ()):
         ahead = filled[place : place + _LINES_THAT_PROVE_A_REPEAT]

@@ -2,6 +2,7 @@
 
 import re
 import string
+from collections.abc import Iterable
 from typing import NamedTuple
 
 from treadle.app.completing.buffer import Buffer, Point, with_lf
@@ -22,7 +23,7 @@ class Window(NamedTuple):
     @property
     def line(self) -> str:
         """Up to the cursor."""
-        return self.prefix.rpartition("\n")[2]
+        return self.prefix[self.prefix.rfind("\n") + 1 :]
 
     @property
     def opens_a_block(self) -> bool:
@@ -33,8 +34,12 @@ class Window(NamedTuple):
         """On an empty line, or where a block has begun and has no body yet."""
         if self.rest.strip():
             return False
-        following = next(filter(str.strip, self.below.split("\n")), "")
-        return not self.line.strip() or (self.opens_a_block and indent_of(following) <= indent_of(self.line))
+        return not self.line.strip() or (self.opens_a_block and indent_of(self.next_line) <= indent_of(self.line))
+
+    @property
+    def next_line(self) -> str:
+        """That is not blank."""
+        return next(filter(str.strip, self.below.split("\n")), "")
 
     def typed_since(self, earlier: "Window", buffer: Buffer) -> str | None:
         """None if more has happened than typing on, and the editor closing brackets."""
@@ -75,11 +80,13 @@ def indent_of(line: str) -> int:
     return len(line[: len(line) - len(line.lstrip())].expandtabs(4))
 
 
-def lines_within(lines: list[str], room: int) -> list[str]:
-    for count, line in enumerate(lines):
-        if (room := room - size_of(line)) < 0:
-            return lines[:count]
-    return lines
+def lines_within(lines: Iterable[str], room: int) -> list[str]:
+    kept = []
+    for line in lines:
+        if (room := room - (len(line) if line.isascii() else size_of(line))) < 0:
+            break
+        kept.append(line)
+    return kept
 
 
 def _prefix_from(buffer: Buffer, start: Point, cursor: Point, room: int) -> str | None:
@@ -96,13 +103,14 @@ def _fresh_start(buffer: Buffer, cursor: Point, room: int) -> Point:
     line = buffer.lines[cursor.line][max(cursor.column - room - 1, 0) : cursor.column]
     if size_of(line) > room:
         return Point(cursor.line, cursor.column - _characters_in(line[::-1], room))
-    above = buffer.lines[max(cursor.line - room, 0) : cursor.line][::-1]
+    above = map(buffer.lines.__getitem__, reversed(range(cursor.line)))
     return Point(cursor.line - len(lines_within(above, room - size_of(line))), 0)
 
 
 def _below(buffer: Buffer, line: int, room: int) -> str:
-    following = buffer.lines[line + 1 : line + room]
-    return "\n" + with_lf("".join(lines_within(following, room - 1))) if following else ""
+    following = range(line + 1, len(buffer.lines))
+    kept = lines_within(map(buffer.lines.__getitem__, following), room - 1)
+    return "\n" + with_lf("".join(kept)) if following else ""
 
 
 def _characters_in(text: str, room: int) -> int:

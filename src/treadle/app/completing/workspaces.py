@@ -10,8 +10,6 @@ from treadle.app.completing.finding import Finder, Given
 from treadle.app.completing.workspace import Terms, Workspace
 from treadle.core.effects import ReadPath, is_within
 
-_MARKS = ("/.git", "/.treadle", "/.claude")
-
 
 class Workspaces:
     def __init__(self, given: Given, make_finder: Callable[[Path, Given], Finder]) -> None:
@@ -63,6 +61,10 @@ class Workspaces:
         if not folder or folder == self._home:
             return []
         if folder not in known:
-            is_marked = any(os.access(folder + mark, os.F_OK) for mark in _MARKS)
-            known[folder] = [folder] * is_marked + self._marked_around(folder.rpartition("/")[0], known)
+            known[folder] = [folder] * _is_marked(folder) + self._marked_around(folder.rpartition("/")[0], known)
         return known[folder]
+
+
+def _is_marked(folder: str) -> bool:
+    has, exists = os.access, os.F_OK
+    return has(f"{folder}/.git", exists) or has(f"{folder}/.treadle", exists) or has(f"{folder}/.claude", exists)

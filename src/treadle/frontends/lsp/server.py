@@ -1,7 +1,9 @@
 """Answers an editor's messages."""
 
 import asyncio
+import math
 import os
+import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -24,6 +26,7 @@ from treadle.frontends.lsp.positions import Counting
 
 _INCREMENTAL = 2
 _WARNING, _INFO = 2, 3
+_REMIND_AFTER = 3_600  # seconds, since an editor can stay open for weeks
 
 
 async def serve(given: Given) -> int:
@@ -46,7 +49,7 @@ class Server:
         self._counting, self._listed = Counting(), items.menu_list
         self._is_initialized = self._is_shut_down = False
         self._waiting: tuple[Id, asyncio.Task[None]] | None = None  # a newer request ends the one before
-        self._told: set[object] = set()
+        self._silent_until: dict[object, float] = {}
         self._requests: dict[str, tuple[Any, Callable[[Id, Any], None]]] = {
             "initialize": (messages.Initialize, self._initialize),
             "shutdown": (Any, self._shut_down),
@@ -187,15 +190,17 @@ class Server:
             self._editor.answer(request, None)
 
     def _report(self, error: Exception) -> None:
-        """Once. A service's words differ from one failure to the next, so those are told apart by their kind."""
+        """A service's words differ from one failure to the next, so those are told apart by their kind."""
         text = describe(error)
         topic = (type(error), fault_of(error)) if isinstance(error, ModelError) or fault_of(error) else text
-        if topic not in self._told:
-            self._told.add(topic)
-            if isinstance(error, WithheldError):
-                self._tell("window/showMessage", _INFO, f"Treadle: {text}")
-            else:
-                self._tell("window/showMessage", _WARNING, f"Treadle cannot complete. {text}")
+        if time.monotonic() < self._silent_until.get(topic, 0):
+            return
+        if isinstance(error, WithheldError):
+            self._silent_until[topic] = math.inf
+            self._tell("window/showMessage", _INFO, f"Treadle: {text}")
+        else:
+            self._silent_until[topic] = time.monotonic() + _REMIND_AFTER
+            self._tell("window/showMessage", _WARNING, f"Treadle cannot complete. {text}")
 
     def _tell(self, method: str, level: int, text: str) -> None:
         self._editor.notify(method, {"type": level, "message": harmless(well_formed(text))})
