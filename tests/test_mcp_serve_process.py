@@ -83,6 +83,23 @@ def test_stdio_outlives_bad_lines_and_a_signal_ends_the_run(server, project):
     assert_ended_cleanly(project, command)
 
 
+def test_a_signal_ends_it_though_the_client_has_stopped_reading(server):
+    hello = {"protocolVersion": "2025-06-18", "capabilities": {}, "clientInfo": {"name": "test", "version": "1"}}
+    messages = [
+        {"jsonrpc": "2.0", "id": 1, "method": "initialize", "params": hello},
+        {"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": {"name": "Run", "arguments": {"prompt": "Go."}}},
+    ]
+    server.play("long " * 100_000)
+    with start_treadle("mcp", "serve", *MODEL, stdin=subprocess.PIPE) as process:
+        try:
+            print("\ufeff" + "\r\n".join(map(json.dumps, messages)), file=process.stdin, flush=True)
+            assert any(len(piece) == 10_000 for piece in iter(lambda: process.stdout.readline(10_000), ""))
+            process.terminate()
+            assert (process.wait(60), process.stderr.read()) == (0, "")
+        finally:
+            process.kill()
+
+
 async def test_http_makes_a_token_and_a_signal_ends_the_run(server, project, monkeypatch):
     monkeypatch.delenv("TREADLE_SERVER_TOKEN", raising=False)
     server.play(bash(command := long_command()))

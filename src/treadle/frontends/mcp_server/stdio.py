@@ -45,18 +45,33 @@ async def _serve(service: Service) -> None:
         error = types.ErrorData(code=types.INVALID_REQUEST, message=cause)
         await outgoing.send(SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=request_id, error=error)))
 
-    # The SDK's own reader has no limit, and no signal can end its wait.
-    lines = _lines(_claim_stdin(), megabytes * 10**6, refuse)
+    # The SDK's own reader has no limit, and no signal can end its wait or its writer's.
+    source, sink = _claim_streams()
+    lines = _lines(source, megabytes * 10**6, refuse)
     try:
-        async with stdio_server(stdin=cast(Any, lines)) as (incoming, outgoing):
+        async with stdio_server(cast(Any, lines), cast(Any, _Writer(sink))) as (incoming, outgoing):
             await service.server.run(incoming, outgoing, service.server.create_initialization_options())
     except* BrokenPipeError:
         pass  # the client has left
 
 
-def _claim_stdin() -> BinaryIO:
-    """No child can then read the client's messages."""
-    claimed = os.fdopen(os.dup(0), "rb", closefd=False)  # a thread may still wait on it at the exit
+class _Writer:
+    def __init__(self, descriptor: int) -> None:
+        self._descriptor = descriptor
+
+    async def write(self, text: str) -> None:
+        rest = memoryview(text.encode())
+        while rest:
+            rest = rest[await threads.call(os.write, self._descriptor, rest) :]
+
+    async def flush(self) -> None:
+        pass
+
+
+def _claim_streams() -> tuple[BinaryIO, int]:
+    """No child can then read the client's messages, and no stray print can come between ours."""
+    claimed = os.fdopen(os.dup(0), "rb", closefd=False), os.dup(1)  # a thread may still wait on them at the exit
+    os.dup2(2, 1)
     with open(os.devnull) as nothing:
         os.dup2(nothing.fileno(), 0)
     return claimed
@@ -69,7 +84,7 @@ async def _lines(
         if len(line) > longest and not line.endswith(b"\n"):
             await refuse(await threads.call(_skip_to_the_end, line, source))
         elif line.strip():
-            yield line.decode(errors="replace")
+            yield line.decode("utf-8-sig", errors="replace")
 
 
 def _skip_to_the_end(start: bytes, source: BinaryIO) -> types.RequestId | None:
