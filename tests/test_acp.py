@@ -191,7 +191,18 @@ async def test_cancelling_ends_an_approval(write, way):
         assert await working == "cancelled"
         assert [card["status"] for card in editor.cards] == ["failed"]
         assert await editor.send("Again") == "end_turn"
+    assert editor.model.results[0].text.startswith("Not run" if way == "cancel" else "Permission denied")
     assert (path.read_text(), editor.text()) == (LINES, "Next.")
+
+
+@pytest.mark.parametrize("way", ["cancel", "dismiss"])
+@pytest.mark.parametrize("step", [call("ExitPlanMode", plan="# Do"), call("AskUserQuestion", questions=[QUESTION])])
+async def test_a_plan_or_question_that_is_cancelled_has_a_known_outcome(step, way):
+    async with editor_with([step, "Next."], permission_mode="plan") as editor:
+        editor.answers = [(lambda: editor.agent.cancel(editor.id)) if way == "cancel" else None]
+        assert await editor.send("Go") == "cancelled"
+        await editor.send("Again")
+    assert editor.model.results[0].text == "Not run: the run ended before the user answered."
 
 
 async def test_a_prompt_steers_a_run_or_follows_one_that_is_cancelled(write):

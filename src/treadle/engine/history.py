@@ -60,6 +60,7 @@ _OUTCOME_UNKNOWN = (
     "Check before you repeat it."
 )
 _NEVER_STARTED = "Not run: the run ended before this call started."
+_NEVER_ANSWERED = "Not run: the run ended before the user answered."
 
 
 class History:
@@ -103,7 +104,8 @@ class History:
         self.has_had_attachments = False
         self._attached: list[Attachment] = []
         self._calls: list[ToolCall] = []
-        self._started: set[str] = set()
+        self._started: dict[str, bool] = {}  # whether each has effects
+        self._has_asked = False  # whether one of those has put a question, and run nothing since
         self._results: dict[str, ToolResult] = {}
         self._notes: list[str] = []
         self._said: list[str] = []
@@ -226,7 +228,10 @@ class History:
                     self._calls = reply.calls
                     self.call_ids.update(call.id for call in self._calls)
             case ToolDecided(call, allowed=True):
-                self._started.add(call.id)
+                self._started[call.id] = bool(event.effects)
+                self._has_asked &= not is_users(call.id)
+            case QuestionAsked(agent=""):
+                self._has_asked = True
             case ToolFinished():
                 self._results[event.call_id] = ToolResult(event.call_id, event.text, event.is_error)
                 self._attach(event.attachments)
@@ -240,15 +245,17 @@ class History:
 
     def unfinished(self) -> list[ToolFinished]:
         """A truthful result for each call that has none. Such a call is never run again."""
-        return [
-            ToolFinished(call.id, call.name, _OUTCOME_UNKNOWN if call.id in self._started else _NEVER_STARTED, True)
-            for call in self.open_calls
-        ]
+        return [ToolFinished(call.id, call.name, self._fate_of(call), True) for call in self.open_calls]
 
     def next_turn(self) -> Turn:
         """What has gathered since the last request."""
         results = (self._results.get(call.id) or ToolResult(call.id, _OUTCOME_UNKNOWN, True) for call in self._calls)
         return Turn(tuple(results), tuple(self._notes), tuple(self._said), tuple(self._attached))
+
+    def _fate_of(self, call: ToolCall) -> str:
+        if call.id not in self._started:
+            return _NEVER_STARTED
+        return _NEVER_ANSWERED if self._has_asked and not self._started[call.id] else _OUTCOME_UNKNOWN
 
     def _attach(self, attachments: tuple[Attachment, ...]) -> None:
         self._attached += attachments
@@ -291,7 +298,7 @@ class History:
     def _gather(self, turn: Turn) -> None:
         """Make `turn` the one that is yet to be sent."""
         last = self.messages[-1] if turn.results else None
-        self._calls, self._started = last.calls if isinstance(last, Reply) else [], set()
+        self._calls, self._started, self._has_asked = last.calls if isinstance(last, Reply) else [], {}, False
         self._results = {result.call_id: result for result in turn.results}
         self._notes, self._said = list(turn.notes), list(turn.said)
         self._attached, self._awaiting_reply = list(turn.attachments), False

@@ -80,8 +80,11 @@ class Asker:
             self._feed.warn(f"The editor could not ask you, so the answer is no. {describe(error)}")
             answer = False
         self._asking.pop(prompt.id, None)
+        if answer is None and isinstance(prompt, QuestionAsked) and not prompt.aside:
+            self._cancel()  # with no answer, which the model could take for leave to go on
+            return
         self._session.answer(prompt.id, False if answer is None else answer)
-        if answer is None and not (isinstance(prompt, QuestionAsked) and prompt.aside):
+        if answer is None and isinstance(prompt, ApprovalRequested):
             asyncio.get_running_loop().call_soon(self._cancel)  # as in the terminal, once the refusal is logged
 
     async def _approval(self, request: ApprovalRequested) -> Answer | None:

@@ -139,7 +139,7 @@ class Run:
     @cached_property
     def calls(self) -> list[Call]:
         """Those of the model, or of a job, without those that the run's end cut short."""
-        stopped = ("Not run, because the run is ending", "Outcome unknown:")
+        stopped = ("Not run, because the run is ending", "Not run: the run ended", "Outcome unknown:")
         own = (call for call in self.all_calls if self.is_job or not is_users(call.id))
         return [call for call in own if not (call.failed and call.text.startswith(stopped))]
 
