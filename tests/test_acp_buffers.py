@@ -1,19 +1,21 @@
 import asyncio
 import codecs
 import re
+import threading
 
 import pytest
 from acp import RequestError
 from hypothesis import given
 from hypothesis import strategies as st
 from markdown_it import MarkdownIt
-from support.acp_client import FILES, editor_with
+from support.acp_client import FILES, editor_with, until
 
-from treadle.core.buffers import plain, saved_like
+from treadle.core.buffers import is_misread, plain, saved_like
 from treadle.core.diffs import diff_of
+from treadle.features.files.changes import Change
 from treadle.frontends.acp import diffs, markdown
 from treadle.frontends.acp.messages import place_of
-from treadle.testing import call
+from treadle.testing import ScriptedModel, call
 
 pytestmark = pytest.mark.anyio
 
@@ -22,6 +24,7 @@ TYPED = SAVED + "c = '未保存'\n"
 EDITED = TYPED.replace("a = 1", "a = 10")
 READ = call("Read", file_path="a.py")
 EDIT = call("Edit", file_path="a.py", old_string="a = 1\n", new_string="a = 10\n")
+OTHER_EDIT = call("Edit", file_path="a.py", old_string="b = 2", new_string="b = 20")
 PATCH = call("apply_patch", input="*** Begin Patch\n*** Update File: a.py\n@@\n-a = 1\n+a = 10\n*** End Patch")
 FORMS = {
     "plain": str.encode,
@@ -63,12 +66,29 @@ async def test_a_saved_file_is_only_written_on_the_disk_however_the_editor_reads
     assert (path.read_bytes(), editor.written) == (FORMS[form](SAVED.replace("a = 1", "a = 10")), [])
 
 
-async def test_a_file_that_the_editor_takes_for_latin_1_is_not_unsaved(write):
-    path = write("a.py", SAVED.encode("gbk"))
+@pytest.mark.parametrize(
+    ("text", "true", "taken"),
+    [(SAVED, "gbk", "latin-1"), (SAVED, "gbk", "cp1251"), ("# 测试\na = 1\n", "utf-8", "gbk")],
+)
+async def test_a_file_that_the_editor_takes_for_another_encoding_is_not_unsaved(write, text, true, taken):
+    path = write("a.py", text.encode(true))
     async with working([EDIT]) as editor:
-        editor.buffers[str(path)] = path.read_text("latin-1")
+        editor.buffers[str(path)] = path.read_text(taken)
         await editor.send("Go")
-    assert path.read_text("gbk") == SAVED.replace("a = 1", "a = 10")
+    assert path.read_text(true) == text.replace("a = 1", "a = 10")
+
+
+def test_typing_that_only_looks_garbled_is_typing():
+    assert not is_misread("a·b 路径", "a·b".encode())  # in GBK, the dot's bytes are 路
+
+
+@pytest.mark.parametrize("text", [SAVED, TYPED])
+async def test_a_blank_last_line_is_kept(write, text):
+    path = write("a.py", SAVED + "\n")
+    async with working([EDIT]) as editor:
+        editor.buffers[str(path)] = text  # Neovim leaves out the last line break
+        await editor.send("Go")
+    assert (path.read_text(), bool(editor.written)) == (text.replace("a = 1", "a = 10") + "\n", text == TYPED)
 
 
 async def test_nothing_is_saved_for_a_call_that_is_refused_or_fails(path):
@@ -140,13 +160,107 @@ async def test_an_editor_that_lags_does_not_take_a_change_back(path):
         editor.buffers[str(path)] = TYPED
         return call("Edit", file_path="a.py", old_string="c =", new_string="d =")
 
-    second = call("Edit", file_path="a.py", old_string="b = 2", new_string="b = 20")
-    async with working([EDIT, second, READ, type_on]) as editor:
+    async with working([EDIT, OTHER_EDIT, READ, type_on]) as editor:
         editor.buffers[str(path)] = SAVED
         await editor.send("Go")
     assert "b = 20" in editor.model.results[2].text
     assert "lack the latest change on the disk" in editor.model.results[3].text
     assert path.read_text() == SAVED.replace("1", "10").replace("2", "20")
+
+
+async def test_typing_in_a_buffer_that_is_two_changes_behind_takes_neither_back(path):
+    again = call("Edit", file_path="a.py", old_string="a = 10", new_string="a = 100")
+    async with working([EDIT, again, "Twice.", OTHER_EDIT]) as editor:
+        await editor.send("Go")
+        editor.buffers[str(path)] = TYPED
+        await editor.send("Go on")
+    assert path.read_text() == SAVED.replace("1", "100")
+
+
+@pytest.mark.parametrize(("buffer", "b"), [(SAVED, "b = 20"), (TYPED, "b = 2")], ids=["lags", "typed"])
+async def test_another_sessions_change_is_not_taken_back(path, buffer, b):
+    async with working([EDIT, "Mine.", OTHER_EDIT]) as editor:
+        await editor.send("Go")
+        editor.buffers[str(path)] = buffer
+        await editor.send("Go", to=await editor.new())
+    assert path.read_text().splitlines()[1:] == ["a = 10", b]
+
+
+async def test_a_buffer_from_before_the_file_was_made_does_not_replace_it(project):
+    async with working([call("Write", file_path="a.py", content=SAVED), EDIT]) as editor:
+        editor.buffers[str(project / "a.py")] = "a = 1\nmine\n"
+        await editor.send("Go")
+    assert (project / "a.py").read_text() == SAVED
+
+
+async def test_a_save_that_overtakes_the_editors_answer_stands(path):
+    async def save():
+        path.write_text(TYPED + "later\n")
+        editor.on_read = None
+
+    async with working([EDIT]) as editor:
+        editor.buffers[str(path)], editor.on_read = TYPED, save
+        await editor.send("Go")
+    assert path.read_text() == EDITED + "later\n"
+
+
+def two_agents(first, second, is_seconds_turn, **options):
+    def is_second(request):
+        return "second" in request.messages[0].said[0]
+
+    class Model(ScriptedModel):
+        async def reply(self, request, publish):
+            await until(lambda: not is_second(request) or is_seconds_turn())
+            return await super().reply(request, publish)
+
+    def step(request):
+        return "Done." if request.messages[1:] else second if is_second(request) else first
+
+    agents = [call("Agent", description=name, prompt=name) for name in ("first", "second")]
+    return working([], model=Model([agents, *[step] * 5]), **options)
+
+
+async def test_an_agent_does_not_save_typing_over_anothers_edit(path):
+    async with two_agents(EDIT, OTHER_EDIT, lambda: "a = 10" in path.read_text()) as editor:
+        editor.buffers[str(path)], editor.on_write = TYPED, lambda: asyncio.sleep(0.1)
+        await editor.send("Go")
+    assert path.read_text() == EDITED.replace("b = 2", "b = 20")
+
+
+async def test_typing_is_not_put_down_to_another_agents_command(path, project):
+    wait = call("Bash", command="touch begun; until grep -q 'a = 10' a.py; do sleep 0.02; done")
+    async with two_agents(wait, EDIT, (project / "begun").exists, permission_mode="bypassPermissions") as editor:
+        editor.buffers[str(path)] = TYPED
+        await editor.send("Go")
+        await editor.send("/undo")
+    assert (path.read_text(), editor.asked) == (TYPED, [])
+
+
+async def test_no_copy_is_made_of_a_file_that_needs_leave_to_read(path):
+    async with working([EDIT], settings={"permissions": {"ask": ["Read(a.py)"]}}) as editor:
+        editor.buffers[str(path)], editor.answers = TYPED, ["allow"]
+        await editor.send("Go")
+    assert (path.read_text(), "unsaved changes" in editor.model.results[0].text) == (SAVED, True)
+
+
+async def test_an_edit_that_is_cancelled_as_it_is_written_reaches_the_editor(path, monkeypatch):
+    apply, begun, cancelled = Change.apply, threading.Event(), threading.Event()
+
+    def apply_late(*arguments):
+        begun.set()
+        cancelled.wait(30)
+        return apply(*arguments)
+
+    monkeypatch.setattr(Change, "apply", apply_late)
+    async with working([EDIT]) as editor:
+        editor.buffers[str(path)] = TYPED
+        sending = asyncio.create_task(editor.send("Go"))
+        await until(begun.is_set)
+        await editor.agent.cancel(editor.id)
+        await editor.agent.list_sessions()
+        cancelled.set()
+        assert await sending == "cancelled"
+    assert (path.read_text(), editor.written) == (EDITED, [EDITED])
 
 
 async def test_what_a_save_replaces_is_kept(path):
@@ -182,13 +296,15 @@ async def test_a_cancel_waits_for_the_editor_to_save(write):
     assert (path.read_bytes(), editor.buffers) == (FORMS["gbk and crlf"](EDITED), {})
 
 
-async def test_a_formatter_is_part_of_the_change(write):
+async def test_what_the_editor_adds_as_it_saves_stands_and_undo_asks_about_it(write):
     path = write("a.py", FORMS["gbk and crlf"](SAVED))
     async with working([EDIT]) as editor:
         editor.buffers[str(path)], editor.on_save = TYPED, lambda text: text.replace("'", '"')
         await editor.send("Go")
         assert path.read_bytes() == FORMS["gbk and crlf"](EDITED.replace("'", '"'))
+        editor.answers = ["1"]
         await editor.send("/undo")
+    assert "work of yours" in editor.asked[0]["title"]
     assert path.read_bytes() == FORMS["gbk and crlf"](TYPED)
 
 

@@ -1,6 +1,7 @@
 """An editor's text of a file, and the bytes that it would be if it were saved as the file is."""
 
 import re
+from itertools import islice
 from pathlib import Path
 from typing import Protocol
 
@@ -8,10 +9,14 @@ from treadle.core.diffs import changed_blocks
 from treadle.core.encoding import Encoding, detect
 
 LARGEST_BUFFER = 2_000_000
+_SAMPLES = 5  # runs of text that is not ASCII
+_EDITORS_DEFAULTS = ("utf-8", "latin-1", "cp1250", "cp1251", "cp1252", "gbk", "big5", "cp932", "cp949")
 
 
 class Buffers(Protocol):
     """The files as an editor has them. Nothing here raises."""
+
+    agreed: dict[Path, str]  # the plain text that each last shared with the disk, in any session of this editor
 
     @property
     def can_write(self) -> bool: ...
@@ -24,8 +29,8 @@ class Buffers(Protocol):
 
 
 def plain(text: str) -> str:
-    """Without what editors do not agree on: a byte order mark, the kind of line break, and the last one."""
-    return _with_lf(text).removesuffix("\n")
+    """Without what editors do not agree on: a byte order mark, the kind of line break, and those at the end."""
+    return _with_lf(text).rstrip("\n")
 
 
 def text_in(content: bytes) -> str | None:
@@ -42,8 +47,10 @@ def is_misread(text: str, content: bytes) -> bool:
     saved = text_in(content) or ""
     if not text or any(mark in text and mark not in saved for mark in "\0\ufffd"):
         return True
-    sample = re.search(rb"[\x80-\xff]{1,8}", content)
-    garbled = (sample[0].decode(name, "replace") for name in ("latin-1", "cp1252")) if sample else ()
+    if all(run[0] in text for run in islice(re.finditer(r"[^\0-\x7f]+", saved), _SAMPLES)):
+        return False
+    samples = islice(re.finditer(rb"[\x80-\xff]{1,12}", content), _SAMPLES)
+    garbled = (sample[0].decode(name, "replace") for sample in samples for name in _EDITORS_DEFAULTS)
     return any(one in text and one not in saved for one in garbled)
 
 
@@ -51,7 +58,7 @@ def saved_like(content: bytes, text: str) -> bytes:
     """`text` in the encoding of `content`, whose lines keep their ends. Raises UnicodeError if it does not fit."""
     encoding = detect(content) or Encoding()
     saved, typed = encoding.decode(content), _with_lf(text)
-    typed += "\n" * (saved.endswith(("\n", "\r")) and not typed.endswith("\n"))
+    typed += "\n" * (_breaks_at_the_end(typed) < _breaks_at_the_end(saved))  # some editors leave out the last
     if "\r" not in saved:
         return encoding.encode(typed)
     old, new = _lines(saved), _lines(typed)
@@ -67,12 +74,16 @@ def saved_like(content: bytes, text: str) -> bytes:
 
 def distance(first: str, second: str) -> int:
     """In lines that only one of them has."""
-    blocks = changed_blocks(plain(first).split("\n"), plain(second).split("\n"))
+    blocks = changed_blocks(plain(first).splitlines(), plain(second).splitlines())
     return sum(one.old_end - one.old_start + one.new_end - one.new_start for one in blocks)
 
 
 def _with_lf(text: str) -> str:
     return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+
+
+def _breaks_at_the_end(text: str) -> int:
+    return len(_with_lf(text)) - len(plain(text))
 
 
 def _lines(text: str) -> list[str]:

@@ -1,8 +1,8 @@
 """Looks at the files before and after each call, and logs what the call changed."""
 
 import asyncio
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, nullcontext
+from collections.abc import AsyncIterator, Callable, Iterator, Sequence
+from contextlib import AbstractContextManager, asynccontextmanager, contextmanager, nullcontext
 
 from treadle.core import threads
 from treadle.core.effects import WritePath
@@ -11,6 +11,9 @@ from treadle.core.events import FileChange, FilesChanged, Warned
 from treadle.core.text import some
 from treadle.engine.context import SessionContext
 from treadle.policy.decide import Examined
+
+AsUser = Callable[[], AbstractContextManager[None]]
+"""Marks a stretch of a call in which what happens to the files that it names is the user's doing."""
 
 
 class Checkpointing:
@@ -38,23 +41,19 @@ class Checkpointing:
         self._checkpoints.settle()
 
     @asynccontextmanager
-    async def around(self, call_id: str, call: Examined) -> AsyncIterator[None]:
+    async def around(self, call_id: str, call: Examined) -> AsyncIterator[AsUser]:
         paths = [effect.path for effect in call.effects if isinstance(effect, WritePath)]
-        async with self._one_writer if paths else nullcontext(), self._around(call_id, paths, scans=call.may_write):
-            yield
+        async with (
+            self._one_writer if paths else nullcontext(),
+            self._scanning(call_id) if call.may_write else nullcontext(),
+            self._writing(call_id, paths) if paths else nullcontext(nullcontext) as as_user,
+        ):
+            yield as_user
 
     @asynccontextmanager
     async def watching(self, call_id: str) -> AsyncIterator[None]:
         """For a program that is no call, and may change any file."""
-        async with self._one_writer, self._around(call_id, [], scans=True):
-            yield
-
-    @asynccontextmanager
-    async def _around(self, call_id: str, paths: Sequence[str], *, scans: bool) -> AsyncIterator[None]:
-        async with (
-            self._scanning(call_id) if scans else nullcontext(),
-            self._writing(call_id, paths) if paths else nullcontext(),
-        ):
+        async with self._one_writer, self._scanning(call_id):
             yield
 
     @asynccontextmanager
@@ -78,18 +77,32 @@ class Checkpointing:
         self._has_returned = not self._under_way
 
     @asynccontextmanager
-    async def _writing(self, call_id: str, paths: Sequence[str]) -> AsyncIterator[None]:
+    async def _writing(self, call_id: str, paths: Sequence[str]) -> AsyncIterator[AsUser]:
+        before: dict[bytes, str] = {}
+
+        def log() -> None:
+            if before:  # not in a thread, so that an interrupt cannot lose it
+                self._log(call_id, self._checkpoints.changes_since(before))
+                before.clear()
+
+        @contextmanager
+        def as_user() -> Iterator[None]:
+            log()
+            try:
+                yield
+            finally:
+                before.update(self._checkpoints.versions_along(paths))
+
         async with self._one_look:
             # Another agent's command, at work or cut short, may have changed these very files.
             if self._open_call and not self._has_returned:
                 await self._collect()
             with _or_not_run():
-                before = await threads.call(self._checkpoints.versions_along, paths)
+                before.update(await threads.call(self._checkpoints.versions_along, paths))
             try:
-                yield
+                yield as_user
             finally:
-                if before:  # not in a thread, so that an interrupt cannot lose it
-                    self._log(call_id, self._checkpoints.changes_since(before))
+                log()
 
     async def _collect(self) -> None:
         try:

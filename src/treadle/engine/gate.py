@@ -8,6 +8,7 @@ from collections.abc import AsyncIterator, Iterator, Sequence
 from contextlib import asynccontextmanager, contextmanager, nullcontext
 from contextvars import ContextVar
 from copy import deepcopy
+from functools import partial
 from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec.structs import replace
@@ -179,7 +180,8 @@ class Gate:
         preview: Display | None = None
         if examined.destroys or self._context.parts.can_answer(ApprovalRequested):
             try:
-                await self._unsaved(examined)
+                if unsaved := self._unsaved():
+                    await unsaved.look()
                 preview = await tool.preview(args, self._context)
             except Exception as error:  # unless it is safe to say now, the run itself will report what is wrong
                 if isinstance(error, ToolError) and self._may_hear_why(examined, verdict):
@@ -198,32 +200,24 @@ class Gate:
 
     async def _run(self, call: ToolCall, tool: Tool[Any], args: Any, examined: Examined) -> ToolOutput:
         try:
-            unsaved = await self._unsaved(examined)
-            if unsaved and unsaved.needs_saving:
-                await tool.preview(args, self._context)  # nothing is saved for a call that would fail
-                unsaved.save()
-                current_grant.set(self._context.grant._replace(unsaved=unsaved.contents))
-            async with self._checkpointing.around(call.id, examined):
+            async with self._checkpointing.around(call.id, examined) as as_user:
                 if tuple(tool.effects(args, self._context)) != examined.effects:
                     raise ToolError("A path changed while this call was waiting, so it did not run. Call it again.")
+                unsaved, rehearse = self._unsaved(), partial(tool.preview, args, self._context)
                 with self._past_the_walls(examined.passes_the_walls):
-                    output = await tool.run(args, self._context)
-                    if unsaved:
-                        await unsaved.hand_back()
-                    return output
+                    async with unsaved.around(rehearse, as_user) if unsaved else nullcontext():
+                        return await tool.run(args, self._context)
         except Exception as error:
             return _failure(error)
 
-    async def _unsaved(self, examined: Examined) -> "Unsaved | None":
-        """Lets the current call see the editor's text of its files. No editor has a worktree's."""
+    def _unsaved(self) -> "Unsaved | None":
+        """None without an editor, and no editor has a worktree's files."""
         context = self._context
         if not (context.parts.buffers and context.folder_owner is context.main):
             return None
         from treadle.engine.unsaved import Unsaved
 
-        await (unsaved := Unsaved(context.parts.buffers, context)).look(examined.effects)
-        current_grant.set(context.grant._replace(unsaved=unsaved.contents))
-        return unsaved
+        return Unsaved(context.parts.buffers, context)
 
     @contextmanager
     def _past_the_walls(self, passes: bool) -> Iterator[None]:

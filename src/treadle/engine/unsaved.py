@@ -1,22 +1,23 @@
 """What the user has typed in an editor and not saved.
 
-A call reads it in the file's place. Before a call changes the file, it is saved, so the checkpoint holds it and undo
+A call reads it in the file's place. Before a call changes the file, it is saved as the user's own change, so undo
 brings it back. Afterwards the editor is given the result.
 """
 
 import asyncio
-from collections.abc import Iterator, Sequence
-from contextlib import suppress
+from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
+from contextlib import asynccontextmanager, suppress
 from pathlib import Path
 from typing import NamedTuple
 
 from treadle.core import threads
 from treadle.core.buffers import LARGEST_BUFFER, Buffers, distance, is_misread, plain, saved_like, text_in
-from treadle.core.effects import Effect, ReadPath, WritePath
+from treadle.core.effects import ReadPath, WritePath
 from treadle.core.errors import ToolError, TreadleError
 from treadle.core.events import FileChange
 from treadle.core.paths import shown
-from treadle.engine.context import SessionContext
+from treadle.engine.checkpointing import AsUser
+from treadle.engine.context import SessionContext, current_grant
 from treadle.engine.views import text_of_version
 
 _MOST_VERSIONS_COMPARED = 50
@@ -30,60 +31,55 @@ class _Draft(NamedTuple):
 
 
 class Unsaved:
-    """For the files of one call."""
+    """For the files of the current call."""
 
     def __init__(self, buffers: Buffers, context: SessionContext) -> None:
         self._buffers, self._context, self._host = buffers, context, context.host
-        self._drafts: list[_Draft] = []
-        self._to_change: list[_Draft] = []
 
-    @property
-    def contents(self) -> dict[Path, bytes]:
-        return {draft.path: draft.content for draft in self._drafts}
-
-    @property
-    def needs_saving(self) -> bool:
-        return bool(self._to_change)
-
-    async def look(self, effects: Sequence[Effect]) -> None:
-        """Raises ToolError if the call would change a file whose typing cannot be saved."""
-        written = {Path(one.path) for one in effects if isinstance(one, WritePath)}
-        for path in dict.fromkeys(Path(one.path) for one in effects if isinstance(one, ReadPath | WritePath)):
-            if await threads.call(self._on_disk, path) is None or (text := await self._buffers.read(path)) is None:
-                continue
-            changes = self._context.folder_owner.parts.journal.timeline.changes_to(str(path))
-            self._drafts += filter(None, [await threads.call(self._draft, path, text, changes)])
-        self._to_change = [draft for draft in self._drafts if draft.path in written]
-        for draft in (one for one in self._to_change if one.obstacle):
+    async def look(self) -> list[_Draft]:
+        """Lets the call see the typing. Returns that which it would change, or raises ToolError if it may not."""
+        grant = self._context.grant
+        paths = dict.fromkeys(Path(one.path) for one in grant.effects if isinstance(one, ReadPath | WritePath))
+        written = {Path(one.path) for one in grant.effects if isinstance(one, WritePath)}
+        drafts = [draft for path in paths if (draft := await self._draft(path))]
+        current_grant.set(grant._replace(unsaved={draft.path: draft.content for draft in drafts}))
+        if stuck := next((one for one in drafts if one.obstacle and one.path in written), None):
             raise ToolError(
-                f"{shown(self._host, draft.path)} has unsaved changes in the editor, so it was not changed. "
-                f"{draft.obstacle} Ask the user to save or reload it, and then read it again."
+                f"{shown(self._host, stuck.path)} has unsaved changes in the editor, so it was not changed. "
+                f"{stuck.obstacle} Ask the user to save or reload it, and then read it again."
             )
+        return [draft for draft in drafts if draft.path in written]
 
-    def save(self) -> None:
-        """The file may be the newer one after all, if the editor has missed a change. So that is kept too."""
-        for draft in self._to_change:
-            copy, blob = self._context.new_blob()
-            with blob:
-                blob.write(draft.saved)
-            self._host.write(draft.path, draft.content, expected=draft.saved)
-            self._drafts.remove(draft)
-            name = shown(self._host, draft.path)
-            self._context.warn(f"Saved your changes to {name} first. What they replaced is in {copy}", routine=True)
-
-    async def hand_back(self) -> None:
-        """An editor does not reload a buffer that it takes to be unsaved."""
-        if not self._to_change:
+    @asynccontextmanager
+    async def around(self, rehearse: Callable[[], Awaitable[object]], as_user: AsUser) -> AsyncIterator[None]:
+        """`rehearse` raises if the call would fail, and then nothing is saved."""
+        if not (drafts := await self.look()):
+            yield
             return
-        handing = asyncio.create_task(self._hand_all_back())
+        await rehearse()
+        with as_user():
+            for draft in drafts:
+                self._save(draft)
         try:
-            await asyncio.shield(handing)
-        except asyncio.CancelledError:
-            await asyncio.wait([handing])  # or the editor would save after the checkpoint's last look
-            raise
+            yield
+        finally:  # a call that is cancelled may have made its change
+            with as_user():  # who may type or save meanwhile
+                await _despite_cancelling(self._hand_all_back(drafts))
 
-    async def _hand_all_back(self) -> None:
-        for draft in self._to_change:
+    def _save(self, draft: _Draft) -> None:
+        """The file may be the newer one after all, if the editor has missed a change. So that is kept too."""
+        copy, blob = self._context.new_blob()
+        with blob:
+            blob.write(draft.saved)
+        self._host.write(draft.path, draft.content, expected=draft.saved)
+        self._buffers.agreed[draft.path] = plain(text_in(draft.content) or "")
+        grant, name = self._context.grant, shown(self._host, draft.path)
+        current_grant.set(grant._replace(unsaved={at: one for at, one in grant.unsaved.items() if at != draft.path}))
+        self._context.warn(f"Saved your changes to {name} first. What they replaced is in {copy}", routine=True)
+
+    async def _hand_all_back(self, drafts: Sequence[_Draft]) -> None:
+        """An editor does not reload a buffer that it takes to be unsaved."""
+        for draft in drafts:
             ours = self._on_disk(draft.path)
             if ours is not None and not await self._hand_back(draft, ours):
                 name = shown(self._host, draft.path)
@@ -98,7 +94,7 @@ class Unsaved:
         if theirs is not None and theirs != ours:  # its formatting stands, but not its encoding or line breaks
             readings = (theirs.decode(errors="replace"), text_in(theirs) or "")
             is_same = any(plain(one) == plain(wanted) for one in readings)
-            with suppress(UnicodeError):
+            with suppress(UnicodeError, ToolError):  # or the user has saved again, which must not fail the call
                 if (mended := ours if is_same else saved_like(ours, readings[1])) != theirs:
                     self._host.write(draft.path, mended, expected=theirs)
         return is_taken
@@ -110,26 +106,49 @@ class Unsaved:
             return content if len(content) <= LARGEST_BUFFER and text_in(content) is not None else None
         return None
 
-    def _draft(self, path: Path, text: str, changes: Sequence[FileChange]) -> _Draft | None:
-        if (saved := self._on_disk(path)) is None:
+    async def _draft(self, path: Path) -> _Draft | None:
+        if (saved := await threads.call(self._on_disk, path)) is None:
             return None
-        on_disk, typed = text_in(saved) or "", plain(text)
-        if typed == plain(on_disk) or is_misread(text, saved):
+        if (text := await self._buffers.read(path)) is None:
             return None
-        earlier = list(self._texts([change.before for change in changes[-_MOST_VERSIONS_COMPARED:]]))
-        if typed in earlier:  # the editor has yet to reload it
+        changes = self._context.folder_owner.parts.journal.timeline.changes_to(str(path))
+        draft: _Draft | None = await threads.call(self._compare, path, saved, text, changes)
+        return draft
+
+    def _compare(self, path: Path, saved: bytes, text: str, changes: Sequence[FileChange]) -> _Draft | None:
+        """The protocol does not say whether a buffer is ahead of its file or behind it."""
+        on_disk, typed = plain(text_in(saved) or ""), plain(text)
+        if typed == on_disk:
+            self._buffers.agreed[path] = typed
+            return None
+        if is_misread(text, saved) or self._on_disk(path) != saved:  # or a save has overtaken the editor's answer
+            return None
+        if typed in (earlier := self._earlier_texts(path, changes)):  # the editor has yet to reload it
             return None
         try:
             content, obstacle = saved_like(saved, text), ""
         except UnicodeError:
             return _Draft(path, saved, text.encode(errors="replace"), "They do not fit the file's encoding.")
-        is_our_version = earlier and plain(on_disk) in self._texts([changes[-1].after])
-        if is_our_version and distance(typed, earlier[-1]) < distance(typed, on_disk):
+        from_the_disk = distance(typed, on_disk)
+        if any(distance(typed, one) < from_the_disk for one in earlier):
             obstacle = "They lack the latest change on the disk."
         elif not self._buffers.can_write:
             obstacle = "This editor cannot be given a change."
+        elif not self._context.may_read(path):  # as the model could read the copy
+            obstacle = "Only the user can save them, as the file is guarded."
         return _Draft(path, saved, content, obstacle)
 
-    def _texts(self, versions: Sequence[str]) -> Iterator[str]:
-        texts = (text_of_version(version, self._context.parts.checkpoints) for version in versions if version)
-        return (plain(text) for text in texts if text is not None)
+    def _earlier_texts(self, path: Path, changes: Sequence[FileChange]) -> set[str]:
+        """An empty one is from before the file was made."""
+        versions = {change.before for change in changes[-_MOST_VERSIONS_COMPARED:]}
+        texts = [text_of_version(version, self._context.parts.checkpoints) for version in versions]
+        return {plain(text) for text in (*texts, self._buffers.agreed.get(path)) if text is not None}
+
+
+async def _despite_cancelling(work: Awaitable[None]) -> None:
+    task = asyncio.ensure_future(work)
+    try:
+        await asyncio.shield(task)
+    except asyncio.CancelledError:
+        await asyncio.wait([task])
+        raise

@@ -25,6 +25,7 @@ class Editor:
         self.has_forms = bool(offered.elicitation and offered.elicitation.form)
         self.has_notices = bool(offered.session and offered.session.notices)
         self.has_login_terminal = bool(offered.auth and offered.auth.terminal)
+        self.agreed: dict[Path, str] = {}  # see `Buffers`
 
 
 class EditorBuffers:
@@ -35,7 +36,7 @@ class EditorBuffers:
 
     def __init__(self, editor: Editor, folder: Path) -> None:
         """`folder` is the project by the editor's name for it, which may hold a link."""
-        self.can_write = editor.writes_files
+        self.can_write, self.agreed = editor.writes_files, editor.agreed
         self.is_slow = False  # and so is asked nothing more in this run
         self._editor, self._folder, self._root = editor, folder, folder.resolve()
 
