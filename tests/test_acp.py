@@ -258,6 +258,15 @@ async def test_sessions_are_listed_loaded_and_resumed(write, project):
         assert "Read it." in sent(editor)
 
 
+async def test_a_load_may_follow_a_close_or_a_load_at_once(project):
+    async with editor_with(["One.", "Two."]) as editor:
+        await editor.send("One")
+        loads = [editor.agent.load_session(cwd=str(project), session_id=editor.id, mcp_servers=[]) for _ in range(2)]
+        await asyncio.gather(editor.agent.close_session(editor.id), *loads)
+        await editor.send("Two")
+    assert "One." in sent(editor)
+
+
 async def test_a_long_list_has_pages(monkeypatch):
     monkeypatch.setattr("treadle.frontends.acp.bridge._PAGE", 1)
     async with editor_with(["One.", "Two."]) as editor:

@@ -34,7 +34,7 @@ class Bridge:
     def __init__(self, options: Mapping[str, Any]) -> None:
         self._options = options
         self._chats: dict[str, Chat] = {}
-        self._closing: set[asyncio.Task[None]] = set()
+        self._closing: dict[str, asyncio.Task[None]] = {}
 
     def on_connect(self, connection: AgentSideConnection) -> None:
         self._editor = Editor(connection)
@@ -117,7 +117,7 @@ class Bridge:
 
     async def close(self) -> None:
         """Each session is closed even if another fails."""
-        closing = [*self._closing, *map(self._close, list(self._chats.values()))]
+        closing = [*self._closing.values(), *map(self._close, list(self._chats.values()))]
         for outcome in await asyncio.gather(*closing, return_exceptions=True):
             if isinstance(outcome, Exception):
                 raise outcome
@@ -130,9 +130,17 @@ class Bridge:
     async def _close(self, chat: Chat) -> None:
         """It goes on to the end even if the request is cancelled."""
         del self._chats[chat.session.id]
-        self._closing.add(task := asyncio.create_task(chat.close()))
-        task.add_done_callback(self._closing.discard)
+        self._closing[chat.session.id] = task = asyncio.create_task(chat.close())
+        task.add_done_callback(lambda _: self._closing.pop(chat.session.id))
         await asyncio.shield(task)
+
+    async def _free(self, session_id: str) -> None:
+        """A log can be open only once, and an editor need not wait for one request before it sends the next."""
+        while session_id in self._chats or session_id in self._closing:
+            if session_id in self._chats:
+                await self._close(self._chats[session_id])
+            else:
+                await asyncio.wait([self._closing[session_id]])
 
     async def _open(
         self,
@@ -155,8 +163,8 @@ class Bridge:
         loaded = (
             agent.loaded if is_strict else agent.loaded.with_servers({**servers, **agent.loaded.servers}, only=True)
         )
-        if session_id in self._chats:
-            await self._close(self._chats[session_id])
+        if session_id:
+            await self._free(session_id)
         buffers = EditorBuffers(self._editor, Path(cwd))
         agent = agent._with(loaded=loaded, buffers=buffers if self._editor.reads_files else None)
         chat = Chat(self._editor, agent.session(session_id, attended=True), loaded, root, buffers)
