@@ -1,7 +1,9 @@
 import asyncio
 import codecs
+import random
 import re
 import threading
+from contextlib import suppress
 
 import pytest
 from acp import RequestError
@@ -322,6 +324,44 @@ async def test_the_disk_serves_when_the_editor_does_not(path, monkeypatch, fault
         await editor.send("Go")
     assert "a = 10" in path.read_text()
     assert editor.text().count("slow to answer") == (fault == "silent")
+
+
+@pytest.mark.parametrize("seed", range(3))
+async def test_no_sequence_loses_a_line(path, seed):
+    """The editor reloads only now and then, and the user never saves over a change."""
+
+    def add_a_line(request):
+        if request.messages[-1].results and not request.messages[-1].said:
+            return "Done."
+        return call("Edit", file_path="a.py", old_string="b = 2", new_string=f"agent {number}\nb = 2")
+
+    def lines(text):
+        return set(text.splitlines())
+
+    rng, mine, name = random.Random(seed), set(), str(path)
+    async with working([add_a_line] * 80, settings={"verify": {"enabled": False}}) as editor:
+        editor.buffers[name] = loaded = SAVED
+        editor.answers = ["0"] * 40  # keep my changes
+        for number in range(40):
+            before = path.read_text()
+            match rng.choice(["type", "save", "reload", "reload", "edit", "edit", "/undo", "/redo"]):
+                case "type":
+                    mine.add(f"user {number}")
+                    editor.buffers[name] += f"user {number}\n"
+                case "save" if loaded == before:
+                    path.write_text(loaded := editor.buffers[name])
+                case "reload" if loaded == editor.buffers[name]:
+                    editor.buffers[name] = loaded = before
+                case "edit":
+                    await editor.send("Go")
+                    assert lines(before) <= lines(path.read_text())
+                    assert editor.model.results[-1].is_error != (f"agent {number}" in lines(path.read_text()))
+                case "/undo" | "/redo" as command:
+                    with suppress(RequestError):  # there may be nothing to take back
+                        await editor.send(command)
+            if name not in editor.buffers:  # it has been given a change
+                editor.buffers[name] = loaded = path.read_text()
+            assert mine <= lines(editor.buffers[name]) | lines(path.read_text())
 
 
 TEXTS = st.lists(st.sampled_from(["a", "中", "\n", "\r\n", "\r", "b\n", "+", "@@ -1,1 +1,1 @@\n"]), max_size=25).map(
