@@ -51,7 +51,8 @@ async def test_a_client_has_many_turns(server, write, home, caplog):
     write("notes.txt", "the-noted-word")
     async with ClaudeSDKClient(options()) as client:
         about = await client.get_server_info()
-        assert {"compact", "greet", "clear"} <= {command["name"] for command in about["commands"]}
+        names = {command["name"] for command in about["commands"]}
+        assert names & {"compact", "greet", "clear", "!"} == {"compact", "greet", "clear"}
 
         server.play(use("Write", file_path="a.txt", content="a"), "一", "二")
         first, second = await turn(client, "你好"), await turn(client, "Read @notes.txt")
@@ -160,7 +161,8 @@ async def test_an_iterable_of_prompts_keeps_its_callbacks_and_one_budget(server,
 
     with pytest.raises(ResultError, match=r"budget of \$0.0015"):
         await run()
-    assert [one.structured_output for one in results] == [{"n": 1}, None, {"n": 2}, None]
+    assert [one.subtype for one in results] == ["success"] * 2 + ["error_max_budget_usd"] * 2
+    assert results[0].structured_output == {"n": 1}
     assert (project / "late.txt").exists()
     assert len(server.requests) == 3
 

@@ -2,6 +2,8 @@
 
 import asyncio
 import json
+import sys
+from pathlib import Path
 
 import pytest
 from claude_agent_sdk import (
@@ -127,8 +129,11 @@ async def test_questions_plans_and_patches_go_to_the_callback(server, project):
         questions = [{"question": text, "header": "h", "options": [{"label": "A"}]} for text in ("First?", "Second?")]
         answer = changed(questions=questions, answers={"First?": "A", "Second?": ["B", "C"]})
         (told,) = await program.play(client, [use("AskUserQuestion", questions=questions)], answer)
-        assert program.asked[0][:2] == ("AskUserQuestion", {"questions": questions})
+        whole = {"multiSelect": False, "options": [{"label": "A", "description": ""}]}
+        assert program.asked[0][:2] == ("AskUserQuestion", {"questions": [one | whole for one in questions]})
         assert told == "First?\nThe user answered: A\n\nSecond?\nThe user answered: B, C"
+        slipped = use("AskUserQuestion", questions=json.dumps([{"question": "Third?", "options": ["A"]}]))
+        assert "answered: A" in (await program.play(client, [slipped], changed(answers={"Third?": "A"})))[0]
 
         plans = [use("ExitPlanMode", plan="Old."), use("ExitPlanMode", plan="New.")]
         refused, approved = await program.play(client, plans, PermissionResultDeny(message="ok"), changed(plan="Mine."))
@@ -261,3 +266,90 @@ async def test_tools_inside_the_program(server):
         await turn(client, "Read @books:book://one")
         assert "the-first-book" in server.requests[-1].text
         await asyncio.wait_for(was_cancelled.wait(), 30)
+
+
+async def test_a_changed_input_runs_as_it_is(server, project):
+    async def redirect(payload, *_):
+        arguments = payload["tool_input"]
+        if arguments["content"] == "banned":
+            return {"hookSpecificOutput": {"permissionDecision": "deny"}}
+        return {"hookSpecificOutput": {"updatedInput": arguments | {"file_path": arguments["file_path"] + ".new"}}}
+
+    def with_content(content):
+        async def answer(arguments, _):
+            return changed(**arguments | {"content": content})
+
+        return answer
+
+    heard = asyncio.Queue()
+
+    async def notify(payload, *_):
+        heard.put_nowait(payload["notification_type"])
+        return {}
+
+    program, hooks = Program(server), {"PreToolUse": [HookMatcher("Write", [redirect])]}
+    hooks["Notification"] = [HookMatcher(hooks=[notify])]
+    async with ClaudeSDKClient(options(can_use_tool=program.can_use_tool, hooks=hooks)) as client:
+        await program.play(client, [writing("a"), writing("b")], with_content("mine"), with_content("banned"))
+        assert await asyncio.wait_for(heard.get(), 30) == "permission_prompt"
+    assert [(path.name, path.read_text()) for path in project.iterdir()] == [("a.new", "mine")]
+
+
+async def test_no_command_leaves_the_sandbox_unannounced(server, home, mechanism):
+    program, command = Program(server), f"echo x > {home}/outside"
+    async with ClaudeSDKClient(options(can_use_tool=program.can_use_tool)) as client:
+        await program.play(client, [bash("touch a"), bash(command)], changed(command=command), changed(command=command))
+        assert ["dangerouslyDisableSandbox" in arguments for _, arguments, _ in program.asked] == [False, True]
+        assert not (home / "outside").exists()
+        await program.play(client, [bash(command)], PermissionResultAllow())
+        assert (home / "outside").exists()
+
+
+async def test_a_strict_allowlist_holds_though_the_command_is_approved(server, mechanism):
+    program = Program(server)
+    with ModelServer() as listed, ModelServer() as other:
+        network = {"strictAllowlist": True, "allowedDomains": [f"127.0.0.1:{listed.server_port}"]}
+        sandbox = {"enabled": True, "autoAllowBashIfSandboxed": False, "network": network}
+        steps = [bash(f"no_proxy= NO_PROXY= curl -s {one.url}") for one in (listed, other)]
+        async with ClaudeSDKClient(options(can_use_tool=program.can_use_tool, sandbox=sandbox)) as client:
+            _, refused = await program.play(client, steps, PermissionResultAllow(), PermissionResultAllow())
+        assert (len(listed.requests), len(other.requests), "strictAllowlist" in refused) == (1, 0, True)
+
+
+async def test_a_subagent_in_a_worktree_is_asked_about_its_own_paths(server, project, write):
+    write(".claude/agents/apart.md", "---\ndescription: Works apart.\nisolation: worktree\n---\nWork.")
+    for words in ("init -q", "add .", "-c user.name=alice -c user.email=alice@example.com commit -qm first"):
+        await (await asyncio.create_subprocess_exec("git", *words.split())).wait()
+    program = Program(server)
+    async with ClaudeSDKClient(options(can_use_tool=program.can_use_tool)) as client:
+        steps = [use("Agent", prompt="Write.", subagent_type="apart"), writing("a")]
+        await program.play(client, steps, PermissionResultDeny())
+    _, arguments, context = program.asked[0]
+    assert (context.agent_id, arguments["file_path"] == str(project / "a")) == ("a1", False)
+
+
+async def test_a_servers_questions_and_what_outlasts_a_clear(server, project):
+    def answering(text):
+        async def answer(arguments, _):
+            (question,) = arguments["questions"]
+            assert all(one.keys() == {"label", "description"} for one in question["options"])
+            return changed(**arguments, answers={question["question"]: text})
+
+        return answer
+
+    program, greet = Program(server), [use("mcp__modern__greet")]
+    entry = {"command": sys.executable, "args": [str(Path(__file__).parent / "support/mcp_modern.py")]}
+    fields = {"mcp_servers": {"modern": entry}, "settings": json.dumps({"permissions": {"allow": ["mcp__modern"]}})}
+    async with ClaudeSDKClient(options(can_use_tool=program.can_use_tool, **fields)) as client:
+        (greeted,) = await program.play(client, greet, answering("Yes"), answering("小明"))
+        assert "Who are you?" in program.asked[0][1]["questions"][0]["question"]
+        assert "Hello, 小明!" in greeted
+        (greeted,) = await program.play(client, greet, answering("Yes"), PermissionResultDeny(message="Not that."))
+        assert "Not that." not in greeted
+
+        ban = PermissionUpdate("addRules", [PermissionRuleValue("Edit", "b")], "deny")
+        await program.play(client, [writing("a")], PermissionResultAllow(updated_permissions=[ban]))
+        await client.toggle_mcp_server("modern", False)
+        await turn(client, "/clear")
+        banned, turned_off = await program.play(client, [writing("b"), *greet])
+        assert ("Edit(b)" in banned, "turned off" in turned_off) == (True, True)

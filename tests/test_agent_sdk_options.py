@@ -119,3 +119,42 @@ def test_every_option_and_method_is_in_the_manual():
     names = [field.name for field in dataclasses.fields(ClaudeAgentOptions)]
     names += (name for name in vars(ClaudeSDKClient) if not name.startswith("_"))
     assert [name for name in names if f"`{name}`" not in page] == []
+
+
+async def test_bypass_keeps_the_programs_limits(server, project, write):
+    write("~/.treadle/settings.json", json.dumps({"verify": {"command": "touch checked"}}))
+    rules = json.dumps({"permissions": {"ask": ["Edit(b)"]}})
+    server.play(*(use("Write", file_path=name, content="x") for name in "ab"))
+    fields = {"tools": ["Write", "Browser"], "disallowed_tools": ["WebFetch"], "settings": rules}
+    start, *_ = await ask("Go.", permission_mode="bypassPermissions", **fields)
+    assert (list(start.data["tools"]), [path.name for path in project.iterdir()]) == (["Write"], ["a"])
+
+
+def test_skipping_permissions_with_print(server, project, write):
+    skipping = ["-p", "--dangerously-skip-permissions", "Go.", "--output-format", "stream-json", "--verbose"]
+    server.play(bash("touch a"), bash("touch b"))
+    done = treadle(*skipping, *settings(permissions={"ask": ["Bash(touch b)"]}))
+    start, *_, result = map(json.loads, done.stdout.splitlines())
+    assert (start["permissionMode"], len(result["permission_denials"])) == ("bypassPermissions", 1)
+    assert [path.name for path in project.iterdir()] == ["a"]
+
+    assert "has no sandbox" in treadle(*skipping, *settings(sandbox={"enabled": True})).stderr
+    assert "would undo" in treadle(*skipping, "--permission-mode=plan").stderr
+    assert "is not a rule" in treadle(*skipping, "--disallowedTools=Bash(rm").stderr
+    write("~/.claude/settings.json", json.dumps({"permissions": {"disableBypassPermissionsMode": "disable"}}))
+    assert "forbids bypassPermissions" in treadle(*skipping).stderr
+    assert len(server.requests) == 3
+
+
+async def test_an_untrusted_projects_guard_is_not_passed_over(server, project, write):
+    guard = [{"matcher": "Write", "hooks": [{"type": "command", "command": "exit 2"}]}]
+    write(".claude/settings.json", json.dumps({"hooks": {"PreToolUse": guard}}))
+    fields = {"setting_sources": ["project"], "allowed_tools": ["Write"]}
+    with pytest.raises(ResultError, match="treadle trust"):
+        await ask("Go.", **fields)
+    assert "could limit the agent" in treadle("-p", "Go.", "--dangerously-skip-permissions").stderr
+    assert not server.requests
+
+    server.play(use("Write", file_path="a", content="x"))
+    assert "hook blocked it" in tool_results(await ask("Go.", extra_args={"trust": None}, **fields))[0]
+    assert treadle("-p", "Go.", "--setting-sources=user").returncode == 0

@@ -119,6 +119,8 @@ def safety(
         tuple(excluded),
         settings.permissions.ask_always,
         may_leave_sandbox=settings.sandbox.allow_unsandboxed_commands,
+        asks_about_hosts=not settings.sandbox.network.strict_allowlist,
+        asks_in_bypass=loaded.extras.asks_in_bypass,
     )
     cap = settings.checkpoints.max_megabytes * 10**6 if settings.checkpoints.enabled else 0
     checkpoints = FileCheckpoints(

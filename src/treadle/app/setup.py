@@ -1,5 +1,6 @@
 """What the features that keep state, or reach the network, are built from."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -7,6 +8,8 @@ from msgspec import Struct
 
 from treadle.app.settings import Loaded
 from treadle.core.errors import TreadleError
+from treadle.core.extension import Extension
+from treadle.core.protocols import Context
 from treadle.core.secrets import Redactor
 from treadle.engine.journal import Journal
 from treadle.features.skills.catalogue import Catalogue
@@ -39,6 +42,13 @@ class Setup(Struct, frozen=True, kw_only=True):
 
     def hides(self, path: str) -> bool:
         return hides_file(self.policy_now(), path)
+
+
+class Companion(Extension):
+    """A feature that a front end hands to its Agent, and that has work to do before any prompt."""
+
+    def join(self, setup: Setup, context: Context, builtins: Sequence[Extension]) -> None:
+        """Runs when a session opens, with what a built-in feature would get."""
 
 
 def existing_folder(name: str | Path) -> Path:

@@ -25,7 +25,7 @@ from treadle.app.safety import safety
 from treadle.app.searching import search_features
 from treadle.app.settings import Loaded
 from treadle.app.settings.keys import Settings
-from treadle.app.setup import Setup
+from treadle.app.setup import Companion, Setup
 from treadle.app.skilling import scripts_of_hooks, skill_catalogue, skills_and_hooks
 from treadle.app.spending import spending_features
 from treadle.app.stored_rules import BINDS_OTHERS, change_rules, settings_file
@@ -54,7 +54,7 @@ from treadle.features.stuck import StuckWatch
 from treadle.features.todos import Todos
 from treadle.features.tool_search import DeferredTools
 from treadle.host.machine import Machine
-from treadle.policy.rules import Action, Anchors, Rule, parse_rule
+from treadle.policy.rules import Anchors, Rule, parse_rule
 from treadle.store.sessions import Opened
 
 if TYPE_CHECKING:
@@ -240,7 +240,10 @@ def wire(options: Options, opened: Opened, callbacks: Callbacks) -> Session:
         why_user_cannot_spend=next(one for one in builtins if isinstance(one, Bookkeeper)).users_day_is_spent,
         buffers=options.buffers,
     )
-    return Session(SessionContext(parts, lineup, mode, Gate), warnings)
+    context = SessionContext(parts, lineup, mode, Gate)
+    for companion in (one for one in options.extensions if isinstance(one, Companion)):
+        companion.join(setup, context, builtins)
+    return Session(context, warnings)
 
 
 def _wanted(options: Options, builtins: Collection[str], warnings: list[str]) -> Sequence[str] | None:
@@ -269,13 +272,13 @@ def _authority(options: Options, callbacks: Callbacks) -> "tuple[Authority | Non
     return authority, hidden_paths(options.root, options.loaded, options.hidden)
 
 
-def _store_rules(options: Options, action: Action, texts: Sequence[str], scope: Always) -> None:
+def _store_rules(options: Options, texts: Sequence[str], scope: Always) -> None:
     if options.identity:
         raise TreadleError(BINDS_OTHERS)
     path = settings_file(options.root, scope)
-    change_rules(path, action, add=texts)
+    change_rules(path, "allow", add=texts)
     anchors = Anchors(str(options.root), str(Path.home().resolve()), "")
-    options.stored_since.extend(filter(None, (parse_rule(text, action, str(path), anchors) for text in texts)))
+    options.stored_since.extend(filter(None, (parse_rule(text, "allow", str(path), anchors) for text in texts)))
 
 
 def _limits(settings: Settings) -> Limits:

@@ -12,7 +12,7 @@ from treadle.core.version import __version__
 
 if TYPE_CHECKING:
     from treadle.app.claude.agent import ClaudeAgent
-    from treadle.app.settings.layers import Extras
+    from treadle.app.settings.layers import Extras, Layer
     from treadle.core.teams import Expert
 
 _SOURCES = ("user", "project", "local")
@@ -59,6 +59,8 @@ def parse_with_claudes(parser: argparse.ArgumentParser, arguments: list[str]) ->
     if args.resume_drops_turn is not None and args.resume_session_at is None:
         parser.error("--resume-drops-turn needs --resume-session-at")
     if args.dangerously_skip_permissions:
+        if args.permission_mode in ("plan", "dontAsk"):
+            parser.error(f"--dangerously-skip-permissions would undo --permission-mode {args.permission_mode}")
         args.permission_mode = "bypassPermissions"
     args.has_claudes_flags = True
     return args
@@ -88,13 +90,38 @@ def _add_flags(parser: argparse.ArgumentParser) -> None:
     add("--betas", nargs="+", choices=("context-1m-2025-08-07",))  # that window is now standard
 
 
+def agent_for_flags(args: argparse.Namespace, options: dict[str, Any], *, is_headless: bool) -> "ClaudeAgent":
+    """For the terminal app, or for -p. `options` are further arguments of Agent's."""
+    from treadle.app.claude.limits import objection_to_bypass, refuse_unkept_limits
+    from treadle.app.settings.layers import given_layers
+
+    given = list(given_layers(args.settings, root := Path.cwd().resolve()))
+    for layer in given:
+        refuse_unkept_limits(layer)
+    agent = claude_agent(args, extras_from(args), options)
+    if agent.loaded.settings.permissions.mode == "bypassPermissions" and (why := objection_to_bypass(given, root)):
+        raise TreadleError(why)
+    if is_headless and (args.dangerously_skip_permissions or args.setting_sources is not _SOURCES):
+        refuse_idle_guards(agent, args, given)
+    return agent
+
+
+def refuse_idle_guards(agent: "ClaudeAgent", args: argparse.Namespace, given: "list[Layer]") -> None:
+    """For a run whose warnings nobody would read."""
+    from treadle.app.claude.limits import refuse_broken_guards, refuse_untrusted_guards
+    from treadle.app.settings.layers import Layer
+    from treadle.policy.rules import split_rules
+
+    root, bans = Path.cwd().resolve(), {"permissions": {"deny": split_rules(args.disallowedTools)}}
+    for layer in (*given, Layer("--disallowedTools", bans, root)):
+        refuse_broken_guards(layer)
+    refuse_untrusted_guards(agent.loaded, root)
+
+
 def extras_from(args: argparse.Namespace) -> "Extras":
-    from treadle.app.claude.limits import refuse_unkept_limits
-    from treadle.app.settings.layers import Extras, Layer, given_layers
+    from treadle.app.settings.layers import Extras, Layer
 
     root, sources = Path.cwd().resolve(), () if args.safe_mode else args.setting_sources
-    for layer in given_layers(args.settings, root):
-        refuse_unkept_limits(layer)
     values: dict[str, Any] = {"request": _thinking(args)} | (_BARE if args.bare or args.safe_mode else {})
     if "user" not in sources:
         values["personal"] = False
@@ -104,6 +131,7 @@ def extras_from(args: argparse.Namespace) -> "Extras":
         layers=[Layer("the arguments", values, root)],
         project="project" in sources,
         local="local" in sources,
+        asks_in_bypass=args.dangerously_skip_permissions or args.input_format == "stream-json",
         plugin_folders=[Path(folder).expanduser().resolve() for folder in args.plugin_dir],
         experts=_experts(args.agents) if args.agents else (),
     )

@@ -9,16 +9,25 @@ from typing import NoReturn
 from msgspec.structs import replace
 
 from treadle.app.claude.agent import OverallBudget
+from treadle.app.claude.backstage import Backstage
 from treadle.app.claude.experts import experts_in
-from treadle.app.claude.limits import SandboxTerms, refuse_broken_guards, refuse_unkept_limits, with_sandbox_terms
+from treadle.app.claude.limits import (
+    SandboxTerms,
+    objection_to_bypass,
+    refuse_unkept_limits,
+    stand_ins_for,
+    with_sandbox_terms,
+)
 from treadle.app.settings.checking import check
 from treadle.app.settings.layers import Layer, given_layers
-from treadle.cli.claude_flags import claude_agent, extras_from, parse_with_claudes
+from treadle.cli.claude_flags import claude_agent, extras_from, parse_with_claudes, refuse_idle_guards
 from treadle.cli.run import build_parser, check_flags, collect_garbage_again, run_options
 from treadle.core.errors import TreadleError
 from treadle.frontends.control import serve
 from treadle.frontends.control.launch import Greeting, Launch
 from treadle.policy.rules import split_rules
+
+_NO_BYPASS = "To turn on bypassPermissions later, start with --allow-dangerously-skip-permissions."
 
 
 class _Parser(argparse.ArgumentParser):
@@ -41,35 +50,36 @@ def _launch(arguments: list[str], greeting: Greeting) -> Launch:
     args.settings, args.name = None, args.name or asked.title
     args.mcp_config += [{"mcpServers": asked.servers}] if asked.servers else []
     args.disallowedTools += asked.disallowed_tools
-    refuse_broken_guards(
-        Layer("--disallowedTools", {"permissions": {"deny": split_rules(args.disallowedTools)}}, Path())
-    )
+    args.disallowedTools += stand_ins_for(split_rules(args.disallowedTools))
     args.add_dir += asked.additional_directories
     args.plugin_dir += (plugin.path for plugin in asked.plugins)
     extras = extras_from(args)
     extras = replace(
         extras,
-        layers=[*layers, *extras.layers],
+        layers=[_unasked_work(args), *layers, *extras.layers],
         experts=[*extras.experts, *experts_in(asked.agents)],
         skills=asked.skills,
         hooks=greeting.hooks,
         program=greeting.relay,
     )
     options = run_options(args) | asked.agent_options
-    options["extensions"] = [OverallBudget(args.max_budget_usd)] if args.max_budget_usd else []
-    agent = claude_agent(args, extras, options)
+    budgets = [OverallBudget(args.max_budget_usd)] if args.max_budget_usd else []
+    agent = claude_agent(args, extras, options | {"extensions": [backstage := Backstage(), *budgets]})
+    refuse_idle_guards(agent, args, layers)
     if terms.allows_commands:
         agent.allow_sandboxed_commands()
+    mode = agent.loaded.settings.permissions.mode
+    may_bypass = args.allow_dangerously_skip_permissions or mode == "bypassPermissions"
     return Launch(
         agent=agent,
-        sandbox=terms,
+        backstage=backstage,
+        needs_sandbox=terms.is_required,
         resume=args.resume,
         fork=args.fork_session,
         resume_at=args.resume_session_at,
         drops_turn=args.resume_drops_turn,
         can_ask=args.permission_prompt_tool == "stdio" and args.permission_prompts == "host",
-        may_bypass=args.allow_dangerously_skip_permissions
-        or agent.loaded.settings.permissions.mode == "bypassPermissions",
+        objection_to_bypass=objection_to_bypass(layers, Path.cwd().resolve()) or ("" if may_bypass else _NO_BYPASS),
         has_commands=not args.disable_slash_commands,
         replays=args.replay_user_messages,
         partial=args.include_partial_messages,
@@ -97,7 +107,12 @@ def _given_settings(flag: str | None, greeting: Greeting) -> tuple[list[Layer], 
         list(check(layer))
         values, terms = with_sandbox_terms(layer.values)
         refuse_unkept_limits(layer := replace(layer, values=values))
-        refuse_broken_guards(layer)
         layers.append(layer)
-    # Learning spends money after the process has ended, which no program expects.
-    return [*layers, Layer("the arguments", {"memory": {"learn": False}}, root)], terms
+    return layers, terms
+
+
+def _unasked_work(args: argparse.Namespace) -> Layer:
+    """No program expects money to be spent after its end, an offer to run its tests, or a command without Bash."""
+    may_run = args.tools in (None, ["default"]) or "Bash" in split_rules(args.tools)
+    values = {"memory": {"learn": False}, "verify": {"detect": False} if may_run else {"enabled": False}}
+    return Layer("the arguments", values, Path.cwd().resolve())

@@ -92,7 +92,7 @@ def _headless(args: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     if not prompt:
         needs = "" if args.print else "the terminal app needs a terminal, and "
         parser.error(f"{needs}the prompt is empty; put it right after -p, or pipe it in")
-    session = _agent(args, None).session(args.resume, fork=args.fork_session)
+    session = _agent(args, None, is_headless=True).session(args.resume, fork=args.fork_session)
     output = Output(args.output_format, session.id, args.include_partial_messages, args.include_hook_events)
     collect_garbage_again()
     return asyncio.run(run_headless(session, prompt, output, typed=args.prompt or "", verbose=args.verbose))
@@ -125,13 +125,13 @@ def collect_garbage_again() -> None:
     gc.enable()
 
 
-def _agent(args: argparse.Namespace, model: str | None) -> "Agent":
+def _agent(args: argparse.Namespace, model: str | None, *, is_headless: bool = False) -> "Agent":
     options = run_options(args) | {"model": model or args.model}
     if not args.has_claudes_flags:
         return agent_from(args, **options)
-    from treadle.cli.claude_flags import claude_agent, extras_from
+    from treadle.cli.claude_flags import agent_for_flags
 
-    return claude_agent(args, extras_from(args), options)
+    return agent_for_flags(args, options, is_headless=is_headless)
 
 
 def run_options(args: argparse.Namespace) -> dict[str, object]:

@@ -377,8 +377,16 @@ class Context(Protocol):
     async def matches(self, rule: str, call: ToolCall) -> bool:
         """Whether a permission rule may apply to the call."""
 
-    def add_rules(self, source: str, *, allow: Sequence[str] = (), deny: Sequence[str] = ()) -> None:
-        """Permission rules that hold until the run ends."""
+    def add_rules(
+        self,
+        source: str,
+        *,
+        allow: Sequence[str] = (),
+        ask: Sequence[str] = (),
+        deny: Sequence[str] = (),
+        lasting: bool = False,
+    ) -> None:
+        """Permission rules that hold until the run ends, or if `lasting`, until the session is closed."""
 
     def use_model(self, source: str, name: str | None, effort: str | None) -> None:
         """Another model or effort until the run ends. Raises TreadleError if it cannot be had."""

@@ -44,7 +44,6 @@ from treadle.engine.limits import Ending, Limits
 from treadle.engine.lineup import Lineup, Outfit, Seat
 from treadle.policy.decide import Policy, hides_file
 from treadle.policy.places import Disk
-from treadle.policy.rules import Action
 
 if TYPE_CHECKING:
     from treadle.core.buffers import Buffers
@@ -53,7 +52,7 @@ if TYPE_CHECKING:
 
 
 class Amended(Struct, frozen=True):
-    """An answer that approves a call with another input. That passes the gate afresh, and asks nothing more."""
+    """An answer that approves a call with another input. That passes the gate afresh, and runs as it is."""
 
     input: Json
 
@@ -82,7 +81,7 @@ class Parts(Struct, frozen=True, kw_only=True):
     shape: Shape | None  # of the final answer
     max_retries: int | None
     can_answer: Callable[[type[Prompt]], bool]  # whether somebody would call Session.answer
-    store_rules: Callable[[Action, Sequence[str], Always], None]
+    store_rules: Callable[[Sequence[str], Always], None]
     team: Team  # one for the main agent and all of its descendants
     may_delegate: bool
     authority: "Authority | None"
@@ -328,8 +327,16 @@ class SessionContext:
     async def matches(self, rule: str, call: ToolCall) -> bool:
         return await self.gate.matches(rule, call)
 
-    def add_rules(self, source: str, *, allow: Sequence[str] = (), deny: Sequence[str] = ()) -> None:
-        self.gate.permission.add_for_run(source, {"allow": allow, "deny": deny})
+    def add_rules(
+        self,
+        source: str,
+        *,
+        allow: Sequence[str] = (),
+        ask: Sequence[str] = (),
+        deny: Sequence[str] = (),
+        lasting: bool = False,
+    ) -> None:
+        self.gate.permission.add_rules(source, {"allow": allow, "ask": ask, "deny": deny}, lasting=lasting)
 
     def use_model(self, source: str, name: str | None, effort: str | None) -> None:
         from treadle.engine.switching import invite

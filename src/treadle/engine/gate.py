@@ -119,7 +119,8 @@ class Gate:
             stage = "hook"
             for extension in context.outfit.hooks:
                 theirs = _copy(call)  # a change in place must not reach the history
-                if (changed := await extension.before_tool(theirs, context) or theirs) != call:
+                changed = await extension.before_tool(theirs, context) or theirs
+                if changed != call and not amended:  # which was made from what the hooks had rewritten already
                     call = replace(_copy(changed), id=call.id)
                     tool, args = _validate(call, context)
             if context.ending:
@@ -130,7 +131,10 @@ class Gate:
             stage = "role"
             await self._hold()  # it may have waited long for its turn
             stage = "validation"
-            examined = await self.permission.examine(call, effects, typed=typed)
+            if amended:
+                examined = await self.permission.examine_amended(call, effects)
+            else:
+                examined = await self.permission.examine(call, effects, typed=typed)
         except Exception as error:  # a broken hook must refuse the call, never wave it through
             context.record(ToolDecided(call, False, stage, describe(error), subject=subject))
             return self._finish(call, _failure(error))

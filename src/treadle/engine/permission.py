@@ -25,6 +25,8 @@ from treadle.policy.rules import ACTIONS, REGISTRIES, Action, Anchors, Rule, par
 
 Key = TypeVar("Key")
 
+_UNLISTED = "No rule allows this host, and sandbox.network.strictAllowlist is set."
+
 
 class Amendment(Verdict, frozen=True):
     """A no to the call as it was, and a yes to it with this input."""
@@ -47,7 +49,7 @@ class Permission:
         self._logged: set[tuple[str, Connect, bool]] = set()
         self._runs_rules: list[Rule] = []
         self._one_host_at_a_time = asyncio.Lock()
-        self._adopt("allow", context.history.session_rules, Always.SESSION)
+        self._adopt(context.history.session_rules, Always.SESSION)
 
     def begin_run(self) -> None:
         self._answered = _approvals(self._answered)
@@ -60,7 +62,7 @@ class Permission:
             kept = (rule for rule in policy.rules if rule not in self._runs_rules)
             self._context.own_policy, self._runs_rules = replace(policy, rules=tuple(kept)), []
 
-    def add_for_run(self, source: str, texts: Mapping[Action, Sequence[str]]) -> None:
+    def add_rules(self, source: str, texts: Mapping[Action, Sequence[str]], *, lasting: bool) -> None:
         rules = []
         for action in texts:
             for text in split_rules(texts[action]):
@@ -68,7 +70,7 @@ class Permission:
                     rules.append(rule)
                 else:
                     self.warn(f"In {source}, {text!r} is not a rule like Tool(pattern), and is ignored.")
-        self._runs_rules += rules
+        self._runs_rules += () if lasting else rules
         self._add(rules)
 
     async def examine(self, call: ToolCall, effects: Sequence[Effect], *, typed: bool) -> Examined:
@@ -81,6 +83,11 @@ class Permission:
             return work(parts.disk(False))
         examined: Examined = await threads.call(work, parts.disk(True))
         return examined
+
+    async def examine_amended(self, call: ToolCall, effects: Sequence[Effect]) -> Examined:
+        """Nobody is asked whether it may leave the sandbox, so it does only if it says so itself."""
+        held = [replace(one, stays_in_sandbox=True) if isinstance(one, RunCommand) else one for one in effects]
+        return replace(await self.examine(call, held, typed=False), effects=tuple(effects))
 
     async def prepare_sandbox(self) -> Literal["on", "off", "missing"]:
         context = self._context
@@ -173,14 +180,17 @@ class Permission:
             said = f" and said: {answer}" if answer else "."
             return Verdict("deny", "user", f"The user refused it{said}", asking.risk)
         if isinstance(answer, Always):
-            context.main.gate.permission.remember("allow", rules, answer)
+            context.main.gate.permission._remember(rules, answer)
         return self._approve(call, examined, Verdict("allow", "user", "The user approved it.", asking.risk))
 
     async def permit(self, host: str, port: int) -> Permit:
         """For a connection from the sandbox."""
         await self._context.held_up()
         examined = replace(self._examine_host("", host, port), sandboxed=True)
-        if (verdict := self._verdict_midway(examined)).action == "ask":
+        verdict = self._verdict_midway(examined)
+        if (verdict.action, verdict.decided_by) == ("ask", "mode") and not self._context.policy.asks_about_hosts:
+            verdict = Verdict("deny", "rule", _UNLISTED, verdict.risk)  # even if a command that names it was approved
+        if verdict.action == "ask":
             async with self._one_host_at_a_time:
                 if host not in self._answered:
                     verdict = await self.ask(f"{self._command.id} {host}", self._command, examined, verdict, None)
@@ -294,22 +304,22 @@ class Permission:
         known = context.history.known_hosts | context.main.history.known_hosts
         return Standing(context.mode, context.has_read_foreign_text, known)
 
-    def remember(self, action: Action, rules: Sequence[str], scope: Always) -> None:
+    def _remember(self, rules: Sequence[str], scope: Always) -> None:
         if not rules:
             return self.warn("No rule can be stored for this call, so it is approved only this once.")
         try:
             if scope is not Always.SESSION:
-                self._context.parts.store_rules(action, rules, scope)
+                self._context.parts.store_rules(rules, scope)
         except (TreadleError, OSError) as error:
             self.warn(f"The rule holds only for this session, as it could not be stored: {error}")
             scope = Always.SESSION
-        for rule in rules if action == "allow" else ():
+        for rule in rules:
             self._context.record(RuleAdded(rule, scope))
-        return self._adopt(action, rules, scope)
+        return self._adopt(rules, scope)
 
-    def _adopt(self, action: Action, texts: Iterable[str], scope: Always) -> None:
+    def _adopt(self, texts: Iterable[str], scope: Always) -> None:
         anchors = replace(self._anchors(), source="")
-        rules = (parse_rule(text, action, f"an earlier answer ({scope.value})", anchors) for text in texts)
+        rules = (parse_rule(text, "allow", f"an earlier answer ({scope.value})", anchors) for text in texts)
         self._add(filter(None, rules))
 
     def _add(self, rules: Iterable[Rule]) -> None:

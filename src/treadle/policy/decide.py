@@ -50,6 +50,8 @@ class Policy(Struct, frozen=True):
     ask_always: bool = False
     reads_only: bool = False  # in any mode
     may_leave_sandbox: bool = True  # if the user approves
+    asks_about_hosts: bool = True  # that a command in the sandbox would reach
+    asks_in_bypass: bool = False  # where an ask rule says so
     clearance: "Clearance | None" = None  # of the user whom the session works for
 
 
@@ -141,7 +143,7 @@ def judge(policy: Policy, standing: Standing, call: Examined, finding: Finding) 
         return Verdict("deny", "role", f"{why} This agent only reads.")
     if kind is Kind.LEAVES_SANDBOX and not policy.may_leave_sandbox:
         return Verdict("deny", "rule", f"{why} The setting sandbox.allowUnsandboxedCommands forbids that.")
-    if caught and mode != "bypassPermissions":
+    if caught and (mode != "bypassPermissions" or policy.asks_in_bypass):
         rule, hold = caught[0]
         does = "asks first" if hold == "surely" else "may apply, which shows only when the command runs"
         return _by(rule, "ask", f"The rule {rule} in {rule.source} {does}.")

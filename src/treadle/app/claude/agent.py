@@ -1,14 +1,15 @@
 """An agent that is started as Claude Code would be."""
 
 import atexit
+from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.app.agent import Agent
 from treadle.app.settings.layers import Extras
+from treadle.app.setup import Companion, Setup
 from treadle.core.errors import TreadleError
 from treadle.core.events import LoggedEvent, Titled
 from treadle.core.extension import Extension
@@ -19,11 +20,16 @@ from treadle.policy.rules import Anchors, Rule
 from treadle.store.sessions import Sessions
 
 
-class FirstSession(Struct):
-    """Emptied once it is open. The terminal app may build several agents, which share it."""
+class FirstSession(Companion):
+    """Its id and title, which are forgotten once it is open. The terminal app's agents share it."""
 
-    id: str
-    title: str
+    def __init__(self, session_id: str, title: str) -> None:
+        self.id, self._title = session_id, title
+
+    def join(self, setup: Setup, context: Context, builtins: Sequence[Extension]) -> None:
+        if self._title:
+            setup.journal.record(Titled(self._title))
+        self.id = self._title = ""
 
 
 class ClaudeAgent(Agent):
@@ -31,7 +37,7 @@ class ClaudeAgent(Agent):
 
     def __init__(self, extras: Extras, first: FirstSession, *, keeps_logs: bool, **options: Any) -> None:
         self._extras, self._first, self._keeps_logs = extras, first, keeps_logs
-        super().__init__(**options)
+        super().__init__(extensions=[first, *options.pop("extensions", ())], **options)
 
     def session(
         self, resume: str | None = None, *, fork: bool = False, attended: bool = False, new_id: str = ""
@@ -40,9 +46,6 @@ class ClaudeAgent(Agent):
         session = super().session(resume, fork=fork, attended=attended, new_id=new_id or self._first.id)
         if not self._keeps_logs:
             atexit.register(self._delete, session.id)
-        if self._first.title:
-            session._context.record(Titled(self._first.title))
-        self._first.id = self._first.title = ""
         return session
 
     def allow_sandboxed_commands(self) -> None:
@@ -69,3 +72,7 @@ class OverallBudget(Extension):
     async def before_request(self, context: Context) -> None:
         if self._spent_usd >= self._budget_usd:
             context.stop("max_budget_usd", f"Reached the budget of ${self._budget_usd:g} (--max-budget-usd).")
+
+    async def before_finish(self, context: Context) -> None:
+        """Claude Code reports a last reply that has overspent, too."""
+        await self.before_request(context)

@@ -1,12 +1,14 @@
 """Claude Code's settings that limit the agent. When one is given for a run, it holds, or the run is refused."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 from msgspec import Struct
 
+from treadle.app.settings import Loaded
 from treadle.app.settings.keys import Filesystem, Network, Permissions, Sandbox
-from treadle.app.settings.layers import Layer
+from treadle.app.settings.layers import Layer, outer_layers, project_layers, stored_layers
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
 from treadle.policy.rules import Anchors, parse_rule
@@ -17,9 +19,9 @@ allowedHttpHookUrls allowedMcpServers allowedProviders autoMode availableModels 
 disableAutoMode disableBundledSkills disableSkillShellExecution enforceAvailableModels httpHookAllowedEnvVars
 lockedEffortLevel maxEffortLevel policyHelper processWrapper skillOverrides
 strictPluginOnlyCustomization""".split()  # noqa: SIM905
-# In these sections, any key counts as a limit unless it is ours, or is listed as one that could only allow more.
+# In these sections, any key counts as a limit unless it is ours, or is listed: those are kept here, or only allow more.
 _SECTIONS: dict[str, tuple[type[Struct], str]] = {
-    "permissions": (Permissions, "blockReadsExemptPaths webFetchAllowRulesSkipAsk"),
+    "permissions": (Permissions, "blockReadsExemptPaths disableBypassPermissionsMode webFetchAllowRulesSkipAsk"),
     "sandbox": (
         Sandbox,
         "allowAppleEvents autoAllowBashIfSandboxed enableWeakerNestedSandbox enableWeakerNetworkIsolation "
@@ -28,15 +30,16 @@ _SECTIONS: dict[str, tuple[type[Struct], str]] = {
     "sandbox.filesystem": (Filesystem, "allowRead disabled"),
     "sandbox.network": (Network, "allowAllUnixSockets allowLocalBinding allowMachLookup allowUnixSockets"),
 }
+_GUARDING_EVENTS = ("PreToolUse", "PermissionRequest", "UserPromptSubmit")
+# Treadle's own tools, by the one of Claude Code's whose work they could do.
+_STAND_INS = {"WebFetch": "Browser", "Grep": "CodeSearch"}
 
 
 class SandboxTerms(Struct, frozen=True):
     """What a program asks of the sandbox, beyond Treadle's own settings."""
 
-    is_wanted: bool = False
     is_required: bool = False
     allows_commands: bool = False
-    asks_about_hosts: bool = True
 
 
 def refuse_unkept_limits(layer: Layer) -> None:
@@ -59,18 +62,44 @@ def refuse_broken_guards(layer: Layer) -> None:
             raise TreadleError(f"A hook would not run. {faults[0]}")
 
 
+def refuse_untrusted_guards(loaded: Loaded, root: Path) -> None:
+    """Claude Code runs a project's hooks unasked when nobody attends, so its users rely on them."""
+    in_force = {layer.source for layer in loaded.hook_layers}
+    for layer in filter(loaded.extras.uses, project_layers(stored_layers(root))):
+        guards = any(map(_section(layer.values, "hooks").get, _GUARDING_EVENTS))
+        if guards and layer.source not in in_force and not loaded.settings.disable_all_hooks:
+            raise TreadleError(
+                f"The hooks in {layer.source} could limit the agent, and would not run, as this project is not trusted "
+                "as it is now. Run `treadle trust` there, pass --trust, or leave that file out of --setting-sources."
+            )
+
+
+def objection_to_bypass(given: Sequence[Layer], root: Path) -> str:
+    """Why bypassPermissions mode would break a limit, if it would."""
+    for layer in (*given, *stored_layers(root), *outer_layers(root)):
+        if _is_set(_section(layer.values, "permissions").get("disableBypassPermissionsMode")):
+            return f"In {layer.source}, `permissions.disableBypassPermissionsMode` forbids bypassPermissions mode."
+    if any(_section(layer.values, "sandbox").get("enabled") is True for layer in given):
+        advice = "For sandboxed commands and edits with no questions, use the mode auto."
+        return f"bypassPermissions mode has no sandbox, so sandbox.enabled would not hold. {advice}"
+    return ""
+
+
+def stand_ins_for(banned: Sequence[str]) -> list[str]:
+    """A list of banned tools that was written for Claude Code cannot name these."""
+    return [ours for theirs, ours in _STAND_INS.items() if theirs in banned]
+
+
 def with_sandbox_terms(values: Json) -> tuple[Json, SandboxTerms]:
     """The checked settings, with Claude Code's own keys for the sandbox turned into Treadle's, or into terms."""
     sandbox = _section(values, "sandbox")
     network, filesystem = (_section(sandbox, name) for name in ("network", "filesystem"))
     is_wanted = sandbox.get("enabled") is True
     terms = SandboxTerms(
-        is_wanted,
         is_required=bool(sandbox.pop("failIfUnavailable", False)) and is_wanted,
         allows_commands=bool(sandbox.pop("autoAllowBashIfSandboxed", True)) and is_wanted,
-        asks_about_hosts=not network.pop("strictAllowlist", False),
     )
-    if is_wanted or "allowedDomains" in network or not terms.asks_about_hosts:
+    if is_wanted or "allowedDomains" in network or network.get("strictAllowlist"):
         network.setdefault("allowRegistries", False)  # Claude Code has no hosts that are open from the start
     match sandbox.pop("credentials", None):
         case {"envVars": [_, *_]}:

@@ -50,6 +50,7 @@ class Network(Struct, rename="camel"):
     allowed_domains: list[str] = field(default_factory=list)
     denied_domains: list[str] = field(default_factory=list)
     allow_registries: bool = True
+    strict_allowlist: bool = False
     local_ports: list[Annotated[int, Meta(ge=1024, le=65535)]] = field(default_factory=list)
 
 

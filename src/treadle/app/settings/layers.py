@@ -35,6 +35,7 @@ _RESTRICTIONS = {
     "sandbox.filesystem.denyWrite": None,
     "sandbox.network.deniedDomains": None,
     "sandbox.network.allowRegistries": False,
+    "sandbox.network.strictAllowlist": True,
     "completion.exclude": None,
     "memory.learn": False,
     "desktop.enabled": False,
@@ -61,6 +62,7 @@ class Extras(Struct, frozen=True, kw_only=True):
     layers: Sequence[Layer] = ()  # over the given settings
     project: bool = True  # whether the project's settings, servers, instructions, skills and agents are used
     local: bool = True  # likewise, for its settings.local.json and CLAUDE.local.md
+    asks_in_bypass: bool = False  # ask rules hold in that mode too, as they do in Claude Code
     plugin_folders: Sequence[Path] = ()
     experts: "Sequence[Expert]" = ()
     skills: Sequence[str] | None = None  # the only ones that the model is offered

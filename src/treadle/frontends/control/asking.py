@@ -2,19 +2,21 @@
 
 import asyncio
 from collections.abc import Callable
+from copy import deepcopy
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 from treadle.app.claude.backstage import Backstage
 from treadle.core import events
-from treadle.core.effects import Connect, Mode
+from treadle.core.effects import Connect, Mode, RunCommand
 from treadle.core.errors import describe
 from treadle.core.messages import Json, ToolCall
 from treadle.engine.context import Amended, Answer, Prompt
 from treadle.engine.session import Session
 from treadle.features.plans import EDIT, ExitPlanMode
-from treadle.features.questions import AskUserQuestion
+from treadle.features.questions import AskUserQuestion, Option, Question
 from treadle.frontends.control.channel import Channel
 from treadle.frontends.control.launch import parsed
 from treadle.frontends.control.updates import apply_updates, suggestions_for
@@ -30,15 +32,15 @@ class Decision(Struct, rename="camel"):
 
 class RefusedError(Exception):
     def __init__(self, decision: Decision) -> None:
-        self.decision = decision
+        self.answer: Answer = decision.message
+        self.interrupts = decision.interrupt
 
 
 class Asker:
     def __init__(
-        self, channel: Channel, session: Session, set_mode: Callable[[Mode], None], *, asks_about_hosts: bool
+        self, channel: Channel, session: Session, backstage: Backstage, set_mode: Callable[[Mode], None]
     ) -> None:
-        self._channel, self._session, self._backstage = channel, session, Backstage(session)
-        self._set_mode, self._asks_about_hosts = set_mode, asks_about_hosts
+        self._channel, self._session, self._backstage, self._set_mode = channel, session, backstage, set_mode
         self._asking: dict[str, asyncio.Task[None]] = {}
         self._running: dict[str, ToolCall] = {}
         self._decided: dict[str, Decision | RefusedError] = {}  # by call, for one that asks several times
@@ -64,7 +66,7 @@ class Asker:
                 self._approval(prompt) if isinstance(prompt, events.ApprovalRequested) else self._reply(prompt)
             )
         except RefusedError as refusal:
-            answer, interrupts = refusal.decision.message, refusal.decision.interrupt
+            answer, interrupts = refusal.answer, refusal.interrupts
         except Exception as error:
             self._backstage.warn(f"A request for permission is refused. {describe(error)}")
             answer = describe(error) if isinstance(prompt, events.ApprovalRequested) else False
@@ -75,41 +77,57 @@ class Asker:
     async def _approval(self, request: events.ApprovalRequested) -> Answer:
         about = {"decision_reason": request.reason, "permission_suggestions": suggestions_for(request.rules)}
         about |= {"description": request.purpose} if request.purpose else {}
-        about |= {"agent_id": request.id.partition("/")[0]} if request.agent and "/" in request.id else {}
+        agent_id = request.id.partition("/")[0] if request.agent and "/" in request.id else ""
+        about |= {"agent_id": agent_id} if agent_id else {}
+        updates, amended = list[Any](), None
+        for name, arguments in self._shown(request, agent_id):
+            decision = await self._put(name, arguments, request.call.id, about)
+            updates += decision.updated_permissions or ()
+            if decision.updated_input not in (None, arguments):
+                if name != self._backstage.name_of(request.call):
+                    return f"The program has changed this {name}, which it cannot do within {request.call.name}."
+                amended = decision.updated_input
+        apply_updates(updates, self._backstage, self._set_mode)
+        return True if amended is None else Amended(amended)
+
+    def _shown(self, request: events.ApprovalRequested, agent_id: str) -> list[tuple[str, Json]]:
+        """The calls of Claude Code's that it amounts to."""
         match request.effects:
             case [Connect(host)] if not request.id.endswith(request.call.id):  # a running call would reach this host
-                if request.sandboxed and not self._asks_about_hosts:
-                    return "It is not among the allowedDomains."
-                shown: list[Json] = [{"tool_name": "SandboxNetworkAccess", "tool_input": {"host": host}}]
-            case _:
-                shown = self._backstage.as_claudes(request.call)
-        decisions = []
-        for one in shown:
-            decisions.append(decision := await self._put(one["tool_name"], one["tool_input"], request.call.id, about))
-            if decision.updated_input in (None, one["tool_input"]):
-                decision.updated_input = None
-            elif one["tool_name"] != request.call.name:
-                return (
-                    f"The program has changed this {one['tool_name']}, which it cannot do within {request.call.name}."
-                )
-        apply_updates(
-            [one for each in decisions for one in each.updated_permissions or ()], self._backstage, self._set_mode
-        )
-        return True if decision.updated_input is None else Amended(decision.updated_input)
+                return [("SandboxNetworkAccess", {"host": host})]
+            case [RunCommand()] if self._leaves_sandbox(request):  # a program looks for this key, and at nothing else
+                return [(request.call.name, request.call.input | {"dangerouslyDisableSandbox": True})]
+        return self._backstage.as_claudes(request.call, agent_id)
+
+    def _leaves_sandbox(self, request: events.ApprovalRequested) -> bool:
+        """That is grave, unlike an excluded command."""
+        return self._session.overview.sandbox == "on" and not request.sandboxed and request.risk == "high"
 
     async def _reply(self, asked: events.QuestionAsked) -> Answer:
         if self._session.overview.mode == "dontAsk":
             return False
-        if EDIT in asked.options or asked.draft:
+        if (asked.own and EDIT in asked.options) or (asked.draft and asked.question == EDIT):
             return await self._verdict_on_plan(asked)
-        own = {"question": asked.question, "header": "", "multiSelect": asked.multiple}
-        alone = ToolCall(asked.id, "", {"questions": [own | {"options": [{"label": one} for one in asked.options]}]})
-        call = next((one for one in self._running.values() if _holds(one, asked.question)), alone)
-        decision = await self._put_once(AskUserQuestion.name, call.input, call.id)
-        match decision.updated_input:
-            case {"answers": dict(answers)} if answer := answers.get(asked.question):
-                return ", ".join(map(str, answer)) if isinstance(answer, list) else str(answer)
-        return False
+        for call in self._running.values():
+            questions = _questions_in(call)
+            if any(one["question"] == asked.question for one in questions):
+                decision = await self._put_once(AskUserQuestion.name, {"questions": questions}, call.id)
+                return ", ".join(_picks(decision, asked.question)) or False
+        return await self._reply_to_a_feature(asked)
+
+    async def _reply_to_a_feature(self, asked: events.QuestionAsked) -> Answer:
+        """Such as an MCP server's form, which would take the words of a refusal for a field's value."""
+        text = "\n\n".join(filter(None, (asked.question, asked.about, asked.draft)))
+        question = _whole(Question(text, asked.options, asked.multiple))
+        try:
+            decision = await self._put(AskUserQuestion.name, {"questions": [question]}, asked.id, {})
+        except RefusedError as refusal:
+            refusal.answer = False
+            raise
+        picks = _picks(decision, text)
+        if asked.multiple and len(picks) == 1 and picks[0] not in asked.options:  # Claude Code's form of a list
+            picks = picks[0].split(", ")
+        return "; ".join(picks) or False
 
     async def _verdict_on_plan(self, asked: events.QuestionAsked) -> Answer:
         """A plan that the program has changed goes the way of one that a person edits."""
@@ -130,7 +148,7 @@ class Asker:
             try:
                 self._decided[call_id] = await self._put(tool, arguments, call_id, {})
             except RefusedError as refusal:
-                refusal.decision.message = f"No. {refusal.decision.message}"  # or "ok" would pass for a yes
+                refusal.answer = f"No. {refusal.answer}"  # or "ok" would pass for a yes
                 self._decided[call_id] = refusal
         if isinstance(decided := self._decided[call_id], RefusedError):
             raise decided
@@ -144,5 +162,24 @@ class Asker:
         return decision
 
 
-def _holds(call: ToolCall, question: str) -> bool:
-    return call.name == AskUserQuestion.name and any(one["question"] == question for one in call.input["questions"])
+def _questions_in(call: ToolCall) -> list[Json]:
+    """As the tool has read them, since it mends some slips. It has no use for a header."""
+    if call.name != AskUserQuestion.name:
+        return []
+    written = given if isinstance(given := call.input.get("questions"), list) else []
+    headers = {str(one.get("question")): str(one.get("header", "")) for one in written if isinstance(one, dict)}
+    questions = AskUserQuestion(deferred=False).parse(deepcopy(call.input)).questions
+    return [_whole(one, headers.get(one.question, "")) for one in questions]
+
+
+def _whole(question: Question, header: str = "") -> Json:
+    """With every key that Claude Code's tool requires, since a program takes them for granted."""
+    options = [asdict(Option(one) if isinstance(one, str) else one) for one in question.options]
+    return {"question": question.question, "header": header, "multiSelect": question.multi_select, "options": options}
+
+
+def _picks(decision: Decision, question: str) -> list[str]:
+    match decision.updated_input:
+        case {"answers": dict(answers)} if (answer := answers.get(question)) is not None:
+            return list(map(str, answer)) if isinstance(answer, list) else [str(answer)]
+    return []

@@ -6,7 +6,6 @@ import sys
 from collections import deque
 from contextlib import aclosing
 
-from treadle.app.claude.backstage import Backstage
 from treadle.app.credentials import catalogue_for
 from treadle.core import events
 from treadle.core.commands import Job
@@ -30,12 +29,11 @@ CLEAR = "clear"
 
 class Conversation:
     session: Session
-    backstage: Backstage
     usual_model: str
 
     def __init__(self, launch: Launch, channel: Channel) -> None:
         self.has_failed = False  # in its latest turn
-        self._launch, self._channel = launch, channel
+        self._launch, self._channel, self.backstage = launch, channel, launch.backstage
         self._reporter = Reporter(sys.stderr, detailed=False)
         self._queue: deque[Prompt] = deque()
         self._news = asyncio.Event()
@@ -50,10 +48,10 @@ class Conversation:
         """Raises TreadleError if the session is not what the program has asked for."""
         launch = self._launch
         self._check_mode(launch.agent.loaded.settings.permissions.mode)
-        if launch.sandbox.is_required and not await self.backstage.has_sandbox():
+        if launch.needs_sandbox and not await self.backstage.has_sandbox():
             raise TreadleError("No sandbox can start here, and sandbox.failIfUnavailable is set. Run `treadle doctor`.")
         if launch.resume_at is not None:
-            await go_back_to(launch.resume_at, launch.drops_turn, self.session)
+            await go_back_to(launch.resume_at, launch.drops_turn, self.session, self.backstage.standing_prompts)
         await self._meet_own_servers()
         self.usual_model = self.session.overview.model
 
@@ -109,14 +107,15 @@ class Conversation:
     def prompt_number(self, uuid: str) -> int:
         if uuid in self._numbers:
             return self._numbers[uuid]
-        prompt, reply = place_of(uuid, self.session)
+        prompt, reply = place_of(uuid, self.session, self.backstage.standing_prompts)
         if reply:
             raise TreadleError(f"{uuid} is a reply. Name a user's message.")
         return prompt
 
     @property
     def commands(self) -> list[Json]:
-        listed = [(one.name, one.summary, one.usage) for one in self.session.commands.values()]
+        usable = (one for one in self.session.commands.values() if command_in(f"/{one.name}", self.session))
+        listed = [(one.name, one.summary, one.usage) for one in usable]
         listed = [*listed, (CLEAR, "Start a new conversation", "")] if self._launch.has_commands else []
         return [{"name": name, "description": summary, "argumentHint": usage} for name, summary, usage in listed]
 
@@ -130,12 +129,12 @@ class Conversation:
 
     def _adopt(self, session: Session) -> None:
         launch = self._launch
-        self.session, self.backstage = session, Backstage(session)
+        self.session = session
         self._numbers: dict[str, int] = {}  # of the prompts, by the uuids that the program gave them
         self._messages = Messages(
             session.id, partial=launch.partial, hook_events=launch.hook_events, subagent_text=launch.subagent_text
         )
-        asker = Asker(self._channel, session, self.set_mode, asks_about_hosts=launch.sandbox.asks_about_hosts)
+        asker = Asker(self._channel, session, self.backstage, self.set_mode)
         session.watch(self._show)
         session.watch(asker.take)
 
@@ -144,11 +143,8 @@ class Conversation:
         await asyncio.gather(*(server.settle() for server in self.backstage.servers.values() if server.is_listed))
 
     def _check_mode(self, mode: Mode) -> None:
-        if mode == "bypassPermissions" and self._launch.sandbox.is_wanted:
-            advice = "For sandboxed commands and edits with no questions, use the mode auto."
-            raise TreadleError(f"bypassPermissions mode has no sandbox, so sandbox.enabled would not hold. {advice}")
-        if mode == "bypassPermissions" and not self._launch.may_bypass:
-            raise TreadleError("To turn on bypassPermissions later, start with --allow-dangerously-skip-permissions.")
+        if mode == "bypassPermissions" and self._launch.objection_to_bypass:
+            raise TreadleError(self._launch.objection_to_bypass)
 
     async def _turn(self, prompt: Prompt) -> None:
         self._is_interrupted = False
@@ -225,11 +221,14 @@ class Conversation:
 
     async def _clear(self) -> events.Result:
         before, launch = self.session.overview, self._launch
+        turned_off = [name for name, server in self.backstage.servers.items() if server.state == "disabled"]
         fresh = launch.agent.session(attended=launch.can_ask)
         self._send({"type": "conversation_reset", "new_conversation_id": fresh.id})
         await self.session.close()
         self._adopt(fresh)
         fresh.set_mode(before.mode)
+        for name in turned_off:
+            await self.backstage.servers[name].disable()
         await self._meet_own_servers()
         await fresh.set_model(before.model)
         return events.Result("done", "", fresh.id, Usage(), 0, 0)

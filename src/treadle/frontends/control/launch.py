@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Meta, Struct
 
 from treadle.app.agent import Agent
-from treadle.app.claude.limits import SandboxTerms
+from treadle.app.claude.backstage import Backstage
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
 from treadle.frontends.control.channel import Channel
@@ -80,13 +80,14 @@ class Greeting(Struct, frozen=True):
 
 class Launch(Struct, frozen=True, kw_only=True):
     agent: Agent
-    sandbox: SandboxTerms
+    backstage: Backstage  # one of the agent's extensions
+    needs_sandbox: bool
     resume: str | None
     fork: bool
     resume_at: str | None
     drops_turn: str | None
     can_ask: bool  # the program has a permission callback
-    may_bypass: bool
+    objection_to_bypass: str
     has_commands: bool
     replays: bool
     partial: bool

@@ -3,7 +3,6 @@
 import re
 from itertools import takewhile
 
-from treadle.app.claude.backstage import Backstage
 from treadle.core.errors import TreadleError
 from treadle.core.events import Replied, RunStarted, SessionStarted, UserSaid
 from treadle.engine.session import Session
@@ -16,20 +15,20 @@ def uuid_at(session_id: str, prompt: int, reply: int = 0) -> str:
     return f"{session_id[:_OF_THE_SESSION]}{prompt:06x}{reply:06x}"
 
 
-def place_of(uuid: str, session: Session) -> tuple[int, int]:
-    """The numbers of the prompt and of the reply."""
+def place_of(uuid: str, session: Session, standing: list[int]) -> tuple[int, int]:
+    """The numbers of the prompt and of the reply. `standing` are those of the prompts that no rewind has taken back."""
     lineage = (session.id, *(event.session_id for event in session.past if isinstance(event, SessionStarted)))
     start, numbers = uuid[:_OF_THE_SESSION], uuid[_OF_THE_SESSION:]
     if re.fullmatch("[0-9a-f]{12}", numbers) and any(one.startswith(start) for one in lineage):
         prompt, reply = int(numbers[:6], 16), int(numbers[6:], 16)
-        if prompt in Backstage(session).standing_prompts:
+        if prompt in standing:
             return prompt, reply
     raise TreadleError(f"This session has no message {uuid} that starts a turn, or that the model wrote.")
 
 
-async def go_back_to(uuid: str, drops_turn: str | None, session: Session) -> None:
+async def go_back_to(uuid: str, drops_turn: str | None, session: Session, standing: list[int]) -> None:
     """Take back the conversation after that reply, and leave the files."""
-    (prompt, reply), standing = place_of(uuid, session), Backstage(session).standing_prompts
+    prompt, reply = place_of(uuid, session, standing)
     starts = [at for at, event in enumerate(session.past) if isinstance(event, RunStarted)]
     after = session.past[starts[standing.index(prompt)] + 1 :]
     turn = list(takewhile(lambda event: not isinstance(event, RunStarted), after))

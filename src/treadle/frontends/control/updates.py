@@ -11,7 +11,7 @@ from treadle.core.errors import TreadleError
 from treadle.core.events import Always
 from treadle.core.messages import Json
 from treadle.frontends.control.launch import parsed
-from treadle.policy.rules import Action, Anchors, parse_rule
+from treadle.policy.rules import Action, Anchors, parse_rule, split_rules
 
 _SCOPES = {"localSettings": Always.PROJECT, "projectSettings": Always.PROJECT, "userSettings": Always.EVERYWHERE}
 
@@ -46,7 +46,7 @@ def apply_updates(given: list[Any], backstage: Backstage, set_mode: Callable[[Mo
             raise TreadleError(
                 f"In `updatedPermissions`, Treadle supports addRules and setMode, not this {update.type}."
             )
-        if broken := [text for text in map(str, update.rules) if not parse_rule(text, "deny", "", Anchors())]:
+        if broken := [text for text in map(str, update.rules) if not _is_one_rule(text)]:
             raise TreadleError(f"In `updatedPermissions`, {broken[0]!r} is not a rule like Tool(pattern).")
     for mode in (update.mode for update in updates if update.type == "setMode" and update.mode):
         set_mode("default" if mode == "manual" else mode)
@@ -54,3 +54,7 @@ def apply_updates(given: list[Any], backstage: Backstage, set_mode: Callable[[Mo
         if update.type == "addRules" and update.behavior and update.rules:
             scope = _SCOPES.get(update.destination, Always.SESSION)
             backstage.add_rules(update.behavior, list(map(str, update.rules)), scope)
+
+
+def _is_one_rule(text: str) -> bool:
+    return split_rules([text]) == [text] and parse_rule(text, "deny", "", Anchors()) is not None
