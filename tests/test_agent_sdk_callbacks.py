@@ -310,7 +310,8 @@ async def test_a_strict_allowlist_holds_though_the_command_is_approved(server, m
     with ModelServer() as listed, ModelServer() as other:
         network = {"strictAllowlist": True, "allowedDomains": [f"127.0.0.1:{listed.server_port}"]}
         sandbox = {"enabled": True, "autoAllowBashIfSandboxed": False, "network": network}
-        steps = [bash(f"no_proxy= NO_PROXY= curl -s {one.url}") for one in (listed, other)]
+        naming = f"false && : > /dev/tcp/127.0.0.1/{other.server_port}"  # a loopback URL does not count as a host
+        steps = [bash(f"{naming}; no_proxy= NO_PROXY= curl -s {one.url}") for one in (listed, other)]
         async with ClaudeSDKClient(options(can_use_tool=program.can_use_tool, sandbox=sandbox)) as client:
             _, refused = await program.play(client, steps, PermissionResultAllow(), PermissionResultAllow())
         assert (len(listed.requests), len(other.requests), "strictAllowlist" in refused) == (1, 0, True)
