@@ -16,6 +16,7 @@ from treadle.core.errors import TreadleError, describe
 from treadle.core.text import harmless
 from treadle.frontends.acp.bridge import Bridge
 from treadle.frontends.headless.signals import on_signals
+from treadle.frontends.streams import divert_streams
 
 
 class _OneLine(logging.Formatter):
@@ -33,10 +34,7 @@ async def serve(options: Mapping[str, Any]) -> int:
         logging.basicConfig(handlers=[handler])
     choose_language("auto")
     reader, writer = await stdio_streams()
-    # The streams have descriptors of their own, so now no stray print or read can come between the messages.
-    with open(os.devnull, "rb") as nothing:  # noqa: ASYNC230
-        os.dup2(nothing.fileno(), 0)
-    os.dup2(2, 1)
+    divert_streams()  # the SDK's have descriptors of their own
     signals = on_signals(writer.transport.abort)
     await talk(options, reader, writer)
     return 128 + signals[0] if signals else 0

@@ -13,6 +13,7 @@ from typing import Any
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
 from treadle.frontends.control.lines import LONGEST_IN, decoded, encoded, fits, fitted
+from treadle.frontends.streams import claim_streams
 
 _SECONDS_FOR_LAST_WORDS = 1
 
@@ -32,7 +33,9 @@ class Channel:
         self._waiting: dict[str, asyncio.Future[Json]] = {}
         self._has_ended = False
         self._hung_up, self._drained = asyncio.Event(), asyncio.Event()
-        self._input, self._output = _taken_streams()
+        self._input, self._output = claim_streams()
+        for descriptor in (self._input, self._output):
+            os.set_blocking(descriptor, True)
         for work in (self._read, self._write):
             threading.Thread(target=work, daemon=True).start()
         if stat.S_ISFIFO(os.fstat(self._output).st_mode):  # which counts as readable once its reader has gone
@@ -129,14 +132,3 @@ class Channel:
     def _in_loop(self, function: Callable[..., None], *arguments: Any) -> None:
         with suppress(RuntimeError):  # it has closed
             self._loop.call_soon_threadsafe(function, *arguments)
-
-
-def _taken_streams() -> tuple[int, int]:
-    """From now on, whatever else reads stdin gets nothing, and whatever is printed goes to stderr."""
-    taken = os.dup(0), os.dup(1)
-    with open(os.devnull, "rb") as nothing:
-        os.dup2(nothing.fileno(), 0)
-    os.dup2(2, 1)
-    for descriptor in taken:
-        os.set_blocking(descriptor, True)
-    return taken

@@ -13,6 +13,7 @@ from mcp.shared.message import SessionMessage
 from treadle.core import threads
 from treadle.frontends.headless.signals import on_signals
 from treadle.frontends.mcp_server.service import Service
+from treadle.frontends.streams import claim_streams
 
 _LAST_WORDS_SECONDS = 0.1  # for the results of calls that a signal has stopped
 _PIECE = 65_536
@@ -46,8 +47,9 @@ async def _serve(service: Service) -> None:
         await outgoing.send(SessionMessage(types.JSONRPCError(jsonrpc="2.0", id=request_id, error=error)))
 
     # The SDK's own reader has no limit, and no signal can end its wait or its writer's.
-    source, sink = _claim_streams()
-    lines = _lines(source, megabytes * 10**6, refuse)
+    source, sink = claim_streams()
+    reader = os.fdopen(source, "rb", closefd=False)  # a thread may still wait on it at the exit
+    lines = _lines(reader, megabytes * 10**6, refuse)
     try:
         async with stdio_server(cast(Any, lines), cast(Any, _Writer(sink))) as (incoming, outgoing):
             await service.server.run(incoming, outgoing, service.server.create_initialization_options())
@@ -66,15 +68,6 @@ class _Writer:
 
     async def flush(self) -> None:
         pass
-
-
-def _claim_streams() -> tuple[BinaryIO, int]:
-    """No child can then read the client's messages, and no stray print can come between ours."""
-    claimed = os.fdopen(os.dup(0), "rb", closefd=False), os.dup(1)  # a thread may still wait on them at the exit
-    os.dup2(2, 1)
-    with open(os.devnull) as nothing:
-        os.dup2(nothing.fileno(), 0)
-    return claimed
 
 
 async def _lines(
