@@ -5,7 +5,7 @@ import ssl
 import time
 from collections.abc import AsyncIterator, Mapping, Sequence
 from contextlib import asynccontextmanager, suppress
-from functools import lru_cache
+from functools import lru_cache, partial
 from urllib.parse import quote, urlsplit
 
 import h11
@@ -16,6 +16,8 @@ from treadle.host.connecting import Origin, Streams, connect, is_forwarded, prox
 
 _CONNECT_SECONDS = 20
 _KEEP_SECONDS = 60
+_END = h11.EndOfMessage()
+_MOST_AT_ONCE = 1 << 16  # for asyncio's own 256 kB, each read would map and unmap memory
 
 
 class NetworkError(TreadleError):
@@ -32,10 +34,12 @@ class _Connection:
         self._reader, self._writer = streams
         self._state = h11.Connection(h11.CLIENT)
         self._idle_since = 0.0
+        if hasattr(transport := self._writer.transport, "max_size"):
+            transport.max_size = _MOST_AT_ONCE
 
     async def exchange(self, request: h11.Request, body: bytes, patience: float) -> "Response":
         # Not drained: a server may answer, and stop reading, before it has the whole body.
-        parts = (self._state.send(event) for event in (request, h11.Data(body), h11.EndOfMessage()))
+        parts = (self._state.send(event) for event in (request, h11.Data(body), _END))
         try:
             self._writer.write(b"".join(filter(None, parts)))
             while not isinstance(head := await self.next_event(patience), h11.Response):
@@ -106,13 +110,14 @@ class Http:
     def __init__(self, env: Mapping[str, str], ips: Sequence[str] = ()) -> None:
         self._env, self._ips = env, ips
         self._idle: dict[Origin, _Connection] = {}
+        self._proxy_for = lru_cache(maxsize=16)(partial(proxy_for, env=env))
 
     @asynccontextmanager
     async def request(
         self, method: str, url: str, *, patience: float, headers: Mapping[str, str] = {}, body: bytes = b""
     ) -> AsyncIterator[Response]:
         origin, target = _parse(url)
-        proxy = proxy_for(origin, self._env)
+        proxy = self._proxy_for(origin)
         fields = {"host": origin.name, "user-agent": f"treadle/{__version__}", "accept-encoding": "identity"}
         fields |= {**origin.login("authorization"), **headers, **({"content-length": str(len(body))} if body else {})}
         if proxy and is_forwarded(origin, proxy):
