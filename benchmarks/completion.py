@@ -6,6 +6,7 @@ Each round is a keystroke and a request that nothing cached can answer, with no 
 Treadle's source, and the prompt holds recent edits and definitions. This process is both the editor and the model,
 which answers at once. Treadle's share is all of the time from the request to the response, less that between the
 last byte of the model's request and the sending of its answer. So it includes the HTTP client, and the pipes.
+It leaves out what the server does at the keystroke, before the request, and after the response.
 """
 
 import json
@@ -111,7 +112,8 @@ def main(rounds: int) -> None:
         subprocess.run([TREADLE, "index"], cwd=project, env=env, check=True, capture_output=True)
         settings = {"completion": {"model": MODEL, "debounceMs": 0}, "permissions": {"deny": ["Read(secrets/**)"]}}
         Path(folder, ".treadle/settings.json").write_text(json.dumps(settings))
-        with subprocess.Popen([TREADLE, "lsp"], env=env, stdin=subprocess.PIPE, stdout=subprocess.PIPE) as process:
+        pipe = subprocess.PIPE
+        with subprocess.Popen([TREADLE, "lsp"], cwd=project, env=env, stdin=pipe, stdout=pipe) as process:
             bench = Bench(Piped(process), listener)
             bench.editor.request("initialize", {"capabilities": INLINE, "rootUri": project.as_uri()})
             bench.open(project / "app/agent.py", "retries = 3\n")

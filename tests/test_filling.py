@@ -144,7 +144,9 @@ async def endpoints():
 )
 async def test_each_model_is_asked_in_its_own_way(endpoints, model, path, fields):
     filler = endpoints.filler(model, "sum(价格)", " 1 +…", effort="max")
-    whole, cut = await filler.fill(GAP), await filler.fill(GAP)
+    seen = []
+    whole, cut = await filler.fill(GAP, seen.append), await filler.fill(GAP)
+    assert seen[-1:] == ([] if "chat/" in path else ["sum(价格)"])
     assert endpoints.paths == [path] * 2
     assert {name: endpoints.bodies[0].get(name) for name in fields} == fields
     assert (whole.text, whole.is_cut, cut.text, cut.is_cut) == ("sum(价格)", False, " 1 +", True)
@@ -201,6 +203,13 @@ async def test_any_other_failure_is_raised_and_changes_nothing(endpoints, steps)
         await filler.fill(GAP)
     assert (await filler.fill(GAP)).text == "again"
     assert endpoints.paths[-1] == "/beta/completions"
+
+
+async def test_a_chat_is_watched_only_once_it_has_copied_the_line(endpoints):
+    seen = []
+    await endpoints.filler("openai-chat/any", "<code>    return sum(items)").fill(GAP, seen.append)
+    assert seen[-1] == "sum(items)"
+    assert all(map("sum(items)".startswith, seen))
 
 
 async def test_cancelling_closes_the_connection(endpoints):

@@ -8,11 +8,11 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.editor import INLINE, MODEL, Editor, FillServer, Held, Piped, neovim, until
+from support.editor import INLINE, MODEL, Begun, Editor, FillServer, Held, Piped, neovim, until
 from support.processes import TREADLE, eventually, is_running, treadle
 from support.server import Fail
 
-from treadle.app.completing import completer, workspace
+from treadle.app.completing import flight, workspace
 from treadle.app.completing.finding import OwnFinder
 from treadle.frontends.lsp import server as lsp
 from treadle.store.ledger import Ledger
@@ -58,7 +58,7 @@ async def editor(start, project):
 @pytest.fixture
 def patient(monkeypatch):
     """So that nothing is cancelled for its age."""
-    monkeypatch.setattr(completer, "_GRACE", 60)
+    monkeypatch.setattr(flight, "_GRACE", 60)
 
 
 def record(home):
@@ -109,8 +109,33 @@ async def test_an_answer_on_its_way_is_used_if_its_start_was_typed(editor, model
     assert (await later, len(model.requests), model.hung_up) == (suggested, requests, [])
 
 
+async def test_an_answer_is_cancelled_as_soon_as_it_departs_from_what_was_typed(editor, model, patient):
+    model.play(Begun("fou"), "second")
+    editor.open("a.py", "x = ‸")
+    editor.ask()
+    await until(lambda: model.requests)
+    editor.type("fa")
+    assert await editor.suggestion() == "second"
+    await until(lambda: model.hung_up == ["fou"])
+
+
+async def test_an_answer_that_agrees_with_what_was_typed_is_awaited(editor, model, monkeypatch, patient):
+    model.play(Begun("fou"))
+    editor.open("a.py", "x = ‸")
+    heard, hear = [], flight.Flight._hear
+    monkeypatch.setattr(flight.Flight, "_hear", lambda self, text: (hear(self, text), heard.append(text)))
+    editor.ask()
+    await until(lambda: heard)
+    monkeypatch.setattr(flight, "_GRACE", 0.01)
+    editor.type("fo")
+    later = asyncio.create_task(editor.suggestion())
+    await asyncio.sleep(0.1)
+    model.released = True
+    assert (await later, len(model.requests)) == ("u!", 1)
+
+
 async def test_a_slow_or_cancelled_request_is_given_up(editor, model, monkeypatch):
-    monkeypatch.setattr(completer, "_GRACE", 0.01)
+    monkeypatch.setattr(flight, "_GRACE", 0.01)
     model.play(Held("slow"), Held("unwanted"))
     editor.open("a.py", "x = ‸")
     editor.ask()
@@ -179,6 +204,11 @@ async def test_edits_and_definitions_open_a_prompt_that_then_only_grows(editor, 
         ("secret/rates.py", "definition", True),
     ]
 
+    os.rename("prices.py", "secret/prices.py")
+    editor.type("\n")
+    await editor.suggestion()
+    assert "1.13" not in model.requests[-1]["prompt"]
+
 
 @pytest.mark.parametrize(
     "name",
@@ -188,6 +218,7 @@ async def test_edits_and_definitions_open_a_prompt_that_then_only_grows(editor, 
         "notes.md",
         ".env",
         "server.pem",
+        ".git/COMMIT_EDITMSG",
         "link.py",
         "linked/a.py",
         "~/.aws/config",
@@ -209,6 +240,52 @@ async def test_a_banned_file_is_sent_neither_itself_nor_as_an_edit(editor, model
     assert model.sent == "# open.py\npublic"
     assert ["is not sent to the model" in text for text in editor.shown] == [True]
     assert [refused for file, _, refused in record(home) if file != "open.py"] in ([True], [True, True])
+
+
+@pytest.mark.parametrize(
+    "guard", [{"permissions": {"deny": ["Read(./vault)"]}}, {"completion": {"exclude": ["./vault"]}}]
+)
+async def test_a_linked_folder_is_guarded_under_its_targets_name(start, model, write, project, guard):
+    write(".treadle/settings.json", json.dumps(guard))
+    (project / "vault").symlink_to((target := write("../elsewhere/a.py", "").resolve()).parent)
+    editor = start()  # as Neovim does for a file in no project
+    editor.open(target, "private‸")
+    await editor.suggestion()
+    assert (model.requests, "is not sent" in editor.shown[0]) == ([], True)
+
+
+async def test_an_address_is_judged_whole(editor, model, project):
+    editor.open(f"{project.as_uri()}/c#/.env", "private‸")
+    await editor.suggestion()
+    assert (model.requests, "is not sent" in editor.shown[0]) == ([], True)
+
+
+async def test_text_that_may_have_got_a_banned_name_is_not_sent_as_an_edit(editor, model, configure):
+    editor.open("untitled:One", "‸")
+    editor.type("unsaved")
+    editor.open("moved.py", "‸")
+    editor.type("moved")
+    os.rename("moved.py", "moved.env")
+    configure({"debounceMs": 60_000})
+    editor.open("draft.py", "‸")
+    editor.type("renamed")
+    answer = editor.ask()
+    editor.close()
+    assert answer.result() is None
+    configure()
+    editor.open("a.py", "x‸")
+    await editor.suggestion()
+    assert model.sent == "# a.py\nx"
+
+
+async def test_a_ban_holds_for_text_that_was_made_ready_before_it(editor, model, write):
+    editor.open("inner/b.py", "‸")
+    editor.type("private")
+    editor.open("a.py", "‸")
+    editor.type("x")
+    write("inner/.treadle/settings.json", json.dumps({"completion": {"exclude": ["b.py"]}}))
+    await editor.suggestion()
+    assert model.sent == "# a.py\nx"
 
 
 async def test_rules_hold_from_the_next_keystroke_and_broken_ones_stop_all(editor, model, write):
@@ -401,9 +478,12 @@ def test_the_command_fills_a_place_in_a_file_or_in_unsaved_text(model, configure
         ("none.py:1", 1, "No such file"),
         ("a.bin:1", 1, "is not text"),
         (".env:1", 1, "usually hold keys"),
+        ("link/../a.py:1", 1, "Git's own files"),
     ],
 )
-def test_the_command_says_what_is_wrong(model, write, place, code, complaint):
+def test_the_command_says_what_is_wrong(model, write, project, place, code, complaint):
+    write(".git/a.py", "private")
+    (project / "link").symlink_to(write(".git/sub/b.py", "").parent)
     for name, content in {"a.py": "abc\n", "a.bin": b"\0\1\2\0\0\0", ".env": "A=1"}.items():
         write(name, content)
     done = treadle("complete", place)

@@ -35,16 +35,28 @@ class Held(str):
     """An answer that waits for the server's `release`, and never comes if the client hangs up first."""
 
 
+class Begun(str):
+    """The start of an answer that goes no further until the server's `release`, and then ends with `!`."""
+
+
 class _FillHandler(Handler):
     def do_POST(self):  # noqa: N802
         server = self.server
         server.requests.append(json.loads(self.rfile.read(int(self.headers["content-length"]))))
         step = next(server.script, "")
-        while isinstance(step, Held) and not server.released:
+        if isinstance(step, Begun):
+            start = frames([{"choices": [{"text": step}]}])
+            self._head(200, {"content-type": "text/event-stream", "content-length": len(start + filled("!"))})
+            self.wfile.write(start)
+            self.wfile.flush()
+        while isinstance(step, Held | Begun) and not server.released:
             if select.select([self.connection], [], [], 0.005)[0]:
                 server.hung_up.append(step)
                 self.close_connection = True
                 return
+        if isinstance(step, Begun):
+            self.wfile.write(filled("!"))
+            return
         if not isinstance(step, str):
             self._answer(step)
             return
@@ -98,8 +110,14 @@ class Editor:
 
     def open(self, name, text):
         self.uri = name if ":" in str(name) else Path(name).absolute().as_uri()
+        if self.uri != name and not os.path.exists(name):
+            Path(name).parent.mkdir(parents=True, exist_ok=True)
+            Path(name).touch()
         self.before, _, self.after = text.partition(CURSOR)
         self.send("textDocument/didOpen", textDocument={"uri": self.uri, "text": self.before + self.after})
+
+    def close(self):
+        self.send("textDocument/didClose", textDocument={"uri": self.uri})
 
     def type(self, text, *, erasing=0, closing=""):
         end, self.before = self.position, self.before[: len(self.before) - erasing]

@@ -13,6 +13,7 @@ import msgspec
 from treadle.app.completing.buffer import LARGEST, Buffer, Point
 from treadle.app.completing.completer import Completer, Suggestion
 from treadle.app.completing.finding import Given, OwnFinder
+from treadle.app.completing.links import absolute
 from treadle.cli.meter import Meter
 from treadle.core.encoding import decode, detect
 from treadle.core.errors import TreadleError
@@ -59,7 +60,7 @@ async def _complete(args: argparse.Namespace) -> int:
     completer = Completer(given_by(args), OwnFinder, lambda text: print(f"treadle: {harmless(text)}", file=sys.stderr))
     completer.workspaces.folders, meter = [os.getcwd()], Meter()
     try:
-        document = completer.open("/" + os.path.abspath(name).lstrip("/"), _text_of(name, from_stdin=args.stdin))
+        document = completer.open(absolute(name), _text_of(name, from_stdin=args.stdin))
         cursor = _cursor(document.buffer, name, line, column)
         terms = completer.workspaces.terms(document.root)
         if args.model:
@@ -89,7 +90,7 @@ def _report(text: str, suggestion: Suggestion, context_seconds: float, seconds: 
     return {
         "version": 1,
         "text": text,
-        "model": answer.terms.filler.name,
+        "model": answer.place.terms.filler.name,
         "usage": answer.filling.usage,
         "seconds": {name: round(value, 4) for name, value in timings.items()},
         "sent": answer.gap,

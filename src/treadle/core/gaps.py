@@ -1,5 +1,6 @@
 """A place in a file where text is missing, and the models that fill one."""
 
+from collections.abc import Callable
 from typing import Protocol
 
 from msgspec import Struct
@@ -36,7 +37,10 @@ class Filler(Protocol):
     name: str
     usual_context: int  # how many tokens it reads quickly enough
 
-    async def fill(self, gap: Gap) -> Filling:
-        """Raises ModelError, and does not retry. To cancel this closes the connection, which stops the model."""
+    async def fill(self, gap: Gap, watch: Callable[[str], None] | None = None) -> Filling:
+        """Raises ModelError, and does not retry. To cancel this closes the connection, which stops the model.
+
+        `watch` is given the text so far, each time that it grows.
+        """
 
     async def close(self) -> None: ...

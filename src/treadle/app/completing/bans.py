@@ -4,6 +4,7 @@ from pathlib import Path
 
 from treadle.app.safety import safety
 from treadle.app.settings import Loaded
+from treadle.app.settings.rules import behind_links
 from treadle.core.effects import ReadPath, is_within
 from treadle.core.secrets import Redactor
 from treadle.host.sandbox.credentials import SUSPECTS, holds_a_secret
@@ -20,9 +21,8 @@ class Bans:
         home = policy.places.home
         anchors = Anchors(str(root), home, str(root))
         self._rules = [rule for rule in policy.rules if rule.restricts]
-        self._excluded = [
-            Rule("deny", "Read", text, "", anchors) for text in loaded.settings.completion.exclude if text
-        ]
+        excluded = (Rule("deny", "Read", text, text, anchors) for text in loaded.settings.completion.exclude if text)
+        self._excluded = [one for rule in excluded for one in (rule, *behind_links(rule))]
         self._credentials, self._redactor = policy.places.credentials, redactor
         self._suspects = {f"{home}/{name}" for name in SUSPECTS}
         self._verdicts: dict[ReadPath, str] = {}
@@ -38,7 +38,9 @@ class Bans:
         if rule := next((rule for rule in self._rules if rule.catches("Read", finding)), None):
             return f"The rule {rule} in {rule.source} guards it."
         if rule := next((rule for rule in self._excluded if rule.catches("Read", finding)), None):
-            return f"The setting completion.exclude has {rule.pattern}."
+            return f"The setting completion.exclude has {rule.source}."
         if any(is_within(name, place) for name in names for place in self._credentials):
             return "It is where credentials are kept."
+        if any("/.git/" in name for name in names):
+            return "Git's own files can quote any other, as the message of `git commit -v` does."
         return "Files with such a name usually hold keys." if any(map(holds_keys, names)) else ""

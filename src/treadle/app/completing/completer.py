@@ -5,7 +5,6 @@ import time
 from collections import deque
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
@@ -16,6 +15,7 @@ from treadle.app.completing.buffer import LARGEST, Change, Point, with_lf
 from treadle.app.completing.context import Composer, WithheldError
 from treadle.app.completing.document import Document
 from treadle.app.completing.finding import Finder, Given
+from treadle.app.completing.flight import Flight
 from treadle.app.completing.trimming import before_the_rest, trimmed
 from treadle.app.completing.window import Window
 from treadle.app.completing.workspace import Terms
@@ -25,13 +25,21 @@ from treadle.core.gaps import Filling, Gap
 from treadle.core.text import well_formed
 
 _ANSWERS_KEPT = 32
-_GRACE = 0.3  # seconds for which a request outlives its keystroke, in case the next one types its start
+_CHORES_AFTER = 0.01  # seconds, so that they take no processor from the editor
 
 
-class Answer(NamedTuple):
+class Place(NamedTuple):
     document: Document
     terms: Terms
     window: Window
+
+    def typed_since(self, earlier: "Place") -> str | None:
+        is_same = earlier.document is self.document and earlier.terms is self.terms
+        return self.window.typed_since(earlier.window, self.document.buffer) if is_same else None
+
+
+class Answer(NamedTuple):
+    place: Place
     gap: Gap
     filling: Filling
     text: str  # trimmed
@@ -42,27 +50,14 @@ class Suggestion(NamedTuple):
     answer: Answer
 
 
-@dataclass
-class _Flight:
-    document: Document
-    terms: Terms
-    window: Window
-    task: "asyncio.Task[Answer | TreadleError]"
-    deadline: asyncio.TimerHandle | None = None
-
-    def end_in(self, seconds: float | None) -> None:
-        if self.deadline:
-            self.deadline.cancel()
-        self.deadline = None if seconds is None else asyncio.get_running_loop().call_later(seconds, self.task.cancel)
-
-
 class Completer:
     def __init__(self, given: Given, make_finder: Callable[[Path, Given], Finder], warn: Callable[[str], None]) -> None:
         self.workspaces = Workspaces(given, make_finder)
         self._composer, self._accounts = Composer(self.workspaces), Accounts()
         self._warn, self._warned = warn, set[str]()
         self._answers: deque[Answer] = deque(maxlen=_ANSWERS_KEPT)
-        self._flight: _Flight | None = None
+        self._flight: tuple[Place, Flight[Answer | TreadleError]] | None = None
+        self._expected: Place | None = None
         self._offered: tuple[Document, Window, str] | None = None
 
     def open(self, path: str, text: str) -> Document:
@@ -70,9 +65,9 @@ class Completer:
             raise WithheldError(f"{path or 'The buffer'} is over the limit of {LARGEST:,} characters.")
         return Document(path, text, *self.workspaces.root_of(path))
 
-    def edited(self, document: Document, changes: Iterable[Change]) -> None:
-        """If that has accepted a suggestion, the next one is fetched ahead."""
-        document.edited_at = time.monotonic()
+    def edited(self, document: Document, changes: Iterable[Change], cursor: Point | None) -> None:
+        """If that has accepted a suggestion, the next one is fetched ahead. `cursor` is where the typing has ended."""
+        document.edited_at, self._expected = time.monotonic(), None
         for change in changes:
             self._composer.edits.note(document, change)
         if self._offered and self._offered[0] is document:
@@ -83,7 +78,10 @@ class Completer:
                 with suppress(TreadleError):  # the editor's own request meets the same, and reports it
                     terms = self._terms(document)
                     window = document.window(end, terms.room)
-                    self._send(document, terms, window, one_line=bool(window.rest.strip()))
+                    self._send(Place(document, terms, window), one_line=bool(window.rest.strip()))
+                return
+        if cursor:
+            self._expect(document, cursor)
 
     def look_around(self, document: Document, cursor: Point, terms: Terms) -> None:
         """Start to look up the names near the cursor."""
@@ -93,28 +91,39 @@ class Completer:
     async def suggest(self, document: Document, cursor: Point, *, at_once: bool = False) -> Suggestion:
         """Cancel one call before the next. Raises TreadleError."""
         terms = self._terms(document)
-        window = document.window(cursor, terms.room)
-        suggestion = self._remembered(document, terms, window)
-        if not suggestion and await self._waited_for_flight(document, terms, window):
-            terms = self._terms(document)
-            suggestion = self._remembered(document, terms, window)
+        place = self._expected
+        if not place or (place.document, place.terms, place.window.cursor) != (document, terms, cursor):
+            place = Place(document, terms, document.window(cursor, terms.room))
+        suggestion = self._remembered(place)
+        if not suggestion and await self._waited_for_flight(place):
+            place = place._replace(terms=self._terms(document))
+            suggestion = self._remembered(place)
         if not suggestion:
             self._abandon()
-            quiet_at = document.edited_at + terms.loaded.settings.completion.debounce_ms / 1000
+            quiet_at = document.edited_at + place.terms.loaded.settings.completion.debounce_ms / 1000
             if not at_once and (pause := quiet_at - time.monotonic()) > 0:
-                self.look_around(document, cursor, terms)
+                self.look_around(document, cursor, place.terms)
                 await asyncio.sleep(pause)
-                terms = self._terms(document)
-            answer = await self._awaited(self._send(document, terms, window, one_line=not window.wants_several_lines))
+                place = place._replace(terms=self._terms(document))
+            flight = self._send(place, one_line=not place.window.wants_several_lines)
+            await flight.wait()
+            if isinstance(answer := flight.task.result(), TreadleError):
+                raise answer
             suggestion = Suggestion(answer.text, answer)
-            asyncio.get_running_loop().call_soon(self.look_around, document, cursor, terms)  # after the editor has it
-        self._offered = (document, window, suggestion.text) if suggestion.text else None
+        self._offered = (document, place.window, suggestion.text) if suggestion.text else None
         return suggestion
 
-    async def close(self) -> None:
-        if flight := self._flight:
+    def forget(self, document: Document) -> None:
+        """Editors close a file to rename it, and its new name may be a banned one."""
+        self._composer.edits.forget(document)
+        self._answers = deque((one for one in self._answers if one.place.document is not document), _ANSWERS_KEPT)
+        if self._flight and self._flight[0].document is document:
             self._abandon()
-            await asyncio.wait([flight.task])
+
+    async def close(self) -> None:
+        if self._flight:
+            self._abandon()
+            await asyncio.wait([self._flight[1].task])
         await self.workspaces.close()
         self._accounts.settle()
 
@@ -126,52 +135,55 @@ class Completer:
                 self._warn(warning)
         return terms
 
-    def _remembered(self, document: Document, terms: Terms, window: Window) -> Suggestion | None:
+    def _expect(self, document: Document, cursor: Point) -> None:
+        """Cut out and redact the text now, since there is a pause before the request. Nothing is sent."""
+        with suppress(TreadleError):
+            terms = self._terms(document)
+            self._expected = Place(document, terms, document.window(cursor, terms.room))
+            self._composer.draft(document, self._expected.window, terms)
+
+    def _remembered(self, place: Place) -> Suggestion | None:
         """An answer for this very place, or what is left of one that the user is typing."""
+        start, prefix = place.window.start, place.window.prefix
         for answer in reversed(self._answers):
-            if answer.document is not document or answer.terms is not terms:
+            earlier = answer.place.window
+            if earlier.start == start and not prefix.startswith(earlier.prefix):  # most are ruled out this cheaply
                 continue
-            typed = window.typed_since(answer.window, document.buffer)
+            typed = place.typed_since(answer.place)
             is_used_up = typed == answer.text != ""
             if typed is not None and answer.text.startswith(typed) and not is_used_up:
-                return Suggestion(before_the_rest(answer.text.removeprefix(typed), window), answer)
+                return Suggestion(before_the_rest(answer.text.removeprefix(typed), place.window), answer)
         return None
 
-    async def _waited_for_flight(self, document: Document, terms: Terms, window: Window) -> bool:
+    async def _waited_for_flight(self, place: Place) -> bool:
         """The request that is on its way may be for this place, or for one from which the user has typed on."""
-        flight = self._flight
-        if not flight or flight.document is not document or flight.terms is not terms:
+        if not self._flight:
             return False
-        if flight.task.done() or (typed := window.typed_since(flight.window, document.buffer)) is None:
+        asked_at, flight = self._flight
+        if flight.task.done() or (typed := place.typed_since(asked_at)) is None:
             return False
-        await self._watch(flight, _GRACE if typed else None)
+        await flight.wait(typed)
         return True
-
-    async def _awaited(self, flight: _Flight) -> Answer:
-        await self._watch(flight, None)
-        if isinstance(outcome := flight.task.result(), TreadleError):
-            raise outcome
-        return outcome
-
-    async def _watch(self, flight: _Flight, seconds: float | None) -> None:
-        flight.end_in(seconds)
-        try:
-            await asyncio.wait([flight.task])
-        finally:
-            flight.end_in(None if flight.task.done() else _GRACE)
 
     def _abandon(self) -> None:
         if self._flight:
-            self._flight.task.cancel()
+            self._flight[1].task.cancel()
 
-    def _send(self, document: Document, terms: Terms, window: Window, *, one_line: bool) -> _Flight:
+    def _send(self, place: Place, *, one_line: bool) -> Flight[Answer | TreadleError]:
         self._abandon()
-        task = asyncio.create_task(self._ask(document, terms, window, one_line=one_line))
-        self._flight = _Flight(document, terms, window, task)
-        return self._flight
+        flight = Flight(lambda watch: self._ask(place, watch, one_line=one_line))
+        flight.task.add_done_callback(lambda task: task.get_loop().call_later(_CHORES_AFTER, self._do_chores, place))
+        self._flight = place, flight
+        return flight
 
-    async def _ask(self, document: Document, terms: Terms, window: Window, *, one_line: bool) -> Answer | TreadleError:
+    def _do_chores(self, place: Place) -> None:
+        with suppress(TreadleError):  # the next request meets the same, and reports it
+            self._accounts.settle()
+        self.look_around(place.document, place.window.cursor, place.terms)
+
+    async def _ask(self, place: Place, watch: Callable[[str], None], *, one_line: bool) -> Answer | TreadleError:
         """A failure is returned, since there may be nobody waiting for it."""
+        document, terms, window = place
         try:
             terms.check_rested()
             self._accounts.check(terms)
@@ -179,7 +191,7 @@ class Completer:
         except TreadleError as refusal:
             return refusal
         try:
-            filling = await terms.filler.fill(gap)
+            filling = await terms.filler.fill(gap, watch)
         except TreadleError as failure:
             failure.args = (terms.redactor.redact(str(failure)),)
             terms.note_outcome(failure)
@@ -190,5 +202,5 @@ class Completer:
         terms.note_outcome(None)
         self._accounts.charge(terms, gap, filling.usage)
         text = trimmed(replace(filling, text=well_formed(with_lf(filling.text))), window, one_line=one_line)
-        self._answers.append(answer := Answer(document, terms, window, gap, filling, text))
+        self._answers.append(answer := Answer(place, gap, filling, text))
         return answer

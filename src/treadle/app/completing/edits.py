@@ -44,6 +44,9 @@ class RecentEdits(Generic[Owner]):
                 return
         self._edits.append(Edit(owner, change if _is_small(change) else Change(change.line, [], [])))
 
+    def forget(self, owner: Owner) -> None:
+        self._edits = deque((edit for edit in self._edits if edit.owner is not owner), _KEPT)
+
     def newest_first(self, owner: Owner, line: int) -> list[Edit[Owner]]:
         """Without the one under way at the cursor, which would change the prompt's start with each keystroke."""
         edits = list(self._edits)[: -1 if self._is_under_way(owner, line, line + 1) else None]

@@ -52,11 +52,12 @@ def without_keys(text: str, document: Document) -> str:
 
 
 def _edits(document: Document, edits: Sequence[Edit[Document]], room: int, links: Links) -> Iterator[Candidate]:
-    """Only this project's, since another may not trust the same model."""
+    """Only this project's, since another may not trust the same model. Text with no file may have become `.env`."""
     room = int(room * _EDITS_SHARE)
     for edit in edits:
         owner, overhead = edit.owner, size_of(edit.owner.name + _EDIT_HEADING)
-        if owner.root == document.root and (text := "".join(lines_within(edit.lines, room - overhead))):
+        is_shared = owner is document or (owner.root == document.root and os.path.exists(owner.path))
+        if is_shared and (text := "".join(lines_within(edit.lines, room - overhead))):
             room -= overhead + size_of(text)
             text = _EDIT_HEADING + without_keys(text, owner)
             yield Candidate("edit", owner.files(links), Excerpt(well_formed(owner.name), well_formed(text)))
@@ -67,7 +68,8 @@ def _definitions(document: Document, window: Window, hits: list[Hit], room: int,
     for hit in hits:
         lines = [f"{line}\n" for line in hit.text.split("\n", _LINES_OF_A_DEFINITION)[:_LINES_OF_A_DEFINITION]]
         is_in_sight = hit.path == document.name and lines[0].rstrip() in window.prefix + window.rest + window.below
-        if not is_in_sight and (text := "".join(lines_within(lines, room - size_of(hit.path)))):
+        path, text = os.path.join(document.root, hit.path), "".join(lines_within(lines, room - size_of(hit.path)))
+        if text and not is_in_sight and os.path.exists(path):  # or it may have moved to a banned place
             room -= size_of(hit.path + text)
-            file = links.file_at(os.path.join(document.root, hit.path))
+            file = links.file_at(path)
             yield Candidate("definition", [file], Excerpt(well_formed(hit.path), well_formed(text)))

@@ -5,6 +5,12 @@ import os
 from treadle.core.effects import ReadPath
 
 
+def absolute(path: str) -> str:
+    """Links keep their names, but for those before a `..`, which leads up from a link's target."""
+    before, up, after = f"/{path if os.path.isabs(path) else os.path.join(os.getcwd(), path)}".rpartition("/../")
+    return os.path.normpath("/" + (f"{os.path.realpath(before + up)}/{after}" if up else after).lstrip("/"))
+
+
 class Links:
     """For one request, whose files share most of their folders: each of those is looked at once."""
 

@@ -21,6 +21,8 @@ def trimmed(filling: Filling, window: Window, *, one_line: bool) -> str:
         lines.pop()
     if window.rest.strip():
         return before_the_rest(lines[0], window)
+    if len(lines) == 1:  # the usual case, which can only repeat the next line
+        return "" if (window.line + lines[0]).rstrip() == window.next_line.rstrip() else lines[0].rstrip()
     whole = [window.line + lines[0], *lines[1:]]
     count = _lines_before_a_repeat(whole[: _lines_of_the_block(whole, window)], window.below)
     return "\n".join(lines[:count]).rstrip()

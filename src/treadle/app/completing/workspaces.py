@@ -2,10 +2,11 @@
 
 import asyncio
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from functools import lru_cache
 from pathlib import Path
 
-from treadle.app.completing.bans import Bans
 from treadle.app.completing.finding import Finder, Given
 from treadle.app.completing.workspace import Terms, Workspace
 from treadle.core.effects import ReadPath, is_within
@@ -17,6 +18,10 @@ class Workspaces:
         self._given, self._make_finder = given, make_finder
         self._home = os.path.realpath(Path.home())
         self._by_root: dict[str, Workspace] = {}
+        # Neovim names a file in a linked folder by its target, which leaves only this to tell whose rules guard it.
+        self._started_in: list[str] = []
+        with suppress(FileNotFoundError):
+            self._started_in = self._marked_around(os.getcwd())
 
     def terms(self, root: str) -> Terms:
         if root not in self._by_root:
@@ -29,27 +34,16 @@ class Workspaces:
             return (self.folders[0], True) if self.folders else (os.getcwd(), False)
         folder = os.path.realpath(os.path.dirname(path))
         opened = [one for one in self.folders if is_within(folder, one)]
-        root = max(opened or self._marked_around(folder, {}), key=len, default="")
+        root = max(opened or self._marked_around(folder), key=len, default="")
         return root or folder, bool(root)
 
-    def objections(self, files: Iterable[ReadPath], terms: Terms) -> dict[ReadPath, str]:
+    def objections(self, files: frozenset[ReadPath], terms: Terms) -> dict[ReadPath, str]:
         """Beside those `terms`, each project around a file can ban it, whichever folder the editor has opened."""
-        current = {str(terms.root): terms.bans}
-        marked: dict[str, list[str]] = {}
-        by_folder: dict[str, list[Bans]] = {}
-
-        def bans_around(path: str) -> list[Bans]:
-            if (folder := path.rpartition("/")[0]) not in by_folder:
-                opened = [one for one in self.folders if is_within(folder, one)] or self.folders
-                roots = dict.fromkeys([str(terms.root), *opened, *self._marked_around(folder, marked)])
-                for root in roots.keys() - current:
-                    current[root] = self.terms(os.path.realpath(root)).bans
-                by_folder[folder] = [current[root] for root in roots]
-            return by_folder[folder]
-
-        found: dict[ReadPath, str] = {}
-        for file in files:
-            for bans in bans_around(file.path) + (bans_around(file.alias) if file.alias else []):
+        own, found = str(terms.root), dict[ReadPath, str]()
+        marked = frozenset(filter(_is_marked, _folders_around(files, self._home) - {own}))
+        for root, guarded in _guards(files, (own, *self._started_in), tuple(self.folders), marked).items():
+            bans = terms.bans if root == own else self.terms(os.path.realpath(root)).bans
+            for file in guarded:
                 if objection := bans.objection(file):
                     found.setdefault(file, objection)
         return found
@@ -57,12 +51,38 @@ class Workspaces:
     async def close(self) -> None:
         await asyncio.gather(*(one.close() for one in self._by_root.values()))
 
-    def _marked_around(self, folder: str, known: dict[str, list[str]]) -> list[str]:
-        if not folder or folder == self._home:
-            return []
-        if folder not in known:
-            known[folder] = [folder] * _is_marked(folder) + self._marked_around(folder.rpartition("/")[0], known)
-        return known[folder]
+    def _marked_around(self, folder: str) -> list[str]:
+        return list(filter(_is_marked, _upwards(folder, self._home)))
+
+
+@lru_cache(maxsize=1)  # most keystrokes are about the same files
+def _guards(
+    files: frozenset[ReadPath], always: tuple[str, ...], opened: tuple[str, ...], marked: frozenset[str]
+) -> dict[str, set[ReadPath]]:
+    """By each project's root, the files in which it has a say."""
+    guards: dict[str, set[ReadPath]] = {}
+    for file in files:
+        for folder in _folders_of(file):
+            holding = [one for one in opened if is_within(folder, one)] or opened
+            for root in (*always, *holding, *sorted(one for one in marked if is_within(folder, one))):
+                guards.setdefault(root, set()).add(file)
+    return guards
+
+
+@lru_cache(maxsize=1)
+def _folders_around(files: frozenset[ReadPath], home: str) -> set[str]:
+    return {one for file in files for folder in _folders_of(file) for one in _upwards(folder, home)}
+
+
+def _folders_of(file: ReadPath) -> list[str]:
+    return [path.rpartition("/")[0] for path in (file.path, file.alias) if path]
+
+
+def _upwards(folder: str, home: str) -> Iterator[str]:
+    """The folder and those above it that could be a project."""
+    while folder and folder != home:
+        yield folder
+        folder = folder.rpartition("/")[0]
 
 
 def _is_marked(folder: str) -> bool:

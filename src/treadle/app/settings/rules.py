@@ -34,7 +34,7 @@ def rules_in(layers: Sequence[Layer], root: Path, warnings: list[str]) -> tuple[
         anchors = Anchors(str(project), str(Path.home().resolve()), str(layer.base.resolve()))
         for action, text in _rule_texts(layer):
             if isinstance(text, str) and (rule := parse_rule(text, action, layer.source, anchors)):
-                rules += [rule, *_behind_links(rule)]
+                rules += [rule, *behind_links(rule)]
                 if doubt := doubt_about(rule):
                     warnings.append(f"In {layer.source}, {doubt}")
             else:
@@ -50,10 +50,10 @@ def rules_of_role(name: str, role: Role, root: Path) -> Iterator[Rule]:
             if not (rule := parse_rule(text, action, f"the role {name}", anchors)):
                 raise TreadleError(f"In the role {name}, {text!r} is not a rule like Tool(pattern).")
             yield (rule := msgspec.structs.replace(rule, role=name))
-            yield from _behind_links(rule)
+            yield from behind_links(rule)
 
 
-def _behind_links(rule: Rule) -> Iterator[Rule]:
+def behind_links(rule: Rule) -> Iterator[Rule]:
     """Calls are judged by their real paths, so a rule about a link must cover its target."""
     if rule.restricts and rule.pattern and rule.tool in ("Read", "Edit", "Write", "NotebookEdit"):
         fixed = rule.fixed_start()

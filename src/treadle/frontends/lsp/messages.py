@@ -1,10 +1,11 @@
 """The parts of an editor's messages that matter here."""
 
-import os
 from typing import Annotated, Any
 from urllib.parse import unquote, urlsplit
 
 from msgspec import Meta, Struct
+
+from treadle.app.completing.links import absolute
 
 Id = int | str
 _Count = Annotated[int, Meta(ge=0, le=2**32)]
@@ -97,10 +98,12 @@ class Cancel(Struct):
 
 def path_of(uri: str) -> str | None:
     """Empty for a buffer with no file. None for any other scheme, such as `git:`, whose text no rule could guard."""
+    if uri.startswith("file:"):  # not every editor escapes these, and the rules must see the whole name
+        uri = uri.replace("?", "%3F").replace("#", "%23")
     parts = urlsplit(uri)
     path = unquote(parts.path, errors="surrogateescape")
     if parts.scheme not in ("file", "untitled", "vscode-notebook-cell") or "\0" in path:
         return None
     if parts.scheme == "file" and parts.netloc not in ("", "localhost"):
         return None
-    return os.path.normpath("/" + path.lstrip("/")) if path.startswith("/") else ""
+    return absolute(path) if path.startswith("/") else ""

@@ -5,7 +5,7 @@ import math
 import os
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -29,6 +29,12 @@ _WARNING, _INFO = 2, 3
 _REMIND_AFTER = 3_600  # seconds, since an editor can stay open for weeks
 
 
+class _Waiting(NamedTuple):
+    request: Id
+    document: Document
+    task: "asyncio.Task[None]"
+
+
 async def serve(given: Given) -> int:
     """Returns the exit code."""
     editor = Channel()
@@ -48,7 +54,7 @@ class Server:
         self._documents: dict[str, Document] = {}
         self._counting, self._listed = Counting(), items.menu_list
         self._is_initialized = self._is_shut_down = False
-        self._waiting: tuple[Id, asyncio.Task[None]] | None = None  # a newer request ends the one before
+        self._waiting: _Waiting | None = None  # a newer request ends the one before
         self._silent_until: dict[object, float] = {}
         self._requests: dict[str, tuple[Any, Callable[[Id, Any], None]]] = {
             "initialize": (messages.Initialize, self._initialize),
@@ -133,7 +139,10 @@ class Server:
             self._documents[params.text_document.uri] = self._completer.open(path, params.text_document.text)
 
     def _close(self, params: messages.AboutDocument) -> None:
-        self._documents.pop(params.text_document.uri, None)
+        if document := self._documents.pop(params.text_document.uri, None):
+            if self._waiting and self._waiting.document is document:
+                self._give_up()
+            self._completer.forget(document)
 
     def _change(self, params: messages.Changed) -> None:
         if document := self._documents.get(params.text_document.uri):
@@ -142,7 +151,12 @@ class Server:
             if document.buffer.size > LARGEST:
                 self._close(params)
                 raise WithheldError(f"{document.name} is over the limit of {LARGEST:,} characters.")
-            self._completer.edited(document, changes)
+            self._completer.edited(document, changes, self._end_of_typing(params.content_changes, document.buffer))
+
+    def _end_of_typing(self, changes: Sequence[messages.ContentChange], buffer: Buffer) -> Point | None:
+        if len(changes) != 1 or not (span := changes[0].range):
+            return None
+        return buffer.nearest(self._point(span.start, buffer).after(changes[0].text))
 
     def _apply(self, change: messages.ContentChange, buffer: Buffer) -> Change:
         if not change.range:
@@ -165,7 +179,8 @@ class Server:
         is_invoked = params.context is not None and params.context.trigger_kind == messages.INVOKED
         at_once = is_invoked and self._listed is items.inline_list
         cursor = self._point(params.position, document.buffer)
-        self._waiting = request, asyncio.create_task(self._suggest(request, document, cursor, at_once=at_once))
+        task = asyncio.create_task(self._suggest(request, document, cursor, at_once=at_once))
+        self._waiting = _Waiting(request, document, task)
 
     async def _suggest(self, request: Id, document: Document, cursor: Point, *, at_once: bool) -> None:
         try:
@@ -177,15 +192,15 @@ class Server:
         self._editor.answer(request, self._listed(text, document.buffer, cursor, self._counting))
 
     def _cancel(self, params: messages.Cancel) -> None:
-        if self._waiting and self._waiting[0] == params.id:
-            self._waiting[1].cancel()
+        if self._waiting and self._waiting.request == params.id:
+            self._waiting.task.cancel()
             self._waiting = None
             self._editor.refuse(params.id, channel.CANCELLED, "The request was cancelled.")
 
     def _give_up(self) -> None:
         """An error that the editor has not asked for would end up in its log, so the answer is an empty one."""
         if self._waiting:
-            (request, task), self._waiting = self._waiting, None
+            (request, _, task), self._waiting = self._waiting, None
             task.cancel()
             self._editor.answer(request, None)
 

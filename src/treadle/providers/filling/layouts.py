@@ -1,7 +1,7 @@
 """A gap as the text that a model reads, and its answer as the text to insert."""
 
+import posixpath
 import re
-from pathlib import PurePosixPath
 
 from treadle.core.gaps import Excerpt, Gap
 from treadle.core.messages import Request, Turn
@@ -22,7 +22,7 @@ _BREAK = "\u200b"  # of no width
 
 def headed_prefix(gap: Gap) -> str:
     """For a model that takes only one file: the others go first, each under its name in a comment."""
-    comment = _COMMENTS.get(PurePosixPath(gap.path).suffix.lower().removeprefix("."), "// {}")
+    comment = _COMMENTS.get(posixpath.splitext(gap.path)[1][1:].lower(), "// {}")
     others = "".join(f"{comment.format(one.path)}\n{one.text.rstrip()}\n\n" for one in gap.excerpts)
     return f"{others}{comment.format(gap.path)}\n{gap.prefix}"
 
@@ -71,6 +71,10 @@ def as_question(gap: Gap) -> Request:
     file = f'<file path="{gap.path}">\n{gap.prefix}<cursor/>{gap.suffix}\n</file>\n'
     wish = prompts["One line" if gap.one_line else "Several lines"].format(line=_line_so_far(gap))
     return Request(prompts["System"], (), (Turn((), (), (others + file + wish,)),))
+
+
+def opening_of_answer(gap: Gap) -> str:
+    return f"<code>{_line_so_far(gap)}"
 
 
 def from_answer(answer: str, gap: Gap) -> str:

@@ -3,12 +3,13 @@
 from collections.abc import Callable
 
 from treadle.core.messages import Json
+from treadle.core.protocols import Publish
 from treadle.providers.wires.chat_stream import ChatReader
 
 
 class Translated(ChatReader):
-    def __init__(self, translate: Callable[[Json], Json]) -> None:
-        super().__init__("", lambda _: None)
+    def __init__(self, translate: Callable[[Json], Json], publish: Publish) -> None:
+        super().__init__("", publish)
         self._translate = translate
 
     def take(self, chunk: Json) -> None:

@@ -8,6 +8,7 @@ from msgspec.structs import replace
 
 from treadle.core.gaps import Gap
 from treadle.core.messages import Json
+from treadle.core.protocols import Publish
 from treadle.providers.filling import layouts
 from treadle.providers.filling.streams import Translated, from_completions, from_llama, from_ollama
 from treadle.providers.profiles import FillTokens, FillWay
@@ -23,15 +24,12 @@ _ROOM_TO_THINK = 2_000
 class Asking(NamedTuple):
     path: str
     body: Json
-    reader: Reader
+    reader: Callable[[Publish], Reader]
     inserted: Callable[[str], str] = str  # from the answer
+    opening: str = ""  # until the answer holds this, `inserted` can make nothing of a part of it
 
 
 Way = Callable[[Gap, Wire], Asking]
-
-
-def _silently(_: object) -> None:
-    """Nothing is shown before the answer is whole."""
 
 
 def _stops(gap: Gap) -> list[str]:
@@ -45,12 +43,12 @@ def _completions_body(gap: Gap, wire: Wire, **fields: object) -> Json:
 
 def _with_suffix(path: str, gap: Gap, wire: Wire) -> Asking:
     body = _completions_body(gap, wire, prompt=layouts.headed_prefix(gap), suffix=gap.suffix)
-    return Asking(path, body | {"stream_options": {"include_usage": True}}, Translated(from_completions))
+    return Asking(path, body | {"stream_options": {"include_usage": True}}, partial(Translated, from_completions))
 
 
 def _codestral(gap: Gap, wire: Wire) -> Asking:
     body = _completions_body(gap, wire, prompt=layouts.headed_prefix(gap), suffix=gap.suffix)
-    return Asking("/v1/fim/completions", body, ChatReader(wire.name, _silently))
+    return Asking("/v1/fim/completions", body, partial(ChatReader, wire.name))
 
 
 def _with_tokens(gap: Gap, wire: Wire) -> Asking:
@@ -58,7 +56,9 @@ def _with_tokens(gap: Gap, wire: Wire) -> Asking:
     stops = [*_stops(gap), *tokens.all[:3]]  # OpenAI's form allows four
     body = _completions_body(gap, wire, prompt=layouts.between_tokens(gap, tokens), stop=stops)
     body["stream_options"] = {"include_usage": True}
-    return Asking("/completions", body, Translated(from_completions), partial(layouts.without_tokens, tokens=tokens))
+    return Asking(
+        "/completions", body, partial(Translated, from_completions), partial(layouts.without_tokens, tokens=tokens)
+    )
 
 
 def _tokens_of(wire: Wire) -> FillTokens:
@@ -74,9 +74,9 @@ def _ollama(gap: Gap, wire: Wire) -> Asking:
         options["stop"] = [*_stops(gap), *tokens.all]
         body |= {"prompt": layouts.between_tokens(gap, tokens), "raw": True}
         inserted = partial(layouts.without_tokens, tokens=tokens)
-        return Asking("/../api/generate", body, Translated(from_ollama), inserted)
+        return Asking("/../api/generate", body, partial(Translated, from_ollama), inserted)
     body |= {"prompt": layouts.headed_prefix(gap), "suffix": gap.suffix or "\n"}  # with none, it would chat
-    return Asking("/../api/generate", body, Translated(from_ollama))
+    return Asking("/../api/generate", body, partial(Translated, from_ollama))
 
 
 def _llama_body(gap: Gap, wire: Wire) -> Json:
@@ -87,7 +87,7 @@ def _llama_body(gap: Gap, wire: Wire) -> Json:
 def _infill(gap: Gap, wire: Wire) -> Asking:
     others = [{"filename": one.path, "text": one.text.rstrip() + "\n"} for one in gap.excerpts]
     body = _llama_body(gap, wire) | {"input_prefix": gap.prefix, "input_suffix": gap.suffix, "input_extra": others}
-    return Asking("/../infill", body, Translated(from_llama))
+    return Asking("/../infill", body, partial(Translated, from_llama))
 
 
 def _continuation(gap: Gap, wire: Wire) -> Asking:
@@ -96,12 +96,15 @@ def _continuation(gap: Gap, wire: Wire) -> Asking:
     body = _llama_body(gap, wire) | {"prompt": prompt, "grammar": f'root ::= "{literal}" .*'}
     if "\n" in again:  # which must not pass for the end of the line
         body |= {"stop": []} | ({"grammar": f'root ::= "{literal}" [^\\n]* "\\n"+'} if gap.one_line else {})
-    return Asking("/../completion", body, Translated(from_llama), lambda answer: answer[len(again) :])
+    return Asking("/../completion", body, partial(Translated, from_llama), lambda answer: answer[len(again) :])
 
 
 def _chat(gap: Gap, wire: Wire, *, hurried: bool) -> Asking:
     wire, request = _for_questions(wire, gap.max_tokens, hurried=hurried), layouts.as_question(gap)
-    return Asking(wire.path, wire.body(request), wire.reader(request, _silently), partial(layouts.from_answer, gap=gap))
+    inserted = partial(layouts.from_answer, gap=gap)
+    return Asking(
+        wire.path, wire.body(request), partial(wire.reader, request), inserted, layouts.opening_of_answer(gap)
+    )
 
 
 @cache
