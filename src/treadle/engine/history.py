@@ -105,7 +105,7 @@ class History:
         self._attached: list[Attachment] = []
         self._calls: list[ToolCall] = []
         self._started: dict[str, bool] = {}  # whether each has effects
-        self._has_asked = False  # whether one of those has put a question, and run nothing since
+        self._has_asked = False  # whether a question is the latest thing that the calls have done
         self._results: dict[str, ToolResult] = {}
         self._notes: list[str] = []
         self._said: list[str] = []
@@ -229,10 +229,11 @@ class History:
                     self.call_ids.update(call.id for call in self._calls)
             case ToolDecided(call, allowed=True):
                 self._started[call.id] = bool(event.effects)
-                self._has_asked &= not is_users(call.id)
+                self._has_asked = False
             case QuestionAsked(agent=""):
                 self._has_asked = True
             case ToolFinished():
+                self._has_asked = False
                 self._results[event.call_id] = ToolResult(event.call_id, event.text, event.is_error)
                 self._attach(event.attachments)
                 self.state |= event.state or {}
@@ -255,7 +256,9 @@ class History:
     def _fate_of(self, call: ToolCall) -> str:
         if call.id not in self._started:
             return _NEVER_STARTED
-        return _NEVER_ANSWERED if self._has_asked and not self._started[call.id] else _OUTCOME_UNKNOWN
+        at_work = self._started.keys() - self._results.keys()  # the log does not say which of them has asked
+        only_asked = self._has_asked and at_work == {call.id} and not self._started[call.id]
+        return _NEVER_ANSWERED if only_asked else _OUTCOME_UNKNOWN
 
     def _attach(self, attachments: tuple[Attachment, ...]) -> None:
         self._attached += attachments
