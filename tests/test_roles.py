@@ -20,9 +20,9 @@ from treadle import Agent, Always, Identity, Step, TreadleError, Workflow
 from treadle.app.roles import clearance_for, may_use, modes_for
 from treadle.app.settings import Loaded
 from treadle.app.settings.keys import Settings
+from treadle.core.context import Context
 from treadle.core.effects import MODES, Connect, ReadPath, RunCommand, UseDatabase, UseDesktop, WritePath
 from treadle.core.events import SessionStarted
-from treadle.core.protocols import Context
 from treadle.events import ApprovalRequested, Identified, IdentityExpired, ToolDecided, Warned
 from treadle.policy.decide import Policy, Standing, decide, examine
 from treadle.testing import ScriptedModel, call

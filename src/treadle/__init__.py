@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     from treadle.app.code_index import CodeIndex
     from treadle.app.remembering import open_memory
     from treadle.core.commands import Command, Job
+    from treadle.core.context import Context
     from treadle.core.errors import ToolError, TreadleError
     from treadle.core.events import Always, Result
     from treadle.core.extension import Extension, Ruling
@@ -21,7 +22,6 @@ if TYPE_CHECKING:
     from treadle.core.identity import Identity
     from treadle.core.memory import Memory, MemoryStore
     from treadle.core.messages import ToolCall, Usage
-    from treadle.core.protocols import Context
     from treadle.core.retrieval import Hit, Retriever
     from treadle.core.teams import Outcome, Task
     from treadle.core.tool import ToolOutput
@@ -64,7 +64,7 @@ _HOMES = {
     "Always": "core.events",
     "CodeIndex": "app.code_index",
     "Command": "core.commands",
-    "Context": "core.protocols",
+    "Context": "core.context",
     "Extension": "core.extension",
     "Hit": "core.retrieval",
     "Identity": "core.identity",

@@ -3,11 +3,11 @@
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
+from treadle.core.context import Context
 from treadle.core.events import Briefed
 from treadle.core.extension import Extension
 from treadle.core.messages import ToolSpec
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.core.tool import Tool
 from treadle.core.window import tokens_in
 

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 from treadle.app.credentials import catalogue_for, given_variables
 from treadle.app.settings import Loaded
 from treadle.app.setup import Setup
+from treadle.core.context import Context
 from treadle.core.extension import Extension
-from treadle.core.protocols import Context
 from treadle.core.secrets import Redactor
 from treadle.features.web import SearchService, Web
 

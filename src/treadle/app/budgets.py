@@ -5,10 +5,10 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
+from treadle.core.context import Context
 from treadle.core.errors import TreadleError
 from treadle.core.events import LoggedEvent, RunStarted
 from treadle.core.extension import Extension
-from treadle.core.protocols import Context
 from treadle.core.spending import Charge, Tally, dollars, how_to_price
 from treadle.core.text import some
 from treadle.store.ledger import Ledger

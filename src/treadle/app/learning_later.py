@@ -11,9 +11,9 @@ import msgspec
 
 from treadle.app.settings import Loaded
 from treadle.app.settings.keys import Settings
+from treadle.core.context import Context
 from treadle.core.events import LoggedEvent, Replied, ToolFinished, UserSaid
 from treadle.core.extension import Extension
-from treadle.core.protocols import Context
 from treadle.engine.context import SessionContext
 from treadle.providers.streaming import StreamingModel
 from treadle.store.home import treadle_home

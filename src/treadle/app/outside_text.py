@@ -1,9 +1,9 @@
 """For outside text that arrives with the prompt, such as a webhook's, and not as the result of a call."""
 
+from treadle.core.context import Context
 from treadle.core.events import Triggered
 from treadle.core.extension import Extension
 from treadle.core.messages import ToolCall
-from treadle.core.protocols import Context
 from treadle.engine.context import SessionContext
 
 

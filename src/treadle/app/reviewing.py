@@ -4,8 +4,8 @@ from functools import partial
 
 from treadle.app.setup import Setup
 from treadle.core.commands import Command, Job
+from treadle.core.context import Context
 from treadle.core.extension import Extension
-from treadle.core.protocols import Context
 
 FULL_NAME = "treadle:review"
 

@@ -4,8 +4,8 @@ from collections.abc import Sequence
 from functools import partial
 
 from treadle.app.setup import Setup
+from treadle.core.context import Context
 from treadle.core.extension import Extension
-from treadle.core.protocols import Context
 from treadle.core.retrieval import Fault, Index, Retriever
 from treadle.features.code_search import Indexing
 from treadle.features.code_search.checking import SyntaxCheck

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from treadle.app.settings import Loaded
+from treadle.core.context import Context
 from treadle.core.errors import TreadleError
 from treadle.core.extension import Extension
-from treadle.core.protocols import Context
 from treadle.core.secrets import Redactor
 from treadle.engine.journal import Journal
 from treadle.features.skills.catalogue import Catalogue

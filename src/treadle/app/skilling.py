@@ -12,9 +12,10 @@ from treadle.app.settings.layers import folders_above
 from treadle.app.setup import Setup
 from treadle.app.skill_places import places_in
 from treadle.app.trust import runnable_files
+from treadle.core.context import Context
 from treadle.core.effects import Invoke, ReadPath
 from treadle.core.extension import Extension
-from treadle.core.protocols import Context, Host
+from treadle.core.protocols import Host
 from treadle.features.shell import Shell
 from treadle.features.skills import Rights, Skills, SkillTool
 from treadle.features.skills.catalogue import BUILT_IN, Catalogue, Place, Skill

@@ -4,10 +4,11 @@ import asyncio
 import re
 from contextlib import suppress
 
+from treadle.core.context import Context
 from treadle.core.errors import TreadleError
 from treadle.core.events import Titled, UserSaid
 from treadle.core.extension import Extension
-from treadle.core.protocols import Context, Model
+from treadle.core.protocols import Model
 from treadle.core.text import one_line
 from treadle.engine.consulting import aside, ask_aside
 from treadle.engine.context import SessionContext

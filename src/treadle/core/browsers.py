@@ -3,7 +3,7 @@
 from typing import TYPE_CHECKING, Protocol
 
 from treadle.core.addresses import Address
-from treadle.core.protocols import Context
+from treadle.core.context import Context
 
 if TYPE_CHECKING:
     from playwright.async_api import BrowserContext

@@ -5,9 +5,9 @@ from collections.abc import Awaitable, Callable
 
 from msgspec import Struct
 
+from treadle.core.context import Context
 from treadle.core.display import Display
 from treadle.core.messages import ToolCall
-from treadle.core.protocols import Context
 
 
 class Job(Struct, frozen=True):

@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Literal, NamedTuple
 
 from treadle.core.commands import Command
+from treadle.core.context import Context
 from treadle.core.events import Checked, LoggedEvent
 from treadle.core.messages import ToolCall
-from treadle.core.protocols import Context
 from treadle.core.tool import Tool, ToolOutput
 
 

@@ -10,9 +10,9 @@ from typing import Any, Generic, ParamSpec, TypeVar, get_type_hints, overload
 import msgspec
 
 from treadle.core import threads
+from treadle.core.context import Context
 from treadle.core.effects import Effect, Unknown
 from treadle.core.errors import TreadleError
-from treadle.core.protocols import Context
 from treadle.core.tool import Tool, ToolOutput
 
 P = ParamSpec("P")

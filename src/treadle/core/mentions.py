@@ -4,9 +4,10 @@ import re
 from collections import deque
 from contextlib import suppress
 
+from treadle.core.context import Context
 from treadle.core.errors import ToolError
 from treadle.core.messages import Json, ToolCall
-from treadle.core.protocols import Context, Host
+from treadle.core.protocols import Host
 from treadle.core.text import starts_of
 
 MOST_FILES = 20

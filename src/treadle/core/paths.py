@@ -7,9 +7,10 @@ from io import BytesIO
 from pathlib import Path
 from typing import BinaryIO
 
+from treadle.core.context import Context
 from treadle.core.effects import ReadPath, WritePath
 from treadle.core.errors import ToolError
-from treadle.core.protocols import Context, Host
+from treadle.core.protocols import Host
 from treadle.core.text import suggestion, well_formed
 
 

@@ -8,12 +8,12 @@ from typing import Any, Generic, TypeVar
 from msgspec import Meta, Struct
 
 from treadle.core import schema
+from treadle.core.context import Context
 from treadle.core.display import Display
 from treadle.core.effects import Effect, Unknown
 from treadle.core.errors import Fault
 from treadle.core.media import Media
 from treadle.core.messages import Json, ToolSpec
-from treadle.core.protocols import Context
 from treadle.core.text import one_line
 
 Input = TypeVar("Input", bound=Struct)

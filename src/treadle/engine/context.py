@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO, Literal, get_args
 from msgspec import Struct
 from msgspec.structs import replace
 
+from treadle.core.context import Grant
 from treadle.core.effects import MODES, Mode
 from treadle.core.errors import TreadleError
 from treadle.core.events import (
@@ -33,7 +34,7 @@ from treadle.core.extension import Extension, Supplier
 from treadle.core.identity import Identity
 from treadle.core.media import Kind
 from treadle.core.messages import Json, Message, ToolCall, ToolSpec, Usage
-from treadle.core.protocols import Checkpoints, Grant, Host, PageRules, Permit, Sandbox, Shape
+from treadle.core.protocols import Checkpoints, Host, PageRules, Permit, Sandbox, Shape
 from treadle.core.teams import Child, Expert, Outcome, Task, outcome_or_stop
 from treadle.core.tool import Tool
 from treadle.core.window import Window
@@ -94,7 +95,7 @@ class Parts(Struct, frozen=True, kw_only=True):
 
 
 class SessionContext:
-    """Implements `core.protocols.Context`."""
+    """Implements `core.context.Context`."""
 
     def __init__(self, parts: Parts, lineup: Lineup, mode: Mode, gate: "Callable[[SessionContext], Gate]") -> None:
         self.parts = parts

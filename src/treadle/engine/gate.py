@@ -13,12 +13,13 @@ from typing import TYPE_CHECKING, Any, Literal
 
 from msgspec.structs import replace
 
+from treadle.core.context import Grant
 from treadle.core.display import Display, Summary
 from treadle.core.effects import Unknown, WritePath
 from treadle.core.errors import ToolError, describe, fault_of
 from treadle.core.events import ApprovalRequested, ToolDecided, ToolFinished
 from treadle.core.messages import USERS_CALL, ToolCall, is_users
-from treadle.core.protocols import Grant, PageRules, Permit
+from treadle.core.protocols import PageRules, Permit
 from treadle.core.text import one_line, suggestion
 from treadle.core.tool import Tool, ToolOutput
 from treadle.engine.checkpointing import Checkpointing

@@ -6,11 +6,11 @@ from pathlib import Path
 
 from treadle.app.agent import Agent
 from treadle.core.commands import Job
+from treadle.core.context import Context
 from treadle.core.display import Printed
 from treadle.core.errors import TreadleError
 from treadle.core.events import ToolFinished
 from treadle.core.messages import ToolCall
-from treadle.core.protocols import Context
 from treadle.core.text import without_escapes
 from treadle.engine.session import Session
 from treadle.evals.evidence import Ran

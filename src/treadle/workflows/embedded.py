@@ -14,9 +14,9 @@ from treadle.app.credentials import redactor_for
 from treadle.app.outside_text import count_outside_text
 from treadle.app.yaml_fields import as_text
 from treadle.core.commands import Job
+from treadle.core.context import Context
 from treadle.core.errors import TreadleError
 from treadle.core.events import AgentEnded, Event, Result, Rewound
-from treadle.core.protocols import Context
 from treadle.core.text import some
 from treadle.core.tool import Tool
 from treadle.engine.session import Session

@@ -3,11 +3,11 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from treadle.core.context import Context
 from treadle.core.effects import Effect
 from treadle.core.errors import ToolError, TreadleError
 from treadle.core.function_tool import FunctionTool
 from treadle.core.messages import Json, is_users
-from treadle.core.protocols import Context
 from treadle.core.tool import Tool, ToolOutput
 
 

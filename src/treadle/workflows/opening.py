@@ -7,10 +7,11 @@ from typing import Any
 
 from treadle.app.agent import Agent
 from treadle.core.commands import Command
+from treadle.core.context import Context
 from treadle.core.errors import ModelError, NoModelError
 from treadle.core.extension import Extension
 from treadle.core.messages import Reply, Request
-from treadle.core.protocols import Context, Publish
+from treadle.core.protocols import Publish
 from treadle.core.tool import Tool
 from treadle.engine.session import Session
 from treadle.workflows.functions import is_same

@@ -9,13 +9,13 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
+from treadle.core.context import Context
 from treadle.core.display import Printed
 from treadle.core.encoding import decode
 from treadle.core.errors import TreadleError, describe
 from treadle.core.events import ToolFinished
 from treadle.core.messages import ToolCall
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.core.teams import GENERAL, SMALL, Task
 from treadle.core.text import some
 from treadle.workflows.orders import Order, Report

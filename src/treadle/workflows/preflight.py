@@ -7,9 +7,9 @@ from copy import deepcopy
 from treadle.app.credentials import catalogue_for
 from treadle.app.settings import Loaded
 from treadle.app.yaml_fields import refuse
+from treadle.core.context import Context
 from treadle.core.errors import NoModelError, ToolError, TreadleError
 from treadle.core.messages import USERS_CALL, Json, ToolCall
-from treadle.core.protocols import Context
 from treadle.core.teams import SMALL
 from treadle.core.text import some, suggestion
 from treadle.engine.context import SessionContext

@@ -10,10 +10,10 @@ from msgspec.structs import replace
 from treadle.app.agent import Agent
 from treadle.app.settings.layers import Extras
 from treadle.app.setup import Companion, Setup
+from treadle.core.context import Context
 from treadle.core.errors import TreadleError
 from treadle.core.events import LoggedEvent, Titled
 from treadle.core.extension import Extension
-from treadle.core.protocols import Context
 from treadle.core.spending import Charge
 from treadle.engine.session import Session
 from treadle.policy.rules import Anchors, Rule

@@ -6,11 +6,12 @@ from typing import TYPE_CHECKING
 from treadle.app.delegating import LazyTeam
 from treadle.app.setup import Companion, Setup
 from treadle.app.stored_rules import change_rules, settings_file
+from treadle.core.context import Context
 from treadle.core.errors import TreadleError
 from treadle.core.events import Always, RuleAdded
 from treadle.core.extension import Extension
 from treadle.core.messages import Json, ToolCall
-from treadle.core.protocols import Context, Host
+from treadle.core.protocols import Host
 from treadle.core.teams import Expert
 from treadle.policy.rules import ACTIONS, Action
 

@@ -6,9 +6,9 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 
+from treadle.core.context import Context
 from treadle.core.errors import TreadleError
 from treadle.core.globs import glob_matcher
-from treadle.core.protocols import Context
 from treadle.core.text import some
 from treadle.features.review.changes import FileDiff, compare, has_generated_name, label, says_generated, text_of
 from treadle.features.review.report import LeftOut, Why

@@ -19,10 +19,10 @@ from treadle.app.reviewing import Reviewing
 from treadle.app.setup import Setup
 from treadle.core import threads
 from treadle.core.commands import Job
+from treadle.core.context import Context
 from treadle.core.effects import Connect
 from treadle.core.errors import TreadleError
 from treadle.core.events import HostDecided, UserSaid
-from treadle.core.protocols import Context
 from treadle.core.text import count, one_line
 from treadle.engine.context import SessionContext
 from treadle.engine.screening import marked, orders_in, revealed

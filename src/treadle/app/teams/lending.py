@@ -4,9 +4,9 @@ from collections.abc import Callable, Iterable, Sequence
 from fnmatch import fnmatchcase
 from typing import Any
 
+from treadle.core.context import Context
 from treadle.core.extension import Extension, Ruling, Supplier
 from treadle.core.messages import ToolCall
-from treadle.core.protocols import Context
 from treadle.core.tool import Tool, ToolOutput
 
 # A role that has the first has the others too.

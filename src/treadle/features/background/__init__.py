@@ -7,10 +7,10 @@ from typing import Any
 import msgspec
 
 from treadle.core import threads
+from treadle.core.context import Context
 from treadle.core.errors import describe
 from treadle.core.extension import Extension
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 
 _PROMPTS = sections(__file__)
 _TOPIC = "background"

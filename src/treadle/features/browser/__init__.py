@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Annotated
 from msgspec import Meta, Struct
 
 from treadle.core import threads
+from treadle.core.context import Context
 from treadle.core.effects import Effect
 from treadle.core.extension import Extension
 from treadle.core.messages import Json
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.core.tool import Tool, ToolOutput
 from treadle.features.browser.inputs import BrowserInput
 

@@ -10,9 +10,10 @@ from playwright.async_api import Error, FilePayload, Locator, Page
 from playwright.async_api import TimeoutError as PlaywrightTimeoutError
 
 from treadle.core import threads
+from treadle.core.context import Context
 from treadle.core.errors import ToolError
 from treadle.core.paths import judged_path
-from treadle.core.protocols import Context, Host
+from treadle.core.protocols import Host
 from treadle.core.text import some
 from treadle.features.browser.inputs import BrowserInput
 

@@ -7,9 +7,9 @@ from playwright.async_api import Page
 from playwright.async_api import TimeoutError as PlaywrightTimeoutError
 
 from treadle.core import threads
+from treadle.core.context import Context
 from treadle.core.media import Media
 from treadle.core.pictures import fitted
-from treadle.core.protocols import Context
 from treadle.features.browser.actions import element
 from treadle.features.browser.inputs import BrowserInput
 from treadle.features.browser.outline import Node, layout, pages_of

@@ -10,10 +10,10 @@ from playwright.async_api import Error, Page
 
 from treadle.core.addresses import parse_address
 from treadle.core.browsers import Chromium
+from treadle.core.context import Context
 from treadle.core.display import Summary
 from treadle.core.errors import ToolError, TreadleError, describe
 from treadle.core.media import Media
-from treadle.core.protocols import Context
 from treadle.core.text import one_line
 from treadle.core.tool import ToolOutput
 from treadle.features.browser import outline

@@ -6,10 +6,10 @@ from collections.abc import Callable
 from msgspec import Struct
 from msgspec.structs import replace
 
+from treadle.core.context import Context
 from treadle.core.events import Briefed, Compacted, LoggedEvent, Replied, Rewound, RunStarted, Stripped, Withdrawn
 from treadle.core.extension import Extension
 from treadle.core.messages import Json, Reply, Usage
-from treadle.core.protocols import Context
 from treadle.core.spending import dollars
 
 _SMALLEST_LOSS = 8_000  # tokens

@@ -8,12 +8,12 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct
 
+from treadle.core.context import Context
 from treadle.core.effects import Effect, ReadPath, WritePath
 from treadle.core.errors import TreadleError
 from treadle.core.extension import Extension
 from treadle.core.messages import ToolCall
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.core.retrieval import Index, Retriever
 from treadle.core.tool import UNLISTED, Tool, ToolOutput, about
 

@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from treadle.core import threads
+from treadle.core.context import Context
 from treadle.core.display import Summary
 from treadle.core.errors import ToolError
-from treadle.core.protocols import Context
 from treadle.core.retrieval import Hit, Index, Retriever
 from treadle.core.text import count
 from treadle.core.tool import ToolOutput

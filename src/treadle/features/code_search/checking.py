@@ -8,13 +8,13 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from treadle.core import threads
+from treadle.core.context import Context
 from treadle.core.display import Diff, diffs_in
 from treadle.core.effects import WritePath
 from treadle.core.encoding import decode
 from treadle.core.errors import TreadleError
 from treadle.core.extension import Extension
 from treadle.core.messages import ToolCall
-from treadle.core.protocols import Context
 from treadle.core.retrieval import Fault
 from treadle.core.text import one_line
 from treadle.core.tool import ToolOutput

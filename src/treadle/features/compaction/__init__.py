@@ -8,12 +8,12 @@ from msgspec import Meta, Struct
 
 from treadle.core import threads
 from treadle.core.commands import Command
+from treadle.core.context import Context
 from treadle.core.display import Display
 from treadle.core.effects import Effect
 from treadle.core.errors import ToolError
 from treadle.core.extension import Extension
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.core.tool import Tool, ToolOutput, about
 
 if TYPE_CHECKING:

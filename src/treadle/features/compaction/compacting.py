@@ -2,11 +2,11 @@
 
 from msgspec.structs import replace
 
+from treadle.core.context import Context
 from treadle.core.errors import ModelError, TreadleError
 from treadle.core.events import Compacted, UserSaid
 from treadle.core.messages import Message, Reply, Turn, attachments_in
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.core.window import (
     BYTES_PER_TOKEN,
     after_compaction,

@@ -2,9 +2,9 @@
 
 from collections import Counter
 
+from treadle.core.context import Context
 from treadle.core.display import Share, Shares
 from treadle.core.messages import Reply, Turn
-from treadle.core.protocols import Context
 from treadle.core.window import as_note, tokens_in, tokens_in_briefing, tokens_in_message
 
 _MOST_DETAILS = 8

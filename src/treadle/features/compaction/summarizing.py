@@ -4,10 +4,10 @@ from collections.abc import Container, Iterator, Sequence
 from contextlib import suppress
 from typing import NamedTuple
 
+from treadle.core.context import Context
 from treadle.core.errors import ContextFullError, ModelError
 from treadle.core.messages import Message, Reply
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.core.text import fair_share
 from treadle.core.window import BYTES_PER_TOKEN, key_of, written
 from treadle.features.compaction.quoting import clipped

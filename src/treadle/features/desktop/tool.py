@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Annotated, Literal, cast
 from msgspec import Struct
 
 from treadle.core import threads
+from treadle.core.context import Context
 from treadle.core.display import Summary
 from treadle.core.effects import Effect, UseDesktop
 from treadle.core.errors import ToolError
 from treadle.core.extension import Extension
 from treadle.core.media import Media
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.core.screens import Button, Point, Screen
 from treadle.core.tool import Tool, ToolOutput, about
 from treadle.features.desktop.scaling import Scale

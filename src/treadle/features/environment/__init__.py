@@ -5,10 +5,10 @@ import time
 from collections import deque
 from contextlib import suppress
 
+from treadle.core.context import Context
 from treadle.core.events import LoggedEvent, RunStarted
 from treadle.core.extension import Extension
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 
 _ROOM_FOR_NAMES = 700  # characters
 _NOT_OPENED = {"node_modules", "__pycache__", "venv", "vendor", "target", "build", "dist"}

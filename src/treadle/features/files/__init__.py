@@ -2,10 +2,10 @@
 
 from collections import deque
 
+from treadle.core.context import Context
 from treadle.core.events import LoggedEvent, Rewound, UserSaid
 from treadle.core.extension import Extension
 from treadle.core.messages import ToolCall
-from treadle.core.protocols import Context
 from treadle.features.files.patches import ApplyPatch
 from treadle.features.files.seen import Seen
 from treadle.features.files.tools import Edit, NotebookEdit, Read, Write

@@ -3,13 +3,13 @@
 from pathlib import Path
 from typing import NamedTuple
 
+from treadle.core.context import Context
 from treadle.core.diffs import diff_of, unified
 from treadle.core.display import Diff
 from treadle.core.encoding import Encoding, decode, detect
 from treadle.core.errors import ToolError
 from treadle.core.messages import Json, is_users
 from treadle.core.paths import missing, open_as_seen, shown
-from treadle.core.protocols import Context
 from treadle.core.secrets import REDACTED
 from treadle.core.text import count
 from treadle.core.tool import ToolOutput

@@ -7,12 +7,12 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
+from treadle.core.context import Context
 from treadle.core.display import Summary
 from treadle.core.encoding import Encoding, detect
 from treadle.core.errors import ToolError
 from treadle.core.media import media_type_of
 from treadle.core.paths import missing, open_as_seen, shown
-from treadle.core.protocols import Context
 from treadle.core.text import count
 from treadle.core.tool import ToolOutput
 from treadle.features.files.seen import Seen

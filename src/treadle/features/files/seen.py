@@ -3,9 +3,9 @@
 import hashlib
 from pathlib import Path
 
+from treadle.core.context import Context
 from treadle.core.events import Compacted, ToolFinished
 from treadle.core.messages import Json, Turn
-from treadle.core.protocols import Context
 from treadle.core.window import REMOVED
 
 _MOST_KEPT = 32

@@ -10,11 +10,11 @@ from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
 from treadle.core import threads
+from treadle.core.context import Context
 from treadle.core.display import Display
 from treadle.core.effects import Effect
 from treadle.core.paths import correction, judged_path, reading, writing
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.core.tool import UNLISTED, Tool, ToolOutput, about
 from treadle.features.files.notebooks import is_notebook
 from treadle.features.files.seen import Seen

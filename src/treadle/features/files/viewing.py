@@ -5,11 +5,11 @@ from contextlib import suppress
 from io import BytesIO
 from typing import TYPE_CHECKING, BinaryIO
 
+from treadle.core.context import Context
 from treadle.core.display import Summary
 from treadle.core.documents import Deadline, opened_pdf, text_of_page
 from treadle.core.errors import ToolError
 from treadle.core.media import PICTURE_TOKENS, ROOM_IN_A_REQUEST, Media, kind_of
-from treadle.core.protocols import Context
 from treadle.core.text import count
 from treadle.core.tool import ToolOutput
 from treadle.core.window import tokens_in

@@ -9,12 +9,12 @@ from msgspec.structs import replace
 
 from treadle.core import events
 from treadle.core.commands import Command
+from treadle.core.context import Context
 from treadle.core.display import Table
 from treadle.core.effects import ReadPath
 from treadle.core.errors import ToolError, TreadleError
 from treadle.core.extension import Extension, Ruling
 from treadle.core.messages import Json, Reply, ToolCall
-from treadle.core.protocols import Context
 from treadle.core.text import one_line
 from treadle.core.tool import ToolOutput
 from treadle.features.hooks.answers import Answer, combined, ruling_in

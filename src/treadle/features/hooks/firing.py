@@ -9,11 +9,11 @@ from typing import Any, Literal, NamedTuple
 
 from msgspec import Struct, field, to_builtins
 
+from treadle.core.context import Context
 from treadle.core.errors import describe
 from treadle.core.events import HookRan, Progress
 from treadle.core.identity import Identity
 from treadle.core.messages import Json, ToolCall
-from treadle.core.protocols import Context
 from treadle.features.hooks import handlers
 from treadle.features.hooks.answers import Answer, Printed, combined, understood
 from treadle.features.hooks.config import Hook

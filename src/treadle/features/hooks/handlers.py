@@ -7,11 +7,12 @@ from functools import reduce
 from pathlib import Path
 from typing import Any
 
+from treadle.core.context import Context
 from treadle.core.encoding import decode
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json, ToolCall
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context, Host, Sink
+from treadle.core.protocols import Host, Sink
 from treadle.core.teams import EXPLORE, Task
 from treadle.features.hooks.answers import Printed
 from treadle.features.hooks.config import Handler

@@ -3,7 +3,7 @@
 import asyncio
 import os
 
-from treadle.core.protocols import Context
+from treadle.core.context import Context
 from treadle.features.hooks.answers import Printed
 from treadle.features.hooks.handlers import Run, run_bash
 

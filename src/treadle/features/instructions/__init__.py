@@ -12,11 +12,11 @@ from pathlib import Path
 from msgspec import Struct, field
 
 from treadle.core.commands import Command
+from treadle.core.context import Context
 from treadle.core.effects import ReadPath, RunCommand, WritePath
 from treadle.core.events import FilesChanged, LoggedEvent, Rewound, RunStarted, ToolDecided
 from treadle.core.extension import Briefer
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.features.instructions.finding import Finder
 from treadle.features.instructions.showing import Document, shown
 

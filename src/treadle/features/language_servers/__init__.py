@@ -9,11 +9,11 @@ from typing import TYPE_CHECKING, Annotated, Any
 from msgspec import Meta, Struct, field
 from msgspec.structs import replace
 
+from treadle.core.context import Context
 from treadle.core.effects import ReadPath, WritePath
 from treadle.core.events import LoggedEvent, Replied, Rewound, RunStarted, ToolDecided, ToolFinished
 from treadle.core.extension import Extension
 from treadle.core.messages import ToolCall
-from treadle.core.protocols import Context
 from treadle.core.tool import ToolOutput
 
 if TYPE_CHECKING:

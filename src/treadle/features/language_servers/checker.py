@@ -7,9 +7,10 @@ from pathlib import Path
 from typing import NamedTuple
 
 from treadle.core import threads
+from treadle.core.context import Context
 from treadle.core.diffs import changed_blocks
 from treadle.core.errors import describe
-from treadle.core.protocols import Context, Host
+from treadle.core.protocols import Host
 from treadle.features.language_servers.client import Client
 from treadle.features.language_servers.launching import Launch
 from treadle.features.language_servers.ledger import Entry, Ledger, Report, is_rewritten

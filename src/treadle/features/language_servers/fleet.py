@@ -7,9 +7,10 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
+from treadle.core.context import Context
 from treadle.core.errors import ToolError
 from treadle.core.paths import shown
-from treadle.core.protocols import Context, Host
+from treadle.core.protocols import Host
 from treadle.core.text import count, harmless, one_line
 from treadle.features.language_servers.checker import Checker, Quarters, Texts
 from treadle.features.language_servers.launching import Launch, Launcher

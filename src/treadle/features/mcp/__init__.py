@@ -1,8 +1,8 @@
 """The MCP client. Only `sdk/` imports the SDK, which takes a second, and that is done when a server starts."""
 
 from treadle.core.commands import Command
+from treadle.core.context import Context
 from treadle.core.extension import Extension
-from treadle.core.protocols import Context
 
 NO_SERVERS = "There are no MCP servers. `treadle mcp add` adds one."
 SUMMARY = "Show the MCP servers, or manage one"

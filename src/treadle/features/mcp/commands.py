@@ -5,9 +5,9 @@ from collections.abc import Mapping
 from functools import partial
 
 from treadle.core.commands import Command
+from treadle.core.context import Context
 from treadle.core.display import Display
 from treadle.core.errors import TreadleError
-from treadle.core.protocols import Context
 from treadle.core.text import suggestion
 from treadle.features.mcp import SUMMARY
 from treadle.features.mcp.offers import Prompt

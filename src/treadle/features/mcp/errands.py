@@ -5,7 +5,7 @@ import contextvars
 from collections.abc import Callable, Coroutine
 from typing import Any, TypeVar
 
-from treadle.core.protocols import Context
+from treadle.core.context import Context
 
 T = TypeVar("T")
 

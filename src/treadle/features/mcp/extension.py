@@ -10,11 +10,11 @@ from typing import Any
 from msgspec.structs import replace
 
 from treadle.core.commands import Command
+from treadle.core.context import Context
 from treadle.core.effects import Mode
 from treadle.core.events import LoggedEvent, Replied, Rewound, UserSaid
 from treadle.core.extension import Supplier
 from treadle.core.messages import ToolCall
-from treadle.core.protocols import Context
 from treadle.core.text import count, harmless, some, starts_of
 from treadle.core.tool import Tool
 from treadle.features.mcp.commands import mcp_command, prompt_command

@@ -7,8 +7,8 @@ import webbrowser
 from collections.abc import Callable
 from typing import Any
 
+from treadle.core.context import Context
 from treadle.core.messages import Json
-from treadle.core.protocols import Context
 from treadle.core.text import one_line
 
 MOST_FIELDS = 50

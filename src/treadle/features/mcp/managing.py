@@ -3,9 +3,9 @@
 import asyncio
 from collections.abc import Iterable, Mapping
 
+from treadle.core.context import Context
 from treadle.core.display import Diffs, Display, Summary, Table
 from treadle.core.errors import TreadleError
-from treadle.core.protocols import Context
 from treadle.core.text import count, one_line
 from treadle.features.mcp import NO_SERVERS
 from treadle.features.mcp.server import Server

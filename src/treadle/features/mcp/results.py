@@ -8,11 +8,11 @@ from contextlib import suppress
 from typing import Any
 
 from treadle.core import threads
+from treadle.core.context import Context
 from treadle.core.display import Summary
 from treadle.core.errors import TreadleError
 from treadle.core.media import MOST_IN_A_REQUEST, ROOM_IN_A_REQUEST, Media, media_type_of
 from treadle.core.messages import Json
-from treadle.core.protocols import Context
 from treadle.core.text import count, one_line
 from treadle.core.tool import ToolOutput
 

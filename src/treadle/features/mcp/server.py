@@ -10,9 +10,9 @@ from contextlib import suppress
 from importlib import import_module
 from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
 
+from treadle.core.context import Context
 from treadle.core.errors import ToolError, TreadleError, describe
 from treadle.core.messages import Json
-from treadle.core.protocols import Context
 from treadle.core.text import one_line, some
 from treadle.features.mcp import config as configs
 from treadle.features.mcp.means import Means

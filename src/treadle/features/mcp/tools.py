@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from msgspec import Struct
 
+from treadle.core.context import Context
 from treadle.core.display import Diff, Summary
 from treadle.core.effects import Effect, Unknown
 from treadle.core.errors import ToolError, TreadleError, fault_of
 from treadle.core.messages import Json, ToolSpec
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.core.text import count, harmless, suggestion
 from treadle.core.tool import Tool, ToolOutput, about
 from treadle.features.mcp.offers import Definition

@@ -7,10 +7,10 @@ from typing import TypeVar
 
 from msgspec.structs import replace
 
+from treadle.core.context import Context
 from treadle.core.display import Summary
 from treadle.core.errors import ToolError
 from treadle.core.memory import Kind, Memory, Scope, as_key
-from treadle.core.protocols import Context
 from treadle.core.text import count, harmless, suggestion
 from treadle.core.tool import ToolOutput
 from treadle.features.memory.extension import Archive, MemoryInput

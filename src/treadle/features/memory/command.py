@@ -2,10 +2,10 @@
 
 from msgspec.structs import replace
 
+from treadle.core.context import Context
 from treadle.core.display import Display, Table
 from treadle.core.errors import TreadleError
 from treadle.core.memory import Memory, Scope
-from treadle.core.protocols import Context
 from treadle.core.text import one_line
 from treadle.features.memory.extension import PROMPTS, TOPIC, Archive
 from treadle.features.memory.keeping import Change, Memories

@@ -6,13 +6,13 @@ from typing import TYPE_CHECKING, Annotated, Protocol
 from msgspec import Struct
 
 from treadle.core.commands import Command
+from treadle.core.context import Context
 from treadle.core.display import Display, Table
 from treadle.core.effects import Effect
 from treadle.core.events import LoggedEvent, UserSaid
 from treadle.core.extension import Extension
 from treadle.core.memory import KINDS, SCOPES, MemoryStore, Passage
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.core.tool import UNLISTED, Tool, ToolOutput, about
 
 if TYPE_CHECKING:

@@ -2,9 +2,9 @@
 
 from itertools import count
 
+from treadle.core.context import Context
 from treadle.core.errors import ToolError
 from treadle.core.memory import as_key
-from treadle.core.protocols import Context
 from treadle.features.memory.extension import PROMPTS
 from treadle.features.memory.showing import defused
 

@@ -3,10 +3,10 @@
 import asyncio
 from collections.abc import Awaitable, Callable, Sequence
 
+from treadle.core.context import Context
 from treadle.core.errors import describe
 from treadle.core.memory import Discerning, Memory, MemoryStore
 from treadle.core.messages import Turn
-from treadle.core.protocols import Context
 from treadle.core.relevance import keywords
 from treadle.features.memory.extension import PROMPTS, TOPIC, Archive, MemoryTool, is_deferred
 from treadle.features.memory.keeping import Change, by_words

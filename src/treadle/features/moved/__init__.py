@@ -5,9 +5,9 @@ from collections.abc import Iterable
 
 from msgspec.structs import replace
 
+from treadle.core.context import Context
 from treadle.core.extension import Extension
 from treadle.core.messages import ToolCall
-from treadle.core.protocols import Context
 
 _PLACES = ("file_path", "notebook_path", "path", "pattern", "command")  # never the text that goes into a file
 _PATCH_HEADER = r"(?m)^\*\*\* .*"

@@ -7,13 +7,13 @@ from typing import Annotated
 from msgspec import Meta, Struct
 
 from treadle.core.commands import Command
+from treadle.core.context import Context
 from treadle.core.display import Summary
 from treadle.core.effects import Effect, Mode
 from treadle.core.errors import ToolError
 from treadle.core.events import LoggedEvent, Replied
 from treadle.core.extension import Extension
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.core.tool import Tool, ToolOutput
 
 _PROMPTS = sections(__file__)

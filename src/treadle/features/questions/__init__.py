@@ -5,12 +5,12 @@ from typing import Annotated
 
 from msgspec import Meta, Struct
 
+from treadle.core.context import Context
 from treadle.core.display import Summary
 from treadle.core.effects import Effect
 from treadle.core.errors import ToolError
 from treadle.core.extension import Extension
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.core.tool import Tool, ToolOutput
 
 _PROMPTS = sections(__file__)

@@ -9,11 +9,11 @@ from typing import Annotated, Any, Protocol
 from msgspec import Struct, field
 
 from treadle.core import threads
+from treadle.core.context import Context
 from treadle.core.effects import Effect, ReadPath, is_within
 from treadle.core.errors import ToolError
 from treadle.core.globs import glob_matcher
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.core.text import count, suggestion
 from treadle.core.tool import UNLISTED, Input, Tool, ToolOutput, about
 from treadle.features.review.changes import label, lines_in, text_of

@@ -7,8 +7,8 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
+from treadle.core.context import Context
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.core.teams import Outcome, Task
 from treadle.core.text import some
 from treadle.core.window import BYTES_PER_TOKEN

@@ -2,11 +2,11 @@
 
 from collections.abc import Sequence
 
+from treadle.core.context import Context
 from treadle.core.effects import Effect
 from treadle.core.extension import Extension
 from treadle.core.paths import reading
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.core.tool import Tool, ToolOutput
 from treadle.features.search.inputs import GlobInput, GrepInput
 

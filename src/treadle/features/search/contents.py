@@ -6,11 +6,11 @@ import stat
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
+from treadle.core.context import Context
 from treadle.core.display import Summary
 from treadle.core.errors import ToolError
 from treadle.core.globs import glob_matcher
 from treadle.core.paths import judged_path, missing
-from treadle.core.protocols import Context
 from treadle.core.text import count
 from treadle.core.tool import ToolOutput
 from treadle.features.search.inputs import GrepInput

@@ -4,11 +4,11 @@ import os
 import stat
 
 from treadle.core import threads
+from treadle.core.context import Context
 from treadle.core.display import Summary
 from treadle.core.errors import ToolError
 from treadle.core.globs import glob_matcher
 from treadle.core.paths import judged_path
-from treadle.core.protocols import Context
 from treadle.core.text import count
 from treadle.core.tool import ToolOutput
 from treadle.features.search.inputs import GlobInput

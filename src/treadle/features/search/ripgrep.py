@@ -5,8 +5,9 @@ import re
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
+from treadle.core.context import Context
 from treadle.core.errors import ToolError
-from treadle.core.protocols import Context, Host
+from treadle.core.protocols import Host
 
 SECONDS = 60
 LONGEST_LINE = 64_000_000

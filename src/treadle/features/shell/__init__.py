@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING, Annotated, TypeVar
 from msgspec import Meta, Struct, field
 
 from treadle.core.commands import Command
+from treadle.core.context import Context
 from treadle.core.display import Display, Summary
 from treadle.core.effects import Effect, RunCommand
 from treadle.core.extension import Extension
 from treadle.core.messages import ToolCall
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.core.text import one_line
 from treadle.core.tool import UNLISTED, Tool, ToolOutput, about
 

@@ -6,8 +6,8 @@ from contextlib import suppress
 from pathlib import Path
 from typing import BinaryIO
 
+from treadle.core.context import Context
 from treadle.core.encoding import decode
-from treadle.core.protocols import Context
 from treadle.core.text import without_escapes
 
 LARGEST_SPILL = 50_000_000

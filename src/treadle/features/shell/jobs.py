@@ -8,10 +8,11 @@ from contextlib import suppress
 
 from msgspec.structs import replace
 
+from treadle.core.context import Context
 from treadle.core.display import Printed, Summary
 from treadle.core.errors import ToolError
 from treadle.core.messages import is_users
-from treadle.core.protocols import Context, Process, Sink
+from treadle.core.protocols import Process, Sink
 from treadle.core.text import one_line, some
 from treadle.core.tool import ToolOutput
 from treadle.features.shell.bash import Bash

@@ -2,7 +2,7 @@
 
 import time
 
-from treadle.core.protocols import Context
+from treadle.core.context import Context
 from treadle.core.text import one_line
 from treadle.features.shell.jobs import Job, Jobs
 

@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any, Literal, NamedTuple
 from msgspec import Struct
 
 from treadle.core.commands import Command, PromptCommand
+from treadle.core.context import Context
 from treadle.core.display import Summary, Table
 from treadle.core.effects import Effect, Invoke
 from treadle.core.errors import ToolError
@@ -15,7 +16,6 @@ from treadle.core.events import LoggedEvent, RunStarted, UserSaid
 from treadle.core.extension import Extension
 from treadle.core.messages import ToolCall, is_users
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.core.text import count, fair_share, harmless, one_line, some, suggestion
 from treadle.core.tool import Tool, ToolOutput
 from treadle.features.skills.catalogue import Catalogue, Skill

@@ -7,6 +7,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from treadle.core.context import Context
 from treadle.core.display import Printed
 from treadle.core.effects import Invoke
 from treadle.core.errors import ToolError, TreadleError
@@ -14,7 +15,6 @@ from treadle.core.front_matter import split_front_matter
 from treadle.core.mentions import attach
 from treadle.core.messages import ToolCall
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.core.teams import GENERAL, Outcome, Task
 from treadle.core.text import mentions_in, some
 from treadle.features.skills import Rights

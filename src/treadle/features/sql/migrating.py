@@ -5,10 +5,10 @@ from contextlib import suppress
 
 from msgspec import Struct
 
+from treadle.core.context import Context
 from treadle.core.databases import Connection, Part
 from treadle.core.display import Summary, Table
 from treadle.core.errors import ToolError
-from treadle.core.protocols import Context
 from treadle.core.text import count, some
 from treadle.core.tool import ToolOutput
 from treadle.features.sql.alterations import losses_in, renames_in

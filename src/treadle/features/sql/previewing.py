@@ -7,10 +7,10 @@ from itertools import pairwise
 from msgspec import Struct
 from msgspec.structs import replace
 
+from treadle.core.context import Context
 from treadle.core.databases import Connection, Relation
 from treadle.core.display import Table
 from treadle.core.errors import ToolError, TreadleError
-from treadle.core.protocols import Context
 from treadle.core.text import count, some
 from treadle.features.sql.alterations import losses_in, tables_of
 from treadle.features.sql.catalog import names_of

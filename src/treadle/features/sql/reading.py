@@ -5,9 +5,9 @@ from contextlib import contextmanager
 
 from msgspec.structs import replace
 
+from treadle.core.context import Context
 from treadle.core.databases import Connection, Outcome, QueryError
 from treadle.core.errors import ToolError
-from treadle.core.protocols import Context
 from treadle.core.text import one_line
 from treadle.core.tool import ToolOutput
 from treadle.features.sql import schema

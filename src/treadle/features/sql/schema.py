@@ -4,10 +4,10 @@ import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 
+from treadle.core.context import Context
 from treadle.core.databases import Connection, Dialect, Relation
 from treadle.core.display import Summary
 from treadle.core.errors import ToolError
-from treadle.core.protocols import Context
 from treadle.core.text import count, one_line, suggestion
 from treadle.core.tool import ToolOutput
 from treadle.features.sql.catalog import Catalog

@@ -4,9 +4,9 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from treadle.core.context import Context
 from treadle.core.databases import LONGEST_CELL, Outcome, Row
 from treadle.core.display import Table
-from treadle.core.protocols import Context
 from treadle.core.text import count, fair_share, one_line, some
 from treadle.core.tool import ToolOutput
 from treadle.features.sql.contents import masked_in_json, masked_in_pair

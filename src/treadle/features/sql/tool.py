@@ -5,13 +5,13 @@ from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta, Struct
 
+from treadle.core.context import Context
 from treadle.core.databases import TITLES
 from treadle.core.display import Display, Summary
 from treadle.core.effects import Effect, UseDatabase
 from treadle.core.errors import ToolError, TreadleError
 from treadle.core.extension import Extension
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.core.text import suggestion
 from treadle.core.tool import Tool, ToolOutput, about
 from treadle.features.sql.databases import Database

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 
 from msgspec import Struct
 
+from treadle.core.context import Context
 from treadle.core.databases import Connection, Relation
 from treadle.core.display import Summary
 from treadle.core.errors import ToolError
-from treadle.core.protocols import Context
 from treadle.core.text import count, some
 from treadle.core.tool import ToolOutput
 from treadle.features.sql.catalog import Catalog

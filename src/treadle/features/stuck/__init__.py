@@ -1,10 +1,10 @@
 """Notices a run that goes in circles. The model is told once; if the same thing goes on, the run stops."""
 
+from treadle.core.context import Context
 from treadle.core.events import LoggedEvent, ModelSwitched, Replied, ToolDecided, ToolFinished, UserSaid
 from treadle.core.extension import Extension
 from treadle.core.messages import ToolCall, is_users
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.features.stuck.patterns import WINDOW, Outcome, Step, find_pattern
 
 

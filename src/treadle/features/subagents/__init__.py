@@ -8,6 +8,7 @@ from msgspec import Meta, Struct
 from msgspec.structs import replace
 
 from treadle.core.commands import Command
+from treadle.core.context import Context
 from treadle.core.display import Table
 from treadle.core.effects import Effect, Invoke
 from treadle.core.errors import ToolError
@@ -15,7 +16,6 @@ from treadle.core.events import AgentStarted, LoggedEvent, RunStarted, UserSaid
 from treadle.core.extension import Extension
 from treadle.core.messages import ToolCall
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.core.teams import EXPLORE, GENERAL, SMALL, Expert, expert_named
 from treadle.core.text import fair_share, harmless, one_line
 from treadle.core.tool import UNLISTED, Tool, ToolOutput, about

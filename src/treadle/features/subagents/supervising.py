@@ -5,11 +5,11 @@ from itertools import takewhile
 
 from msgspec.structs import replace
 
+from treadle.core.context import Context
 from treadle.core.display import Summary
 from treadle.core.errors import ToolError
 from treadle.core.events import AgentEnded, AgentStarted, RequestSent
 from treadle.core.messages import is_users
-from treadle.core.protocols import Context
 from treadle.core.teams import GENERAL, Child, Outcome, Task, expert_named, outcome_or_stop
 from treadle.core.text import count, one_line
 from treadle.core.tool import ToolOutput

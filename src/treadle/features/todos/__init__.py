@@ -5,11 +5,11 @@ from typing import Annotated, Literal
 
 from msgspec import Meta, Struct, to_builtins
 
+from treadle.core.context import Context
 from treadle.core.display import Checklist, Item
 from treadle.core.effects import Effect
 from treadle.core.extension import Extension
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.core.tool import Tool, ToolOutput
 
 

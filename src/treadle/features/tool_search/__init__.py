@@ -10,13 +10,13 @@ from typing import Annotated, Any
 
 from msgspec import Meta, Struct
 
+from treadle.core.context import Context
 from treadle.core.display import Summary
 from treadle.core.effects import Effect
 from treadle.core.errors import ToolError
 from treadle.core.extension import Extension
 from treadle.core.messages import ToolCall, ToolSpec
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.core.text import fair_share
 from treadle.core.tool import UNLISTED, Tool, ToolOutput, about
 

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Annotated
 
 from msgspec import Meta, Struct
 
+from treadle.core.context import Context
 from treadle.core.events import Checked, FilesChanged, LoggedEvent, Result, RunStarted, ToolDecided
 from treadle.core.extension import Checker
-from treadle.core.protocols import Context
 
 if TYPE_CHECKING:
     from treadle.features.verify.checking import Checking

@@ -9,9 +9,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.core import threads
+from treadle.core.context import Context
 from treadle.core.effects import is_within
 from treadle.core.events import Checked, LoggedEvent, Replied, UserSaid, WeakerTest
-from treadle.core.protocols import Context
 from treadle.core.text import some
 from treadle.features.verify import VerifySettings
 from treadle.features.verify.choosing import Check, Choice

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Literal, NamedTuple
 
+from treadle.core.context import Context
 from treadle.core.errors import TreadleError, describe
-from treadle.core.protocols import Context
 from treadle.features.verify import VerifySettings
 
 _YES, _NOT_NOW, _NEVER = _OPTIONS = ("Yes, always in this project", "Not in this session", "Never in this project")

@@ -16,11 +16,11 @@ from msgspec import Struct, field
 from msgspec.structs import replace
 
 from treadle.core import threads
+from treadle.core.context import Context
 from treadle.core.effects import is_within
 from treadle.core.errors import TreadleError, describe
 from treadle.core.events import FileChange, ToolDecided
 from treadle.core.messages import ToolCall
-from treadle.core.protocols import Context
 from treadle.core.text import one_line, some, without_escapes
 from treadle.features.verify import copying
 from treadle.features.verify.reports import Failures, read_report

@@ -5,12 +5,12 @@ from typing import TYPE_CHECKING, Annotated, Literal, NamedTuple
 
 from msgspec import Meta, Struct
 
+from treadle.core.context import Context
 from treadle.core.display import Summary
 from treadle.core.effects import Connect, Effect
 from treadle.core.errors import TreadleError
 from treadle.core.extension import Extension
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.core.tool import Tool, ToolOutput, about
 
 if TYPE_CHECKING:

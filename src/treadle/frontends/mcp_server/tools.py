@@ -10,11 +10,11 @@ from msgspec import Struct
 from treadle.app.offering import Offer, offers_of
 from treadle.core import schema, threads
 from treadle.core.commands import Job
+from treadle.core.context import Context
 from treadle.core.effects import is_within
 from treadle.core.errors import TreadleError
 from treadle.core.events import ToolFinished
 from treadle.core.messages import Json, ToolCall
-from treadle.core.protocols import Context
 from treadle.core.text import one_line, suggestion
 from treadle.core.tool import about
 from treadle.engine.session import Session

@@ -2,11 +2,11 @@
 
 import asyncio
 
+from treadle.core.context import Context
 from treadle.core.effects import Invoke, ReadPath
 from treadle.core.events import Event, Relayed, Result, ToolDecided, ToolFinished
 from treadle.core.extension import Extension
 from treadle.core.messages import ToolCall
-from treadle.core.protocols import Context
 
 
 class Brake(Extension):

@@ -8,9 +8,9 @@ from msgspec import Struct
 from treadle.app.language import tr
 from treadle.core import events
 from treadle.core.commands import Job
+from treadle.core.context import Context
 from treadle.core.errors import TreadleError
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.core.secrets import Redactor
 from treadle.core.teams import Task
 from treadle.core.text import fair_share

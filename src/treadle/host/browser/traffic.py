@@ -9,9 +9,10 @@ from contextlib import suppress
 
 from treadle.core.addresses import Address, canonical_host
 from treadle.core.browsers import FILES_HOST
+from treadle.core.context import Context
 from treadle.core.effects import ReadPath
 from treadle.core.errors import ToolError, TreadleError, describe
-from treadle.core.protocols import Context, Permit
+from treadle.core.protocols import Permit
 from treadle.host.browser.files import serve_file
 from treadle.host.connecting import Origin, Streams, connect
 from treadle.host.fetching import resolved, vetted

@@ -14,9 +14,9 @@ from temporalio.service import RPCError, RPCStatusCode
 
 from treadle.app.agent import Agent
 from treadle.core import threads
+from treadle.core.context import Context
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Usage
-from treadle.core.protocols import Context
 from treadle.core.text import one_line
 from treadle.core.tool import Tool
 from treadle.engine.session import Session

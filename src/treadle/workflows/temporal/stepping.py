@@ -17,10 +17,10 @@ from treadle.app.agent import Agent
 from treadle.app.outside_text import count_outside_text
 from treadle.core import threads
 from treadle.core.commands import Job
+from treadle.core.context import Context
 from treadle.core.errors import TreadleError, describe
 from treadle.core.events import Event, Relayed, Result, ToolDecided, Warned
 from treadle.core.messages import Usage
-from treadle.core.protocols import Context
 from treadle.core.secrets import Redactor
 from treadle.core.spending import Charge
 from treadle.core.text import one_line

@@ -8,10 +8,10 @@ from msgspec.structs import replace
 
 from treadle.app.agent import Agent
 from treadle.app.settings.keys import Settings
+from treadle.core.context import Context
 from treadle.core.effects import Mode, RunCommand
 from treadle.core.errors import TreadleError
 from treadle.core.messages import USERS_CALL, ToolCall
-from treadle.core.protocols import Context
 from treadle.engine.context import SessionContext
 from treadle.policy.decide import Standing, judge
 from treadle.policy.findings import Kind

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING
 
+from treadle.core.context import Context
 from treadle.core.diffs import diff_of
 from treadle.core.errors import ToolError
 from treadle.core.paths import missing, shown
-from treadle.core.protocols import Context
 from treadle.core.text import some
 from treadle.features.files import changes
 from treadle.features.files.changes import Change

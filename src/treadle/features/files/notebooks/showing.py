@@ -10,13 +10,13 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from treadle.core.context import Context
 from treadle.core.display import Summary
 from treadle.core.encoding import decode
 from treadle.core.errors import TreadleError
 from treadle.core.media import PICTURE_TOKENS, Media
 from treadle.core.messages import Json
 from treadle.core.paths import shown
-from treadle.core.protocols import Context
 from treadle.core.text import count, without_escapes
 from treadle.core.tool import ToolOutput
 from treadle.features.files.changes import LARGEST_FILE, load

@@ -7,12 +7,12 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 
 from treadle.core import threads
+from treadle.core.context import Context
 from treadle.core.display import Display
 from treadle.core.effects import Effect
 from treadle.core.messages import Json
 from treadle.core.paths import reading, writing
 from treadle.core.prompts import sections
-from treadle.core.protocols import Context
 from treadle.core.text import some
 from treadle.core.tool import Tool, ToolOutput
 from treadle.features.files.seen import Seen

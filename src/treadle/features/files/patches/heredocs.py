@@ -1,10 +1,10 @@
 """GPT models also run apply_patch as if it were a program. Such a command becomes a call of the tool."""
 
+from treadle.core.context import Context
 from treadle.core.effects import RunCommand
 from treadle.core.errors import ToolError
 from treadle.core.events import ToolDecided, ToolFinished
 from treadle.core.messages import ToolCall, is_users
-from treadle.core.protocols import Context
 from treadle.features.files.patches import ApplyPatch
 from treadle.features.files.patches.parsing import COMMAND, HEREDOC
 

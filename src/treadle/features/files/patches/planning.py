@@ -5,6 +5,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
+from treadle.core.context import Context
 from treadle.core.diffs import diff_of
 from treadle.core.display import Diff, Diffs
 from treadle.core.effects import WritePath
@@ -12,7 +13,7 @@ from treadle.core.encoding import detect
 from treadle.core.errors import ToolError
 from treadle.core.messages import Json
 from treadle.core.paths import correction, is_link, missing, shown
-from treadle.core.protocols import Context, FileWrite
+from treadle.core.protocols import FileWrite
 from treadle.core.tool import ToolOutput
 from treadle.features.files import changes
 from treadle.features.files.notebooks import is_notebook

@@ -5,8 +5,8 @@ from typing import Any
 
 import mcp_types as types
 
+from treadle.core.context import Context
 from treadle.core.errors import TreadleError
-from treadle.core.protocols import Context
 from treadle.features.mcp.forms import fill_in, open_page, quoted
 from treadle.features.mcp.server import Server
 

@@ -7,9 +7,9 @@ from msgspec.structs import replace
 
 from treadle.app.agent import Agent
 from treadle.app.roles import clearance_for
+from treadle.core.context import Context
 from treadle.core.errors import TreadleError
 from treadle.core.extension import Extension
-from treadle.core.protocols import Context
 from treadle.frontends.server.refusals import RefusalError
 from treadle.frontends.server.settings import TemporalSettings
 from treadle.frontends.server.tasks.records import Task
