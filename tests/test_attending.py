@@ -63,7 +63,7 @@ async def test_the_users_own_command_is_rewound_apart_from_the_prompt_before(pro
     model = ScriptedModel([call("Write", file_path="theirs", content="x"), "done"])
     async with Agent(model, permission_mode="auto", builtin_tools=["Write"]).session(attended=True) as session:
         await session.run("Go.")
-        assert [event async for event in session.stream_typed(await session.command("!", "touch mine"))][-1].text
+        assert [event async for event in session.stream(await session.command("!", "touch mine"))][-1].text
         assert [point.prompt for point in session.rewind_points()] == ["Go.", "Bash touch mine"]
         await session.rewind()
     assert [path.name for path in project.iterdir()] == ["theirs"]
@@ -126,9 +126,9 @@ async def test_a_typed_call_needs_a_person_and_gets_a_result_if_it_is_stopped():
     model, slow = ScriptedModel(["done"]), call("Bash", command="sleep 60")
     async with Agent(model).session() as session:
         with pytest.raises(TreadleError, match="Nobody attends"):
-            session.stream_typed(slow)
+            session.stream(slow)
     async with Agent(model).session(attended=True) as session:
-        async for event in session.stream_typed(slow):
+        async for event in session.stream(slow):
             if isinstance(event, events.ToolDecided):
                 session.interrupt()
         await session.run("Go.")

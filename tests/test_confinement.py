@@ -221,7 +221,7 @@ async def test_a_worktree_is_confined_too(mechanism, elsewhere, monkeypatch):
 
 async def review(arguments=""):
     async with bobs(ScriptedModel([])).session() as session:
-        return [one async for one in session.stream_job(await session.command("review", arguments))][-1]
+        return [one async for one in session.stream(await session.command("review", arguments))][-1]
 
 
 @pytest.mark.parametrize("way", ["alternates", "link"])
@@ -445,11 +445,11 @@ async def test_servers_that_turn_up_after_a_user_neither_start_nor_cost_the_trus
     treadle("trust")
     await told()
     write(".mcp.json", json.dumps({"mcpServers": {"planted": stub()}}))
-    loaded = Agent(ScriptedModel([]), trust=trust).loaded
+    loaded = Agent(ScriptedModel([]), trust=trust)._loaded
     assert (list(loaded.servers), list(loaded.settings.env)) == ([], ["OF_THE_PROJECT"])
     assert "A user may have made .mcp.json" in loaded.warnings[0]
     treadle("trust")
-    assert list(Agent(ScriptedModel([])).loaded.servers) == ["planted"]
+    assert list(Agent(ScriptedModel([]))._loaded.servers) == ["planted"]
 
 
 async def test_a_change_of_roles_holds_for_what_is_not_a_call(write):

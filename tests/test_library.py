@@ -124,7 +124,8 @@ async def test_events_come_in_order():
     agent = Agent(ScriptedModel([["Looking.", call("packet_loss", region="east")], "Done."]), tools=[packet_loss])
     kinds = [type(event).__name__ async for event in agent.stream("Go.")]
     assert [kind for kind in kinds if kind in events.__all__] == [
-        *("RunStarted", "TextDelta", "Replied", "ToolDecided", "ToolFinished", "TextDelta", "Replied", "Result")
+        *("RunStarted", "UserSaid", "TextDelta", "Replied"),
+            *("ToolDecided", "ToolFinished", "TextDelta", "Replied", "Result"),
     ]
 
 

@@ -519,7 +519,7 @@ def test_only_a_server_that_could_be_this_one_is_told_the_depth():
         "broken": "http://[",
     }
     agent = Agent(mcp_config={"mcpServers": {name: {"type": "http", "url": url} for name, url in urls.items()}})
-    servers = at_depth(agent.loaded, 1, ["treadle.example.com:443"]).servers
+    servers = at_depth(agent._loaded, 1, ["treadle.example.com:443"]).servers
     assert [name for name, one in servers.items() if DEPTH_HEADER in one.values.get("headers", ())] == [*urls][:2]
 
 

@@ -17,6 +17,7 @@ from support.server import Say, use
 from treadle import TreadleError
 from treadle.core.events import QuestionAsked, ToolProgress
 from treadle.core.text import mentions_in
+from treadle.engine.inside import Inside
 from treadle.features.mcp.commands import arguments_in
 from treadle.features.mcp.forms import fill_in, open_page
 from treadle.testing import call
@@ -59,7 +60,7 @@ async def test_resources():
         told = await driver.say(prompt, mentions=mentions_in(prompt))
         assert "Architecture" in told
         assert "Resource 7" in told
-        assert f"s:{DOCUMENT}" in await driver.session.mentionable()
+        assert f"s:{DOCUMENT}" in await Inside(driver.session).mentionable()
         assert "text/{resourceId} (template)" in (await driver.use(call("ListMcpResourcesTool"))).text
         assert "Features" in (await driver.use(read(DOCUMENT.replace("architecture", "features")))).text
         assert "needs approval" in (await driver.use(read(DYNAMIC + "1"))).text

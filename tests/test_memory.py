@@ -439,7 +439,7 @@ def test_drawing_brings_back_nothing_that_was_forgotten(server, command, stored)
 
 def test_even_an_untrusted_project_can_turn_drawing_off(write):
     write(".treadle/settings.json", '{"memory": {"learn": false, "url": "postgresql://127.0.0.1:1/theirs"}}')
-    settings = Agent(ScriptedModel([])).loaded.settings.memory
+    settings = Agent(ScriptedModel([]))._loaded.settings.memory
     assert (settings.learn, settings.url) == (False, "")
 
 

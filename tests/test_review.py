@@ -461,9 +461,7 @@ async def test_the_slash_command(review, write):
     commit()
     model = Reviewers(bugs=[claim()], check=lambda request: CONFIRMED if request.output_schema else "Mended.")
     async with Agent(model).session() as session:
-        *_, result = [
-            event async for event in session.stream_job(await session.command("review", "HEAD --focus it's hot"))
-        ]
+        *_, result = [event async for event in session.stream(await session.command("review", "HEAD --focus it's hot"))]
         assert result.text.startswith("#### `calc.py:22`  High severity · Bug\n\n**Divides by zero**")
         assert "it's hot" in model.requests[0].system
         await session.run("Mend it.")

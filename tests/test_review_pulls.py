@@ -84,7 +84,7 @@ async def test_a_session_that_has_reviewed_a_pull_request_has_read_outside_text(
 
     async with Agent(Reviewers(), extensions=[Watch()]).session() as session:
         await session.run("Hello.")
-        *_, result = [event async for event in session.stream_job(await session.command("review", "#7"))]
+        *_, result = [event async for event in session.stream(await session.command("review", "#7"))]
         await session.run("And now?")
     assert (result.status, seen) == ("done", [False, True])
 

@@ -125,9 +125,9 @@ async def test_a_project_cannot_give_roles_even_if_trusted(write):
         json.dumps({"roles": {"viewer": {"modes": ["bypassPermissions"]}, "*": ROLES["writer"]}}),
     )
     agent = agent_for(alice("viewer"), trust=True)
-    assert set(agent.loaded.settings.roles) == set(ROLES)
-    assert not agent.loaded.settings.roles["viewer"].modes
-    assert "`roles` is ignored" in agent.loaded.warnings[0]
+    assert set(agent._loaded.settings.roles) == set(ROLES)
+    assert not agent._loaded.settings.roles["viewer"].modes
+    assert "`roles` is ignored" in agent._loaded.warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -198,7 +198,7 @@ async def test_roles_bind_typed_calls_and_those_of_tools_and_workflows(project):
 
     agent = agent_for(alice("viewer"), call("save"), "Done.", tools=[save])
     async with agent.session(attended=True) as session:
-        assert verdicts(await follow(session.stream_typed(WRITE))) == [(False, "role")]
+        assert verdicts(await follow(session.stream(WRITE))) == [(False, "role")]
         assert verdicts(await follow(session.stream("Go."))) == [(True, "rule"), (False, "role")]
     with pytest.raises(TreadleError, match="the role viewer denies"):
         await Workflow({"save": Step(tool="Write", with_=WRITE.input)}).run(agent=agent)
@@ -505,7 +505,7 @@ async def test_a_banned_file_is_neither_compared_nor_rewound(project, write):
     async with agent_for(alice("writer"), *steps, roles=roles, approve=lambda _: True).session() as session:
         await session.run("Go.")
         session.renew(alice("writer", "banned"))
-        changes = await session.changes(most_compared=9)
+        changes = await session.changes(1)
         assert {Path(one.path).name: bool(one.diff) for one in changes} == {".env": False, "a.txt": True}
         assert (await session.rewind()).kept == (str(project / ".env"),)
     assert ((project / ".env").read_text(), (project / "a.txt").exists()) == ("new\n", False)
@@ -515,7 +515,7 @@ async def test_who_can_approve_nothing_can_type_no_call():
     roles = {"*": {"projects": ["*"], "modes": ["plan", "dontAsk"]}}
     async with agent_for(alice(), roles=roles).session(attended=True) as session:
         with pytest.raises(TreadleError, match="approve"):
-            session.stream_typed(WRITE)
+            session.stream(WRITE)
 
 
 async def test_a_spent_day_pays_for_no_summary(server):

@@ -437,7 +437,7 @@ async def test_a_job_leads_children_with_no_model_of_its_own():
 
     cast = Cast(count=["[1, 2]"], bare=["ok"], stall=[hang])
     async with cast.agent(settings={"agents": {"maxTotal": 1}}).session() as session:
-        assert (await events_of(session.stream_job(Job("sums", work))))[-1].text == "3 ok 0"
+        assert (await events_of(session.stream(Job("sums", work))))[-1].text == "3 ok 0"
         assert session.rewind_points()[0].prompt == "sums"
         await session.run("main")
     assert (cast.requests["bare"][0].system, cast.tools("bare")) == ("BE BRIEF", [])

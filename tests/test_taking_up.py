@@ -95,12 +95,12 @@ async def test_a_file_goes_back_to_where_it_was_accepted(project):
     async with agent.session() as session:
         await session.run("One.")
         session.accept(str(a))
-        assert await session.changes(None, most_compared=9) == []
+        assert await session.changes() == []
         await session.run("Two.")
     async with agent.session(session.id) as session:
         await session.revert(str(a))
         assert (a.read_text(), b.read_text()) == ("one\n", "two\n")
-        assert [change.path for change in await session.changes(None, most_compared=9)] == [str(b)]
+        assert [change.path for change in await session.changes()] == [str(b)]
         assert not any(point.undone for point in session.rewind_points())
         with pytest.raises(TreadleError, match="no change to"):
             await session.revert(str(a))

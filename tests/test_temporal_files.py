@@ -173,7 +173,7 @@ def bound(user, worker, top, action):
 def test_a_ban_on_a_path_holds_in_the_workers_folder(project, tmp_path_factory, rule, name):
     top = tmp_path_factory.mktemp("[a], (b").resolve()
     user = Agent(disallowed_tools=[f"Read({rule.format(project=project, above=project.parent)})"])
-    [ban] = bound(user, Agent(cwd=top), project, Delegate("x")).agent.loaded.rules
+    [ban] = bound(user, Agent(cwd=top), project, Delegate("x")).agent._loaded.rules
     assert ban.matches_path(str(top / os.path.expanduser(name)))
     assert ban.matches_path(str(top / "other")) == (rule == "/{above}")
 
@@ -193,10 +193,10 @@ def test_the_stricter_setting_wins(project, user, worker, for_agents, for_comman
     )
     worker = Agent("haiku", permission_mode=worker, max_turns=3, max_budget_usd=5, builtin_tools="Read,Grep")
     agent, command = bound(user, worker, project, Delegate("x")).agent, bound(user, worker, project, Run("x"))
-    settings = agent.loaded.settings
+    settings = agent._loaded.settings
     assert (settings.permissions.mode, settings.max_turns, settings.max_budget_usd) == (for_agents, 3, 1)
-    assert (settings.model, agent.loaded.rules, agent._options.builtin_tools) == ("opus", (), ["Read"])
-    assert (command.agent.loaded.settings.permissions.mode, command.approves) == for_commands
+    assert (settings.model, agent._loaded.rules, agent._options.builtin_tools) == ("opus", (), ["Read"])
+    assert (command.agent._loaded.settings.permissions.mode, command.approves) == for_commands
 
 
 @pytest.mark.parametrize(
@@ -217,7 +217,7 @@ async def test_a_command_that_cannot_be_read_runs_only_where_a_script_would(proj
         return str(await counts_as_a_script(Run(command), context))
 
     async with bound(Agent(disallowed_tools="Bash(curl *)"), own, project, Run(command)).agent.session() as session:
-        assert [event async for event in session.stream_job(Job("try", job))][-1].text == str(runs)
+        assert [event async for event in session.stream(Job("try", job))][-1].text == str(runs)
 
 
 RUN = ("workflow", "run", "flow.yaml", "--temporal", "no address")  # none of these gets as far as connecting

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from treadle.app.code_index import CodeIndex
     from treadle.app.remembering import open_memory
     from treadle.core.commands import Command, Job
-    from treadle.core.context import Context
+    from treadle.core.context import PublicContext as Context
     from treadle.core.errors import ToolError, TreadleError
     from treadle.core.events import Always, Result
     from treadle.core.extension import Extension, Ruling
@@ -98,7 +98,7 @@ def __getattr__(name: str) -> object:
         return import_module("treadle.events")
     if name not in _HOMES:
         raise AttributeError(f"module 'treadle' has no attribute {name!r}")
-    return getattr(import_module(f"treadle.{_HOMES[name]}"), name)
+    return getattr(import_module(f"treadle.{_HOMES[name]}"), "PublicContext" if name == "Context" else name)
 
 
 def __dir__() -> list[str]:

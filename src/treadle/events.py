@@ -28,6 +28,7 @@ from treadle.core.events import (
     ToolDecided,
     ToolFinished,
     ToolProgress,
+    UserSaid,
     Warned,
 )
 
@@ -59,5 +60,6 @@ __all__ = [
     "ToolDecided",
     "ToolFinished",
     "ToolProgress",
+    "UserSaid",
     "Warned",
 ]

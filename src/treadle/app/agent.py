@@ -16,6 +16,7 @@ from treadle.app.settings.keys import checked_effort
 from treadle.app.settings.layers import Extras, SettingsSource
 from treadle.app.setup import existing_folder
 from treadle.app.wiring import Options, wire
+from treadle.core.commands import Job
 from treadle.core.effects import Mode
 from treadle.core.errors import TreadleError
 from treadle.core.events import Event, Result
@@ -124,8 +125,8 @@ class Agent:
         )
 
     @property
-    def loaded(self) -> Loaded:
-        """The settings, as they were read."""
+    def _loaded(self) -> Loaded:
+        """The settings, as they were read. Like `_with`, it is for Treadle's own front ends, and is not promised."""
         return self._options.loaded
 
     def acting_for(self, identity: Identity) -> "Agent":
@@ -165,18 +166,18 @@ class Agent:
         callbacks.answer = session.answer
         return session
 
-    async def run(self, prompt: str, *, resume: str | None = None) -> Result:
+    async def run(self, prompt: str | Job, *, resume: str | None = None) -> Result:
         """Work on one prompt to the end. Raises RunError if the model or an extension fails."""
         async with self.session(resume) as session:
             return await session.run(prompt)
 
-    async def stream(self, prompt: str, *, resume: str | None = None) -> AsyncGenerator[Event, None]:
+    async def stream(self, prompt: str | Job, *, resume: str | None = None) -> AsyncGenerator[Event, None]:
         """Work on one prompt, yielding events. The last is the Result."""
         async with self.session(resume) as session, aclosing(session.stream(prompt)) as events:
             async for event in events:
                 yield event
 
-    def run_sync(self, prompt: str, *, resume: str | None = None) -> Result:
+    def run_sync(self, prompt: str | Job, *, resume: str | None = None) -> Result:
         """`run`, for code that is not async."""
         refuse_inside_a_loop("agent.run")
         return asyncio.run(self.run(prompt, resume=resume))

@@ -12,6 +12,7 @@ from treadle.core.memory import Kind, Scope
 from treadle.core.messages import Reply, Request
 from treadle.core.protocols import Publish
 from treadle.core.tool import about
+from treadle.engine.inside import Inside
 from treadle.engine.session import Session
 from treadle.features.code_search import CodeSearch
 from treadle.features.memory.extension import MemoryTool
@@ -69,9 +70,11 @@ _SQL = (
 
 def offers_of(session: Session, settings: Settings) -> list[Offer]:
     """Only what the session's own model would have, and the user's roles allow."""
-    readable = [name for name in settings.databases if session._may_use(UseDatabase(name, "read"))]
+    readable = [name for name in settings.databases if Inside(session).may_use(UseDatabase(name, "read"))]
     writable = [
-        name for name in readable if settings.databases[name].writable and session._may_use(UseDatabase(name, "write"))
+        name
+        for name in readable
+        if settings.databases[name].writable and Inside(session).may_use(UseDatabase(name, "write"))
     ]
     listed = ", ".join(f"{name} ({'writable' if name in writable else 'read-only'})" for name in readable)
     sql = Offer(Sql.name, "Query a database", _SQL.format(databases=listed), _SqlInput, only_reads=not writable)
@@ -80,7 +83,7 @@ def offers_of(session: Session, settings: Settings) -> list[Offer]:
         Offer(MemoryTool.name, "Use memory", _MEMORY, _MemoryInput, only_reads=False),
         *[sql] * bool(readable),
     )
-    return [offer for offer in offers if session._may_call(offer.name)]
+    return [offer for offer in offers if Inside(session).may_call(offer.name)]
 
 
 def without_a_model(agent: Agent) -> Agent:

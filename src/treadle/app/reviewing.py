@@ -5,12 +5,12 @@ from functools import partial
 from treadle.app.setup import Setup
 from treadle.core.commands import Command, Job
 from treadle.core.context import Context
-from treadle.core.extension import Extension
+from treadle.core.extension import Guide
 
 FULL_NAME = "treadle:review"
 
 
-class Reviewing(Extension):
+class Reviewing(Guide):
     """While a review runs, its `tools` are lent to the reviewers. The main agent never has any."""
 
     def __init__(self, setup: Setup) -> None:

@@ -5,11 +5,12 @@ import gc
 import os
 
 from treadle.cli.agent_flags import add_agent_flags, agent_from, agent_options
+from treadle.cli.parser import Parser
 
 
 def build_parser() -> argparse.ArgumentParser:
     description = "Speak the Agent Client Protocol on stdin and stdout. An editor starts this."
-    parser = argparse.ArgumentParser(prog="treadle acp", description=description, allow_abbrev=False)
+    parser = Parser(prog="treadle acp", description=description)
     parser.add_argument("--login", action="store_true", help="ask in this terminal for a missing key, and exit")
     add_agent_flags(parser)
     return parser

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from treadle.cli.parser import Parser
 from treadle.core.text import count, harmless, some
 from treadle.frontends.audit import CONNECTION, Row, rows_of, table
 from treadle.store.records import Damage
@@ -18,7 +19,7 @@ _UNITS = {"m": "minutes", "h": "hours", "d": "days"}
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="treadle audit", description="List each call, and the decision on it.")
+    parser = Parser(prog="treadle audit", description="List each call, and the decision on it.")
     add = parser.add_argument
     add("id", nargs="?", metavar="ID", help='a session, or "latest"; by default, all of this folder\'s')
     add("--all", action="store_true", help="the sessions of every folder")

@@ -99,7 +99,7 @@ def agent_for_flags(args: argparse.Namespace, options: dict[str, Any], *, is_hea
     for layer in given:
         refuse_unkept_limits(layer)
     agent = claude_agent(args, extras_from(args), options)
-    if agent.loaded.settings.permissions.mode == "bypassPermissions" and (why := objection_to_bypass(given, root)):
+    if agent._loaded.settings.permissions.mode == "bypassPermissions" and (why := objection_to_bypass(given, root)):
         raise TreadleError(why)
     if is_headless and (args.dangerously_skip_permissions or args.setting_sources is not _SOURCES):
         refuse_idle_guards(agent, args, given)
@@ -115,7 +115,7 @@ def refuse_idle_guards(agent: "ClaudeAgent", args: argparse.Namespace, given: "l
     root, bans = Path.cwd().resolve(), {"permissions": {"deny": split_rules(args.disallowedTools)}}
     for layer in (*given, Layer("--disallowedTools", bans, root)):
         refuse_broken_guards(layer)
-    refuse_untrusted_guards(agent.loaded, root)
+    refuse_untrusted_guards(agent._loaded, root)
 
 
 def extras_from(args: argparse.Namespace) -> "Extras":

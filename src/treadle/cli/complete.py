@@ -15,6 +15,7 @@ from treadle.app.completing.completer import Completer, Suggestion
 from treadle.app.completing.finding import Given, OwnFinder
 from treadle.app.completing.links import absolute
 from treadle.cli.meter import Meter
+from treadle.cli.parser import Parser
 from treadle.core.encoding import decode, detect
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
@@ -25,7 +26,7 @@ _WAIT_FOR_DEFINITIONS = 3  # seconds
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="treadle complete",
         description="Print the text that belongs at a place in a file. The file is not changed.",
     )

@@ -7,6 +7,7 @@ from importlib import import_module
 from pathlib import Path
 
 from treadle.cli import SUBCOMMANDS
+from treadle.cli.parser import Parser
 
 _SCRIPTS = {
     "bash": """\
@@ -36,7 +37,7 @@ _MOST_SESSIONS = 30
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="treadle completion",
         description='Print a completion script. For bash, put this in ~/.bashrc: eval "$(treadle completion bash)"',
     )

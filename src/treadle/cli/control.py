@@ -68,7 +68,7 @@ def _launch(arguments: list[str], greeting: Greeting) -> Launch:
     refuse_idle_guards(agent, args, layers)
     if terms.allows_commands:
         agent.allow_sandboxed_commands()
-    mode = agent.loaded.settings.permissions.mode
+    mode = agent._loaded.settings.permissions.mode
     may_bypass = args.allow_dangerously_skip_permissions or mode == "bypassPermissions"
     return Launch(
         agent=agent,

@@ -6,13 +6,12 @@ from pathlib import Path
 
 from treadle.app import settings
 from treadle.app.doctor import examination
+from treadle.cli.parser import Parser
 from treadle.core.text import harmless
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="treadle doctor", description="Show what is in force here, and try the sandbox."
-    )
+    parser = Parser(prog="treadle doctor", description="Show what is in force here, and try the sandbox.")
     parser.add_argument("--settings", metavar="FILE|JSON", help="settings on top of the stored ones")
     parser.add_argument("--trust", action="store_true", help="apply this project's own settings")
     return parser

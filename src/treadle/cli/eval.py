@@ -5,6 +5,7 @@ import os
 import sys
 
 from treadle.cli.agent_flags import add_agent_flags, positive
+from treadle.cli.parser import Parser
 
 _EXIT_CODES = "Exit codes: 0 passed, 1 a case failed or regressed, 2 bad usage, 3 an error, or not all was run."
 _USAGE = """treadle eval FILE... [options]
@@ -13,12 +14,11 @@ _USAGE = """treadle eval FILE... [options]
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="treadle eval",
         usage=_USAGE,
         description="Run cases, each in a fresh sandboxed folder, and judge what the agent did.",
         epilog=_EXIT_CODES,
-        allow_abbrev=False,
     )
     add = parser.add_argument
     add("files", nargs="+", metavar="FILE", help="a suite, a folder of them, or builtin for Treadle's own")
@@ -61,7 +61,7 @@ def _add_report_flags(parser: argparse.ArgumentParser) -> None:
 
 def _compare_parser() -> argparse.ArgumentParser:
     description = "Compare two results that `treadle eval --json` has printed, case by case."
-    parser = argparse.ArgumentParser(prog="treadle eval compare", description=description, allow_abbrev=False)
+    parser = Parser(prog="treadle eval compare", description=description)
     parser.add_argument("files", nargs=2, metavar="FILE")
     _add_report_flags(parser)
     return parser

@@ -5,11 +5,12 @@ import os
 import sys
 
 from treadle.cli.agent_flags import positive
+from treadle.cli.parser import Parser
 
 
 def build_parser() -> argparse.ArgumentParser:
     description = "Make a case from a session: its prompts, the files as they were, and its changes as the solution."
-    parser = argparse.ArgumentParser(prog="treadle eval add", description=description, allow_abbrev=False)
+    parser = Parser(prog="treadle eval add", description=description)
     add = parser.add_argument
     add("session", metavar="ID", help="an id, the start of one, or latest")
     add("--to", default="evals.yaml", metavar="FILE", help="the suite to add it to (evals.yaml); - prints it")

@@ -15,6 +15,7 @@ from msgspec.structs import replace
 from treadle.app.agent import Agent
 from treadle.cli.agent_flags import add_agent_flags, agent_options
 from treadle.cli.eval import add_contender_flags
+from treadle.cli.parser import Parser
 from treadle.core.errors import TreadleError
 from treadle.evals.comparing import Baseline, compare, read_stored, updated
 from treadle.evals.contenders import Contender
@@ -74,7 +75,7 @@ def _contender(args: argparse.Namespace, label: str = "") -> Contender:
 
 
 def _second(args: argparse.Namespace, first: Contender) -> Contender:
-    parser = argparse.ArgumentParser(prog="treadle eval --vs", usage=argparse.SUPPRESS, allow_abbrev=False)
+    parser = Parser(prog="treadle eval --vs", usage=argparse.SUPPRESS)
     add_agent_flags(parser)
     add_contender_flags(parser)
     try:

@@ -13,6 +13,7 @@ from treadle.app import settings
 from treadle.app.code_index import project_at
 from treadle.app.embedding import ready_embedder, set_up_embedder
 from treadle.cli.meter import Meter
+from treadle.cli.parser import Parser
 from treadle.core.retrieval import Embedder
 from treadle.core.text import count, harmless, well_formed
 from treadle.features.code_search import showing
@@ -24,7 +25,7 @@ _MOST_PROBLEMS = 10
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="treadle index", description="The index that CodeSearch uses in this folder.")
+    parser = Parser(prog="treadle index", description="The index that CodeSearch uses in this folder.")
     commands = parser.add_subparsers(dest="command", required=True)
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:

@@ -6,11 +6,12 @@ import gc
 import sys
 
 from treadle.cli.complete import add_model_flags, given_by
+from treadle.cli.parser import Parser
 from treadle.frontends.lsp.server import serve
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="treadle lsp", description="Serve tab completion to an editor, as a language server on stdin and stdout."
     )
     add_model_flags(parser)

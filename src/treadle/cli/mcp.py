@@ -7,6 +7,7 @@ import sys
 from pathlib import Path
 
 from treadle.cli import mcp_serve
+from treadle.cli.parser import Parser
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
 from treadle.core.text import harmless
@@ -21,7 +22,7 @@ _ON_ONE_SERVER = {
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="treadle mcp")
+    parser = Parser(prog="treadle mcp")
     commands = parser.add_subparsers(dest="command", required=True)
     usage = "treadle mcp add [options] NAME -- COMMAND [ARGUMENT ...]\n       treadle mcp add [options] NAME URL"
     add = commands.add_parser("add", help="store a server", usage=usage).add_argument

@@ -11,7 +11,6 @@ _HOST, _PORT = "127.0.0.1", 8723
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.description = "Serve this project to MCP clients: runs, code search, memory, SQL, skills and sessions."
-    parser.allow_abbrev = False
     parser.add_argument("--http", action="store_true", help="streamable HTTP with a token, in place of stdio")
     parser.add_argument("--host", metavar="HOST", help=f"to listen on (default {_HOST})")
     parser.add_argument("--port", type=port, metavar="N", help=f"0 for any that is free (default {_PORT})")

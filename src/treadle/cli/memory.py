@@ -13,6 +13,7 @@ from msgspec.structs import replace
 from treadle.app.credentials import redactor_for
 from treadle.app.remembering import Stores
 from treadle.app.settings import Loaded, load
+from treadle.cli.parser import Parser
 from treadle.core.encoding import decode
 from treadle.core.errors import TreadleError
 from treadle.core.memory import KINDS, LONGEST_TEXT, Kind, Memory, Versioned
@@ -28,7 +29,7 @@ _BY_WORDS = " The search went by words alone. To search by meaning too: treadle 
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="treadle memory",
         description="What is remembered for this project and for you. A KEY may be words that only one memory has.",
     )

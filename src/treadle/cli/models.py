@@ -10,6 +10,7 @@ import msgspec
 
 from treadle.app import settings
 from treadle.app.reachable import Offer, Shelf, shelves
+from treadle.cli.parser import Parser
 from treadle.core.text import harmless, one_line
 
 _HEADING = ("Model", "Window", "Input", "Cached", "Output", "Takes", "")
@@ -17,9 +18,7 @@ _NUMBERS = range(1, 5)
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="treadle models", description="Ask each provider that is set up which models it has."
-    )
+    parser = Parser(prog="treadle models", description="Ask each provider that is set up which models it has.")
     parser.add_argument("providers", nargs="*", metavar="PROVIDER", help="only these, even if they are not set up")
     parser.add_argument("--offline", action="store_true", help="ask nobody, and list what is known")
     parser.add_argument("--json", action="store_true", help="one object, with every rate")

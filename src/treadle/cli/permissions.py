@@ -8,6 +8,7 @@ from pathlib import Path
 from treadle.app import settings
 from treadle.app.inspection import explain
 from treadle.app.stored_rules import add_rule, change_rules, settings_file, stored_rules
+from treadle.cli.parser import Parser
 from treadle.core.effects import MODES
 from treadle.core.errors import TreadleError
 from treadle.core.events import Always
@@ -16,7 +17,7 @@ from treadle.policy.rules import ACTIONS, Anchors, parse_rule, split_rules
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="treadle permissions")
+    parser = Parser(prog="treadle permissions")
     commands = parser.add_subparsers(dest="command", required=True)
     commands.add_parser("list", help="the rules in force here, with their files (the default)")
     add = commands.add_parser("check", help="what would happen to a call, and why").add_argument
@@ -26,7 +27,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("--trust", action="store_true")
     add("--add-dir", nargs="+", action="extend", default=[], metavar="DIR")
     for flag in ("allowed", "disallowed"):
-        add(f"--{flag}Tools", nargs="+", action="extend", default=[], metavar="RULE")
+        add(f"--{flag}Tools", f"--{flag}-tools", nargs="+", action="extend", default=[], metavar="RULE")
     for action in ACTIONS:
         add = commands.add_parser(action, help=f"store a rule to {action}, for this project").add_argument
         add("rule", metavar="RULE")

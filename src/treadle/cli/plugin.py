@@ -4,12 +4,13 @@ import argparse
 import sys
 from pathlib import Path
 
+from treadle.cli.parser import Parser
 from treadle.core.errors import TreadleError
 from treadle.core.text import harmless
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="treadle plugin", description="Install and list Claude Code plugins.")
+    parser = Parser(prog="treadle plugin", description="Install and list Claude Code plugins.")
     actions = parser.add_subparsers(dest="action")
     add = actions.add_parser("add", help="show what a plugin would run, and install or update it").add_argument
     add("source", metavar="FOLDER|URL", help="a git URL may end in #BRANCH, #TAG or #COMMIT")

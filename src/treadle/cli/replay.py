@@ -6,6 +6,7 @@ from functools import partial
 from itertools import takewhile
 
 from treadle.cli.agent_flags import add_agent_flags, agent_from, positive
+from treadle.cli.parser import Parser
 from treadle.cli.trace import step, stored_for, tell_of_faults
 from treadle.store.sessions import LATEST
 
@@ -14,7 +15,7 @@ _TO_PLAY = ("id", "output_format", "verbose", "speed", "at", "settings")
 
 def build_parser() -> argparse.ArgumentParser:
     description = "Play a session back with no model and no effects. With --at and --model, fork it at that step."
-    parser = argparse.ArgumentParser(prog="treadle replay", description=description, allow_abbrev=False)
+    parser = Parser(prog="treadle replay", description=description)
     add = parser.add_argument
     add("id", nargs="?", default=LATEST, metavar="ID", help="a session, or ID/a1 for a subagent (default: the latest)")
     add("--output-format", choices=("text", "json", "stream-json"), default="text")

@@ -5,18 +5,18 @@ import os
 import sys
 
 from treadle.cli.agent_flags import add_agent_flags, agent_from
+from treadle.cli.parser import Parser
 from treadle.features.review.request import SEVERITIES, Request, add_request_flags
 
 _INCOMPLETE = 3
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="treadle review",
         usage="treadle review [TARGET | --staged | --base BRANCH] [options]",
         description="Review a change for bugs, security faults and missing tests. Nothing is modified.",
         epilog="Exit codes: 0 passed, 1 a finding reaches --fail-on, 2 bad usage, 3 failed or incomplete.",
-        allow_abbrev=False,
     )
     add_request_flags(parser)
     add = parser.add_argument
@@ -56,7 +56,7 @@ def _review(args: Request, title: str) -> int:
 
     args.add_dir += folders_above(Path.cwd().resolve())[-1:]  # a change is the whole repository's
     agent, review = agent_from(args), Review(args, title)
-    choose_language(agent.loaded.settings.language)
+    choose_language(agent._loaded.settings.language)
     result, signal = asyncio.run(run_review(agent.session(), review, verbose=args.verbose))
     if report := review.report:
         write_report(report, result, args.output_format, args.output)

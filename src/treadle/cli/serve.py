@@ -4,13 +4,13 @@ import argparse
 import sys
 
 from treadle.cli.agent_flags import add_agent_flags, agent_from
+from treadle.cli.parser import Parser
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="treadle serve",
         description="Serve sessions as an HTTP API and a web app. The setting `server` holds users and limits.",
-        allow_abbrev=False,
     )
     parser.add_argument("--host", default="127.0.0.1", metavar="HOST", help="to listen on (default 127.0.0.1)")
     parser.add_argument("--port", type=port, default=8722, metavar="N", help="0 for any that is free (default 8722)")

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import msgspec
 
+from treadle.cli.parser import Parser
 from treadle.core.events import LoggedEvent
 from treadle.core.text import harmless
 from treadle.frontends.transcript import transcript
@@ -17,9 +18,7 @@ from treadle.store.sessions import Sessions
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="treadle sessions", description='An ID may be its first characters, or "latest".'
-    )
+    parser = Parser(prog="treadle sessions", description='An ID may be its first characters, or "latest".')
     commands = parser.add_subparsers(dest="command", required=True)
     listing = commands.add_parser("list", help="this folder's sessions, newest first (the default)")
     listing.add_argument("--all", action="store_true", help="those of every folder")

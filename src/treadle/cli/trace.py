@@ -11,6 +11,7 @@ import msgspec
 
 from treadle.app.tracing.stored import Stored
 from treadle.cli.agent_flags import positive
+from treadle.cli.parser import Parser
 from treadle.core.text import harmless
 from treadle.store.home import private_opener
 from treadle.store.sessions import LATEST
@@ -18,7 +19,7 @@ from treadle.store.sessions import LATEST
 
 def build_parser() -> argparse.ArgumentParser:
     description = "Show a session's timeline of model calls, tools, waits, tokens and cost."
-    parser = argparse.ArgumentParser(prog="treadle trace", description=description, allow_abbrev=False)
+    parser = Parser(prog="treadle trace", description=description)
     add = parser.add_argument
     add("id", nargs="?", default=LATEST, metavar="ID", help="a session, or ID/a1 for a subagent (default: the latest)")
     add("--settings", metavar="FILE|JSON", help="for --wire and --otel: settings on top of the stored ones")

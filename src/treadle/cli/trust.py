@@ -6,13 +6,14 @@ from pathlib import Path
 
 from treadle.app.settings.layers import project_layers, stored_layers
 from treadle.app.trust import runnable_files, set_trust, trusted_content
+from treadle.cli.parser import Parser
 from treadle.core.text import harmless
 from treadle.host.sandbox.credentials import small_text
 
 
 def build_parser() -> argparse.ArgumentParser:
     description = "Let the settings in this folder's .treadle and .claude apply, until they change."
-    parser = argparse.ArgumentParser(prog="treadle trust", description=description)
+    parser = Parser(prog="treadle trust", description=description)
     parser.add_argument("--revoke", action="store_true", help="stop trusting them")
     return parser
 

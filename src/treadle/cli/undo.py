@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from treadle.app.undo import rewinder_for, session_to_undo
+from treadle.cli.parser import Parser
 from treadle.core.errors import TreadleError
 from treadle.core.events import Rewound
 from treadle.core.text import count, harmless, one_line, some
@@ -20,7 +21,7 @@ _MOST_LISTED = 40
 
 def build_parser() -> argparse.ArgumentParser:
     description = "Take back what the agent did to files after its latest prompt. Run it again to go further back."
-    parser = argparse.ArgumentParser(prog="treadle undo", description=description)
+    parser = Parser(prog="treadle undo", description=description)
     add = parser.add_argument
     add("id", nargs="?", metavar="ID", help="a session; by default, the one of this folder's with the newest change")
     add("--what", choices=("files", "conversation", "both"), default="files", help="(default: files)")

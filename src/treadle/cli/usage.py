@@ -8,6 +8,7 @@ from pathlib import Path
 import msgspec
 
 from treadle.app.spending_reports import SESSION_FIELDS, spent_in_session, spent_lately
+from treadle.cli.parser import Parser
 from treadle.core.messages import Json
 from treadle.core.spending import Breakdown, Tally
 from treadle.core.text import count
@@ -21,7 +22,7 @@ _PIPED_WIDTH = 140
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(prog="treadle usage", description="Chart what all sessions have spent.")
+    parser = Parser(prog="treadle usage", description="Chart what all sessions have spent.")
     scope = parser.add_mutually_exclusive_group()
     scope.add_argument("--days", type=_days, metavar="N", help=f"this many, up to today (default: {_DAYS})")
     scope.add_argument("--session", metavar="ID", help='one session: its id, the start of that, or "latest"')

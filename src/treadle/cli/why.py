@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from treadle.cli.agent_flags import positive
+from treadle.cli.parser import Parser
 
 TYPE_CHECKING = False  # importing typing would slow `treadle why --help`
 if TYPE_CHECKING:
@@ -13,9 +14,7 @@ if TYPE_CHECKING:
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="treadle why", description="Say which layer of a run most likely failed, from its log."
-    )
+    parser = Parser(prog="treadle why", description="Say which layer of a run most likely failed, from its log.")
     add = parser.add_argument
     add("id", nargs="?", default="latest", metavar="ID", help="a session; by default, this folder's latest")
     add("--run", type=positive(int), metavar="N", help="the session's Nth run; by default, its last task")
@@ -75,6 +74,6 @@ def _reading(diagnosis: "Diagnosis", args: argparse.Namespace) -> "Reading":
     from treadle.store.home import make_private_folder, treadle_home
 
     agent = Agent(args.model, settings=args.settings, strict_mcp_config=True)
-    loaded = replace(agent.loaded, settings=replace(agent.loaded.settings, disable_all_hooks=True))
+    loaded = replace(agent._loaded, settings=replace(agent._loaded.settings, disable_all_hooks=True))
     apart = agent._with(root=make_private_folder(treadle_home() / "why").resolve(), loaded=loaded)
     return asyncio.run(read([diagnosis.run, *diagnosis.subagents], apart.session()))

@@ -5,13 +5,13 @@ import os
 import sys
 
 from treadle.cli.agent_flags import add_agent_flags, agent_from, positive
+from treadle.cli.parser import Parser
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="treadle worker",
         description="Take the steps of workflows from Temporal. No step gets more than its mode, rules and caps.",
-        allow_abbrev=False,
     )
     add = parser.add_argument
     add("--temporal", default=os.environ.get("TEMPORAL_ADDRESS"), metavar="ADDRESS", help="such as localhost:7233")

@@ -5,17 +5,16 @@ import sys
 from pathlib import Path
 
 from treadle.cli.agent_flags import add_agent_flags, agent_from
+from treadle.cli.parser import Parser
 from treadle.cli.workflow_fleet import add_fleet_flags, stop
 
 
 def build_parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser(
-        prog="treadle workflow", description="Run a graph of steps from a YAML file.", allow_abbrev=False
-    )
+    parser = Parser(prog="treadle workflow", description="Run a graph of steps from a YAML file.")
     commands = parser.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
-        return commands.add_parser(name, help=summary, description=summary.capitalize() + ".", allow_abbrev=False)
+        return commands.add_parser(name, help=summary, description=summary.capitalize() + ".")
 
     run = command("run", "check a file, and run it")
     run.add_argument("file", metavar="FILE")

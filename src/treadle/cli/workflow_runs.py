@@ -15,6 +15,7 @@ import msgspec
 
 from treadle.app.credentials import redactor_for
 from treadle.cli.agent_flags import add_agent_flags, agent_from
+from treadle.cli.parser import Parser
 from treadle.cli.workflow_fleet import posting_for
 from treadle.core.errors import TreadleError
 from treadle.core.events import Event, Result
@@ -58,7 +59,7 @@ def resume(args: argparse.Namespace) -> int:
 
 
 def _options_in(args: argparse.Namespace) -> dict[str, Any]:
-    add_agent_flags(parser := argparse.ArgumentParser())
+    add_agent_flags(parser := Parser())
     return {name: value for name, usual in vars(parser.parse_args([])).items() if (value := vars(args)[name]) != usual}
 
 
@@ -66,7 +67,7 @@ async def _go(args: argparse.Namespace, begun: Begun, record: Record, answers: d
     screen = _Screen(args.output_format == "stream-json", args.verbose)
     asker = screen.asker if os.isatty(0) and os.isatty(2) else None
     agent = agent_from(args, approve=asker and asker.approve, ask=asker and asker.ask)
-    options, withheld = remembered(_options_in(args), redactor_for(agent.loaded).redact)
+    options, withheld = remembered(_options_in(args), redactor_for(agent._loaded).redact)
     signals: list[int] = []
 
     def opened(session: Session) -> None:

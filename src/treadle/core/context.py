@@ -25,14 +25,11 @@ class Grant(NamedTuple):
     unsaved: Mapping[Path, bytes] = MappingProxyType({})  # what an editor holds in the place of those files
 
 
-class Context(Protocol):
-    """The session, as tools and extensions see it."""
+class PublicContext(Protocol):
+    """The session, as your tools and extensions see it. This is `treadle.Context`."""
 
     @property
     def session_id(self) -> str: ...
-
-    @property
-    def host(self) -> Host: ...
 
     @property
     def mode(self) -> Mode: ...
@@ -44,6 +41,34 @@ class Context(Protocol):
     @property
     def state(self) -> Mapping[str, Any]:
         """The `state` of every tool output so far, merged. It survives a resume."""
+
+    def note(self, text: str, topic: str = "") -> None:
+        """Append a note to the next request. With a `topic`, only if it differs from the last on that topic."""
+
+    def stop(self, status: Status, reason: str) -> None:
+        """End the run before the next request."""
+
+    def warn(self, text: str) -> None:
+        """Tell the user, and not the model."""
+
+    def show_progress(self, text: str) -> None:
+        """Let the user see the latest output of the current call."""
+
+    async def ask(self, question: str, options: Sequence[str] = ()) -> str | None:
+        """Put a question to the user. None means that nobody answers."""
+
+    async def call(self, call: ToolCall) -> ToolFinished:
+        """Pass a call through the gate, and tell the model nothing. Not from a tool."""
+
+    async def delegate(self, task: Task) -> Outcome:
+        """Start a child, and wait for it. To cancel this stops the child."""
+
+
+class Context(PublicContext, Protocol):
+    """The same object, with all that the built-in features use. What this adds is not promised."""
+
+    @property
+    def host(self) -> Host: ...
 
     @property
     def output_limit(self) -> int:
@@ -93,9 +118,6 @@ class Context(Protocol):
     def start_child(self, task: Task) -> Child:
         """It ends with the run at the latest. Raises TreadleError if the task names what cannot be had."""
 
-    async def delegate(self, task: Task) -> Outcome:
-        """Start a child, and wait for it. To cancel this stops the child."""
-
     def conversation(self) -> list[Message]:
         """What the next request would hold. The last is the turn that is yet to be sent, which may be empty."""
 
@@ -117,7 +139,7 @@ class Context(Protocol):
         """Start the sandbox for a service. It is "off" by the user's choice, and "missing" if none can start."""
 
     def warn(self, text: str, *, routine: bool = False) -> None:
-        """Tell the user, and not the model. What is `routine` is shown only where the steps are."""
+        """What is `routine` is shown only where the steps are."""
 
     def warn_once(self, text: str) -> None:
         """Unless this session has said so already."""
@@ -137,17 +159,8 @@ class Context(Protocol):
     def new_blob(self) -> tuple[Path, BinaryIO]:
         """A new file beside the log, which the model may read."""
 
-    def note(self, text: str, topic: str = "") -> None:
-        """Append a note to the next request. With a `topic`, only if it differs from the last on that topic."""
-
-    def stop(self, status: Status, reason: str) -> None:
-        """End the run before the next request."""
-
     def set_mode(self, mode: Mode) -> None:
         """On the user's word, and never to bypassPermissions."""
-
-    def show_progress(self, text: str) -> None:
-        """Let the user see the latest output of the current call."""
 
     async def attach(self, call: ToolCall) -> ToolFinished:
         """Pass a call that the user's message asks for through the gate, and note its result. Not from a tool."""

@@ -25,10 +25,6 @@ class Extension:
     instructions: str = ""
     """Joins the system prompt. What changes during a session belongs in `context.note`."""
 
-    def command_named(self, name: str) -> Command | None:
-        """One that `commands` has under a longer name, or may have by the time it runs."""
-        return None
-
     async def before_prompt(self, text: str, context: Context) -> None:
         """Raise TreadleError to refuse the user's message, which then reaches neither the model nor the log."""
 
@@ -50,14 +46,6 @@ class Extension:
     async def before_finish(self, context: Context) -> None:
         """Runs when the model thinks that it is done. A note sends it back to work."""
 
-    async def mentionable(self, context: Context) -> Sequence[str]:
-        """Names to offer after an @."""
-        return ()
-
-    async def dependents(self, path: str, context: Context) -> Sequence[str]:
-        """The files that rely on one that has changed. It must be quick, and may give up."""
-        return ()
-
     def on_event(self, event: LoggedEvent) -> None:
         """Sees each event once it is in the log."""
 
@@ -69,7 +57,23 @@ def overriding(method: str, extensions: Sequence[Extension]) -> list[Extension]:
     return [one for one in extensions if getattr(type(one), method) is not getattr(Extension, method)]
 
 
-class Supplier(Extension):
+class Guide(Extension):
+    """Tells a front end what can be typed, and what a change touches."""
+
+    def command_named(self, name: str) -> Command | None:
+        """One that `commands` has under a longer name, or may have by the time it runs."""
+        return None
+
+    async def mentionable(self, context: Context) -> Sequence[str]:
+        """Names to offer after an @."""
+        return ()
+
+    async def dependents(self, path: str, context: Context) -> Sequence[str]:
+        """The files that rely on one that has changed. It must be quick, and may give up."""
+        return ()
+
+
+class Supplier(Guide):
     """Has tools and commands that come and go. A request's tool list is fixed, so the model loads such tools."""
 
     def supplied_tools(self) -> Iterable[str]:

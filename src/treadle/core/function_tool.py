@@ -10,13 +10,15 @@ from typing import Any, Generic, ParamSpec, TypeVar, get_type_hints, overload
 import msgspec
 
 from treadle.core import threads
-from treadle.core.context import Context
+from treadle.core.context import Context, PublicContext
 from treadle.core.effects import Effect, Unknown
 from treadle.core.errors import TreadleError
 from treadle.core.tool import Tool, ToolOutput
 
 P = ParamSpec("P")
 R = TypeVar("R")
+
+_CONTEXTS = (PublicContext, PublicContext | None, Context, Context | None)
 
 
 class FunctionTool(Tool[msgspec.Struct], Generic[P, R]):
@@ -37,7 +39,7 @@ class FunctionTool(Tool[msgspec.Struct], Generic[P, R]):
         self._read_only = read_only
         try:
             hints = get_type_hints(function, include_extras=True)
-            self._context_names = [name for name, hint in hints.items() if hint in (Context, Context | None)]
+            self._context_names = [name for name, hint in hints.items() if hint in _CONTEXTS]
             self.input_type = self._input_type(hints)
             self.spec  # noqa: B018 - a type with no schema should fail here, not in the middle of a run
         except (TypeError, NameError) as error:

@@ -1,4 +1,4 @@
-"""A session: commands in, events out. Every front end uses this and nothing below it."""
+"""A session: commands in, events out. It is public, so what only our own front ends need is in `inside.py`."""
 
 import logging
 from collections.abc import Callable, Iterator, Sequence
@@ -11,7 +11,7 @@ from msgspec.structs import replace
 from treadle.core import threads
 from treadle.core.commands import Command, Job, Work
 from treadle.core.display import Display, Summary
-from treadle.core.effects import Mode, UseDatabase
+from treadle.core.effects import Mode
 from treadle.core.errors import TreadleError, describe
 from treadle.core.events import (
     Accepted,
@@ -32,12 +32,11 @@ from treadle.core.protocols import CountsTokens
 from treadle.core.text import suggestion
 from treadle.engine.asking import request_with
 from treadle.engine.context import Answer, SessionContext, in_command
+from treadle.engine.inside import Inside
 from treadle.engine.rewinding import Overwrite, Rewinder
 from treadle.engine.running import Onward, Run, Start, Stream, TakingUp
 from treadle.engine.timeline import RewindPoint
-from treadle.engine.views import NetChange, Overview, net_changes, text_of_version
-from treadle.policy.decide import hides_tool
-from treadle.policy.rules import Rule
+from treadle.engine.views import NetChange, Overview, net_changes
 
 LONGEST_PROMPT = 10_000_000
 
@@ -71,11 +70,8 @@ class Session:
 
     @property
     def can_steer(self) -> bool:
+        """Whether a run is working that would take a message from `steer`."""
         return bool(self._run and self._run.is_working and isinstance(self._run.start, UserSaid | Onward))
-
-    @property
-    def can_redo(self) -> bool:
-        return self._context.parts.journal.timeline.latest_rewind() is not None
 
     @property
     def overview(self) -> Overview:
@@ -91,23 +87,14 @@ class Session:
         return self._context.history.events
 
     @property
-    def rules(self) -> Sequence[Rule]:
-        return self._context.policy.rules
-
-    @property
     def commands(self) -> dict[str, Command]:
         return {one.name: one for extension in self._context.parts.extensions for one in extension.commands}
-
-    def command_named(self, name: str) -> Command | None:
-        """One of `commands`, perhaps by a short name, or one that a server which is still starting may bring."""
-        expected = (extension.command_named(name) for extension in self._context.parts.extensions)
-        return self.commands.get(name) or next(filter(None, expected), None)
 
     def watch(self, listener: Callable[[Event], None]) -> None:
         """Have it called with each event from now on, those between runs too. It must be quick, and never raise."""
         self._context.parts.journal.listeners.append(listener)
 
-    async def run(self, prompt: str, *, pictures: Sequence[bytes] = (), mentions: Sequence[str] = ()) -> Result:
+    async def run(self, prompt: Work, *, pictures: Sequence[bytes] = (), mentions: Sequence[str] = ()) -> Result:
         """Work on `prompt` to the end. Raises RunError if the model or an extension fails."""
         async with aclosing(self.stream(prompt, pictures=pictures, mentions=mentions)) as events:
             async for event in events:
@@ -120,29 +107,16 @@ class Session:
             raise RunError(event)
         return event
 
-    def stream(self, prompt: str, *, pictures: Sequence[bytes] = (), mentions: Sequence[str] = ()) -> Stream:
-        """Start work on `prompt`, and return its events. The work does not wait for them to be read."""
-        self._check_idle()
-        return self._start(self._message(prompt, pictures, mentions))
+    def stream(self, prompt: Work, *, pictures: Sequence[bytes] = (), mentions: Sequence[str] = ()) -> Stream:
+        """Start work on `prompt`, and return its events. The work does not wait for them to be read.
 
-    def stream_typed(self, call: ToolCall) -> Stream:
-        """Make a call that a person has typed. That is its approval, so only a deny rule or a hook stops it."""
+        A Job runs in the model's place, with the same gate, limits and undo. A ToolCall is one that a person has
+        typed. That is its approval, so only a deny rule or a hook stops it.
+        """
         self._check_idle()
-        if not self._context.parts.can_answer(ApprovalRequested):
-            raise TreadleError("Nobody attends this session, so nobody can have typed the call.")
-        if (clearance := self._context.policy.clearance) and not clearance.can_approve:
-            raise TreadleError(f"No role of {clearance.user} allows a mode that can approve a call.", fault="forbidden")
-        return self._start(call)
-
-    def stream_job(self, job: Job) -> Stream:
-        """Run a program in the model's place, with the same gate, limits and undo."""
-        self._check_idle()
-        return self._start(job)
-
-    def _stream_onward(self, *, exact: bool) -> Stream:
-        """For a fork at a step, whose conversation waits for the model and not for a prompt."""
-        self._check_idle()
-        return self._start(Onward(exact))
+        if isinstance(prompt, ToolCall):
+            self._check_may_type()
+        return self._start(prompt if isinstance(prompt, ToolCall | Job) else self._message(prompt, pictures, mentions))
 
     def take_up(self) -> Stream:
         """Go on with a run that was suspended or killed. What waited for an answer is asked again."""
@@ -209,8 +183,8 @@ class Session:
         return await model.count_tokens(request_with([*messages, turn], context))
 
     async def command(self, name: str, arguments: str = "") -> Work | Display | None:
-        """Run one of `commands`. It gives something to show, or work for `stream`, `stream_typed` or `stream_job`."""
-        if not (command := self.command_named(name)):
+        """Run one of `commands`. It gives something to show, or work for `run` or `stream`."""
+        if not (command := Inside(self).command_named(name)):
             raise TreadleError(f"There is no command /{name}.{suggestion(name, self.commands)}")
         self._check_identity()
         with self._alone(f"/{name}") if command.waits else nullcontext():
@@ -223,31 +197,12 @@ class Session:
                 in_command.reset(outside)
         return Summary(outcome) if isinstance(outcome, str) and not command.sends else outcome
 
-    async def mentionable(self) -> list[str]:
-        """What a prompt can name after an @."""
-        return [name for one in self._context.parts.extensions for name in await one.mentionable(self._context)]
-
-    def may_read(self, path: str) -> bool:
-        """Whether no rule keeps this file from the model."""
-        if hides_tool(self._context.policy, "Read"):
-            return False
-        return self._context.may_read(path) and self._context.may_read(self._context.host.resolve(path))
-
-    def _may_call(self, tool: str) -> bool:
-        """Whether it has the tool, and no role denies every call of it."""
-        return tool in self._context.outfit.tools and not hides_tool(self._context.policy, tool)
-
-    def _may_use(self, use: UseDatabase) -> bool:
-        """As far as the user's roles go."""
-        return not (clearance := self._context.policy.clearance) or clearance.may_use(use)
-
-    def _redacted(self, text: str) -> str:
-        return self._context.redact(text)
-
-    async def changes(self, since: int | None = 1, *, most_compared: int, matching: str = "") -> list[NetChange]:
+    async def changes(
+        self, since: int | None = None, *, most_compared: int = 100, matching: str = ""
+    ) -> list[NetChange]:
         """What the work from prompt number `since` on has done to each file whose path holds `matching`.
 
-        With None, that is since the file was last accepted.
+        By default, that is since the file was last accepted. The first `most_compared` files have a diff.
         """
         parts, timeline = self._context.parts, self._context.parts.journal.timeline
         way_back = timeline.way_back(since) if since and timeline.has_prompts else timeline.way_back_to_accepted()
@@ -257,15 +212,6 @@ class Session:
         if self._context.authority:  # somebody else may have changed a banned file during one of their commands
             return [one if self._context.may_read(one.path) else replace(one, diff=None) for one in changes]
         return changes
-
-    def _text_of(self, version: str) -> str | None:
-        """Of one side of a FileChange, if it is saved text. It blocks."""
-        return text_of_version(version, self._context.parts.checkpoints)
-
-    async def with_dependents(self, change: NetChange) -> NetChange:
-        context = self._context
-        paths = [path for one in context.parts.extensions for path in await one.dependents(change.path, context)]
-        return replace(change, dependents=tuple(paths))
 
     def rewind_points(self) -> list[RewindPoint]:
         """Every prompt so far, oldest first."""
@@ -351,6 +297,12 @@ class Session:
         if self._closed:
             raise TreadleError(f"This session is closed. Open it again with resume={self.id!r}.")
 
+    def _check_may_type(self) -> None:
+        if not self._context.parts.can_answer(ApprovalRequested):
+            raise TreadleError("Nobody attends this session, so nobody can have typed the call.")
+        if (clearance := self._context.policy.clearance) and not clearance.can_approve:
+            raise TreadleError(f"No role of {clearance.user} allows a mode that can approve a call.", fault="forbidden")
+
     def _check_identity(self) -> None:
         """For what does not pass the gate."""
         if (authority := self._context.authority) and (block := authority.block):
@@ -373,6 +325,8 @@ class Session:
 
     def _message(self, text: str, pictures: Sequence[bytes], mentions: Sequence[str]) -> UserSaid:
         self._check_open()
+        if not isinstance(text, str):
+            raise TreadleError(f"A prompt is text, not {type(text).__name__}.")
         if not text.strip():
             raise TreadleError("The prompt is empty.")
         if len(text) > LONGEST_PROMPT:

@@ -83,7 +83,7 @@ class Trial:
 def _had_no_chance(result: Result, agent: Agent) -> bool:
     """Whether the provider, the day's budget or a missing price ended the run."""
     if result.status == "max_budget_usd":
-        cap, cost = agent.loaded.settings.max_budget_usd, result.usage.cost_usd
+        cap, cost = agent._loaded.settings.max_budget_usd, result.usage.cost_usd
         return cap is None or cost is None or cost < cap
     return result.status == "error" or (result.status == "max_seconds" and not result.turns)
 

@@ -42,7 +42,7 @@ class Shell:
             return ""
 
         self._session = self._session or self._agent.session()
-        result = await last_of(self._session.stream_job(Job("a case's command", work)))
+        result = await last_of(self._session.stream(Job("a case's command", work)))
         if result.status != "done":
             raise TreadleError(result.reason)
         return ran

@@ -79,7 +79,7 @@ class EmbeddedRun:
             self._begin(session, agent)
             opened(session)
             try:
-                async with aclosing(session.stream_job(Job(f"workflow {plan.name}", self._job))) as events:
+                async with aclosing(session.stream(Job(f"workflow {plan.name}", self._job))) as events:
                     [event] = [event async for event in events if isinstance(event, Result)]
                 is_waiting = event.status == "blocked" and self._waiting
                 status = "waiting" if is_waiting else _STATUSES.get(event.status, "failed")
@@ -96,7 +96,7 @@ class EmbeddedRun:
             if has_outside_text:
                 count_outside_text(context)
             await self._prepare(agent)
-            await check_names(self._begun.plan, context, agent.loaded, needs_keys=self.needs_keys)
+            await check_names(self._begun.plan, context, agent._loaded, needs_keys=self.needs_keys)
             self._begin(session, agent)
             try:
                 return await self._job(context)
@@ -129,7 +129,7 @@ class EmbeddedRun:
 
     async def _prepare(self, agent: Agent) -> Agent:
         """Returns the agent for the run's session."""
-        self._agents = asyncio.Semaphore(agent.loaded.settings.agents.max_at_once)
+        self._agents = asyncio.Semaphore(agent._loaded.settings.agents.max_at_once)
         return agent
 
     def _begin(self, session: Session, agent: Agent) -> None:
@@ -180,7 +180,7 @@ class EmbeddedRun:
 
 
 def _without_keys(begun: Begun, agent: Agent) -> Begun:
-    redact = redactor_for(agent.loaded).redact
+    redact = redactor_for(agent._loaded).redact
     kept = {name: value for name, value in begun.inputs.items() if scrubbed(value, redact) == value}
     return replace(begun, inputs=kept, secret_inputs=tuple(name for name in begun.inputs if name not in kept))
 

@@ -41,7 +41,7 @@ async def checked_session(
     """With the plan's own functions among its tools. Raises TreadleError if the plan names what it lacks."""
 
     async def check_plan(_: str, context: Context) -> None:
-        await check_names(plan, context, agent.loaded, needs_keys=needs_keys)
+        await check_names(plan, context, agent._loaded, needs_keys=needs_keys)
 
     handed = [tool for one in agent._options.extensions for tool in one.tools]
     extension = Extension()

@@ -16,6 +16,7 @@ from treadle.app.tracing.stored import Moment, Stored
 from treadle.app.wiring import Options, wire
 from treadle.core import events
 from treadle.core.errors import TreadleError
+from treadle.engine.inside import Inside
 from treadle.engine.running import Stream
 from treadle.engine.session import Session
 from treadle.policy.rules import Anchors, Rule, escaped
@@ -29,7 +30,7 @@ class Fork(NamedTuple):
     remarks: list[str]
 
     def stream(self, *, exact: bool) -> Stream:
-        return self.session._stream_onward(exact=exact)
+        return Inside(self.session).stream_onward(exact=exact)
 
 
 def fork_at(stored: Stored, step: int, agent_in: Callable[..., Agent], *, in_place: bool, folder: str | None) -> Fork:

@@ -11,7 +11,7 @@ from msgspec import Meta, Struct
 from treadle.core.context import Context
 from treadle.core.effects import Effect, ReadPath, WritePath
 from treadle.core.errors import TreadleError
-from treadle.core.extension import Extension
+from treadle.core.extension import Guide
 from treadle.core.messages import ToolCall
 from treadle.core.prompts import sections
 from treadle.core.retrieval import Index, Retriever
@@ -56,7 +56,7 @@ class CodeSearch(Tool[SearchInput]):
         return await answering.from_index(self._index_for(context), args, context)
 
 
-class Indexing(Extension):
+class Indexing(Guide):
     """Opens the index at its first use. A `retriever` takes its place for searches."""
 
     def __init__(self, open_index: IndexFor, retriever: Retriever | None, *, listed: bool, attended: bool) -> None:

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from treadle.core.context import Context
 from treadle.core.effects import Effect
-from treadle.core.extension import Extension
+from treadle.core.extension import Guide
 from treadle.core.paths import reading
 from treadle.core.prompts import sections
 from treadle.core.tool import Tool, ToolOutput
@@ -41,7 +41,7 @@ class Grep(Tool[GrepInput]):
         return await find_contents(args, context)
 
 
-class Search(Extension):
+class Search(Guide):
     def __init__(self) -> None:
         self.tools = [Glob(), Grep()]
 

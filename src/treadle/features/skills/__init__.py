@@ -13,7 +13,7 @@ from treadle.core.display import Summary, Table
 from treadle.core.effects import Effect, Invoke
 from treadle.core.errors import ToolError
 from treadle.core.events import LoggedEvent, RunStarted, UserSaid
-from treadle.core.extension import Extension
+from treadle.core.extension import Guide
 from treadle.core.messages import ToolCall, is_users
 from treadle.core.prompts import sections
 from treadle.core.text import count, fair_share, harmless, one_line, some, suggestion
@@ -71,7 +71,7 @@ class SkillTool(Tool[SkillInput]):
         return ToolOutput(use.text, display=Summary(count(use.text.count("\n") + 1, "line")))
 
 
-class Skills(Extension):
+class Skills(Guide):
     def __init__(self, catalogue: Catalogue, rights: Rights) -> None:
         self._catalogue, self._rights = catalogue, rights
         has_own = any(one.is_for_model and one.place.owner != "built-in" for one in catalogue.skills().values())

@@ -156,12 +156,12 @@ class Bridge:
             raise TreadleError(f"There is no session {session_id}.", fault="no_session")
         folders = [*options.get("add_dirs", ()), *map(_folder, additional_directories or ())]
         agent = Agent(**{**options, "cwd": root, "add_dirs": folders})
-        choose_language(agent.loaded.settings.language)
+        choose_language(agent._loaded.settings.language)
         servers = {one.name: Entry("the editor", _entry(one)) for one in mcp_servers or ()}
         is_strict = bool(servers and options.get("strict_mcp_config"))
         # Where both name a server, the entry that was written for Treadle wins.
         loaded = (
-            agent.loaded if is_strict else agent.loaded.with_servers({**servers, **agent.loaded.servers}, only=True)
+            agent._loaded if is_strict else agent._loaded.with_servers({**servers, **agent._loaded.servers}, only=True)
         )
         if session_id:
             await self._free(session_id)

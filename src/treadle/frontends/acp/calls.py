@@ -18,6 +18,7 @@ from treadle.core.effects import Connect, Effect, ReadPath, RunCommand, Unknown,
 from treadle.core.encoding import decode
 from treadle.core.events import ApprovalRequested, FileChange, ToolDecided, ToolFinished
 from treadle.core.text import harmless, one_line, well_formed
+from treadle.engine.inside import Inside
 from treadle.engine.session import Session
 from treadle.frontends.acp import diffs, markdown
 from treadle.frontends.acp.editor import EditorBuffers
@@ -161,8 +162,8 @@ class Cards:
 
     def _made(self, changes: Sequence[FileChange]) -> Iterator[Content]:
         files = (one for one in changes if not (one.is_of_folder or one.is_of_cache))
-        for change in islice((one for one in files if self._session.may_read(one.path)), _MOST_FILES_SHOWN):
-            old, new = self._session._text_of(change.before), self._session._text_of(change.after)
+        for change in islice((one for one in files if Inside(self._session).may_read(one.path)), _MOST_FILES_SHOWN):
+            old, new = Inside(self._session).text_of(change.before), Inside(self._session).text_of(change.after)
             if old is not None and new is not None and old != new and max(len(old), len(new)) <= diffs.LARGEST_WHOLE:
                 yield diffs.whole(change.path, old if change.before else None, new)
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 from treadle.app.language import tr
 from treadle.app.settings import Loaded
-from treadle.core.commands import Job, Work
+from treadle.core.commands import Work
 from treadle.core.errors import TreadleError
 from treadle.core.events import Result, Status, UserSaid
 from treadle.core.messages import ToolCall
@@ -120,10 +120,7 @@ class Chat:
 
     async def _run(self, work: Work, message: Message) -> StopReason:
         session, before = self.session, len(self.session.past)
-        if isinstance(work, str):
-            stream = session.stream(work, pictures=message.pictures, mentions=message.mentions)
-        else:
-            stream = session.stream_job(work) if isinstance(work, Job) else session.stream_typed(work)
+        stream = session.stream(work, pictures=message.pictures, mentions=message.mentions)
         self._is_running = True
         try:
             async with aclosing(stream):

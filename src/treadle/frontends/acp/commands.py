@@ -13,6 +13,7 @@ from treadle.core.events import QuestionAsked, Rewound
 from treadle.core.spending import dollars
 from treadle.core.text import some, suggestion
 from treadle.core.version import __version__
+from treadle.engine.inside import Inside
 from treadle.engine.rewinding import Overwrite
 from treadle.engine.session import Session
 from treadle.frontends.acp import markdown
@@ -49,7 +50,7 @@ async def carry_out(message: Message, chat: "Chat") -> Work | None:
             raise TreadleError(f"/{name} takes nothing after its name.")
         await own.run(chat, arguments)
         return None
-    if not (command := chat.session.command_named(name)):
+    if not (command := Inside(chat.session).command_named(name)):
         hint = suggestion(f"/{name}", (f"/{one.name}" for one in menu(chat.session)))
         raise TreadleError(f"There is no command /{name}.{hint} To send it as text, start with a space.")
     # Some editors add the open file to every message, and only a prompt has a use for it.
@@ -88,7 +89,7 @@ async def _overwrites(chat: "Chat", rewound: Rewound) -> Overwrite:
 
 async def _diff(chat: "Chat", part_of_name: str) -> None:
     matching = part_of_name.lstrip("@").strip('"').removeprefix("./")
-    changes = await chat.session.changes(most_compared=_MOST_DIFF_FILES, matching=matching)
+    changes = await chat.session.changes(1, most_compared=_MOST_DIFF_FILES, matching=matching)
     for change in changes[:_MOST_DIFF_FILES]:
         title = markdown.escaped(f"{change.path.removeprefix(f'{chat.root}/')} {tr(change.what)}".strip())
         if change.diff and len(change.diff.patch) <= _LONGEST_PATCH:

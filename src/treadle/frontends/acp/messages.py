@@ -17,6 +17,7 @@ from treadle.core.commands import command_typed
 from treadle.core.encoding import decode
 from treadle.core.errors import TreadleError
 from treadle.core.text import mentions_in, one_line
+from treadle.engine.inside import Inside
 from treadle.engine.session import Session
 from treadle.frontends.transcript import fenced
 
@@ -108,7 +109,7 @@ class _Reader:
         self._follows_text = isinstance(block, schema.TextContentBlock)
 
     def _is_allowed(self, uri: str) -> bool:
-        banned = (path for path in place_of(uri).readings if not self._session.may_read(str(self._root / path)))
+        banned = (path for path in place_of(uri).readings if not Inside(self._session).may_read(str(self._root / path)))
         if path := next(banned, ""):
             self._name(f"[{self._short(path)} is left out, as a rule bans it]")
             self.message.warnings.append(f"A rule keeps {self._short(path)} from the model, so it was left out.")

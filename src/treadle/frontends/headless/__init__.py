@@ -42,9 +42,7 @@ async def run_headless(session: Session, prompt: str, output: Output, *, typed: 
                     show(outcome)
                     return 0
                 work = outcome
-        stream = (
-            session.stream_job(work) if isinstance(work, Job) else session.stream(work, mentions=mentions_in(typed))
-        )
+        stream = session.stream(work, mentions=mentions_in(typed))
         async with aclosing(stream) as events:
             async for event in events:
                 show(event)

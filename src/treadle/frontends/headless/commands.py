@@ -8,13 +8,14 @@ from treadle.core.display import Checklist, Diff, Diffs, Display, Printed, Share
 from treadle.core.errors import TreadleError
 from treadle.core.events import Result, Spent
 from treadle.core.messages import ToolCall, Usage
+from treadle.engine.inside import Inside
 from treadle.engine.session import Session
 
 
 def command_in(prompt: str, session: Session) -> tuple[str, str] | None:
     """The name and the arguments. Any other text that starts with a slash is a prompt."""
     match = re.match(r"(?s)/([\w:.-]+)(?:\s|$)(.*)", prompt)
-    return (match[1], match[2].strip()) if match and session.command_named(match[1]) else None
+    return (match[1], match[2].strip()) if match and Inside(session).command_named(match[1]) else None
 
 
 async def carry_out(name: str, arguments: str, session: Session) -> str | Job | Result:

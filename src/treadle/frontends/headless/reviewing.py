@@ -21,7 +21,7 @@ async def run_review(session: Session, review: Review, *, verbose: bool) -> tupl
     """With the signal that ended it, or 0."""
     reporter = Reporter(sys.stderr, detailed=verbose or sys.stderr.isatty())
     signals = on_signals(session.interrupt)
-    async with session, aclosing(session.stream_job(review.job)) as events:
+    async with session, aclosing(session.stream(review.job)) as events:
         async for event in events:
             reporter.show(event)
     assert isinstance(event, Result)

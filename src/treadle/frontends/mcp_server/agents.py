@@ -27,7 +27,7 @@ class Client(NamedTuple):
 class Agents:
     def __init__(self, root: Path, agent_in: AgentIn) -> None:
         self.root, self._agent_in = root, agent_in
-        self.loaded = agent_in(cwd=root).loaded
+        self.loaded = agent_in(cwd=root)._loaded
         self.settings = server_settings(self.loaded.settings.server)
         self.projects = Projects(root, agent_in, self.loaded.settings, self.settings)
         self.hidden: Sequence[Path] = ()  # from a team's users
@@ -46,4 +46,4 @@ class Agents:
         """
         entry = Entry(id="", identity=client.caller.identity, project=self._project, folder=str(self.root))
         agent = self.projects.confined(self._agent_in(cwd=self.root), entry, self.hidden)
-        return agent._with(loaded=at_depth(agent.loaded, client.depth + 1, self.settings.hosts), relayed=True)
+        return agent._with(loaded=at_depth(agent._loaded, client.depth + 1, self.settings.hosts), relayed=True)

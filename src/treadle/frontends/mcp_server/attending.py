@@ -12,6 +12,7 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 
 from treadle.core.errors import describe
 from treadle.engine.context import Prompt
+from treadle.engine.inside import Inside
 from treadle.frontends.mcp_server.errands import Errand, Outcome
 from treadle.frontends.mcp_server.forms import Form, form_for
 
@@ -90,7 +91,7 @@ class Attendant:
         """A diff holds lines of the file as they are, and the client may show it to a model."""
         form = form_for(prompt, may_remember=self._may_remember)
         if session := self._errand.session:
-            form.params.message = session._redacted(form.params.message)
+            form.params.message = Inside(session).redacted(form.params.message)
         return form
 
     @property

@@ -39,10 +39,10 @@ class Benches:
     async def lent_to(self, client: Client) -> AsyncIterator[Bench]:
         agent = without_a_model(self._agents.of(client))
         bench = self._take(client.user)
-        if bench and not bench.suits(agent.loaded, client.caller.identity):
+        if bench and not bench.suits(agent._loaded, client.caller.identity):
             self._close_soon(bench)
             bench = None
-        bench = bench or Bench(agent.session(), agent.loaded)
+        bench = bench or Bench(agent.session(), agent._loaded)
         try:
             if client.caller.identity:
                 bench.session.renew(client.caller.identity)

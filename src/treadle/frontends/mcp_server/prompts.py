@@ -9,6 +9,7 @@ from treadle.app.offering import without_a_model
 from treadle.core.commands import Job, PromptCommand
 from treadle.core.errors import TreadleError
 from treadle.core.text import one_line, suggestion
+from treadle.engine.inside import Inside
 from treadle.engine.session import Session
 from treadle.frontends.mcp_server.agents import Agents, Client
 from treadle.frontends.mcp_server.errands import Errand
@@ -29,11 +30,11 @@ class Prompts:
 
     async def get(self, name: str, arguments: Mapping[str, str], errand: Errand) -> types.GetPromptResult:
         async with self._session(errand.client) as session:
-            if not isinstance(command := session.command_named(name), PromptCommand):
+            if not isinstance(command := Inside(session).command_named(name), PromptCommand):
                 name, known = one_line(name), [one.name for one in _prompts_of(session)]
                 raise TreadleError(f"There is no prompt {name}.{suggestion(name, known)}")
             job = Job(f"/{command.name} for an MCP client", partial(command.text_for, _typed(arguments, command)))
-            result = await errand.follow(session, session.stream_job(job))
+            result = await errand.follow(session, session.stream(job))
         if result.status != "done":
             raise TreadleError(" ".join([result.reason, *map(str, errand.denials.listed)]))
         text = "\n\n".join([result.text, *(f"[{denial}]" for denial in errand.denials.listed)])

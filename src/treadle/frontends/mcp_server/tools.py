@@ -115,14 +115,14 @@ class Tools:
 
 
 async def _pass_the_gate(call: ToolCall, session: Session, errand: Errand) -> types.CallToolResult:
-    """As a job's call, since `stream_typed` would count it as approved."""
+    """As a job's call, since a call that is given to `stream` counts as approved."""
     finished: list[ToolFinished] = []
 
     async def make_call(context: Context) -> str:
         finished.append(await context.call(call))
         return ""
 
-    result = await errand.follow(session, session.stream_job(Job(f"{call.name} for an MCP client", make_call)))
+    result = await errand.follow(session, session.stream(Job(f"{call.name} for an MCP client", make_call)))
     text = "\n".join(filter(None, (*(one.text for one in finished), result.reason)))
     is_error = result.status != "done" or any(one.is_error for one in finished)
     return tool_result(CallResult(text, session.id, errand.denials.listed), is_error=is_error)

@@ -71,7 +71,7 @@ class Projects:
     def confined(self, agent: Agent, entry: Entry, private: Sequence[Path]) -> Agent:
         """It gets none of the server's secrets. A user's sees no project or `private` folder but its own."""
         withheld = (TOKEN_VARIABLE, SECRET_VARIABLE, *self._server.secret_variables)
-        agent = agent._with(loaded=replace(agent.loaded, withheld=withheld))
+        agent = agent._with(loaded=replace(agent._loaded, withheld=withheld))
         if not entry.identity:
             return agent
         hidden = [str(folder) for folder in (*self.folders.values(), *private)]

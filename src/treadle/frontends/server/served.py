@@ -13,7 +13,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.core import events
-from treadle.core.commands import Job, Work
+from treadle.core.commands import Work
 from treadle.core.display import Display
 from treadle.core.effects import Mode
 from treadle.core.errors import describe
@@ -21,6 +21,7 @@ from treadle.core.identity import Identity
 from treadle.core.spending import Charge
 from treadle.core.text import one_line
 from treadle.engine.context import Answer, Prompt
+from treadle.engine.inside import Inside
 from treadle.engine.running import Stream
 from treadle.engine.session import Session
 from treadle.frontends.server.audience import Audience
@@ -177,17 +178,14 @@ class Served:
             self._keeper.check_room(self.entry.owner)
             self.entry.has_open_run = isinstance(work, str)
             self.save()
-            if isinstance(work, str):
-                self._begin(session.stream(work, pictures=pictures, mentions=mentions))
-            else:
-                self._begin(session.stream_job(work) if isinstance(work, Job) else session.stream_typed(work))
+            self._begin(session.stream(work, pictures=pictures, mentions=mentions))
             await self._has_begun.wait()
             if self.hitch:
                 raise StateError(self.hitch)
 
     async def command(self, name: str, arguments: str) -> Work | Display | None:
         async with self.opened() as session:
-            if not getattr(session.command_named(name), "waits", False):
+            if not getattr(Inside(session).command_named(name), "waits", False):
                 return await session.command(name, arguments)
             async with self.alone(f"/{name}"):
                 self._keeper.check_room(self.entry.owner)

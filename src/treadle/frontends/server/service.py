@@ -35,7 +35,7 @@ class Service:
     """Its state belongs to the folder that it is started in, so that each folder can have a server."""
 
     def __init__(self, root: Path, agent_in: AgentIn) -> None:
-        self.loaded = agent_in(cwd=root).loaded
+        self.loaded = agent_in(cwd=root)._loaded
         self.settings = server_settings(self.loaded.settings.server)
         self.env = given_variables(self.loaded)
         self.folder = make_private_folder(project_folder(root) / "server")

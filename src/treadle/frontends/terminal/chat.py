@@ -11,11 +11,12 @@ from msgspec import Struct
 
 from treadle.app.agent import Agent
 from treadle.app.language import choose_language
-from treadle.core.commands import Job, Work, command_typed
+from treadle.core.commands import Work, command_typed
 from treadle.core.errors import TreadleError
 from treadle.core.events import QuestionAsked, Result
 from treadle.core.text import mentions_in, suggestion
 from treadle.engine.context import Prompt
+from treadle.engine.inside import Inside
 from treadle.engine.session import Session
 from treadle.frontends.modes import modes_to_offer
 from treadle.frontends.terminal.commands import ALIASES, COMMANDS
@@ -62,8 +63,8 @@ class Chat:
     def reload(self) -> None:
         """Read the settings. Those of the screen apply at once, and the others to the next session."""
         self.agent = self.launch.agent(self.model)
-        choose_language(self.agent.loaded.settings.language)
-        self.screen.configure(self.agent.loaded.settings)
+        choose_language(self.agent._loaded.settings.language)
+        self.screen.configure(self.agent._loaded.settings)
 
     def begin(self) -> None:
         self.spawn(self.feed.work())
@@ -97,7 +98,7 @@ class Chat:
         self.outbox.give_back()
 
     def next_mode(self) -> None:
-        launched, mode = self.agent.loaded.settings.permissions.mode, self.session.overview.mode
+        launched, mode = self.agent._loaded.settings.permissions.mode, self.session.overview.mode
         modes = modes_to_offer(launched, mode)
         self.session.set_mode(modes[(modes.index(mode) + 1) % len(modes)])
 
@@ -141,7 +142,7 @@ class Chat:
         self.screen.refresh()
 
     def _must_wait(self, name: str) -> bool:
-        feature = self.session.command_named(name)
+        feature = Inside(self.session).command_named(name)
         return COMMANDS[name].waits if name in COMMANDS else bool(feature and (feature.sends or feature.waits))
 
     def _steer(self, message: Message) -> None:
@@ -171,7 +172,7 @@ class Chat:
             self.view.echo(message.draft)
             await COMMANDS[name].run(self, arguments)
             return None
-        if not (command := self.session.command_named(name)):
+        if not (command := Inside(self.session).command_named(name)):
             hint = suggestion(f"/{name}", (f"/{known}" for known in self.menu()))
             raise TreadleError(f"There is no command /{name}.{hint} To send it as text, start with a space.")
         if not command.sends:
@@ -185,12 +186,7 @@ class Chat:
 
     async def _run(self, work: Work, message: Message) -> None:
         began = time.monotonic()
-        if isinstance(work, str):
-            stream = self.session.stream(work, pictures=message.pictures, mentions=mentions_in(message.draft))
-        elif isinstance(work, Job):
-            stream = self.session.stream_job(work)
-        else:
-            stream = self.session.stream_typed(work)
+        stream = self.session.stream(work, pictures=message.pictures, mentions=mentions_in(message.draft))
         self.is_running = True
         try:
             async with aclosing(stream):
@@ -213,7 +209,7 @@ class Chat:
         if self.view.has_changes:
             latest = len(self.session.rewind_points())
             changes = await self.session.changes(latest, most_compared=MOST_FILES_LISTED)
-            listed = [await self.session.with_dependents(change) for change in changes[:MOST_FILES_LISTED]]
+            listed = [await Inside(self.session).with_dependents(change) for change in changes[:MOST_FILES_LISTED]]
             self.view.show_changes(listed + changes[MOST_FILES_LISTED:])
 
     def _ask(self, prompt: Prompt) -> None:

@@ -78,7 +78,7 @@ async def read(runs: list[Run], session: Session) -> Reading:
 
     async with session:
         model = session.overview.model
-        *_, result = [event async for event in session.stream_job(Job("treadle why", ask))]
+        *_, result = [event async for event in session.stream(Job("treadle why", ask))]
     if not answers:
         raise TreadleError(f"{model} gave no reading. {result.reason if isinstance(result, events.Result) else ''}")
     answer, evidence = answers[0], []

@@ -71,7 +71,7 @@ class RemoteRun(EmbeddedRun):
         self._root = root_of(agent)
         self._project = _project(self._root, self._posting)
         self._terms = terms_of(agent, self._project.top)
-        self._allows = any(rule.source == "the arguments" and not rule.restricts for rule in agent.loaded.rules)
+        self._allows = any(rule.source == "the arguments" and not rule.restricts for rule in agent._loaded.rules)
         self._client: Client = await connect(self._posting.address, self._project.depot)
         return without_a_model(await super()._prepare(agent))
 
@@ -164,9 +164,9 @@ def _project(root: Path, posting: Posting) -> Project:
 
 def without_a_model(agent: Agent) -> Agent:
     """The session here sends no request, so it needs no key, and the caps are Temporal's to keep."""
-    settings = replace(agent.loaded.settings, max_seconds=None, max_budget_usd=None)
+    settings = replace(agent._loaded.settings, max_seconds=None, max_budget_usd=None)
     settings = replace(settings, fallback_model="", small_model=None, large_model=None, media_model=None)
-    return agent._with(model=NoModel("The models are the workers'."), loaded=replace(agent.loaded, settings=settings))
+    return agent._with(model=NoModel("The models are the workers'."), loaded=replace(agent._loaded, settings=settings))
 
 
 def _refusal(posting: Posting, error: RPCError) -> TreadleError:

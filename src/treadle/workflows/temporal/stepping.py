@@ -157,7 +157,7 @@ class _Attempt:
         self.warnings += bound.remarks
         self.session = session = open_session(bound.agent, needs_model=not isinstance(self._order.action, Run | Use))
         session.watch(self._notice)
-        async with session, aclosing(session.stream_job(Job(f"step {self._order.place}", job))) as events:
+        async with session, aclosing(session.stream(Job(f"step {self._order.place}", job))) as events:
             [result] = [event async for event in events if isinstance(event, Result)]
         return (
             reports[0] if reports else Report("waiting") if self._is_stopped else Report("failed", error=result.reason)

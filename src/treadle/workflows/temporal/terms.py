@@ -34,16 +34,16 @@ class Bound(NamedTuple):
 
 def terms_of(agent: Agent, top: Path) -> Terms:
     """A model counts only if a flag names it, since the workers' keys may be for others."""
-    options, settings = agent._options, agent.loaded.settings
+    options, settings = agent._options, agent._loaded.settings
     if settings.permissions.ask_always:
         raise TreadleError("The setting permissions.askAlways asks about every call, and nobody attends a worker.")
-    bans = [_portable(rule, top) for rule in agent.loaded.rules if rule.restricts]
+    bans = [_portable(rule, top) for rule in agent._loaded.rules if rule.restricts]
     if not settings.sandbox.network.allow_registries:
         bans += (Ban("ask", "WebFetch", f"domain:{host}") for host in REGISTRIES)
     return Terms(
         settings.permissions.mode,
         tuple(dict.fromkeys(bans)),
-        {name: value for name, value in agent.loaded.layers[-1].values.items() if name in _CHOICES},
+        {name: value for name, value in agent._loaded.layers[-1].values.items() if name in _CHOICES},
         options.system_prompt,
         options.append_system_prompt,
         None if options.builtin_tools is None else tuple(options.builtin_tools),
@@ -56,7 +56,7 @@ def terms_of(agent: Agent, top: Path) -> Terms:
 
 def bind(own: Agent, assignment: Assignment, top: Path) -> Bound:
     """The worker's agent, with the stricter of each setting."""
-    options, settings, terms = own._options, own.loaded.settings, assignment.terms
+    options, settings, terms = own._options, own._loaded.settings, assignment.terms
     ceiling = settings.permissions.mode
     mode = min(ceiling, terms.mode, key=_STRICTEST_FIRST.index)
     remarks = [f"A worker allows only {mode} mode, so steps there do not get {terms.mode}."] * (mode != terms.mode)
@@ -74,14 +74,14 @@ def bind(own: Agent, assignment: Assignment, top: Path) -> Bound:
         **{_CHOICES[name]: getattr(chosen, _CHOICES[name]) for name in choices},
     )
     anchors = Anchors(str(options.root), str(Path.home().resolve()), str(top))
-    rules = (*own.loaded.rules, *(_rule(ban, anchors) for ban in terms.bans))
-    borrowed = "" if "model" in choices else own.loaded.model_borrowed_from
+    rules = (*own._loaded.rules, *(_rule(ban, anchors) for ban in terms.bans))
+    borrowed = "" if "model" in choices else own._loaded.model_borrowed_from
     tools = options.builtin_tools
     if terms.tools is not None:
         tools = [name for name in terms.tools if tools is None or name in tools]
     added = "\n\n".join(filter(None, (options.append_system_prompt, terms.append_system_prompt)))
     agent = own._with(
-        loaded=replace(own.loaded, settings=settings, rules=rules, model_borrowed_from=borrowed),
+        loaded=replace(own._loaded, settings=settings, rules=rules, model_borrowed_from=borrowed),
         builtin_tools=tools,
         system_prompt=options.system_prompt if terms.system_prompt is None else terms.system_prompt,
         append_system_prompt=added or None,

@@ -64,8 +64,8 @@ class Redoing(Body, frozen=True):
 async def list_changes(session: Served, query: Picking) -> list[ChangedFile]:
     """Each changed file, with its diff and the reasons for it"""
     async with session.opened() as opened:
-        waiting = await opened.changes(None, most_compared=_MOST_COMPARED, matching=query.matching)
-        whole = await opened.changes(most_compared=_MOST_COMPARED, matching=query.matching)
+        waiting = await opened.changes(most_compared=_MOST_COMPARED, matching=query.matching)
+        whole = await opened.changes(1, most_compared=_MOST_COMPARED, matching=query.matching)
     reasons = await threads.call(reasons_by_file, session.entry.id)
     paths, top = {one.path for one in waiting}, os.path.join(session.entry.folder, "")
     changes = [*waiting, *(one for one in whole if one.path not in paths)]

@@ -11,6 +11,7 @@ from msgspec import Meta, Struct
 from treadle.core import threads
 from treadle.core.effects import Mode
 from treadle.core.text import well_formed
+from treadle.engine.inside import Inside
 from treadle.engine.session import Session
 from treadle.frontends.mentions import best
 from treadle.frontends.server.callers import Caller
@@ -51,7 +52,7 @@ async def read_choices(service: Service, caller: Caller, query: Where) -> Choice
         commands = [CommandView(one.name, one.summary, one.usage) for one in session.commands.values()]
         mentions: list[str] = []
         if query.mention is not None:
-            mentions = await threads.call(_fitting, query.mention, await session.mentionable(), session, folder)
+            mentions = await threads.call(_fitting, query.mention, await Inside(session).mentionable(), session, folder)
         return Choices(session.overview.mode, session.overview.model, commands, mentions)
 
 
@@ -73,5 +74,7 @@ async def _opened(service: Service, caller: Caller, where: Where) -> AsyncIterat
 
 def _fitting(typed: str, names: list[str], session: Session, folder: str) -> list[str]:
     ranked = best(typed.casefold(), [(name, name.casefold()) for name in names], _MOST_JUDGED)
-    shown = (name for name in ranked if well_formed(name) == name and session.may_read(os.path.join(folder, name)))
+    shown = (
+        name for name in ranked if well_formed(name) == name and Inside(session).may_read(os.path.join(folder, name))
+    )
     return list(islice(shown, _MOST_MENTIONS))

@@ -33,7 +33,7 @@ _STRANGERS_CODE = "This is a pull request's code, so hooks and MCP servers are o
 def agent_for(task: Task, source: Source, folder: Path, agent_in: AgentIn, server: Settings) -> Agent:
     """`server` are the settings of the folder that the server was started in."""
     agent = agent_in(cwd=source.project) if source.project else agent_in(cwd=folder, trust=False)
-    loaded, order = agent.loaded, task.order
+    loaded, order = agent._loaded, task.order
     verify = loaded.settings.verify
     command = source.verify or verify.command or task.detected_check * verify.detect
     settings = replace(loaded.settings, verify=replace(verify, command=command, detect=False))  # nobody is asked
@@ -50,8 +50,8 @@ def agent_for(task: Task, source: Source, folder: Path, agent_in: AgentIn, serve
 
 def check_model(agent: Agent) -> None:
     """Raises if its name is wrong or its key is missing. It connects to nothing."""
-    if agent._options.model is None and not agent.loaded.model_borrowed_from:  # a borrowed one has a fallback
-        catalogue, name = catalogue_for(agent.loaded), agent.loaded.settings.model
+    if agent._options.model is None and not agent._loaded.model_borrowed_from:  # a borrowed one has a fallback
+        catalogue, name = catalogue_for(agent._loaded), agent._loaded.settings.model
         if not name or catalogue.split(name)[0] != LOCAL:  # which is downloaded when it is named
             catalogue.open(name or catalogue.default_name())
 

@@ -38,7 +38,7 @@ def with_roles(agent: Agent, task: Task) -> Agent:
     """The rules and the budget of the user's roles become the agent's own. Raises if more than that binds them."""
     if not task.identity:
         return agent
-    loaded, settings = agent.loaded, agent.loaded.settings
+    loaded, settings = agent._loaded, agent._loaded.settings
     clearance = clearance_for(loaded, task.order.repository, agent._options.root, task.identity)
     faults = {
         clearance.refusal: clearance.refusal,
@@ -61,7 +61,7 @@ def with_roles(agent: Agent, task: Task) -> Agent:
 
 def plan_for_a_prompt(task: Task, agent: Agent) -> Begun:
     """A step's agent runs no check, so the check is a step. Every failure counts, old ones too."""
-    verify, until = agent.loaded.settings.verify, task.order.until
+    verify, until = agent._loaded.settings.verify, task.order.until
     check = " && ".join(f"({command}\n)" for command in (until, verify.command * verify.enabled) if command)
     steps: dict[str, object] = {"work": {"agent": "{{ inputs.prompt }}"}}
     if check:

@@ -44,13 +44,13 @@ async def effort(chat: Chat, level: str) -> None:
 
 
 async def login(chat: Chat, arguments: str) -> None:
-    choices = [Choice(tr(account.title), account.variable(chat.agent.loaded)) for account in accounts()]
+    choices = [Choice(tr(account.title), account.variable(chat.agent._loaded)) for account in accounts()]
     reply = await chat.screen.ask(Question(tr("Whose key?"), choices))
     current = chat.session.overview.model
     account = await _on_platform(chat, accounts()[reply]) if isinstance(reply, int) else None
     if not (account and await _take_key(chat, account)) or current.startswith("local"):
         return
-    if (moved := account.at_this_platform(current)) == current or account.is_overridden(chat.agent.loaded):
+    if (moved := account.at_this_platform(current)) == current or account.is_overridden(chat.agent._loaded):
         await chat.session.set_model(current)  # which may be the one that the key is for
     else:
         await model(chat, moved)  # the new key would be refused at the old platform
@@ -72,7 +72,7 @@ async def set_up_model(chat: Chat, lack: NoModelError) -> str | None:
 
 
 async def _pick_model(chat: Chat) -> str:
-    current, loaded = chat.session.overview.model, chat.agent.loaded
+    current, loaded = chat.session.overview.model, chat.agent._loaded
     notes = dict.fromkeys(configured_models(loaded), "")
     notes |= {account.model: "" if account.is_ready(loaded) else tr("needs a key") for account in usual_models(loaded)}
     notes |= {"local": tr(_ABOUT_LOCAL), current: tr("in use")}
@@ -91,18 +91,18 @@ async def _on_platform(chat: Chat, account: Account) -> Account | None:
 
 
 async def _take_key(chat: Chat, account: Account) -> bool:
-    variable = account.variable(chat.agent.loaded)
+    variable = account.variable(chat.agent._loaded)
     question = Question(tr(f"Paste your {variable}"), in_words=tr("the key"), secret=True)
     while isinstance(key := await chat.screen.ask(question), str) and key:
         chat.view.say(tr(f"Checking the key with {account.model}"), "dim")
         try:
-            await account.check(key, chat.agent.loaded)
+            await account.check(key, chat.agent._loaded)
         except TreadleError as error:
             chat.view.fail(tr(str(error).replace(key, "…").replace(f" Check the key in {variable}.", "")))
             if not isinstance(error, TransientError) or not await _keeps_unchecked(chat):
                 continue
-        chat.view.say(tr(f"The key is stored in {account.store(key, chat.agent.loaded)}, which only you can read."))
-        if account.is_overridden(chat.agent.loaded):
+        chat.view.say(tr(f"The key is stored in {account.store(key, chat.agent._loaded)}, which only you can read."))
+        if account.is_overridden(chat.agent._loaded):
             chat.view.warn(tr(f"{variable} is set too, and comes first."))
         return True
     return False

@@ -6,6 +6,7 @@ from treadle.app.language import tr
 from treadle.app.stored_rules import Action, add_rule, change_rules, stored_rules, users_rules
 from treadle.core.effects import MODES
 from treadle.core.events import Always
+from treadle.engine.inside import Inside
 from treadle.frontends.terminal.chat import Chat
 from treadle.frontends.terminal.commands.sessions import may_end_jobs
 from treadle.frontends.terminal.drawing.summaries import mode_name
@@ -22,7 +23,7 @@ _STYLES = {"allow": "good", "ask": "caution", "deny": "bad"}
 async def permissions(chat: Chat, arguments: str) -> None:
     table = [
         [line((tr(rule.action), _STYLES[rule.action])), line(str(rule)), line((tr(rule.source), "dim"))]
-        for rule in users_rules(chat.session.rules)
+        for rule in users_rules(Inside(chat.session).rules)
     ]
     chat.view.show(columns(table, chat.screen.width) or [line(tr("There are no rules."))])
     choices = [Choice(tr("Change the mode"), mode_name(chat.session.overview.mode)), *map(Choice, map(tr, _ADDING))]

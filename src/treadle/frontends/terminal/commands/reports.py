@@ -37,7 +37,7 @@ async def show_help(chat: Chat, arguments: str) -> None:
 
 
 async def status(chat: Chat, arguments: str) -> None:
-    overview, loaded = chat.session.overview, chat.agent.loaded
+    overview, loaded = chat.session.overview, chat.agent._loaded
     rows = (
         ("Treadle", __version__),
         (tr("Session"), chat.session.id),
@@ -59,7 +59,7 @@ async def diff(chat: Chat, part_of_name: str) -> None:
 
     root, width = chat.view.root, chat.screen.width
     changes = await chat.session.changes(
-        most_compared=MOST_DIFF_FILES, matching=part_of_name.lstrip("@").strip('"').removeprefix("./")
+        1, most_compared=MOST_DIFF_FILES, matching=part_of_name.lstrip("@").strip('"').removeprefix("./")
     )
     for change in changes[:MOST_DIFF_FILES]:
         if change.diff is None:
@@ -81,7 +81,7 @@ async def doctor(chat: Chat, arguments: str) -> None:
 
     rows = [
         [line((tr(item.topic), "bold")), line((f"✗ {tr(item.text)}", "bad") if item.is_fault else tr(item.text))]
-        async for item in examination(Path(chat.view.root), chat.agent.loaded)
+        async for item in examination(Path(chat.view.root), chat.agent._loaded)
     ]
     chat.view.show(columns(rows, chat.screen.width))
 

@@ -5,6 +5,7 @@ from functools import partial
 from treadle.app.language import tr
 from treadle.core.errors import TreadleError
 from treadle.core.text import count, one_line, some
+from treadle.engine.inside import Inside
 from treadle.engine.timeline import RewindPoint
 from treadle.frontends.terminal.chat import Chat
 from treadle.frontends.terminal.drawing.text import Rows, paragraph
@@ -22,7 +23,7 @@ async def rewind(chat: Chat, arguments: str) -> None:
     if not points:
         raise TreadleError("There is no conversation yet.")
     choices = [_choice(points[: place + 1], chat.view.root) for place in range(len(points))]
-    choices += [Choice(tr("Take back the last rewind"))] if chat.session.can_redo else []
+    choices += [Choice(tr("Take back the last rewind"))] if Inside(chat.session).can_redo else []
     reply = await chat.screen.ask(Question(tr("Go back to before which prompt?"), choices, searchable=True))
     if reply == len(points):
         await _redo(chat)

@@ -53,7 +53,7 @@ async def _pick_value(chat: Chat, key: str) -> str:
 
 
 def _value(chat: Chat, key: str) -> str:
-    value = msgspec.to_builtins(chat.agent.loaded.settings)
+    value = msgspec.to_builtins(chat.agent._loaded.settings)
     for part in key.split("."):
         value = value[part]
     return str(value).lower() if isinstance(value, bool) else value or "auto"

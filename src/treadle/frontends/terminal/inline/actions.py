@@ -11,6 +11,7 @@ from prompt_toolkit.filters import vi_navigation_mode
 from treadle.app.language import tr
 from treadle.core.errors import TreadleError, describe
 from treadle.core.text import one_line
+from treadle.engine.inside import Inside
 from treadle.frontends.terminal.drawing.steps import Call, Step
 from treadle.frontends.terminal.drawing.text import Rows, paragraph
 from treadle.frontends.terminal.inline.dialog import Dialog
@@ -111,7 +112,7 @@ class Actions:
                 self._buffer.insert_text(f' @"{path}" ' if self._buffer.text[-1:].strip() else f'@"{path}" ')
                 return
             try:
-                if not (self._chat.has_session and self._chat.session.may_read(path)):
+                if not (self._chat.has_session and Inside(self._chat.session).may_read(path)):
                     raise TreadleError("A rule keeps that file from the model.")
                 self._composer.add_picture(pictures.file_picture(path))
                 return

@@ -190,7 +190,7 @@ class InlineScreen:
         self.refresh()
 
     def _redact(self, text: str) -> str:
-        return redactor_for(self.chat.agent.loaded).redact(text)
+        return redactor_for(self.chat.agent._loaded).redact(text)
 
     def _admits(self, press: KeyPress) -> bool:
         if press.key in (LIGHT_BACKGROUND, DARK_BACKGROUND):

@@ -8,6 +8,7 @@ from prompt_toolkit.buffer import Buffer
 from prompt_toolkit.document import Document
 
 from treadle.app.language import tr
+from treadle.engine.inside import Inside
 from treadle.frontends.mentions import best
 from treadle.frontends.terminal.chat import Chat
 from treadle.frontends.terminal.drawing.text import Rows, clipped, line
@@ -108,7 +109,7 @@ class Suggestions:
         return [Suggestion(f"/{name}", f"/{name} {menu[name][0]}".strip(), menu[name][1]) for name in names]
 
     async def _list_names(self) -> None:
-        files = await self._chat.session.mentionable()
+        files = await Inside(self._chat.session).mentionable()
         parents = {name.rpartition("/")[0] for name in files if "/" in name and "://" not in name}
         folders = {f"{parent}/"[: slash.end()] for parent in parents for slash in re.finditer("/", f"{parent}/")}
         self._names = [(name, name.casefold()) for name in (*sorted(folders), *files)]
