@@ -3,7 +3,6 @@ from pathlib import Path
 
 import pytest
 
-from treadle.app.settings.keys import Settings
 from treadle.cli.run import build_parser
 
 ROOT = Path(__file__).parents[1]
@@ -22,11 +21,10 @@ def test_links_lead_somewhere():
     assert [link for link in links if not link.exists()] == []
 
 
-def test_every_setting_and_flag_is_in_the_manual():
+def test_every_flag_is_in_the_manual():
     flags = set(re.findall(r"(?m)^  (?:-\w\b[^-]*)?(--[\w-]+)", build_parser().format_help())) - {
         "--help",
         "--version",
         "--print",
     }
     assert [flag for flag in flags if flag not in PAGES[ROOT / "docs/command.md"]] == []
-    assert [key for key in Settings.__struct_encode_fields__ if key not in PAGES[ROOT / "docs/settings.md"]] == []

@@ -125,7 +125,7 @@ async def test_events_come_in_order():
     kinds = [type(event).__name__ async for event in agent.stream("Go.")]
     assert [kind for kind in kinds if kind in events.__all__] == [
         *("RunStarted", "UserSaid", "TextDelta", "Replied"),
-            *("ToolDecided", "ToolFinished", "TextDelta", "Replied", "Result"),
+        *("ToolDecided", "ToolFinished", "TextDelta", "Replied", "Result"),
     ]
 
 

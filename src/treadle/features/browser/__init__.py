@@ -21,8 +21,11 @@ if TYPE_CHECKING:
 
 class BrowserSettings(Struct, rename="camel"):
     path: str = ""
-    sandbox: bool = True  # Chromium's own
+    """The program. By default, the first Chromium that is found."""
+    sandbox: bool = True
+    """Chromium's own sandbox, which cannot start in some containers."""
     timeout_seconds: Annotated[float, Meta(gt=0, le=3_600)] = 30
+    """For one action."""
 
 
 class BrowserTool(Tool[BrowserInput]):

@@ -26,7 +26,9 @@ IndexFor = Callable[[Context], Index]
 
 class IndexSettings(Struct, rename="camel"):
     enabled: bool = True
+    """With `false`, there is no `CodeSearch` and no index."""
     check_syntax: bool = True
+    """Whether an edit is checked for syntax errors."""
 
 
 class SearchInput(Struct):

@@ -26,8 +26,11 @@ Around = Callable[[str, bool, Context], AbstractAsyncContextManager[str]]
 
 class CompactionSettings(Struct, rename="camel"):
     enabled: bool = True
+    """With `false`, only `/compact` does it."""
     strategy: Strategy | None = None
+    """By default `summary`, or for the local model `selective`."""
     threshold: Annotated[float, Meta(ge=0.01, le=0.95)] = 0.6
+    """The share of the window at which it starts."""
 
 
 class HistoryInput(Struct):

@@ -5,4 +5,6 @@ from msgspec import Struct
 
 class DesktopSettings(Struct, rename="camel"):
     enabled: bool = False
-    display: str = ""  # such as ":1"; by default, $DISPLAY
+    """Whether the model gets the tool."""
+    display: str = ""
+    """Such as `:9`. By default `$DISPLAY`."""

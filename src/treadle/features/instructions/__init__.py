@@ -31,8 +31,11 @@ _MOST_TOUCHED = 200  # by one call
 
 class InstructionSettings(Struct, rename="camel"):
     enabled: bool = True
+    """Whether instruction files are read."""
     exclude: list[str] = field(default_factory=list)
+    """Globs of files to leave out."""
     describe_project: bool = True
+    """Whether the model is told the kind of project."""
 
 
 class Instructions(Briefer):

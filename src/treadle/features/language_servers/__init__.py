@@ -39,25 +39,40 @@ MOST_READ_FILES = 8
 
 class DiagnosticSettings(Struct, rename="camel"):
     enabled: bool = True
+    """With `false`, no language server starts."""
     wait_seconds: Annotated[float, Meta(ge=0, le=600)] = 2
+    """How long an edit waits for them."""
 
 
 class ServerSettings(Struct, rename="camel"):
     """An entry of a Claude Code plugin's `.lsp.json`."""
 
     command: str = ""
+    """The program."""
     args: list[str] | None = None
+    """Its arguments."""
     extension_to_language: dict[str, str] = field(default_factory=dict)
+    """The files that it takes, such as `{".py": "python"}`."""
     env: dict[str, str] = field(default_factory=dict)
+    """More variables for it."""
     initialization_options: dict[str, Any] | None = None
+    """Sent to it at the start."""
     settings: dict[str, Any] | None = None
+    """Given to it as its configuration."""
     workspace_folder: str = ""
-    startup_timeout: Annotated[float, Meta(gt=0, le=1e9)] = 30_000  # milliseconds
+    """The folder that it works on. By default, the project."""
+    startup_timeout: Annotated[float, Meta(gt=0, le=1e9)] = 30_000
+    """Milliseconds to wait for its start."""
     restart_on_crash: bool = True
+    """Whether it is started again after a crash."""
     max_restarts: Annotated[int, Meta(ge=0)] = 3
+    """How often."""
     diagnostics: bool = True
+    """Whether its diagnostics are used."""
     transport: str = "stdio"
-    shutdown_timeout: float = 0  # unused: a server has nothing to save
+    """Only `stdio` is supported."""
+    shutdown_timeout: float = 0
+    """Accepted and unused, since a server has nothing to save."""
 
     @property
     def languages(self) -> dict[str, str]:

@@ -5,7 +5,12 @@ from msgspec import Struct
 
 class MemorySettings(Struct, rename="camel"):
     enabled: bool = True
-    learn: bool = True  # from an interactive session, when it ends
-    url: str = ""  # of a PostgreSQL database, to use in the place of files
-    project: str = ""  # its name there
+    """With `false`, a session has no tool, `/memory`, recall or learning."""
+    learn: bool = True
+    """Whether to learn from an interactive session when it ends."""
+    url: str = ""
+    """A PostgreSQL database, in the place of files."""
+    project: str = ""
+    """The project's name there. By default, the git remote `origin`."""
     user: str = ""
+    """Your name there. By default `LOGIN@HOST`."""

@@ -32,7 +32,9 @@ _SHORTEST_DESCRIPTION = 20
 
 class SkillSettings(Struct, rename="camel"):
     enabled: bool = True
+    """Whether there are skills at all."""
     built_in: bool = True
+    """Whether Treadle's own are among them."""
 
 
 class Rights(NamedTuple):

@@ -44,9 +44,13 @@ Input = TypeVar("Input", bound=Struct)
 
 class AgentSettings(Struct, rename="camel"):
     max_depth: Annotated[int, Meta(ge=0, le=10)] = 2
+    """Generations below the main agent. 0 takes the `Agent` tool away."""
     max_total: Annotated[int, Meta(ge=1)] = 50
+    """Children that models start for one prompt."""
     max_at_once: Annotated[int, Meta(ge=1, le=1_000)] = 10
+    """Children at work at each depth."""
     max_turns: Annotated[int, Meta(ge=1)] = 300
+    """Turns of one child."""
 
 
 class _TeamTool(Tool[Input]):

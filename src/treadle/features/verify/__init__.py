@@ -15,10 +15,15 @@ if TYPE_CHECKING:
 
 class VerifySettings(Struct, rename="camel"):
     enabled: bool = True
+    """With `false`, nothing is run or reported, except for `--until`."""
     command: str = ""
+    """The check, such as `pytest -q`."""
     detect: bool = True
+    """With no command, offer the project's usual one."""
     max_retries: Annotated[int, Meta(ge=0)] = 3
+    """How often the agent is sent back for one prompt."""
     timeout_seconds: Annotated[float, Meta(gt=0, le=86_400)] = 600
+    """For one run of the check."""
 
 
 class Verify(Checker):

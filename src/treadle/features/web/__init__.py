@@ -31,8 +31,11 @@ class SearchService(NamedTuple):
 
 class WebSettings(Struct, rename="camel"):
     search: Literal["auto", "provider", "searxng", "brave", "tavily"] = "auto"
+    """The service that searches."""
     timeout_seconds: Annotated[float, Meta(gt=0, le=3_600)] = 30
+    """For one fetch with its redirects, or one search."""
     max_megabytes: Annotated[float, Meta(gt=0, le=1_000)] = 20
+    """For one fetch."""
 
 
 class FetchInput(Struct):

@@ -6,7 +6,11 @@ from msgspec import Meta, Struct
 
 
 class EmbeddingSettings(Struct, rename="camel"):
-    model: str = ""  # a hub repository, a folder, PROVIDER/ID or "off"; empty is the default local model
-    base_url: str = ""  # of a server of one's own, which is asked for `model` as it stands
-    key_variable: str = ""  # holds that server's key
-    dimensions: Annotated[int, Meta(gt=0)] | None = None  # asked of an API
+    model: str = ""
+    """A Hugging Face repository, a folder, `PROVIDER/ID` or `off`. By default, a small local model."""
+    base_url: str = ""
+    """An OpenAI-compatible server of your own, which is asked for `model` as it stands."""
+    key_variable: str = ""
+    """The variable that holds that server's key."""
+    dimensions: Annotated[int, Meta(gt=0)] | None = None
+    """The length of vector to ask of an API."""
