@@ -53,7 +53,7 @@ class Timed(Handler):
 
     disable_nagle_algorithm = True
 
-    def do_POST(self) -> None:
+    def do_POST(self) -> None:  # noqa: N802
         body, run = self.rfile.read(int(self.headers["content-length"])), self.server.run
         received, step = time.monotonic(), len(run.received)
         if b'"name":"%s"' % run.shell.encode() not in body:  # a side request, as for a title

@@ -202,7 +202,8 @@ async def test_a_fork_keeps_what_was_read_and_a_lost_file_becomes_words(server, 
         await fork.run("Again.")
         assert files_in(server.requests[-1]) == [picture()]
         shutil.rmtree(next(home.rglob(f"sessions/{fork.id}/")))
-        await fork.run("Again.")
+    async with agent.session(resume=fork.id) as resumed:
+        await resumed.run("Again.")
     assert "no longer shown" in server.requests[-1].text
 
 

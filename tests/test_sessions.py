@@ -7,6 +7,7 @@ import shutil
 import time
 from pathlib import Path
 
+import msgspec
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
@@ -67,7 +68,7 @@ def recorded(home):
 
 def resumes_cleanly(session_id):
     _, model = converse("ok", resume=session_id)
-    assert not complaint(MessagesWire("m", "m", Profile()).body(model.requests[0]))
+    assert not complaint(json.loads(msgspec.json.encode(MessagesWire("m", "m", Profile()).body(model.requests[0]))))
     return repr(model.requests[0])
 
 

@@ -2,9 +2,11 @@
 
 import itertools
 import json
+import random
 import time
 from email.utils import formatdate
 
+import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -12,9 +14,14 @@ from support.server import Fail, Say, bash, frames
 
 from treadle import Agent, RunError, TreadleError, Usage, events
 from treadle.core.errors import TransientError
+from treadle.core.messages import Reply, Request, Thinking, ToolCall, ToolResult, Turn
 from treadle.providers.failures import http_failure
+from treadle.providers.profiles import Profile
 from treadle.providers.wires.calls import finished_call
+from treadle.providers.wires.chat import ChatWire
 from treadle.providers.wires.chat_stream import ChatReader
+from treadle.providers.wires.messages import MessagesWire
+from treadle.providers.wires.responses import ResponsesWire
 from treadle.providers.wires.sse import EventSplitter
 
 RICH = Say("先看看 🙂", [("a", "Bash", {"command": "echo 中"}), ("b", "Read", {"file_path": "."})], thinking="Hmm.")
@@ -292,3 +299,30 @@ def test_a_model_in_claude_codes_settings_that_we_cannot_reach_is_passed_over(se
     write("~/.claude/settings.json", '{"model": "opusplan"}')
     assert agent(None).run_sync("Go.").text == "done"
     assert ".claude/settings.json is not used" in caplog.text
+
+
+@pytest.mark.parametrize("kind", [MessagesWire, ChatWire, ResponsesWire])
+def test_a_long_conversation_is_sent_as_a_fresh_wire_would_send_it_and_spelled_only_once(kind):
+    class Counting(kind):
+        spellings = 0
+
+        def spelled(self, message, place):
+            self.spellings += 1
+            return super().spelled(message, place)
+
+    chance, wire = random.Random(1), Counting("m", "m", Profile(binds_thinking=True))
+    messages, carried = [Turn((), (), ("Go.",))], 0
+    for step in range(200):
+        reply = Reply("m", (Thinking("Hm.", "signed"), ToolCall(f"c{step}", "Bash", {"command": "ls"})))
+        answered = [reply, Turn((ToolResult(f"c{step}", "a.txt"),), ("A note.",) * chance.randrange(2), ())]
+        messages += chance.choice([answered, answered, [Turn((), (), ("Again.",))]])
+        if step == 50:  # a rewind
+            del messages[next(at for at in range(20, 30) if isinstance(messages[at], Reply)) :]
+        if step == 80:  # a compaction, which makes older messages shorter
+            messages[0], carried = Turn((), (), ("A summary.",)), len(messages)
+        if step == 100:
+            carried, wire.spellings = len(messages), -len(messages)
+        request = Request("System.", (), tuple(messages), carried)
+        fresh = kind("m", "m", wire.profile).body(request)
+        assert msgspec.json.encode(wire.body(request)) == msgspec.json.encode(fresh)
+    assert wire.spellings <= 100 * 6

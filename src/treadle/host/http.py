@@ -39,9 +39,11 @@ class _Connection:
 
     async def exchange(self, request: h11.Request, body: bytes, patience: float) -> "Response":
         # Not drained: a server may answer, and stop reading, before it has the whole body.
-        parts = (self._state.send(event) for event in (request, h11.Data(body), _END))
+        events = (request, h11.Data(body), _END)
+        parts = [part for event in events for part in self._state.send_with_data_passthrough(event) or ()]
         try:
-            self._writer.write(b"".join(filter(None, parts)))
+            for part in parts if len(body) > _MOST_AT_ONCE else [b"".join(parts)]:  # a large one is not copied
+                self._writer.write(part)
             while not isinstance(head := await self.next_event(patience), h11.Response):
                 pass  # a 1xx
         except BaseException:

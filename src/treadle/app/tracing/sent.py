@@ -137,7 +137,7 @@ def body_of(sent: Sent, root: Path, settings: str | None) -> Json:
         wire = wire_class(catalogue.providers[provider].wire)(model_id, sent.model, profile)
     if sent.options is not None:
         wire.options.values = sent.options
-    return wire.body(sent.request)
+    return msgspec.json.decode(msgspec.json.encode(wire.body(sent.request)), type=Json)
 
 
 def _head(history: History, model: str, style: str, session_id: str) -> Request:

@@ -8,6 +8,7 @@ import re
 import string
 import sys
 from collections.abc import Mapping
+from functools import lru_cache
 from pathlib import Path
 
 from treadle.core.errors import ToolError
@@ -92,9 +93,7 @@ class Bash:
             return False
         if parts[0].startswith(b"/"):
             self.folder = Path(os.fsdecode(parts[0]))
-        found = _DECLARATION.finditer(parts[1])
-        # A later command must mean what it says. So no variable stays read-only, a reference, or self-converting.
-        kept = [match for match in found if not re.search(b"[rn]", match[1]) and not _BASH_OWN.fullmatch(match[2])]
+        kept = [match for match in _DECLARATION.finditer(parts[1]) if _is_kept(match[1], match[2])]
         if (variables := b"".join(map(_without_conversions, kept))) != self._variables.get(sandboxed):
             self._variables[sandboxed] = variables
             first = self._first_variables(sandboxed)
@@ -105,6 +104,12 @@ class Bash:
 
     def _first_variables(self, sandboxed: bool) -> Mapping[str, str]:
         return {**(self._host.sandbox_env if sandboxed else self._host.env), **_NEVER_WAIT}
+
+
+@lru_cache(maxsize=1_024)
+def _is_kept(attributes: bytes, name: bytes) -> bool:
+    """A later command must mean what it says. So no variable stays read-only, a reference, or self-converting."""
+    return not (b"r" in attributes or b"n" in attributes or _BASH_OWN.fullmatch(name))
 
 
 def _without_conversions(declaration: re.Match[bytes]) -> bytes:

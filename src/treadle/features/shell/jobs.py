@@ -89,8 +89,8 @@ class Job:
         await self.drain(1)
 
     def printed(self, failure: str) -> Printed:
-        lines = [line[:300] for line in self.last_lines.split("\n") if line.strip()]
-        return Printed("\n".join(lines[-_LINES_KEPT:]), max(self._lines, len(lines)), failure)
+        lines = list(filter(str.strip, self.last_lines.split("\n")))
+        return Printed("\n".join(line[:300] for line in lines[-_LINES_KEPT:]), max(self._lines, len(lines)), failure)
 
     def result(self, *remarks: str, failed: bool = False) -> ToolOutput:
         out, err = (capture.take(final=not self.process.has_writers) for capture in (self.stdout, self.stderr))

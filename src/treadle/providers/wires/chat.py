@@ -4,10 +4,11 @@ import json
 from typing import TYPE_CHECKING
 
 from treadle.core.media import Kind
-from treadle.core.messages import Json, Reply, Request, Text, Thinking, ToolSpec, Turn
+from treadle.core.messages import Json, Message, Reply, Request, Text, Thinking, ToolSpec, Turn
 from treadle.core.protocols import Publish
 from treadle.providers.wires.calls import result_text
 from treadle.providers.wires.chat_stream import ChatReader
+from treadle.providers.wires.conversation import Place
 from treadle.providers.wires.wire import Reader, Wire
 
 if TYPE_CHECKING:
@@ -25,21 +26,20 @@ class ChatWire(Wire):
         return {"type": "function", "function": function}
 
     def completed(self, body: Json, request: Request) -> Json:
-        return body | {"stream_options": {"include_usage": True}, "messages": self.messages(request)}
+        system = [{"role": "system", "content": request.system}] if request.system.strip() else []
+        settled, newest = self.conversation.items(request, self.options.values)
+        return body | {"stream_options": {"include_usage": True}, "messages": [*system, *settled, *newest]}
 
     def reader(self, request: Request, publish: Publish) -> Reader:
         return ChatReader(self.name, publish)
 
-    def messages(self, request: Request) -> list[Json]:
-        messages: list[Json] = [{"role": "system", "content": request.system}] if request.system.strip() else []
-        for position, message in enumerate(request.messages):
-            if isinstance(message, Turn):
-                if messages and messages[-1]["role"] == "user":  # after a failed run; some templates insist on turns
-                    messages.append(self._assistant(_NO_REPLY))
-                messages += self._user(message)
-            elif message.calls or message.text.strip():
-                messages.append(self._assistant(message, is_carried=position < request.carried))
-        return messages
+    def spelled(self, message: Message, place: Place) -> list[Json]:
+        if isinstance(message, Reply):
+            has_content = message.calls or message.text.strip()
+            return [self._assistant(message, is_carried=place.is_carried)] if has_content else []
+        if place.before and place.before[-1]["role"] == "user":  # after a failed run; some templates insist on turns
+            return [self._assistant(_NO_REPLY), *self._user(message)]
+        return self._user(message)
 
     def _user(self, turn: Turn) -> list[Json]:
         """A result can hold only text, so its files follow as the user's."""

@@ -1,13 +1,14 @@
 """Requests to Anthropic's Messages API."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING
 
 from treadle.core.messages import Json, Message, Opaque, Reply, Request, Text, Thinking, ToolCall, ToolSpec, Turn
 from treadle.core.protocols import Publish
 from treadle.providers.endpoint import Endpoint
+from treadle.providers.wires.conversation import Place
 from treadle.providers.wires.messages_stream import MessagesReader
 from treadle.providers.wires.wire import Reader, Wire
 
@@ -48,24 +49,27 @@ class MessagesWire(Wire):
         if self.options.server_tools and (container := self._living_container(request.messages)):
             given = body.get("container")
             body["container"] = {"id": container} | given if isinstance(given, dict) else given or container
-        messages = [message for message in self._messages(request) if message["content"]]
+        settled, newest = self.conversation.items(request, self.options.values)
+        newest = _without_orphans(newest)
         # The newest turn is written to the cache. The one before is marked too, as a mark looks back only 20 blocks.
-        for message in [message for message in messages[-4:] if message["role"] == "user"][-2:]:
+        for message in [message for message in newest[-4:] if message["role"] == "user"][-2:]:
             message["content"][-1] |= mark
-        return body | {"messages": messages}
+        return body | {"messages": [*settled, *newest]}
 
     def reader(self, request: Request, publish: Publish) -> Reader:
         return MessagesReader(self.name, publish)
 
-    def _messages(self, request: Request) -> Iterator[Json]:
-        first_signed = request.carried if self.profile.binds_thinking else 0
-        orphans = _orphans(request.messages) if any(map(_used_server_tools, request.messages)) else set()
-        for position, message in enumerate(request.messages):
-            if isinstance(message, Turn):
-                yield {"role": "user", "content": self._user(message)}
-            else:
-                own = message.model == self.name and position >= first_signed
-                yield {"role": "assistant", "content": self._assistant(message, own, orphans)}
+    def spelled(self, message: Message, place: Place) -> list[Json]:
+        if isinstance(message, Turn):
+            role, content = "user", self._user(message)
+        else:
+            own = message.model == self.name and not (place.is_carried and self.profile.binds_thinking)
+            role, content = "assistant", self._assistant(message, own)
+        return [{"role": role, "content": content}] if content else []
+
+    def may_change(self, message: Message) -> bool:
+        blocks = message.blocks if isinstance(message, Reply) else ()
+        return any(isinstance(block, Opaque) and _providers_call(block.data) for block in blocks)
 
     def _user(self, turn: Turn) -> list[Json]:
         content: list[Json] = []
@@ -85,7 +89,7 @@ class MessagesWire(Wire):
         cited = {"citations": {"enabled": True}} if self.options.values.get("citations") else {}
         return {"type": "document", "source": source, "title": part.name or "document.pdf", **cited}
 
-    def _assistant(self, reply: Reply, own: bool, orphans: set[str]) -> list[Json]:
+    def _assistant(self, reply: Reply, own: bool) -> list[Json]:
         content: list[Json] = []
         for block in reply.blocks:
             match block:
@@ -96,7 +100,7 @@ class MessagesWire(Wire):
                     content.append(call | extra if own and extra else call)
                 case Thinking(text, signature) if own:
                     content.append({"type": "thinking", "thinking": text, "signature": signature})
-                case Opaque(data) if own and (data.get("id") or data.get("tool_use_id")) not in orphans:
+                case Opaque(data) if own:
                     content.append(data)
         if self.profile.needs_reasoning and reply.calls and content[0]["type"] != "thinking":
             content.insert(0, _BLANK_THOUGHT)
@@ -109,26 +113,29 @@ class MessagesWire(Wire):
         return str(container["id"]) if container.get("expires_at", "") > datetime.now(UTC).isoformat() else ""
 
 
-def _used_server_tools(message: Message) -> bool:
-    return isinstance(message, Reply) and bool(message.server_tools)
+def _providers_call(block: Json) -> str:
+    """The id of the call that the provider ran itself, if the block is such a call or its result."""
+    kind = str(block.get("type"))
+    return str(block.get("id" if kind.endswith("_tool_use") else "tool_use_id", "")) if kind != "tool_result" else ""
 
 
-def _orphans(messages: Sequence[Message]) -> set[str]:
-    """The ids of the provider's own calls that words came between, or whose other half is gone. It refuses those."""
+def _without_orphans(messages: list[Json]) -> list[Json]:
+    """The provider refuses a call of its own that words came into the middle of, or whose first half is gone."""
     orphans, waiting = set[str](), set[str]()
     for message in messages:
-        if isinstance(message, Turn):
-            if message.texts:
+        for block in message["content"]:
+            if message["role"] == "user" and block["type"] == "text":
                 orphans, waiting = orphans | waiting, set()
-            continue
-        for data in (block.data for block in message.blocks if isinstance(block, Opaque)):
-            if data.get("type") == "server_tool_use":
-                waiting.add(data["id"])
-            elif (answered := data.get("tool_use_id")) in waiting:
-                waiting.remove(answered)
-            elif answered:
-                orphans.add(answered)
-    return orphans
+            elif (call := _providers_call(block)) and "tool_use_id" not in block:
+                waiting.add(call)
+            elif call in waiting:
+                waiting.remove(call)
+            elif call:
+                orphans.add(call)
+    if not orphans:
+        return messages
+    kept = ((one, [block for block in one["content"] if _providers_call(block) not in orphans]) for one in messages)
+    return [message | {"content": content} for message, content in kept if content]
 
 
 def _legal(name: str) -> str:

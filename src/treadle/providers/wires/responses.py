@@ -4,9 +4,10 @@ import json
 import zlib
 from typing import TYPE_CHECKING
 
-from treadle.core.messages import Json, Opaque, Reply, Request, Text, ToolCall, ToolSpec, Turn
+from treadle.core.messages import Json, Message, Opaque, Reply, Request, Text, ToolCall, ToolSpec, Turn
 from treadle.core.protocols import Publish
 from treadle.providers.wires.calls import result_text
+from treadle.providers.wires.conversation import Place
 from treadle.providers.wires.responses_stream import FREEFORM, ResponsesReader
 from treadle.providers.wires.wire import Reader, Wire
 
@@ -29,21 +30,20 @@ class ResponsesWire(Wire):
 
     def completed(self, body: Json, request: Request) -> Json:
         # Not as `instructions`, which the newest models put after the input, where no cache holds it.
-        items = [_message("developer", [_part(request.system)])] if request.system.strip() else []
-        kinds: dict[str, str] = {}
-        for message in request.messages:
-            if isinstance(message, Turn):
-                items += self._user(message, kinds)
-            else:
-                items += (replayed := self._assistant(message))
-                kinds = {item["call_id"]: item["type"] for item in replayed if "call_id" in item}
+        system = [_message("developer", [_part(request.system)])] if request.system.strip() else []
+        settled, newest = self.conversation.items(request, self.options.values)
         choice = body.get("tool_choice")
         if isinstance(choice, dict) and choice.get("name") in self.profile.freeform_tools:
             body["tool_choice"] = choice | {"type": "custom"}
-        return body | {"store": False, "input": items}
+        return body | {"store": False, "input": [*system, *settled, *newest]}
 
     def reader(self, request: Request, publish: Publish) -> Reader:
         return ResponsesReader(self.name, publish, self.profile.freeform_tools)
+
+    def spelled(self, message: Message, place: Place) -> list[Json]:
+        if isinstance(message, Reply):
+            return self._assistant(message)
+        return self._user(message, {item["call_id"]: item["type"] for item in place.before if "call_id" in item})
 
     def _user(self, turn: Turn, kinds: dict[str, str]) -> list[Json]:
         items: list[Json] = []

@@ -7,12 +7,13 @@ from typing import TYPE_CHECKING, Protocol
 
 from treadle.core.media import Kind
 from treadle.core.merging import overlaid
-from treadle.core.messages import Attachment, Json, Reply, Request, ToolSpec, Turn, Usage
+from treadle.core.messages import Attachment, Json, Message, Reply, Request, ToolSpec, Turn, Usage
 from treadle.core.protocols import Model, Publish
 from treadle.providers.endpoint import Endpoint
 from treadle.providers.options import Options
 from treadle.providers.prices import Extras
 from treadle.providers.profiles import Profile
+from treadle.providers.wires.conversation import Conversation, Place
 
 if TYPE_CHECKING:
     from treadle.providers.wires.attachments import File
@@ -45,12 +46,14 @@ class Wire(ABC):
         self.options = Options(profile, name)
         self.takes = tuple(kind for kind in profile.takes if kind in self.carries)
         self._schemas: dict[str, tuple[Json, Json]] = {}
+        self.conversation = Conversation(self.spelled, self.may_change)
 
     @classmethod
     def headers(cls, endpoint: Endpoint) -> dict[str, str]:
         return ({"authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}) | dict(endpoint.headers)
 
     def body(self, request: Request) -> Json:
+        """For msgspec to encode, since its older messages are encoded already."""
         options = self._options_for_asides if request.is_aside else self.options
         tools = [*map(self.tool, request.tools), *options.server_tools]
         body = {"model": self.model_id, "stream": True, **options.fields(request, with_tools=bool(tools))}
@@ -83,6 +86,13 @@ class Wire(ABC):
 
     @abstractmethod
     def tool(self, tool: ToolSpec) -> Json: ...
+
+    @abstractmethod
+    def spelled(self, message: Message, place: Place) -> list[Json]: ...
+
+    def may_change(self, message: Message) -> bool:
+        """Whether what comes after it can change how it is sent."""
+        return False
 
     @abstractmethod
     def completed(self, body: Json, request: Request) -> Json:
