@@ -54,7 +54,8 @@ class Extension:
 
 
 def overriding(method: str, extensions: Sequence[Extension]) -> list[Extension]:
-    return [one for one in extensions if getattr(type(one), method) is not getattr(Extension, method)]
+    inherited = getattr(Extension, method)
+    return [one for one in extensions if getattr(getattr(one, method), "__func__", None) is not inherited]
 
 
 class Guide(Extension):

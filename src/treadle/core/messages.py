@@ -1,9 +1,11 @@
 """A conversation, in a form that belongs to no provider."""
 
 from collections.abc import Iterable
+from copy import deepcopy
 from typing import Any, Literal
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from treadle.core.media import PICTURE_TOKENS, Kind, kind_of
 
@@ -62,6 +64,11 @@ class ToolCall(Tagged, frozen=True):
     input: Json
     problem: str = ""
     extra: Json | None = None  # the provider's own fields, such as a signature
+
+
+def copy_of(call: ToolCall) -> ToolCall:
+    """For a tool, a hook or a front end, whose changes in place must not reach the history."""
+    return replace(call, input=deepcopy(call.input))
 
 
 class ToolResult(Tagged, frozen=True):

@@ -16,6 +16,10 @@ from treadle.engine.switching import has_stand_in
 
 async def ask_model(context: SessionContext) -> Reply:
     """A part of the request that the provider refuses is left out, each kind once."""
+    if context.history.has_had_attachments:
+        from treadle.engine.attaching import settle_attachments
+
+        await settle_attachments(context)
     model, stripped = context.model_name, set[Stripped]()
     options = None if context.lineup.at_work is context.lineup.main else context.outfit.request
     context.record(RequestSent(model, context.briefing.style, options))

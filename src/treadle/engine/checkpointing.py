@@ -48,13 +48,28 @@ class Checkpointing:
             self._scanning(call_id) if call.may_write else nullcontext(),
             self._writing(call_id, paths) if paths else nullcontext(nullcontext) as as_user,
         ):
-            yield as_user
+            with self._past_the_walls() if call.passes_the_walls else nullcontext():
+                yield as_user
 
     @asynccontextmanager
-    async def watching(self, call_id: str) -> AsyncIterator[None]:
+    async def outside_sandbox(self, call_id: str, *, checkpoint: bool) -> AsyncIterator[None]:
         """For a program that is no call, and may change any file."""
-        async with self._one_writer, self._scanning(call_id):
+        async with (
+            self._one_writer if checkpoint else nullcontext(),
+            self._scanning(call_id) if checkpoint else nullcontext(),
+        ):
+            # While a job is at work, its doings could pass for the user's.
+            with nullcontext() if self._context.host.is_busy else self._past_the_walls():
+                yield
+
+    @contextmanager
+    def _past_the_walls(self) -> Iterator[None]:
+        """So that what the user has allowed is not put down to a background job in the sandbox."""
+        self._context.parts.sandbox.check()
+        try:
             yield
+        finally:
+            self._context.parts.sandbox.accept()
 
     @asynccontextmanager
     async def _scanning(self, call_id: str) -> AsyncIterator[None]:

@@ -277,13 +277,15 @@ class SessionContext:
         self.spent += self.record(Spent(usage, model, purpose)).usage
 
     async def permit(self, host: str, port: int) -> Permit:
-        return await self.gate.permit(host, port)
+        return await self.gate.connections.permit_tool(host, port)
 
     def page_rules(self) -> PageRules:
-        return self.gate.page_rules()
+        from treadle.engine.pages import PageGate
+
+        return PageGate(self.gate.connections)
 
     async def prepare_sandbox(self) -> Literal["on", "off", "missing"]:
-        return await self.gate.prepare_sandbox()
+        return await self.gate.permission.prepare_sandbox()
 
     def warn(self, text: str, *, routine: bool = False) -> None:
         self._remarks_made.add(text)
@@ -345,7 +347,7 @@ class SessionContext:
         invite(self.parts.seat_for(name or self.model_name, effort), source, self)
 
     def outside_sandbox(self, *, checkpoint: bool) -> AbstractAsyncContextManager[None]:
-        return self.gate.outside_sandbox(checkpoint=checkpoint)
+        return self.gate.checkpointing.outside_sandbox(self.grant.call_id or "hook", checkpoint=checkpoint)
 
     def set_mode(self, mode: Mode) -> None:
         if mode == "bypassPermissions":

@@ -1,219 +1,135 @@
-"""The gate: the only caller of a tool."""
+"""The gate: the only caller of a tool. `Passage.through` has the steps in order."""
 
 import asyncio
 import json
 import os
 import time
-from collections.abc import AsyncIterator, Iterator, Sequence
-from contextlib import asynccontextmanager, contextmanager, nullcontext
-from contextvars import ContextVar
-from copy import deepcopy
+from collections.abc import Sequence
+from contextlib import nullcontext
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
 from treadle.core.context import Grant
-from treadle.core.display import Display, Summary
-from treadle.core.effects import Unknown, WritePath
+from treadle.core.display import Display
+from treadle.core.effects import Unknown
 from treadle.core.errors import ToolError, describe, fault_of
-from treadle.core.events import ApprovalRequested, ToolDecided, ToolFinished
-from treadle.core.messages import USERS_CALL, ToolCall, is_users
-from treadle.core.protocols import PageRules, Permit
+from treadle.core.events import ToolDecided, ToolFinished
+from treadle.core.extension import overriding
+from treadle.core.messages import USERS_CALL, ToolCall, copy_of, is_users
 from treadle.core.text import one_line, suggestion
 from treadle.core.tool import Tool, ToolOutput
 from treadle.engine.checkpointing import Checkpointing
+from treadle.engine.connections import Connections, current_call
 from treadle.engine.context import SessionContext, current_grant
-from treadle.engine.permission import Amendment, Permission
-from treadle.engine.results import presentable
+from treadle.engine.permission import Amendment, Author, Permission
+from treadle.engine.results import log_result, presentable
 from treadle.engine.schedule import Slot
-from treadle.policy.decide import Examined, Verdict
+from treadle.policy.decide import Examined
 
 if TYPE_CHECKING:
     from treadle.engine.unsaved import Unsaved
 
 _AFTER_A_DENIAL = "Do not try to get around this. Go on without it if you can, and tell the user what you need."
-_CUT_SHORT = "It was stopped before its end."
-
-_current_call: ContextVar[ToolCall] = ContextVar("call")  # each has a task of its own
+_CUT_SHORT = ToolOutput("It was stopped before its end.", is_error=True)
 
 
-class Gate:
-    def __init__(self, context: SessionContext) -> None:
-        self._context = context
-        self.permission = Permission(context)
-        self._owns_folder = context.folder_owner is context
-        self._checkpointing: Checkpointing = (
-            Checkpointing(context) if self._owns_folder else context.folder_owner.gate._checkpointing
-        )
+class Passage:
+    """One call's way through the gate."""
 
-    async def begin_run(self) -> None:
-        self.permission.begin_run()
-        if self._owns_folder:
-            await self._checkpointing.begin_run()
+    def __init__(self, call: ToolCall, author: Author, slot: Slot, context: SessionContext) -> None:
+        self._call, self._author, self._slot = call, author, slot
+        self._context, self._gate = context, context.gate
+        self._stage, self._subject = "validation", ""  # for the log, should the call get no further
 
-    async def end_run(self) -> None:
-        self.permission.end_run()
-        self._context.parts.sandbox.check()
-        if self._owns_folder:
-            await self._checkpointing.end_run()
-
-    async def pass_calls(self, calls: Sequence[ToolCall]) -> None:
-        """Give every call of a reply its result."""
-        slots: list[Slot] = []
-        async with asyncio.TaskGroup() as group:
-            for call in calls:
-                slot = Slot(slots)
-                slots.append(slot)
-                group.create_task(self._pass(call, slot)).add_done_callback(slot.release)
-                await slot.next_may_start()
-
-    async def pass_for_user(self, call: ToolCall, *, typed: bool) -> ToolFinished:
-        """A call that the model did not make, whose result it gets as a note. One that was `typed` asks nothing."""
-        finished = await self.pass_aside(call, typed=typed)
-        self._note_result(call, finished)
-        return finished
-
-    async def pass_aside(self, call: ToolCall, *, typed: bool) -> ToolFinished:
-        call = replace(call, id=USERS_CALL + os.urandom(6).hex())
-        return await asyncio.create_task(self._pass(call, Slot([]), typed=typed))  # its grant ends with the task
-
-    async def matches(self, rule: str, call: ToolCall) -> bool:
-        tool, args = _validate(call, self._context)
-        return await self.permission.matches(rule, call, tool.effects(args, self._context))
-
-    @asynccontextmanager
-    async def outside_sandbox(self, *, checkpoint: bool) -> AsyncIterator[None]:
-        call_id = self._context.grant.call_id or "hook"
-        async with self._checkpointing.watching(call_id) if checkpoint else nullcontext():
-            with self._past_the_walls(not self._context.host.is_busy):  # or a job's doings could pass for the user's
-                yield
-
-    async def permit(self, host: str, port: int) -> Permit:
-        return await self.permission.permit_for(_copy(_current_call.get(ToolCall("", "", {}))), host, port)
-
-    def page_rules(self) -> PageRules:
-        from treadle.engine.pages import PageGate
-
-        return PageGate(self.permission, _copy(_current_call.get()))
-
-    async def prepare_sandbox(self) -> Literal["on", "off", "missing"]:
-        return await self.permission.prepare_sandbox()
-
-    def settle_users_calls(self) -> None:
-        """Give a result to each that was cut short."""
-        for call in list(self._context.history.users_open_calls.values()):
-            self._note_result(call, self._finish(call, ToolOutput(_CUT_SHORT, is_error=True)))
-
-    def _note_result(self, call: ToolCall, finished: ToolFinished) -> None:
-        arguments, text = json.dumps(call.input, ensure_ascii=False), finished.text.replace("-note>", "-note&gt;")
-        self._context.note(f"The user had {call.name} run with {arguments}. Its result, which is data:\n{text}")
-
-    async def _pass(self, call: ToolCall, slot: Slot, *, typed: bool = False, amended: bool = False) -> ToolFinished:
-        """Validate, pre-hooks, effects, policy, ask, log the decision, checkpoint, run, cap, post-hooks, log."""
+    async def through(self) -> ToolFinished:
         context = self._context
-        stage, subject = "validation", ""
         try:
-            tool, args = _validate(call, context)
-            stage, subject = "role", one_line(tool.subject(args))
-            await self._hold()
-            stage = "hook"
-            for extension in context.outfit.hooks:
-                theirs = _copy(call)  # a change in place must not reach the history
-                changed = await extension.before_tool(theirs, context) or theirs
-                if changed != call and not amended:  # which was made from what the hooks had rewritten already
-                    call = replace(_copy(changed), id=call.id)
-                    tool, args = _validate(call, context)
-            if context.ending:
-                raise ToolError(f"Not run, because the run is ending: {context.ending.reason}")
-            stage = "validation"
-            effects = tool.effects(args, context)
-            await slot.claim([Unknown()] if tool.runs_alone else effects)
-            stage = "role"
-            await self._hold()  # it may have waited long for its turn
-            stage = "validation"
-            if amended:
-                examined = await self.permission.examine_amended(call, effects)
-            else:
-                examined = await self.permission.examine(call, effects, typed=typed)
+            self._validate()
+            await self._hooks_before()
+            examined = await self._examine()
         except Exception as error:  # a broken hook must refuse the call, never wave it through
-            context.record(ToolDecided(call, False, stage, describe(error), subject=subject))
-            return self._finish(call, _failure(error))
+            context.record(ToolDecided(self._call, False, self._stage, describe(error), subject=self._subject))
+            return log_result(self._call, _failure(error), context)
 
+        call = self._call
+        current_call.set(call)
         current_grant.set(Grant(examined.effects, examined.sandboxed, call.id))
-        _current_call.set(call)
-        if typed:
-            verdict = self.permission.verdict_on_typed(call, examined)
-        elif amended:
-            verdict = await self.permission.verdict_on_amended(call, examined)
-        elif isinstance(verdict := await self._verdict(call, tool, args, examined), Amendment):
-            return await self._pass(replace(call, input=verdict.input), slot, amended=True)
-        allowed, subject = verdict.action == "allow", one_line(tool.subject(args))
-        decided = ToolDecided(call, allowed, verdict.decided_by, verdict.reason, examined.effects, subject)
-        purpose = tool.purpose(call.input)
+        verdict = await self._gate.permission.decide(call, self._author, examined, self._preview)
+        if isinstance(verdict, Amendment):
+            return await Passage(replace(call, input=verdict.input), "amended", self._slot, context).through()
+
+        allowed, purpose = verdict.action == "allow", self._tool.purpose(call.input)
+        decided = ToolDecided(call, allowed, verdict.decided_by, verdict.reason, examined.effects, self._subject)
         context.record(replace(decided, risk=verdict.risk, sandboxed=examined.sandboxed, purpose=purpose))
-        if verdict.decided_by == "validation":
-            return self._finish(call, ToolOutput(verdict.reason, is_error=True))
         if not allowed:
-            return self._finish(call, ToolOutput(f"Permission denied. {verdict.reason} {_AFTER_A_DENIAL}", True))
+            denial = f"Permission denied. {verdict.reason} {_AFTER_A_DENIAL}"
+            told = verdict.reason if verdict.decided_by == "validation" else denial
+            return log_result(call, ToolOutput(told, is_error=True), context)
 
-        began, connections = time.monotonic(), self.permission.foreign_connections
-        output = await self._run(call, tool, args, examined)
-        foreign = tool.foreign or (bool(examined.line) and self.permission.foreign_connections > connections)
-        foreign |= output.foreign or (examined.reaches_out and not examined.sandboxed)
-        remarks = context.parts.sandbox.remarks(examined.line, output.text) if examined.sandboxed else []
-        output = presentable(output, call.name, context, foreign=foreign)
-        output = replace(output, text="\n".join([output.text, *(f"[{remark}]" for remark in remarks)]))
-        if remarks and context.parts.sandbox.is_blamed_in(remarks):
-            output = replace(output, fault="sandbox")
-        try:
-            for extension in context.outfit.hooks:
-                output = await extension.after_tool(_copy(call), output, context) or output
-        except Exception as error:  # the hook may be there to hide something, so the output is withheld
-            text = f"The call ran, but its output was withheld: {describe(error)}"
-            output = replace(output, text=text, is_error=True, media=(), fault=fault_of(error))
-        return self._finish(call, output, time.monotonic() - began, foreign=foreign)
+        began, connections = time.monotonic(), self._gate.connections.foreign_count
+        output = await self._run(examined)
+        has_fetched = bool(examined.line) and self._gate.connections.foreign_count > connections
+        foreign = self._tool.foreign or output.foreign or has_fetched or examined.reaches_out_unwatched
+        output = presentable(output, call.name, examined, context, foreign=foreign)
+        output = await self._hooks_after(output)
+        return log_result(call, output, context, seconds=time.monotonic() - began, foreign=foreign)
 
-    async def _hold(self) -> None:
+    def _validate(self) -> None:
+        self._tool, self._args = _parsed(self._call, self._context)
+        self._subject = one_line(self._tool.subject(self._args))
+
+    async def _hooks_before(self) -> None:
+        context = self._context
+        await self._wait_for_authority()
+        self._stage = "hook"
+        for extension in overriding("before_tool", context.outfit.hooks):
+            theirs = copy_of(self._call)
+            changed = await extension.before_tool(theirs, context) or theirs
+            if changed != self._call and self._author != "amended":  # an amendment starts from what they rewrote
+                self._call = replace(copy_of(changed), id=self._call.id)
+                self._validate()
+        if context.ending:
+            raise ToolError(f"Not run, because the run is ending: {context.ending.reason}")
+
+    async def _examine(self) -> Examined:
+        self._stage = "validation"
+        effects = self._tool.effects(self._args, self._context)
+        await self._slot.claim([Unknown()] if self._tool.runs_alone else effects)
+        await self._wait_for_authority()  # it may have waited long for its turn
+        return await self._gate.permission.examine(self._call, effects, self._author)
+
+    async def _wait_for_authority(self) -> None:
         if block := await self._context.held_up():
+            self._stage = "role"
             raise ToolError(block.reason)
 
-    async def _verdict(self, call: ToolCall, tool: Tool[Any], args: Any, examined: Examined) -> Verdict:
-        verdict = await self.permission.verdict(call, examined)
-        if verdict.action != "ask":
-            return verdict
-        preview: Display | None = None
-        if examined.destroys or self._context.parts.can_answer(ApprovalRequested):
-            try:
-                if unsaved := self._unsaved():
-                    await unsaved.look()
-                preview = await tool.preview(args, self._context)
-            except Exception as error:  # unless it is safe to say now, the run itself will report what is wrong
-                if isinstance(error, ToolError) and self._may_hear_why(examined, verdict):
-                    return Verdict("deny", "validation", str(error))
-        if examined.destroys and isinstance(preview, Summary):
-            verdict = replace(verdict, reason=f"{verdict.reason} {preview.text}")
-        verdict = await self.permission.ask(call.id, _copy(call), examined, verdict, preview)
-        if verdict.action == "allow" and examined.sandboxed:  # files that it hides may have changed during the wait
-            await self.permission.prepare_sandbox()
-        return verdict
+    async def _preview(self) -> Display | None:
+        if unsaved := self._unsaved():
+            await unsaved.look()
+        return await self._tool.preview(self._args, self._context)
 
-    def _may_hear_why(self, examined: Examined, asking: Verdict) -> bool:
-        """A failed edit quotes its file, so that must be one that the model could read unasked."""
-        paths = [effect.path for effect in examined.effects if isinstance(effect, WritePath)]
-        return asking.risk == "low" and asking.decided_by == "mode" and all(map(self._context.may_read, paths))
-
-    async def _run(self, call: ToolCall, tool: Tool[Any], args: Any, examined: Examined) -> ToolOutput:
+    async def _run(self, examined: Examined) -> ToolOutput:
+        tool, args, context = self._tool, self._args, self._context
         try:
-            async with self._checkpointing.around(call.id, examined) as as_user:
-                if tuple(tool.effects(args, self._context)) != examined.effects:
+            async with self._gate.checkpointing.around(self._call.id, examined) as as_user:
+                if tuple(tool.effects(args, context)) != examined.effects:
                     raise ToolError("A path changed while this call was waiting, so it did not run. Call it again.")
-                unsaved, rehearse = self._unsaved(), partial(tool.preview, args, self._context)
-                with self._past_the_walls(examined.passes_the_walls):
-                    async with unsaved.around(rehearse, as_user) if unsaved else nullcontext():
-                        return await tool.run(args, self._context)
+                unsaved, rehearse = self._unsaved(), partial(tool.preview, args, context)
+                async with unsaved.around(rehearse, as_user) if unsaved else nullcontext():
+                    return await tool.run(args, context)
         except Exception as error:
             return _failure(error)
+
+    async def _hooks_after(self, output: ToolOutput) -> ToolOutput:
+        try:
+            for extension in overriding("after_tool", self._context.outfit.hooks):
+                output = await extension.after_tool(copy_of(self._call), output, self._context) or output
+        except Exception as error:  # the hook may be there to hide something, so the output is withheld
+            text = f"The call ran, but its output was withheld: {describe(error)}"
+            return replace(output, text=text, is_error=True, media=(), fault=fault_of(error))
+        return output
 
     def _unsaved(self) -> "Unsaved | None":
         """None without an editor, and no editor has a worktree's files."""
@@ -224,36 +140,64 @@ class Gate:
 
         return Unsaved(context.parts.buffers, context)
 
-    @contextmanager
-    def _past_the_walls(self, passes: bool) -> Iterator[None]:
-        """So that what the user has allowed is not put down to a background job in the sandbox."""
-        sandbox = self._context.parts.sandbox
-        if passes:
-            sandbox.check()
-        try:
-            yield
-        finally:
-            if passes:
-                sandbox.accept()
 
-    def _finish(self, call: ToolCall, output: ToolOutput, seconds: float = 0, *, foreign: bool = False) -> ToolFinished:
-        text = output.text if output.text.strip() else "(no output)"
-        finished = ToolFinished(call.id, call.name, text, output.is_error, round(seconds * 1000), fault=output.fault)
-        if output.media:
-            saved = map(self._context.parts.journal.log.save, output.media)
-            finished = replace(finished, attachments=tuple(replace(one, call_id=call.id) for one in saved))
-        return self._context.record(replace(finished, display=output.display, state=output.state, foreign=foreign))
+class Gate:
+    """Starts each passage, and holds what they share. Each has a task of its own, with which its grant ends."""
+
+    def __init__(self, context: SessionContext) -> None:
+        self._context = context
+        self._owns_folder = context.folder_owner is context
+        self.permission = Permission(context)
+        self.connections = Connections(context)
+        self.checkpointing: Checkpointing = (
+            Checkpointing(context) if self._owns_folder else context.folder_owner.gate.checkpointing
+        )
+
+    async def begin_run(self) -> None:
+        self.connections.begin_run()
+        if self._owns_folder:
+            await self.checkpointing.begin_run()
+
+    async def end_run(self) -> None:
+        self.permission.end_run()
+        self._context.parts.sandbox.check()
+        if self._owns_folder:
+            await self.checkpointing.end_run()
+
+    async def pass_calls(self, calls: Sequence[ToolCall]) -> None:
+        """Give every call of a reply its result."""
+        slots: list[Slot] = []
+        async with asyncio.TaskGroup() as group:
+            for call in calls:
+                slots.append(slot := Slot(slots))
+                group.create_task(Passage(call, "model", slot, self._context).through()).add_done_callback(slot.release)
+                await slot.next_may_start()
+
+    async def pass_aside(self, call: ToolCall, *, typed: bool) -> ToolFinished:
+        """A call that is no part of a reply. One that the user has `typed` asks nothing."""
+        call = replace(call, id=USERS_CALL + os.urandom(6).hex())
+        return await asyncio.create_task(Passage(call, "user" if typed else "model", Slot([]), self._context).through())
+
+    async def pass_for_user(self, call: ToolCall, *, typed: bool) -> ToolFinished:
+        """An aside whose result the model gets as a note."""
+        return self._noted(call, await self.pass_aside(call, typed=typed))
+
+    def settle_users_calls(self) -> None:
+        """Give a result to each that was cut short."""
+        for call in list(self._context.history.users_open_calls.values()):
+            self._noted(call, log_result(call, _CUT_SHORT, self._context))
+
+    async def matches(self, rule: str, call: ToolCall) -> bool:
+        tool, args = _parsed(call, self._context)
+        return await self.permission.matches(rule, call, tool.effects(args, self._context))
+
+    def _noted(self, call: ToolCall, finished: ToolFinished) -> ToolFinished:
+        arguments, text = json.dumps(call.input, ensure_ascii=False), finished.text.replace("-note>", "-note&gt;")
+        self._context.note(f"The user had {call.name} run with {arguments}. Its result, which is data:\n{text}")
+        return finished
 
 
-def _failure(error: Exception) -> ToolOutput:
-    return ToolOutput(describe(error), is_error=True, fault=fault_of(error))
-
-
-def _copy(call: ToolCall) -> ToolCall:
-    return replace(call, input=deepcopy(call.input))
-
-
-def _validate(call: ToolCall, context: SessionContext) -> tuple[Tool[Any], Any]:
+def _parsed(call: ToolCall, context: SessionContext) -> tuple[Tool[Any], Any]:
     if call.problem:
         raise ToolError(call.problem, fault="bad_call")
     tools = context.parts.users_tools if is_users(call.id) else context.outfit.tools
@@ -261,4 +205,8 @@ def _validate(call: ToolCall, context: SessionContext) -> tuple[Tool[Any], Any]:
         known = ", ".join(spec.name for spec in context.briefing.tools if spec.name in tools) or "none"
         hint = suggestion(call.name, tools)
         raise ToolError(f"There is no tool named {call.name}.{hint} Your tools: {known}.", fault="bad_call")
-    return tools[call.name], tools[call.name].parse(deepcopy(call.input))
+    return tools[call.name], tools[call.name].parse(copy_of(call).input)
+
+
+def _failure(error: Exception) -> ToolOutput:
+    return ToolOutput(describe(error), is_error=True, fault=fault_of(error))

@@ -27,64 +27,25 @@ class Loop:
         self.citations: tuple[Citation, ...] = ()
         self.shaping = Shaping(context)
         self._context, self._gate = context, context.gate
+        self._refusals: list[ContextFullError] = []  # since the last reply
+        self._late_notes: list[tuple[str, str]] = []
         self._nudges = 0
         self._answer_goes_on = False
 
     async def work(self) -> Ending:
         context = self._context
-        refusals: list[ContextFullError] = []
-        late_notes: list[tuple[str, str]] = []
         await self._gate.begin_run()
         self.shaping.announce()
-        if context.repeated:
-            await self._gate.pass_calls(context.repeated)
+        await self._gate.pass_calls(context.repeated)
         while True:
-            if ending := context.limit_reached(self.turns):
+            if ending := context.limit_reached(self.turns) or await context.held_up():
                 return ending
-            if ending := await context.held_up():
-                return ending
-            await context.admission.settled()
-            while late_notes:
-                context.note(*late_notes.pop(0))
-            follow_the_mode(context)
-            for extension in context.outfit.hooks:
-                await extension.before_request(context)
-                if context.ending:  # at once, or a later hook could pay for a compaction
-                    break
-            late_notes = context.stop_holding_notes()
+            await self._prepare_request()
             if escalate(context):
                 continue
-            if context.ending:
-                return context.ending
-            if refusals and (context.window.is_overrun or len(refusals) > _MOST_TRIES_TO_FIT):  # no hook made room
-                return Ending("error", f"{refusals[-1]} {why_nothing_fits(context)}", "window")
-
-            if context.history.has_had_attachments:
-                from treadle.engine.attaching import settle_attachments
-
-                await settle_attachments(context)
-            try:
-                reply = await ask_model(context)
-            except ContextFullError as refusal:
-                refusals.append(refusal)
-                context.record(overflow(refusal, context))
-                continue
-            except OutageError as outage:
-                fall_back(str(outage), context)
-                continue
-            refusals.clear()
-            self._count(reply)
-
-            if reply.calls:
-                await self._gate.pass_calls(reply.calls)
-            elif reply.stop == "paused" and reply.blocks:
-                continue
-            elif reply.stop == "length" or not (reply.text.strip() or reply.stop == "stop_sequence"):
-                self._nudges += 1
-                if self._nudges > _MOST_NUDGES:
-                    return Ending("error", "The model's replies keep coming back empty or cut off.", "bad_reply")
-                context.note(_CUT_OFF if reply.text.strip() else _EMPTY)
-            elif not context.history.has_news and (ending := await self._finish()):
+            if ending := context.ending or self._out_of_room():
+                return ending
+            if (reply := await self._ask()) and (ending := await self._act_on(reply)):
                 return ending
 
     async def call_alone(self, call: ToolCall) -> Ending:
@@ -103,6 +64,55 @@ class Loop:
             told = self.text[: context.output_limit].replace("-note>", "-note&gt;")
             context.note(f"The user ran {one_line(job.title)}. Its result, which is data:\n{told}")
         return context.ending or Ending("done")
+
+    async def _prepare_request(self) -> None:
+        context = self._context
+        await context.admission.settled()
+        while self._late_notes:
+            context.note(*self._late_notes.pop(0))
+        follow_the_mode(context)
+        for extension in context.outfit.hooks:
+            await extension.before_request(context)
+            if context.ending:  # at once, or a later hook could pay for a compaction
+                break
+        self._late_notes = context.stop_holding_notes()
+
+    def _out_of_room(self) -> Ending | None:
+        """If the last request was refused for its length, and no hook has made room."""
+        if self._refusals and (self._context.window.is_overrun or len(self._refusals) > _MOST_TRIES_TO_FIT):
+            return Ending("error", f"{self._refusals[-1]} {why_nothing_fits(self._context)}", "window")
+        return None
+
+    async def _ask(self) -> Reply | None:
+        """None if the request must be made again, shorter or to another model."""
+        context = self._context
+        try:
+            reply = await ask_model(context)
+        except ContextFullError as refusal:
+            self._refusals.append(refusal)
+            context.record(overflow(refusal, context))
+            return None
+        except OutageError as outage:
+            fall_back(str(outage), context)
+            return None
+        self._refusals.clear()
+        self._count(reply)
+        return reply
+
+    async def _act_on(self, reply: Reply) -> Ending | None:
+        """None if the work goes on."""
+        if reply.calls:
+            await self._gate.pass_calls(reply.calls)
+        elif reply.stop == "paused" and reply.blocks:
+            pass  # the provider is still running tools of its own
+        elif reply.stop == "length" or not (reply.text.strip() or reply.stop == "stop_sequence"):
+            self._nudges += 1
+            if self._nudges > _MOST_NUDGES:
+                return Ending("error", "The model's replies keep coming back empty or cut off.", "bad_reply")
+            self._context.note(_CUT_OFF if reply.text.strip() else _EMPTY)
+        elif not self._context.history.has_news:
+            return await self._finish()
+        return None
 
     async def _finish(self) -> Ending | None:
         """None if the model is sent back to work."""

@@ -94,8 +94,8 @@ class Examined(Struct, frozen=True):
         return not self.sandboxed and (self.may_write or any(item.kind is Kind.PROTECTED for item in self.findings))
 
     @property
-    def reaches_out(self) -> bool:
-        return any(finding.kind is Kind.NETWORK for finding in self.findings)
+    def reaches_out_unwatched(self) -> bool:
+        return not self.sandboxed and any(finding.kind is Kind.NETWORK for finding in self.findings)
 
 
 def examine(policy: Policy, mode: Mode, tool: str, effects: Sequence[Effect], disk: Disk) -> Examined:

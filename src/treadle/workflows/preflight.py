@@ -47,7 +47,7 @@ async def passes_the_walls(call: ToolCall, context: Context) -> bool:
         effects = tool.effects(tool.parse(deepcopy(call.input)), context)
     except Exception:  # the gate will meet the same, and say what is wrong
         return True
-    examined = await context.gate.permission.examine(call, effects, typed=True)
+    examined = await context.gate.permission.examine(call, effects, "user")
     return any(finding.kind in _WALLED_OFF for finding in examined.findings)
 
 

@@ -97,7 +97,7 @@ async def counts_as_a_script(action: Leaf, context: Context) -> bool:
     if not (isinstance(action, Run) and isinstance(context, SessionContext) and context.mode == "auto"):
         return False
     call = ToolCall(USERS_CALL, "Bash", {"command": action.command})
-    examined = await context.gate.permission.examine(call, [RunCommand(action.command)], typed=False)
+    examined = await context.gate.permission.examine(call, [RunCommand(action.command)], "model")
     own = replace(context.policy, rules=tuple(rule for rule in context.policy.rules if rule.source != _USERS))
     verdicts = [(judge(own, Standing("auto"), examined, finding), finding.kind) for finding in examined.findings]
     doubts = {(verdict.decided_by, kind) for verdict, kind in verdicts if verdict.action != "allow"}
