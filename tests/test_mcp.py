@@ -104,7 +104,7 @@ async def test_each_kind_of_result():
 
 
 async def test_half_a_character_does_not_lose_the_answer():
-    from treadle.features.mcp.sdk.mending import messages_in
+    from treadle.features.mcp.client.messages import messages_in
 
     line = rb'{"jsonrpc": "2.0", "id": 1, "result": {"text": "a\ud83d"}}'
     for form, amount in ((line, 1), (b"[%s, %s]" % (line, line), 2), (b'{"id": 1, "error": "a log line"}', 0)):

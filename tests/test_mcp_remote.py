@@ -86,7 +86,7 @@ async def test_nobody_is_logged_in_unasked(guarded):
 async def test_a_call_offers_the_login_and_the_tokens_stay_secret(guarded, home):
     async with Driver(guarded.entry, ask=lambda question: "Yes", allowed_tools=["mcp__s", "Bash", "Read"]) as driver:
         assert "You are Bearer [redacted]" in (await driver.use(WHOAMI)).text
-        [store] = (home / ".treadle/mcp-logins").iterdir()
+        [store] = (home / ".treadle/mcp-logins").glob("*.sqlite3")
         assert guarded.refresh.encode() in store.read_bytes()
         assert [stat.S_IMODE(path.stat().st_mode) for path in (store, store.parent)] == [0o600, 0o700]
         assert (await driver.use(call("Read", file_path=str(store)))).is_error

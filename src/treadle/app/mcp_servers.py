@@ -21,6 +21,7 @@ from treadle.features.mcp.means import Means
 from treadle.features.mcp.naming import prefixes
 from treadle.features.mcp.offers import Memory, Record
 from treadle.features.mcp.server import Server
+from treadle.host.extras import require_extra
 from treadle.host.machine import Machine
 from treadle.policy.decide import hides_tool
 from treadle.store.home import make_private_folder, project_folder, treadle_home
@@ -96,6 +97,7 @@ def _servers_of(
         hide=redactor.learn,
         translate=tr,
         http_client=http_client,
+        require_sdk=lambda: require_extra("mcp", "A login", "mcp"),
         token_folder=lambda: make_private_folder(treadle_home() / "mcp-logins"),
         memory_of=memory_of,
         relay=loaded.extras.program,

@@ -23,6 +23,10 @@ def serve(args: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     if not args.http and sys.stdin is None:
         parser.error("stdin is closed, so no client can be heard; for HTTP, pass --http")
 
+    from treadle.host.extras import require_extra
+
+    require_extra("mcp", "`treadle mcp serve`", "mcp")
+
     import asyncio
     from functools import partial
     from pathlib import Path

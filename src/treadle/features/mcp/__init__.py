@@ -1,4 +1,4 @@
-"""The MCP client. Only `sdk/` imports the SDK, which takes a second, and that is done when a server starts."""
+"""The MCP client. `client/` speaks the protocol, and is imported when a server starts. `oauth.py` needs the SDK."""
 
 from treadle.core.commands import Command
 from treadle.core.context import Context

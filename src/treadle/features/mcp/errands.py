@@ -19,10 +19,10 @@ class Errand:
         self._waits: set[asyncio.Task[Any]] = set()
         self._is_over = False
 
-    async def progress(self, progress: float, total: float | None, message: str | None) -> None:
+    def progress(self, progress: float, total: float | None, message: str) -> None:
         self._set_clock()
         share = f"{progress:g}/{total:g}" if total else f"{progress:g}"
-        self._variables.copy().run(self._context.show_progress, f"{share} {message or ''}".strip())
+        self._variables.copy().run(self._context.show_progress, f"{share} {message}".strip())
 
     async def wait_for(self, work: Callable[[Context], Coroutine[Any, Any, T]]) -> T | None:
         """Work that involves the user, during which the clock stands. None if the request ends first."""

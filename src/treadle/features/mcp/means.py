@@ -24,6 +24,7 @@ class Means(Struct, frozen=True, kw_only=True):
     hide: Callable[[Iterable[str]], None]  # takes secrets
     translate: Callable[[str], str]  # for our own words among a server's, which a screen cannot tell apart
     http_client: "Callable[..., httpx2.AsyncClient]"
+    require_sdk: Callable[[], None]  # raises TreadleError, with the command that installs it
     token_folder: Callable[[], Path]
     memory_of: Callable[[str], Memory]  # takes a server's name
     relay: Relay | None = None

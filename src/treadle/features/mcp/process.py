@@ -42,8 +42,6 @@ class Lines:
 
 
 class ServerProcess:
-    """It starts before the SDK is imported, so that the two load side by side."""
-
     _service: Service
 
     def __init__(self, log: Callable[[str], None]) -> None:
@@ -61,7 +59,7 @@ class ServerProcess:
         """Raises ToolError when there will be no more."""
         while not isinstance(line := await self._lines.get(), ToolError):
             if len(line) > LARGEST_MESSAGE:
-                raise ToolError(f"It sent a message of over {LARGEST_MESSAGE // 10**6} MB.")
+                raise ToolError(too_large())
             yield line
         raise line
 
@@ -87,6 +85,10 @@ class ServerProcess:
         self._output.flush()
         self._errors.flush()
         self._lines.put_nowait(ending)
+
+
+def too_large() -> str:
+    return f"It sent a message of over {LARGEST_MESSAGE // 10**6} MB."
 
 
 def environment(config: Config, host: Host) -> dict[str, str]:

@@ -25,7 +25,7 @@ _BYTES_A_TOKEN = 1_000  # of audio, very roughly
 
 async def output_of(result: Json, context: Context) -> ToolOutput:
     """Of a tool, or of a resource."""
-    blocks = result.get("content") or [{"type": "resource", "resource": one} for one in result.get("contents", ())]
+    blocks = result["content"]
     media: list[Media] = []
     texts = [await _shown(block, media, context) for block in blocks]
     if "structuredContent" in result and not _is_said(result["structuredContent"], blocks):

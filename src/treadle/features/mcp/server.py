@@ -7,8 +7,7 @@ import time
 from collections import deque
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
-from importlib import import_module
-from typing import TYPE_CHECKING, Any, Literal, Protocol, TypeVar
+from typing import TYPE_CHECKING, Any, Literal, TypeVar
 
 from treadle.core.context import Context
 from treadle.core.errors import ToolError, TreadleError, describe
@@ -20,14 +19,15 @@ from treadle.features.mcp.naming import full_names
 from treadle.features.mcp.offers import Definition, Offer, Record
 
 if TYPE_CHECKING:
+    from treadle.features.mcp.client.connection import Connection
     from treadle.features.mcp.errands import Errand
-    from treadle.features.mcp.process import ServerProcess
 
 T = TypeVar("T")
 State = Literal["pending", "connected", "failed", "needs-auth", "disabled"]
 
 SECONDS_TO_START = 30
 SECONDS_OF_SILENCE = 600
+JUST_CHANGED = "The server has just changed this tool, so it did not run. Call it again."
 
 _RETRY_AFTER = (1, 2, 4, 8, 16)  # seconds
 _STEADY_SECONDS = 60  # a connection that lasts this long earns its retries again
@@ -35,16 +35,6 @@ _FRESH_SECONDS = 2  # for so long, a failure to start is reported without anothe
 _SECONDS_TO_CLOSE = 0.5
 _MOST_LOGINS = 2  # for one request: the first, and one for more scopes
 _KEPT_LINES = 50
-# Python cannot stop a thread, so the SDK is imported in steps, and an exit waits for one at most.
-_STEPS = ("pydantic.main", "mcp_types", "mcp_types.methods", "httpx2", "uvicorn", "sse_starlette", "mcp")
-
-
-class Connection(Protocol):
-    async def call_tool(self, name: str, arguments: Json, errand: "Errand") -> Json: ...
-
-    async def get_prompt(self, name: str, arguments: dict[str, str]) -> Json: ...
-
-    async def read_resource(self, uri: str) -> Json: ...
 
 
 class LoginNeededError(ToolError):
@@ -130,8 +120,10 @@ class Server:
 
     def alias_of(self, name: str) -> str:
         """A hook, or a model that has read a server's instructions, may call a tool by its own name."""
-        own_names = {prefix + tool.name: alias for alias, tool in self.tools.items() for prefix in self.prefixes}
-        return name if name in self.tools else own_names.get(name, name)
+        if name in self.tools:
+            return name
+        own_names = {name.removeprefix(prefix) for prefix in self.prefixes if name.startswith(prefix)}
+        return next((alias for alias, tool in self.tools.items() if tool.name in own_names), name)
 
     def own_name_of(self, alias: str) -> str:
         tool = self.tools.get(alias)
@@ -190,20 +182,20 @@ class Server:
     async def log_in(self, show: Callable[[str], None]) -> None:
         """`show` gets the address that is opened in the browser."""
         await self._prepare_login()
-        from treadle.features.mcp.sdk.oauth import log_in
+        from treadle.features.mcp.oauth import log_in
 
         await log_in(self, self._challenge, show)
         await self.restart()
 
     async def log_out(self) -> None:
         await self._prepare_login()
-        from treadle.features.mcp.sdk.oauth import log_out
+        from treadle.features.mcp.oauth import log_out
 
         await self.stop()
         await log_out(self)
         self._fail("It needs a login.", "needs-auth")
 
-    async def request(self, context: Context, work: Callable[[Connection, "Errand"], Awaitable[T]]) -> T:
+    async def request(self, context: Context, work: Callable[["Connection", "Errand"], Awaitable[T]]) -> T:
         """A request is sent again only when the server has refused it unread."""
         logins, has_restarted = 0, False
         while True:
@@ -230,7 +222,7 @@ class Server:
     def _failure(self, cause: str = "") -> ToolError:
         return ToolError(self.report(cause), fault="server")
 
-    async def _request_once(self, context: Context, work: Callable[[Connection, "Errand"], Awaitable[T]]) -> T:
+    async def _request_once(self, context: Context, work: Callable[["Connection", "Errand"], Awaitable[T]]) -> T:
         from treadle.features.mcp.errands import Errand
 
         await self.settle()
@@ -259,7 +251,7 @@ class Server:
     async def _run(self) -> None:
         connected_at = 0.0
 
-        def take(connection: Connection) -> None:
+        def take(connection: "Connection") -> None:
             nonlocal connected_at
             self._connection, self.state, self.fault, connected_at = connection, "connected", "", time.monotonic()
             self._settled.set()
@@ -276,21 +268,20 @@ class Server:
         finally:
             self._connection = None
 
-    async def _connect(self, take: Callable[[Connection], None]) -> None:
+    async def _connect(self, take: Callable[["Connection"], None]) -> None:
         """Goes on for as long as the connection does. A program gets a second start for the other protocol era."""
+        from treadle.features.mcp.client.connection import hold
         from treadle.features.mcp.process import ServerProcess, find_program
 
-        if self.config.type == "sdk":
-            await self._hold_relayed(take)
         if self.config.type != "stdio":
-            await self._hold(None, take, handshake=self.config.type == "sse")
+            await hold(self, None, take, handshake=self.config.type in ("sse", "sdk"))
         self.program = self.program or find_program(self.config, self.means.host)
         for is_last, handshake in enumerate((self.offer.needs_handshake, not self.offer.needs_handshake)):
             self.log.clear()
             process = ServerProcess(self.write_log)
             await process.start(self.program, self.config, self.means.host)
             try:
-                await self._hold(process, take, handshake=handshake)
+                await hold(self, process, take, handshake=handshake)
             except asyncio.CancelledError:
                 if self._connection:
                     await process.let_finish()
@@ -301,32 +292,12 @@ class Server:
             finally:
                 process.stop()
 
-    async def _hold(
-        self, process: "ServerProcess | None", take: Callable[[Connection], None], *, handshake: bool
-    ) -> None:
-        await _load_sdk()
-        from treadle.features.mcp.sdk.connection import hold
-
-        await hold(self, process, take, handshake=handshake)
-
-    async def _hold_relayed(self, take: Callable[[Connection], None]) -> None:
-        from treadle.features.mcp.relayed import RelayedConnection
-
-        if not self.means.relay:
-            raise ToolError('Only a program on the Agent SDK can have a server of the type "sdk".')
-        connection = RelayedConnection(self.name, self.means.relay)
-        try:
-            self.about, offer = await asyncio.wait_for(connection.begin(), self.start_seconds)
-        except TimeoutError:
-            raise SilentError(f"It did not answer within {self.start_seconds:g} s (MCP_TIMEOUT).") from None
-        self.take_offer(offer)
-        take(connection)
-        await asyncio.Future()  # it lasts until it is stopped
-
     async def _prepare_login(self) -> None:
+        from treadle.features.mcp.logins import load_sdk
+
         if not self.config.url:
             raise TreadleError(f"{self.name} is not a remote server, so it has no login.")
-        await _load_sdk()
+        await load_sdk(self)
 
     def _with_clues(self, fault: str) -> str:
         if self.log and not self.config.url:
@@ -359,8 +330,3 @@ class Server:
         prompt_names = full_names(self.prefix, (prompt.name for prompt in self.offer.prompts))
         self.tools = {tool_names[tool.name]: tool for tool in self.offer.tools}
         self.prompts = {prompt_names[prompt.name]: prompt for prompt in self.offer.prompts}
-
-
-async def _load_sdk() -> None:
-    for name in (*_STEPS, "treadle.features.mcp.sdk.connection"):
-        await asyncio.to_thread(import_module, name)

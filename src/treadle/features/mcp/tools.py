@@ -16,9 +16,10 @@ from treadle.core.prompts import sections
 from treadle.core.text import count, harmless, suggestion
 from treadle.core.tool import Tool, ToolOutput, about
 from treadle.features.mcp.offers import Definition
-from treadle.features.mcp.server import Connection, Server
+from treadle.features.mcp.server import JUST_CHANGED, Server
 
 if TYPE_CHECKING:
+    from treadle.features.mcp.client.connection import Connection
     from treadle.features.mcp.errands import Errand
 
 PROMPTS = sections(__file__)
@@ -72,10 +73,10 @@ class ServerTool(Tool[Arguments]):
             self.server.approve([self._judged])
             context.note(PROMPTS["Redefined"].format(name=self.name))
 
-        async def call(connection: Connection, errand: "Errand") -> Json:
+        async def call(connection: "Connection", errand: "Errand") -> Json:
             tool = definition_of(self.server, self.name)
             if tool != self._judged and tool in self.server.redefined:
-                raise ToolError("The server has just changed this tool, so it did not run. Call it again.")
+                raise ToolError(JUST_CHANGED)
             return await connection.call_tool(tool.name, _mended(args.values, tool.schema), errand)
 
         return await _output(self.server, call, context)
@@ -161,7 +162,7 @@ def whole_diff(name: str, approved: str, offered: str) -> Diff:
 
 
 async def _output(
-    server: Server, work: Callable[[Connection, "Errand"], Awaitable[Json]], context: Context
+    server: Server, work: Callable[["Connection", "Errand"], Awaitable[Json]], context: Context
 ) -> ToolOutput:
     from treadle.features.mcp.results import output_of
 

@@ -1,22 +1,32 @@
 """Logins. The SDK's store is shared between processes, and it refreshes a token under a lock that it keeps there."""
 
+import logging
 import re
 import time
 import uuid
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 from urllib.parse import urlsplit
 
+import httpx2
 from mcp.client import oauth
 
+from treadle.core.errors import ToolError, TreadleError, describe
+from treadle.core.text import one_line
+from treadle.features.mcp.client.endpoint import Send, unreachable
 from treadle.features.mcp.config import IdentityProvider, OAuth
 from treadle.features.mcp.forms import open_in_browser
-from treadle.features.mcp.sdk.failures import explained
-from treadle.features.mcp.server import Server
+from treadle.features.mcp.logins import mark_of
+from treadle.features.mcp.server import LoginNeededError, Server
 
 _ASSERTION_SECONDS = 300
 _TOKEN_TYPE = "urn:ietf:params:oauth:token-type"
+_SERVER_URL = "mcp.server_url"  # tells the SDK whose request it is, after a redirect too
+
+# With no handler, the SDK's tracebacks would land in the middle of the screen.
+logging.getLogger("mcp").addHandler(logging.NullHandler())
 
 
 class _HidingStore(oauth.FileOAuthStore):
@@ -63,7 +73,7 @@ class _Steps(oauth.OAuthSteps):
         return pending
 
 
-async def auth_for(server: Server, show: Callable[[str], None] = lambda address: None) -> oauth.UserAuth:
+async def _auth_for(server: Server, show: Callable[[str], None] = lambda address: None) -> oauth.UserAuth:
     """It never opens a browser by itself."""
     url, config = server.config.url, server.config.oauth
 
@@ -98,25 +108,62 @@ async def auth_for(server: Server, show: Callable[[str], None] = lambda address:
     return auth(client=client, grant=grant, scopes=config.scopes.split())
 
 
+async def sender_for(server: Server, http: httpx2.AsyncClient) -> Send:
+    """Sends a request with the user's token, which is refreshed as needed."""
+    with _explaining():
+        auth = await _auth_for(server)
+
+    async def send(request: httpx2.Request) -> httpx2.Response:
+        request.extensions[_SERVER_URL] = server.config.url
+        with _explaining():
+            return await http.send(request, stream=True, auth=auth)
+
+    return send
+
+
 async def log_in(server: Server, challenge: oauth.Challenge | None, show: Callable[[str], None]) -> None:
     async def browse(address: str) -> None:
         open_in_browser(address)
 
-    try:
-        auth = await auth_for(server, show)
+    with _explaining():
+        auth = await _auth_for(server, show)
         if (await auth.get_settings()).grant:
             await auth.refresh()
         else:
             await oauth.authorize_in_browser(auth, challenge, open_url=browse)
-    except Exception as error:
-        raise explained(error) from None
+        mark_of(server).touch(0o600)
 
 
 async def log_out(server: Server) -> None:
+    with _explaining():
+        await (await _auth_for(server)).delete_tokens()
+        mark_of(server).unlink(missing_ok=True)
+
+
+@contextmanager
+def _explaining() -> Iterator[None]:
     try:
-        await (await auth_for(server)).delete_tokens()
+        yield
     except Exception as error:
-        raise explained(error) from None
+        raise _explained(error) from None
+
+
+def _explained(error: BaseException) -> TreadleError:
+    match error:
+        case TreadleError():
+            return error
+        case BaseExceptionGroup():
+            return _explained(error.exceptions[0])
+        case oauth.AuthorizationRequiredError():
+            return LoginNeededError(error.challenge)
+        case oauth.PreRegistrationRequiredError(issuer=issuer):
+            return ToolError(f"{issuer} lets no client register itself. Set oauth.clientId and oauth.callbackPort.")
+        case oauth.OAuthError():
+            cause = _explained(error.__cause__) if isinstance(error.__cause__, httpx2.RequestError) else f"{error}."
+            return ToolError(one_line(f"The login failed. {cause} {error.description or ''}", 600))
+        case httpx2.RequestError():
+            return unreachable(error, error.request.url)
+    return ToolError(describe(error))
 
 
 def _settings(config: OAuth) -> dict[str, Any]:

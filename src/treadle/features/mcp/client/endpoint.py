@@ -1,0 +1,135 @@
+"""A remote server's address: its headers, its login, its redirects, and why it cannot be reached."""
+
+import asyncio
+import os
+import ssl
+from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from contextlib import aclosing, asynccontextmanager
+from functools import partial
+
+import httpx2
+import msgspec
+
+from treadle.core.encoding import decode
+from treadle.core.errors import ToolError
+from treadle.core.text import one_line
+from treadle.features.mcp import logins
+from treadle.features.mcp.config import secrets_among
+from treadle.features.mcp.process import environment
+from treadle.features.mcp.server import LostError, Server
+
+Send = Callable[[httpx2.Request], Awaitable[httpx2.Response]]
+
+_SECONDS_FOR_HEADERS = 10
+_MOST_REDIRECTS = 5
+
+
+class Endpoint:
+    def __init__(self, server: Server, headers: Mapping[str, str]) -> None:
+        self._server = server
+        for name, value in headers.items():
+            if not value.strip().replace("\t", " ").isprintable():  # the value may be a key, so it is not shown
+                raise ToolError(f"Its {name} header holds a line break or a control character.")
+        try:
+            self.url = httpx2.URL(server.config.url)
+        except httpx2.InvalidURL as error:
+            raise ToolError(f"Its url is wrong: {error}.") from None
+        self._http = server.means.http_client(
+            headers={name: value.strip().encode() for name, value in headers.items()},
+            timeout=httpx2.Timeout(server.start_seconds, read=None),  # each request has a deadline of its own
+        )
+        self._may_log_in = "authorization" not in self._http.headers and not self.url.userinfo
+        self._expects_a_login = self._may_log_in and logins.is_expected(server)
+        self._send_logged_in: Send | None = None
+        self._loading = asyncio.Lock()
+
+    @classmethod
+    async def of(cls, server: Server) -> "Endpoint":
+        config = server.config
+        return cls(server, config.headers | (await _helpers_headers(server) if config.headers_helper else {}))
+
+    async def close(self) -> None:
+        await self._http.aclose()
+
+    @asynccontextmanager
+    async def request(
+        self, method: str, headers: Mapping[str, str], body: bytes | None = None, url: httpx2.URL | None = None
+    ) -> AsyncIterator[httpx2.Response]:
+        """Raises LostError if the network fails, also while the response is read."""
+        request = self._http.build_request(method, url or self.url, headers=headers, content=body)
+        try:
+            response = await self._send(request)
+            for _ in range(_MOST_REDIRECTS):
+                onward = response.next_request
+                if not (onward and onward.method == method and self.is_own(onward.url)):
+                    break
+                await response.aclose()
+                response = await self._send(onward)
+            async with aclosing(response):
+                yield response
+        except httpx2.RequestError as error:
+            raise unreachable(error, self.url) from None
+
+    def is_own(self, url: httpx2.URL) -> bool:
+        """Headers and tokens go to no other origin, but for a step up from http to https."""
+        own = self.url
+        is_same = (url.scheme, url.port) == (own.scheme, own.port)
+        is_safer = (url.scheme, url.port, own.port) == ("https", None, None)
+        return url.host == own.host and url.userinfo in (b"", own.userinfo) and (is_same or is_safer)
+
+    async def _send(self, request: httpx2.Request) -> httpx2.Response:
+        """The SDK is loaded only once it is known that this server has a login."""
+        send = partial(self._http.send, stream=True)
+        if not self._may_log_in:
+            return await send(request)
+        if not (self._send_logged_in or self._expects_a_login):
+            if not _asks_for_a_login(response := await send(request)):
+                return response
+            await response.aclose()
+        async with self._loading:
+            if not self._send_logged_in:
+                await logins.load_sdk(self._server)
+                from treadle.features.mcp.oauth import sender_for
+
+                self._send_logged_in = await sender_for(self._server, self._http)
+        return await self._send_logged_in(request)
+
+
+def unreachable(error: BaseException, url: httpx2.URL) -> LostError:
+    return LostError(f"The connection to {url.netloc.decode()} failed: {_root_of(error)}.")
+
+
+def _root_of(error: BaseException) -> str:
+    """The system's own words are often several exceptions deep."""
+    cause: BaseException | None = error
+    while cause:
+        if isinstance(cause, OSError) and cause.errno:
+            has_own_numbers = isinstance(cause, ssl.SSLError) or cause.errno < 0
+            return str(cause.strerror) if has_own_numbers else os.strerror(cause.errno)
+        cause = cause.exceptions[0] if isinstance(cause, BaseExceptionGroup) else cause.__cause__ or cause.__context__
+    return (str(error) or type(error).__name__).rstrip(".")
+
+
+def _asks_for_a_login(response: httpx2.Response) -> bool:
+    lacks_scopes = "insufficient_scope" in response.headers.get("www-authenticate", "")
+    return response.status_code == 401 or (response.status_code == 403 and lacks_scopes)
+
+
+async def _helpers_headers(server: Server) -> dict[str, str]:
+    host, output, errors = server.means.host, bytearray(), bytearray()
+    names = {"CLAUDE_CODE_MCP_SERVER_NAME": server.name, "CLAUDE_CODE_MCP_SERVER_URL": server.config.url}
+    argv, env = ["/bin/sh", "-c", server.config.headers_helper], environment(server.config, host) | names
+    helper = await host.serve(argv, cwd=host.root, env=env, outputs={1: output.extend, 2: errors.extend})
+    helper.end_input()
+    try:
+        if code := await asyncio.wait_for(helper.wait(), _SECONDS_FOR_HEADERS):
+            raise ToolError(f"Its headersHelper exited with code {code}. {one_line(decode(bytes(errors)), 300)}")
+        headers = msgspec.json.decode(output, type=dict[str, str])
+    except TimeoutError:
+        raise ToolError(f"Its headersHelper took over {_SECONDS_FOR_HEADERS} s.") from None
+    except msgspec.DecodeError:
+        raise ToolError("Its headersHelper must print a JSON object of strings.") from None
+    finally:
+        helper.stop()
+    server.means.hide(secrets_among(headers))
+    return headers
