@@ -22,6 +22,12 @@ class Conversation:
         self._spell, self._may_change = spell, may_change
         self._start_over(None)
 
+    def _start_over(self, terms: object) -> None:
+        self._terms = terms
+        self._settled: list[Message] = []
+        self._encoded: list[msgspec.Raw] = []
+        self._before: list[Json] = []
+
     def items(self, request: Request, options: Json) -> tuple[list[msgspec.Raw], list[Json]]:
         """The settled ones, encoded, and then the rest."""
         messages, terms = list(request.messages), (request.carried, dict(options))
@@ -39,9 +45,3 @@ class Conversation:
             else:
                 rest += items
         return self._encoded, rest
-
-    def _start_over(self, terms: object) -> None:
-        self._terms = terms
-        self._settled: list[Message] = []
-        self._encoded: list[msgspec.Raw] = []
-        self._before: list[Json] = []
