@@ -8,6 +8,7 @@ from pathlib import Path
 
 from treadle.app.skill_places import head_of, skills_with_rights
 from treadle.core.messages import Json
+from treadle.store.formats import refuse_newer
 from treadle.store.home import project_folder, treadle_home
 from treadle.store.jsonfile import read_object, update_object
 
@@ -60,6 +61,7 @@ def trust_file() -> Path:
 
 
 def _projects(stored: Json) -> Json:
+    refuse_newer(trust_file(), stored.get("version"), FORMAT_VERSION)
     projects = stored.get("projects")
     return projects if isinstance(projects, dict) else {}
 

@@ -7,6 +7,7 @@ from pathlib import Path
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
 from treadle.retrieval import knowledge_file
+from treadle.store.formats import refuse_newer
 from treadle.store.jsonfile import read_object, update_object
 
 FORMAT_VERSION = 1
@@ -42,8 +43,7 @@ def _change(root: Path, change: Callable[[list[Path]], list[Path]]) -> None:
 
 def _folders(stored: Json, root: Path) -> list[Path]:
     names = stored.get("folders", [])
-    if stored.get("version", FORMAT_VERSION) != FORMAT_VERSION:
-        raise TreadleError(f"{knowledge_file(root)} is in format {stored['version']}, which needs a newer Treadle.")
+    refuse_newer(knowledge_file(root), stored.get("version"), FORMAT_VERSION)
     if not isinstance(names, list) or not all(isinstance(name, str) and name.startswith("/") for name in names):
         raise TreadleError(f'In {knowledge_file(root)}, "folders" must be a list of absolute paths.')
     return list(map(Path, names))

@@ -6,6 +6,7 @@ import msgspec
 
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
+from treadle.store.formats import refuse_newer
 from treadle.store.home import treadle_home
 from treadle.store.jsonfile import read_object, update_object
 
@@ -37,8 +38,7 @@ def store_key(variable: str, key: StoredKey) -> None:
 
 
 def _keys(stored: Json) -> dict[str, StoredKey]:
-    if isinstance(version := stored.get("version"), int) and version > FORMAT_VERSION:
-        raise TreadleError(f"{keys_file()} is in format {version}, which needs a newer Treadle.")
+    refuse_newer(keys_file(), stored.get("version"), FORMAT_VERSION)
     try:
         return msgspec.convert(stored, _File, strict=False).keys
     except msgspec.ValidationError as error:

@@ -12,6 +12,7 @@ import msgspec
 
 from treadle.core.errors import TreadleError
 from treadle.core.spending import Charge, Tally
+from treadle.store.formats import refuse_newer
 from treadle.store.home import make_private_folder, private_opener, treadle_home
 
 
@@ -19,6 +20,10 @@ class _Line(msgspec.Struct, frozen=True, gc=False):
     v: Literal[1]
     time: str
     charge: Charge
+
+
+class _Version(msgspec.Struct):
+    v: int
 
 
 class Ledger:
@@ -58,8 +63,9 @@ class Ledger:
             return Tally()
         except OSError as error:
             raise TreadleError(f"Cannot read {self._path(day)}: {error.strerror}.") from None
+        charges = list(self._decoded(whole, day))
         self._offset += len(whole) + len(ending)
-        for charge in self._decoded(whole):
+        for charge in charges:
             self._today.add(charge)
             if charge.user:
                 self._by_user[charge.user].add(charge)
@@ -75,16 +81,19 @@ class Ledger:
 
     def on(self, day: date) -> Iterator[Charge]:
         try:
-            return self._decoded(self._path(day).read_bytes())
+            return self._decoded(self._path(day).read_bytes(), day)
         except OSError as error:
             raise TreadleError(f"Cannot read {self._path(day)}: {error.strerror}.") from None
 
-    def _decoded(self, lines: bytes) -> Iterator[Charge]:
+    def _decoded(self, lines: bytes, day: date) -> Iterator[Charge]:
+        """Raises for a newer format, since a budget would not hold if such charges were passed over."""
         decoder = msgspec.json.Decoder(_Line)
         for line in lines.replace(b"\0", b"").removeprefix(b"\xef\xbb\xbf").splitlines():  # a crash can leave NULs
             try:
                 yield decoder.decode(line).charge
             except (msgspec.DecodeError, UnicodeError, RecursionError):
+                with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
+                    refuse_newer(self._path(day), msgspec.json.decode(line, type=_Version).v, 1)
                 self.unreadable += bool(line.strip())
 
     def _path(self, day: date) -> Path:

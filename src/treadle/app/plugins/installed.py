@@ -8,6 +8,7 @@ from typing import NamedTuple
 from treadle.app.plugins.reading import MANIFEST, Plugin, listed_in, read_plugin
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
+from treadle.store.formats import refuse_newer
 from treadle.store.home import treadle_home
 from treadle.store.jsonfile import read_object
 
@@ -47,8 +48,9 @@ def folder_of(name: str) -> Path:
 
 
 def sources_in(stored: Json) -> dict[str, str]:
-    if stored.get("version", FORMAT_VERSION) != FORMAT_VERSION or not isinstance(stored.get("plugins", {}), dict):
-        raise TreadleError(f"{register()} is damaged, or from a later version of Treadle.")
+    refuse_newer(register(), stored.get("version"), FORMAT_VERSION)
+    if not isinstance(stored.get("plugins", {}), dict):
+        raise TreadleError(f"{register()} is damaged: `plugins` must be an object.")
     return {name: str(source) for name, source in stored.get("plugins", {}).items()}
 
 

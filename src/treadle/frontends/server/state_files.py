@@ -12,9 +12,12 @@ import msgspec
 
 from treadle.core.errors import TreadleError
 from treadle.frontends.server.refusals import RefusalError
+from treadle.store.formats import NewerFormatError, refuse_newer
 from treadle.store.home import make_private_folder, private_opener
 
 T = TypeVar("T")
+
+FORMAT_VERSION = 1  # of each file, under the key "v"
 
 
 class StateError(RefusalError):
@@ -43,7 +46,11 @@ def store(path: Path, value: object) -> None:
 def load(path: Path, kind: type[T]) -> T | None:
     """None if it is absent or unreadable. A damaged one is set aside, but not one that a newer Treadle may read."""
     try:
-        return msgspec.convert(json.loads(path.read_bytes()), kind)
+        stored = json.loads(path.read_bytes())
+        refuse_newer(path, stored.get("v") if isinstance(stored, dict) else None, FORMAT_VERSION)
+        return msgspec.convert(stored, kind)
+    except NewerFormatError as error:
+        logging.getLogger("treadle").warning("%s It is left out.", error)
     except FileNotFoundError:
         pass
     except (OSError, msgspec.ValidationError) as error:
@@ -53,6 +60,12 @@ def load(path: Path, kind: type[T]) -> T | None:
         with suppress(OSError):
             path.replace(path.with_suffix(".damaged"))
     return None
+
+
+def is_newer(path: Path) -> bool:
+    with suppress(OSError, ValueError, RecursionError, LookupError, TypeError):
+        return bool(json.loads(path.read_bytes())["v"] > FORMAT_VERSION)
+    return False
 
 
 @contextmanager

@@ -13,6 +13,7 @@ from treadle.host.download import Remote
 from treadle.providers.hub import REPOSITORY_NAME, Hub
 from treadle.providers.local.catalogue import CATALOGUE, PREFERRED_QUANTS, Entry
 from treadle.providers.needs import require_disk, require_memory, require_modules, size_text
+from treadle.store.formats import refuse_newer
 from treadle.store.jsonfile import read_object, update_object
 
 FORMAT_VERSION = 1
@@ -31,7 +32,7 @@ class Weights:
         self._file = Path(name).expanduser().resolve() if name.lower().endswith(".gguf") else None
         if self._file and not self._file.is_file():
             raise TreadleError(f"There is no model file {self._file}.")
-        self._candidates = [] if self._file else _candidates(name or str(read_object(self._choice).get("model", "")))
+        self._candidates = [] if self._file else _candidates(name or self._remembered())
         self.name = str(self._file) if self._file else self._candidates[0].name if len(self._candidates) == 1 else ""
 
     def ready(self) -> Path | None:
@@ -54,6 +55,11 @@ class Weights:
             self._candidates, self.name = [entry], entry.name
             return self._path(entry)
         raise hub.not_served(" or ".join(entry.repository for entry in self._candidates))
+
+    def _remembered(self) -> str:
+        stored = read_object(self._choice)
+        refuse_newer(self._choice, stored.get("version"), FORMAT_VERSION)
+        return str(stored.get("model", ""))
 
     def _path(self, entry: Entry) -> Path:
         return self._folder / "models" / f"{entry.repository.replace('/', '--')}.gguf"

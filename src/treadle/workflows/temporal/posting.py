@@ -7,6 +7,7 @@ import msgspec
 from msgspec import Struct
 
 from treadle.core.errors import TreadleError
+from treadle.store.formats import refuse_newer
 from treadle.store.home import project_folder
 from treadle.store.jsonfile import read_object, update_object
 from treadle.workflows.temporal.messages import Terms, Work
@@ -31,10 +32,11 @@ class Posting(Struct, frozen=True):
 
 def load_posting(root: Path, run_id: str) -> Posting | None:
     stored = read_object(path := _path(root, run_id))
+    refuse_newer(path, stored.get("version"), 1)
     try:
         return msgspec.convert(stored, Posting) if stored else None
     except msgspec.ValidationError as error:
-        raise TreadleError(f"{path} is damaged, or is a newer Treadle's: {error}.") from None
+        raise TreadleError(f"{path} is damaged: {error}.") from None
 
 
 def save_posting(root: Path, run_id: str, posting: Posting) -> None:

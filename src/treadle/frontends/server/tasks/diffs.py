@@ -2,6 +2,9 @@
 
 import os
 from pathlib import Path
+from typing import Literal
+
+from msgspec import Struct
 
 from treadle.core.display import Diff
 from treadle.frontends.server.state_files import StateError, load, store
@@ -13,15 +16,20 @@ _LARGEST_FILE = 2_000_000
 _FATES = {"A": "new", "D": "deleted"}
 
 
+class _Stored(Struct):
+    v: Literal[1]
+    diffs: list[Diff]
+
+
 def patch_file(folder: Path) -> Path:
     """The whole of it, for `git apply`."""
     return folder / "changes.patch"
 
 
 def load_diffs(folder: Path) -> list[Diff]:
-    if (diffs := load(folder / "changes.json", list[Diff])) is None:
+    if (stored := load(folder / "changes.json", _Stored)) is None:
         raise StateError("The stored diff cannot be read. The task's patch or branch may still have the changes.")
-    return diffs
+    return stored.diffs
 
 
 def store_diffs(git: Git, before: str, after: str, folder: Path) -> int:
@@ -41,7 +49,7 @@ def store_diffs(git: Git, before: str, after: str, folder: Path) -> int:
         numbers = (int(added), int(removed)) if is_text else (0, 0)
         *old, new = map(_readable, names)
         diffs.append(Diff(new, patch, numbers[0], numbers[1], _FATES.get(status, ""), "".join(old)))
-    store(folder / "changes.json", diffs)
+    store(folder / "changes.json", _Stored(1, diffs))
     return len(diffs)
 
 

@@ -7,7 +7,7 @@ from typing import Literal
 
 from msgspec import Struct
 
-from treadle.frontends.server.state_files import load, only_warning, store
+from treadle.frontends.server.state_files import is_newer, load, only_warning, store
 from treadle.frontends.server.triggers.firing import Occasion, Trigger
 from treadle.frontends.server.triggers.schedules import Schedule
 
@@ -43,5 +43,6 @@ class Clock:
 
     def _handled_until(self, moment: float) -> None:
         self.due = self._schedule.next_after(moment)
-        with only_warning(f"The trigger {self._trigger.name}"):
-            store(self._file, _Stored(1, self.when, moment))
+        if not is_newer(self._file):
+            with only_warning(f"The trigger {self._trigger.name}"):
+                store(self._file, _Stored(1, self.when, moment))

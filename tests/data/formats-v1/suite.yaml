@@ -1,0 +1,4 @@
+cases:
+  - name: greets
+    prompt: Greet.
+    assert: [{answer_contains: Hello}]
