@@ -105,7 +105,7 @@ def _show_request(stored: Stored, args: argparse.Namespace) -> None:
     if args.wire:
         _write([msgspec.json.encode(body_of(sent, stored.folder, args.settings)).decode()])
     elif args.json:
-        fields = {"v": 1, "model": sent.model, "options": sent.options, **msgspec.to_builtins(sent.request)}
+        fields = {"version": 1, "model": sent.model, "options": sent.options, **msgspec.to_builtins(sent.request)}
         _write([msgspec.json.encode(fields).decode()])
     else:
         _write(request_in_words(sent, only_new=args.new))

@@ -111,7 +111,7 @@ class Trace:
             for span, number in ids.items()
         ]
         seconds = {name: round(value, 3) for name, value in self.seconds.items()}
-        head = {"v": FORMAT_VERSION, "session_id": self.stored.id, "cwd": self.cwd, "faults": self.stored.faults}
+        head = {"version": FORMAT_VERSION, "session_id": self.stored.id, "cwd": self.cwd, "faults": self.stored.faults}
         return head | {"seconds": seconds, "usage": _usage(self.spent), "spans": spans}
 
 
