@@ -48,7 +48,7 @@ runs:
       # -I keeps Python from importing the checkout's files.
       run: |
         "$PYTHON" -I -m venv "$RUNNER_TEMP/treadle"
-        "$RUNNER_TEMP/treadle/bin/python" -I -m pip install --quiet "$GITHUB_ACTION_PATH"
+        "$RUNNER_TEMP/treadle/bin/python" -I -m pip install --quiet "${GITHUB_ACTION_PATH}[search]"
 
     - id: review
       name: Review

@@ -221,7 +221,7 @@ def test_a_browser_that_is_missing_or_broken(use, shop, write):
 
 
 def test_a_missing_extra(play, shop, monkeypatch):
-    monkeypatch.setattr("treadle.host.extras.has_modules", lambda *_: False)
+    monkeypatch.setattr("treadle.core.extras.has_modules", lambda *_: False)
     assert "needs Treadle's `browser` extra" in play(shop)[0].text
 
 

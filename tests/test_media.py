@@ -14,9 +14,8 @@ from support.media import pdf, picture
 from support.server import Fail, Say, use
 
 from treadle import Agent, TreadleError
-from treadle.core import pictures
 from treadle.core.media import media_type_of
-from treadle.core.pictures import fitted
+from treadle.core.pictures import fitted, scaling
 from treadle.providers.wires.messages_stream import _citation
 
 pytestmark = pytest.mark.usefixtures("every_provider")
@@ -316,7 +315,7 @@ def test_deep_grey_keeps_its_shades():
 
 @pytest.mark.filterwarnings("ignore:::PIL.Image")
 def test_limits_on_bytes_and_pixels(monkeypatch):
-    monkeypatch.setattr(pictures, "LARGEST", 20_000)
+    monkeypatch.setattr(scaling, "LARGEST", 20_000)
     assert len(fitted(noise(400)).data) <= 20_000
     with pytest.raises(TreadleError, match="100 million pixels"):
         fitted(picture((11_000, 10_000), mode="1", colour=0))

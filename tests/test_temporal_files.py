@@ -9,8 +9,8 @@ import pytest
 from support.processes import git
 
 from treadle import Agent, TreadleError, cli
+from treadle.core import extras
 from treadle.core.commands import Job
-from treadle.host import extras
 from treadle.testing import ScriptedModel
 from treadle.workflows.orders import Order
 from treadle.workflows.plan import Delegate, Run

@@ -30,10 +30,10 @@ def computer_features(setup: Setup) -> list[Extension]:
 
 def new_browser(machine: Machine, loaded: Loaded) -> "HeadlessChromium":
     """Which has yet to start."""
+    from treadle.core.extras import require_extra
     from treadle.host.browser.finding import find_chromium
-    from treadle.host.extras import require_extra
 
-    require_extra("browser", "The Browser tool", "playwright")
+    require_extra("browser", "The Browser tool", "playwright", "PIL")
     settings = loaded.settings
     program = find_chromium(machine, settings.browser.path)
     from treadle.host.browser.chromium import HeadlessChromium
@@ -48,9 +48,9 @@ def display_of(loaded: Loaded) -> str:
 
 
 def open_screen(display: str) -> "Screen":
-    from treadle.host.extras import require_extra
+    from treadle.core.extras import require_extra
 
-    require_extra("desktop", "The Desktop tool", "Xlib")
+    require_extra("desktop", "The Desktop tool", "Xlib", "PIL")
     if not display:
         raise TreadleError("There is no X display. Set desktop.display or $DISPLAY.")
     from treadle.host.desktop.screen import XScreen

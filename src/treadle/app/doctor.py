@@ -16,6 +16,7 @@ from treadle.app.inspection import trial
 from treadle.app.safety import Safety
 from treadle.app.settings import Loaded
 from treadle.core.errors import TreadleError
+from treadle.core.extras import extras_installed
 from treadle.core.text import count, some
 from treadle.core.version import __version__
 from treadle.host.machine import Machine
@@ -32,6 +33,8 @@ class Item(Struct, frozen=True):
 async def examination(root: Path, loaded: Loaded) -> AsyncIterator[Item]:
     settings = loaded.settings
     yield Item("Treadle", f"{__version__}, on Python {sys.version.split()[0]}, with its state in {treadle_home()}")
+    for item in _extras():
+        yield item
     yield Item("Model", chosen_model(loaded))
     yield Item("Settings", ", ".join(loaded.files) or "none")
     for warning in loaded.warnings:
@@ -41,8 +44,8 @@ async def examination(root: Path, loaded: Loaded) -> AsyncIterator[Item]:
     yield Item("Permissions", f"{settings.permissions.mode} mode{asks}; rules: {', '.join(counts)}")
     is_bypassed = settings.permissions.mode == "bypassPermissions"
     async with trial(root, loaded, start_sandbox=not is_bypassed) as (safe, machine):
-        for program in ("bash", "rg"):
-            yield Item(program, machine.which(program) or "not installed", not machine.which(program))
+        yield Item("bash", machine.which("bash") or "not installed", not machine.which("bash"))
+        yield Item("rg", machine.which("rg") or "not installed, so Glob and Grep use a slower stand-in")
         for item in _language_servers(loaded, safe, machine):
             yield item
         async for item in _sandbox(safe, machine):
@@ -59,6 +62,13 @@ async def examination(root: Path, loaded: Loaded) -> AsyncIterator[Item]:
         yield Item("Checkpoints", f"{used:,.1f} of {settings.checkpoints.max_megabytes:,} MB, in {checkpoint_store()}")
     else:
         yield Item("Checkpoints", "off, so nothing can be undone")
+
+
+def _extras() -> Iterator[Item]:
+    installed = extras_installed()
+    yield Item("Extras", ", ".join(name for name in installed if installed[name]) or "none")
+    if absent := [name for name in installed if not installed[name]]:
+        yield Item("", f"not installed: {', '.join(absent)}")
 
 
 def _language_servers(loaded: Loaded, safe: Safety, machine: Machine) -> Iterator[Item]:

@@ -13,6 +13,7 @@ from treadle.app.language import tr
 from treadle.app.settings import Loaded
 from treadle.app.setup import Setup
 from treadle.core.errors import TreadleError
+from treadle.core.extras import require_extra
 from treadle.core.messages import Json
 from treadle.core.protocols import Host
 from treadle.core.secrets import Redactor
@@ -21,7 +22,6 @@ from treadle.features.mcp.means import Means
 from treadle.features.mcp.naming import prefixes
 from treadle.features.mcp.offers import Memory, Record
 from treadle.features.mcp.server import Server
-from treadle.host.extras import require_extra
 from treadle.host.machine import Machine
 from treadle.policy.decide import hides_tool
 from treadle.store.home import make_private_folder, project_folder, treadle_home

@@ -10,9 +10,9 @@ from urllib.parse import unquote
 from treadle.app.settings import Loaded
 from treadle.core.encoding import decode
 from treadle.core.errors import TreadleError
+from treadle.core.extras import require_extra
 from treadle.core.retrieval import Embedder
 from treadle.core.secrets import Redactor
-from treadle.host.extras import require_extra
 from treadle.store.home import project_key, treadle_home
 from treadle.store.jsonfile import read_object
 from treadle.store.memory import project_of

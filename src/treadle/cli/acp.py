@@ -6,6 +6,7 @@ import os
 
 from treadle.cli.agent_flags import add_agent_flags, agent_from, agent_options
 from treadle.cli.parser import Parser
+from treadle.core.extras import require_extra
 
 
 def build_parser() -> argparse.ArgumentParser:
@@ -23,6 +24,7 @@ def main(arguments: list[str]) -> int:
         parser.error("--login needs a terminal" if args.login else "an editor starts this, so name it in its settings")
     if args.login:
         return _login(args)
+    require_extra("acp", "Working in an editor's agent panel", "acp")
     gc.disable()  # imports make many objects and no garbage
     import asyncio
 

@@ -23,7 +23,7 @@ def serve(args: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     if not args.http and sys.stdin is None:
         parser.error("stdin is closed, so no client can be heard; for HTTP, pass --http")
 
-    from treadle.host.extras import require_extra
+    from treadle.core.extras import require_extra
 
     require_extra("mcp", "`treadle mcp serve`", "mcp")
 

@@ -29,7 +29,7 @@ def main(arguments: list[str]) -> int:
     if not args.temporal:
         parser.error("give --temporal ADDRESS, or set TEMPORAL_ADDRESS")
 
-    from treadle.host.extras import require_extra
+    from treadle.core.extras import require_extra
 
     require_extra("temporal", "A worker", "temporalio")
 

@@ -61,7 +61,7 @@ def stop(args: argparse.Namespace) -> int:
 
 
 def _require_temporal() -> None:
-    from treadle.host.extras import require_extra
+    from treadle.core.extras import require_extra
 
     require_extra("temporal", "A run on Temporal", "temporalio")
 

@@ -85,6 +85,10 @@ def opened_pdf(file: BinaryIO) -> "Iterator[PdfReader]":
     except TreadleError:
         raise
     except DependencyError as error:
+        if "cryptography" in str(error):
+            from treadle.core.extras import lacking
+
+            raise TreadleError(lacking("media", "An encrypted PDF")) from None
         raise TreadleError(f"The PDF is encrypted or packed in a way that needs another package: {error}") from None
     except Exception as error:  # a damaged file can raise anything
         raise TreadleError(f"The PDF is damaged ({one_line(describe(error))}).") from None

@@ -116,6 +116,9 @@ class Host(Protocol):
 
     def which(self, program: str) -> str | None: ...
 
+    def ripgrep(self) -> list[str]:
+        """The command that starts it, or else a stand-in for it."""
+
     async def spawn(
         self,
         argv: Sequence[str],

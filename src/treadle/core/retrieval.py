@@ -38,6 +38,10 @@ class Index(Retriever, Protocol):
     def shortfall(self) -> str:
         """What the latest answer had to do without, such as files that are not read yet."""
 
+    @property
+    def lack(self) -> str:
+        """Why it can only `search`, and the remedy. Empty if it can do all."""
+
     async def search(self, query: str, limit: int = 8, *, under: str = "") -> Sequence[Hit]: ...
 
     async def definitions(self, name: str, limit: int = 8, *, under: str = "") -> Sequence[Hit]: ...
@@ -49,7 +53,7 @@ class Index(Retriever, Protocol):
     async def map(self, tokens: int = 1_500, *, about: str = "", under: str = "") -> str: ...
 
     async def prepare_if_cheap(self) -> bool:
-        """Start to catch up with the files, if the index exists or the project is small."""
+        """Start to catch up with the files, if it can parse them, and the index exists or the project is small."""
 
     async def close(self) -> None: ...
 

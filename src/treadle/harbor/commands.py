@@ -3,10 +3,10 @@
 import shlex
 from collections.abc import Sequence
 from contextlib import suppress
-from importlib.metadata import requires
 from pathlib import PurePath
 
 from treadle.core.errors import TreadleError
+from treadle.core.extras import requirements
 from treadle.providers.catalogue import Catalogue
 from treadle.providers.settings import ModelSettings
 from treadle.providers.vendors import PROVIDERS
@@ -17,7 +17,7 @@ TASK, STEPS, SUMMARY, TRACE, PROCESS = "task.md", "steps.txt", "summary.json", "
 
 def install_command(folder: PurePath) -> str:
     """Treadle's code is in `folder/code`. It gets an environment of its own, so the task's Python stays as it is."""
-    needs = shlex.join(need for need in requires("treadle") or () if "extra ==" not in need)
+    needs = shlex.join([*requirements(), *requirements("search"), *requirements("media")])
     return f"""set -e
 cd {shlex.quote(str(folder))}
 export PATH="$PATH:$PWD/uv" UV_PYTHON_INSTALL_DIR="$PWD/python" UV_UNMANAGED_INSTALL="$PWD/uv" UV_LINK_MODE=copy

@@ -87,6 +87,11 @@ class Machine:
 
         return trusted_program(program, self.env, self._sandbox.plan.folders if self._sandbox else ())
 
+    def ripgrep(self) -> list[str]:
+        from treadle.host.programs import ripgrep_command
+
+        return ripgrep_command(self.which("rg"))
+
     async def spawn(
         self,
         argv: Sequence[str],

@@ -6,8 +6,12 @@ import sysconfig
 import threading
 from collections.abc import Mapping, Sequence
 
+import treadle
 from treadle.core.effects import is_within
 
+_RUN_STAND_IN = (
+    "import sys; sys.path.append(sys.argv[1]); from treadle.host.grep.program import main; sys.exit(main(sys.argv[2:]))"
+)
 _one_at_a_time = threading.Lock()  # before Python 3.12, a second thread can find sysconfig half loaded
 
 
@@ -25,3 +29,12 @@ def trusted_program(name: str, env: Mapping[str, str], writable: Sequence[str]) 
     with _one_at_a_time:
         folders += (sysconfig.get_path("scripts", sysconfig.get_preferred_scheme(kind)) for kind in ("prefix", "user"))
     return shutil.which(name, path=os.pathsep.join([*folders, os.defpath]))
+
+
+def ripgrep_command(program: str | None) -> list[str]:
+    """What starts `program`, or the stand-in if there is none."""
+    if program:
+        return [program]
+    from treadle.host.processes import PYTHON
+
+    return [*PYTHON, "-c", _RUN_STAND_IN, os.path.dirname(treadle.__path__[0])]

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from treadle.core.errors import TreadleError
-from treadle.host.extras import has_modules, install_command
+from treadle.core.extras import has_modules, install_command
 
 
 def size_text(size: float) -> str:

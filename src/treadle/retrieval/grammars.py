@@ -5,6 +5,7 @@ from functools import cache
 from importlib import import_module
 from typing import TYPE_CHECKING
 
+from treadle.core.extras import has_modules
 from treadle.retrieval.smoothing import smoothed
 
 if TYPE_CHECKING:
@@ -134,6 +135,12 @@ _PATTERNS = {
     "c": _C,
     "cpp": _C + _CPP,
 }
+
+
+@cache
+def has_grammars() -> bool:
+    """They come with the `search` extra."""
+    return has_modules("tree_sitter", *(f"tree_sitter_{name}" for name in _SUFFIXES if name != "tsx"))
 
 
 def language_of(path: str) -> str:

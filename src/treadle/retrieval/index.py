@@ -12,9 +12,11 @@ from msgspec import Struct
 from treadle.core import threads
 from treadle.core.errors import TreadleError
 from treadle.core.events import Progress
+from treadle.core.extras import lacking
 from treadle.core.retrieval import Embedder, Hit
 from treadle.core.text import count, well_formed
 from treadle.retrieval import database_file, imports, ranking, symbols, tracked_files
+from treadle.retrieval.grammars import has_grammars
 from treadle.retrieval.listing import holds_at_most
 from treadle.retrieval.mapping import repository_map
 from treadle.retrieval.scope import Scope
@@ -67,6 +69,10 @@ class ProjectIndex:
         self._workshop = Workshop(project, embedder.name if embedder else "")
         self._background: dict[str, asyncio.Task[None]] = {}
         self._failure, self._resting_until = "", 0.0
+
+    @property
+    def lack(self) -> str:
+        return "" if has_grammars() else lacking("search", "Finding definitions, references and importers")
 
     async def search(self, query: str, limit: int = 8, *, under: str = "") -> Sequence[Hit]:
         query = _checked(query)
@@ -125,6 +131,8 @@ class ProjectIndex:
         return await _again_if_discarded(lambda: self._workshop.do(take))
 
     async def prepare_if_cheap(self) -> bool:
+        if not has_grammars():
+            return False
         root = self._project.root
         is_cheap = database_file(root).exists() or 0 < tracked_files(root) <= _SMALL_PROJECT
         if is_cheap := is_cheap or await threads.call(holds_at_most, bytes(root), _SMALL_PROJECT):
@@ -141,6 +149,10 @@ class ProjectIndex:
             await self._embedder.close()
 
     async def _answer(self, question: Callable[[Scope], Result], under: str = "") -> Result:
+        """A question about how the code hangs together."""
+        if lack := self.lack:
+            raise TreadleError(lack)
+
         async def attempt() -> Result:
             await self._catch_up()
             return await self._ask(lambda scope, parts: question(scope), under)

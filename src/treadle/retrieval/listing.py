@@ -18,7 +18,7 @@ from msgspec import Struct
 from treadle.core.errors import TreadleError
 from treadle.host.checkpoints.files import BY_NAME
 from treadle.host.checkpoints.scanning import MOST_FILES, MOST_UNWATCHED
-from treadle.host.programs import trusted_program
+from treadle.host.programs import ripgrep_command, trusted_program
 
 if TYPE_CHECKING:
     from treadle.host.checkpoints.watching import Watcher
@@ -134,14 +134,13 @@ class Listing:
 
     def _listed(self) -> list[bytes]:
         root = os.fsdecode(self._root)
-        if (program := trusted_program("rg", os.environ, [root])) is None:
-            raise TreadleError("The index needs ripgrep (rg), which is not installed.")
+        start = ripgrep_command(trusted_program("rg", os.environ, [root]))
         flags = ["--files", "--null", "--hidden", "--no-config", "--no-messages"]
         flags += (f"--glob=!{name.decode()}" for name in NEVER_ENTERED)
         if self._stands_alone or not any((folder / ".git").exists() for folder in (Path(root), *Path(root).parents)):
             flags += ["--no-require-git", "--no-ignore-parent"]
         quiet, pieces, found = subprocess.DEVNULL, [], 0
-        with subprocess.Popen([program, *flags], cwd=root, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet) as lister:
+        with subprocess.Popen([*start, *flags], cwd=root, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet) as lister:
             while lister.stdout and (piece := lister.stdout.read(1 << 20)):
                 pieces.append(piece)
                 if (found := found + piece.count(b"\0")) > MOST_FILES:

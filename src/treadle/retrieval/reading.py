@@ -10,7 +10,7 @@ from treadle.core.encoding import detect
 from treadle.core.errors import TreadleError
 from treadle.core.text import well_formed
 from treadle.retrieval.chunks import Chunk, code_chunks, document_chunks, plain_chunks
-from treadle.retrieval.grammars import language_of
+from treadle.retrieval.grammars import has_grammars, language_of
 from treadle.retrieval.kinds import PDF, PROSE, WEB_PAGES, Role, role_of, suffix_of
 from treadle.retrieval.outline import Outline, outline_of
 
@@ -48,7 +48,7 @@ def entry_for(path: str, data: bytes, redact: Callable[[str], str], *, is_knowle
         if role is Role.BULK:
             text = text[:_MOST_OF_BULK]
             chunks = plain_chunks(text)
-        elif language := language_of(path):
+        elif has_grammars() and (language := language_of(path)):
             outline = outline_of(language, text)
             chunks = code_chunks(text, outline.symbols)
         else:

@@ -8,7 +8,7 @@ from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 from treadle.core.retrieval import Fault
-from treadle.retrieval.grammars import language_of, parse
+from treadle.retrieval.grammars import has_grammars, language_of, parse
 
 if TYPE_CHECKING:
     from tree_sitter import Node
@@ -73,12 +73,15 @@ def _in_python(text: str, lines: list[str]) -> list[tuple[int, str]]:
 def _by_grammar(language: str, text: str) -> list[tuple[int, str]]:
     return [
         (node.start_point[0] + 1, f"missing {node.type}" if node.is_missing else "cannot be parsed")
-        for node in _faulty_nodes(parse(language, text.encode()).root_node)
+        for node in _faulty_nodes(language, text)
     ]
 
 
-def _faulty_nodes(root: "Node") -> Iterator["Node"]:
+def _faulty_nodes(language: str, text: str) -> Iterator["Node"]:
     """The innermost, which are nearest to the cause."""
+    if not has_grammars():
+        return
+    root = parse(language, text.encode()).root_node
     waiting, found = [root] * root.has_error, 0
     while waiting and found < _MOST_FAULTS:
         node = waiting.pop()
@@ -116,7 +119,7 @@ def _unpaired(text: str) -> list[tuple[int, str]]:
 def _missing_semicolons(language: str, text: str, lines: list[str]) -> list[tuple[int, str]]:
     """Only after a plain statement, with nothing near that could be a macro."""
     found = []
-    for node in _faulty_nodes(parse(language, text.encode()).root_node):
+    for node in _faulty_nodes(language, text):
         row, column = node.start_point
         is_at_end = node.is_missing and node.type == ";" and not lines[row].encode()[column:].strip()
         near = "\n".join(lines[row : row + 2])

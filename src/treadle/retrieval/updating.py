@@ -12,6 +12,7 @@ from treadle.core.errors import TreadleError, describe
 from treadle.core.text import well_formed
 from treadle.host.machine import Machine
 from treadle.retrieval.database import Database
+from treadle.retrieval.grammars import has_grammars
 from treadle.retrieval.kinds import PDF, PROSE, WEB_PAGES, holds_keys, suffix_of
 from treadle.retrieval.knowledge import is_in_place, knowledge_folders
 from treadle.retrieval.listing import Listing
@@ -129,6 +130,8 @@ class Updater:
                 if suffix_of(name) in (*PROSE, *WEB_PAGES, PDF):
                     documents[prefix + name] = ~stamp  # so that a file is read anew when its folder is added
         self._wanted, self._knowledge = self._listing.stamps | documents, set(documents)
+        if not has_grammars():  # so that each file is read anew when they come
+            self._wanted = {path: stamp ^ 1 for path, stamp in self._wanted.items()}
 
     def _read(self, path: str) -> tuple[_Reading, bool]:
         """With whether the database lacks this content."""
@@ -143,7 +146,7 @@ class Updater:
         reading, is_knowledge = _Reading(path, stamp), path in self._knowledge
         try:
             data = self._content(path, is_knowledge=is_knowledge)
-            reading.digest = digest_of(data) ^ is_knowledge
+            reading.digest = digest_of(data) ^ is_knowledge ^ (0 if has_grammars() else 2)
             if stored and stored[1] == reading.digest:
                 return reading, False
             reading.entry = entry_for(path, data, self._project.redact, is_knowledge=is_knowledge)

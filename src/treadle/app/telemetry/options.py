@@ -9,7 +9,7 @@ from msgspec import Struct
 from treadle.app.credentials import given_variables
 from treadle.app.settings import Loaded
 from treadle.core.errors import TreadleError
-from treadle.host.extras import require_extra
+from treadle.core.extras import require_extra
 
 _USUAL_ADDRESS = "http://localhost:4318"
 _PROTOCOL = "http/protobuf"

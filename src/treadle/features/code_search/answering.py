@@ -22,6 +22,12 @@ async def from_index(index: Index, args: SearchInput, context: Context) -> ToolO
     query, under = args.query.strip(), args.path
     if under and not context.host.stat(context.host.resolve(under)):
         raise ToolError(f"{under} does not exist. Give a file or folder as path, or leave it out.")
+    if args.mode not in ("map", "importers") and (lack := index.lack):
+        context.warn_once(lack)
+        if args.mode != "search":
+            hits = await index.search(query, args.limit or _USUAL_PASSAGES, under=under)
+            text = showing.passages(hits, query) or PROMPTS["No search"]
+            return _output(f"{text}\n[{PROMPTS['Words only']}]", _tally(hits), index.shortfall)
     if args.mode == "map":
         if 0 < len(query) < 200 and context.host.stat(context.host.resolve(query)):
             query, under = "", query

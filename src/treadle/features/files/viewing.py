@@ -9,6 +9,7 @@ from treadle.core.context import Context
 from treadle.core.display import Summary
 from treadle.core.documents import Deadline, opened_pdf, text_of_page
 from treadle.core.errors import ToolError
+from treadle.core.extras import has_modules, lacking
 from treadle.core.media import PICTURE_TOKENS, ROOM_IN_A_REQUEST, Media, kind_of
 from treadle.core.text import count
 from treadle.core.tool import ToolOutput
@@ -67,6 +68,8 @@ def _document(file: BinaryIO, name: str, first: int, limit: int, context: Contex
         media: tuple[Media, ...] = ()
         is_whole, takes_pdfs = len(pages) == total, "pdf" in context.takes
         if "image" in context.takes and not takes_pdfs:
+            if not (all(texts) or has_modules("PIL")):
+                notice += f"\n[{lacking('media', 'Showing a scanned page')}]"
             media = tuple(_scans(pages, texts, name, first))
         # A secret cannot be taken out of the file itself.
         elif (takes_pdfs or not any(texts)) and context.redact(words) == words and (data := _copy_of(pages)):

@@ -1,4 +1,4 @@
-"""Runs ripgrep within bounds, and orders and pages the files that it finds."""
+"""Runs ripgrep, or its stand-in, within bounds, and orders and pages the files that it finds."""
 
 import asyncio
 import re
@@ -12,6 +12,7 @@ from treadle.core.protocols import Host
 SECONDS = 60
 LONGEST_LINE = 64_000_000
 
+_STUCK = 3  # how the stand-in exits when a pattern backtracks without end
 _NARROW = "Narrow it with a path or a more exact pattern."
 _ADVICE = {
     "file type": "Use glob instead of type.",
@@ -29,9 +30,6 @@ async def ripgrep(
 ) -> None:
     """Give each line of its output to `take`."""
     host = context.host
-    program = host.which("rg")
-    if program is None:
-        raise ToolError("ripgrep (rg) is not installed. Use grep or find through Bash.")
     flags = ["--no-config", "--no-messages", "--hidden", "--glob=!.git"]
     if not any(host.stat(parent / ".git") for parent in (folder, *folder.parents)):
         # With no repository, the project's own .gitignore still counts, but not one above the project.
@@ -52,7 +50,7 @@ async def ripgrep(
         pending.extend(rest)
         taken += len(ended)
 
-    argv = [program, *flags, *arguments]
+    argv = [*host.ripgrep(), *flags, *arguments]
     # Outside the sandbox, a user's background command could swap a folder for a link to another user's files.
     sandboxed = context.identity is not None and await context.prepare_sandbox() == "on"
     env = host.sandbox_env if sandboxed else host.env
@@ -67,6 +65,11 @@ async def ripgrep(
             process.stop()
     if len(pending) > LONGEST_LINE:
         raise ToolError(f"A matching line is over {LONGEST_LINE // 10**6} MB long. {_NARROW}")
+    if code == _STUCK:
+        from treadle.core.extras import lacking
+
+        advice = "Use a simpler one, with no repetition inside or beside another."
+        raise ToolError(f"The pattern takes too long to match. {advice}\n{lacking('search', 'Such a pattern')}")
     if code > 1 and err and not taken:
         fault = err[:1000].decode(errors="replace").strip().partition("\n\n")[0]  # the rest advises flags
         raise ToolError(f"{fault}\n{next(advice for sign, advice in _ADVICE.items() if sign in fault)}")

@@ -14,6 +14,7 @@ import jwt
 
 from treadle.core.encoding import decode
 from treadle.core.errors import TreadleError, describe
+from treadle.core.extras import require_extra
 from treadle.frontends.server.refusals import RefusalError
 from treadle.host.http import Http
 from treadle.store.jsonfile import parse_object
@@ -30,6 +31,7 @@ Key = tuple[Any, list[str]]  # with the algorithms that it may be used with
 
 class KeySet:
     def __init__(self, source: str, env: Mapping[str, str]) -> None:
+        require_extra("sso", "The setting server.jwt.jwks", "cryptography")
         self._source, self._env = source, env
         self._keys: dict[str | None, Key] = {}
         self._read_at = self._tried_at = -math.inf

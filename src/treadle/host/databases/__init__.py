@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
+from treadle.core.extras import require_extra
 from treadle.host.databases.addresses import Address
-from treadle.host.extras import require_extra
 
 if TYPE_CHECKING:
     from treadle.core.databases import Connection

@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from treadle.core.errors import TreadleError, describe
+from treadle.core.extras import has_modules
 from treadle.core.text import one_line
-from treadle.host.extras import has_modules
 from treadle.providers.embeddings.installed import MODULES, folder_for, installed_recipe
 from treadle.providers.embeddings.lanes import in_lanes
 from treadle.providers.embeddings.recipe import Recipe

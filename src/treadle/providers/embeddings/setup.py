@@ -17,9 +17,9 @@ from treadle.core import threads
 from treadle.core.encoding import decode
 from treadle.core.errors import TreadleError, describe
 from treadle.core.events import Progress
+from treadle.core.extras import require_extra
 from treadle.core.protocols import Publish
 from treadle.core.text import one_line
-from treadle.host.extras import require_extra
 from treadle.host.http import Http
 from treadle.host.locks import locked
 from treadle.providers.embeddings.installed import MODULES, RECIPE, folder_for, installed_recipe, source_folder

@@ -1,14 +1,13 @@
-"""Makes any picture into one that every provider accepts."""
+"""With Pillow, makes any picture into one that every provider accepts."""
 
 import io
 import warnings
-import zlib
-from typing import BinaryIO, NamedTuple
+from typing import BinaryIO
 
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from treadle.core.errors import TreadleError, describe
-from treadle.core.media import media_type_of
+from treadle.core.pictures import Fitted, png
 
 LONGEST_SIDE = 2_000  # Anthropic's limit for a request with over 20 pictures
 SHORTEST_SIDE = 16  # Qwen refuses a side of 10 or less
@@ -21,21 +20,8 @@ _TOO_MANY_PIXELS = f"The picture has over {MOST_PIXELS // 10**6} million pixels.
 warnings.filterwarnings("ignore", module=r"PIL\.")  # it reports each flaw that it works around
 
 
-class Fitted(NamedTuple):
-    data: bytes
-    media_type: str
-    original: tuple[int, int]  # width and height
-    shown: tuple[int, int]
-    has_more_frames: bool
-
-
-def fitted(picture: bytes | BinaryIO) -> Fitted:
-    """An upright PNG or JPEG, without a camera's data on where it was taken. One that is fit stays as it is."""
-    file = io.BytesIO(picture) if isinstance(picture, bytes) else picture
-    file.seek(0)
-    media_type = media_type_of(file.read(64))
-    if not media_type.startswith("image/") or media_type == "image/heic":
-        raise TreadleError("A picture must be PNG, JPEG, GIF, WebP, BMP, TIFF or AVIF.")
+def scaled(file: BinaryIO, media_type: str) -> Fitted:
+    """An upright PNG or JPEG."""
     try:
         return _fitted(file, media_type)
     except TreadleError:
@@ -48,24 +34,16 @@ def fitted(picture: bytes | BinaryIO) -> Fitted:
         raise TreadleError(f"The picture is damaged. {describe(error)}") from None
 
 
-def _without_broken_extras(png: bytes) -> bytes:
-    """Browsers skip an optional chunk, such as a colour profile, whose checksum is wrong. Pillow gives up."""
-    kept, at = [png[:8]], 8
-    while at < len(png):
-        chunk = png[at : at + 12 + int.from_bytes(png[at : at + 4])]
-        if not chunk[4:5].islower() or zlib.crc32(chunk[4:-4]) == int.from_bytes(chunk[-4:]):
-            kept.append(chunk)
-        at += len(chunk)
-    return b"".join(kept)
-
-
 def _fitted(file: BinaryIO, media_type: str) -> Fitted:
     size = file.seek(0, io.SEEK_END)
     try:
         image: Image.Image = Image.open(file, formats=_READABLE)
     except UnidentifiedImageError:
         file.seek(0)
-        if media_type != "image/png" or len(sound := _without_broken_extras(file.read())) >= size:
+        if media_type != "image/png":
+            raise
+        data = file.read()
+        if len(sound := data[:8] + b"".join(png.chunks_of(data))) >= size:  # Pillow gives up at any wrong checksum
             raise
         return _fitted(io.BytesIO(sound), media_type)
     original, has_more_frames = image.size, getattr(image, "is_animated", False)
