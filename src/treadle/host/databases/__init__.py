@@ -12,15 +12,16 @@ if TYPE_CHECKING:
 def connection_to(address: Address, seconds: float) -> "Connection":
     """Nothing is contacted yet. The server ends a statement soon after `seconds`, even if Treadle is gone."""
     if address.dialect == "postgres":
-        require_extra("postgres", "A PostgreSQL database", "psycopg")
+        require_extra("postgres", "A PostgreSQL database", "psycopg", "sqlglot")
         from treadle.host.databases.postgres import Postgres
 
         return Postgres(address, seconds)
     if address.dialect == "mysql":
-        require_extra("mysql", "A MySQL database", "pymysql")
+        require_extra("mysql", "A MySQL database", "pymysql", "sqlglot")
         from treadle.host.databases.mysql import Mysql
 
         return Mysql(address, seconds)
+    require_extra("sql", "An SQLite database", "sqlglot")
     from treadle.host.databases.sqlite import Sqlite
 
     return Sqlite(address, seconds)
