@@ -118,12 +118,7 @@ class StreamingModel:
         while not reader.ended:
             chunk = await response.next_chunk()
             for data in events.feed(b"\n\n" if chunk is None else chunk):  # some servers omit the last blank line
-                try:
-                    if not reader.ended and data.strip():
-                        reader.feed(data)
-                except _MALFORMED:
-                    malformed = f"The model's server sent a malformed event: {data[:200]!r}."
-                    raise TransientError(malformed, fault="bad_reply") from None
+                _feed(reader, data)
             if chunk is None:
                 return
             if reader.pieces > pieces:
@@ -138,6 +133,14 @@ class StreamingModel:
 class ServedModel(WiredModel, Protocol):
     def served(self, publish: Publish) -> AbstractAsyncContextManager[StreamingModel]:
         """Its server is up for as long as this is held."""
+
+
+def _feed(reader: Reader, data: str) -> None:
+    try:
+        if not reader.ended and data.strip():
+            reader.feed(data)
+    except _MALFORMED:
+        raise TransientError(f"The model's server sent a malformed event: {data[:200]!r}.", fault="bad_reply") from None
 
 
 def _whole_reply(reader: Reader) -> Reply:
