@@ -1,7 +1,6 @@
 """The fuzz targets, on their seeds and on each input that once failed."""
 
 import pytest
-
 from fuzz import NAMES, as_bytes, target
 
 

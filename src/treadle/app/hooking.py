@@ -24,8 +24,11 @@ from treadle.store.home import treadle_home
 
 def hooks_feature(setup: Setup, shell: Shell, names_of: Callable[[str], list[str]]) -> Hooks:
     faults: list[str] = []
-    layers = setup.loaded.hook_layers
-    hooks = [hook for one in layers for hook in read_hooks(one.values["hooks"], one.source, one.variables, faults)]
+    hooks = [
+        hook
+        for layer in setup.loaded.hook_layers
+        for hook in read_hooks(layer.values["hooks"], layer.source, layer.variables, faults, layer.where)
+    ]
     return Hooks([*hooks, *setup.loaded.extras.hooks], faults, _surroundings(setup, shell, names_of))
 
 

@@ -1,16 +1,19 @@
 """Where MCP servers are configured. An entry is taken whole from the highest place that names its server."""
 
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import msgspec
 
-from treadle.core.encoding import decode
+from treadle.core.encoding import as_typed
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
-from treadle.store.jsonfile import parse_object, read_object
+from treadle.core.spelling import slips_in, unknown_key
+from treadle.core.text import suggestion
+from treadle.store.jsonfile import parse_object, place_in, read_object
 
 if TYPE_CHECKING:
     from treadle.app.settings.layers import Layer, SettingsSource
@@ -30,6 +33,7 @@ def stored_servers(
     claudes_file = Path.home() / ".claude.json"
     everywhere, here = _claude_codes(claudes_file, root, warnings) if personal else ({}, {})
     shared = read_object(root / PROJECT_FILE) if trusted else {}
+    warnings += _misnamed(shared, str(root / PROJECT_FILE))
     from_layers = [(layer.source, layer.values) for layer in layers]
     first_local = next((place for place, layer in enumerate(layers) if layer.base == root), len(layers))
     places = [
@@ -61,14 +65,30 @@ def given_servers(configs: "Sequence[SettingsSource]") -> dict[str, Entry]:
         else:
             values = dict(config)
         if "mcpServers" not in values:
-            raise TreadleError(f'{source} has no servers. Write {{"mcpServers": {{"NAME": {{"command": ...}}}}}}.')
+            advice = next(_misnamed(values, source), 'Write {"mcpServers": {"NAME": {"command": ...}}}.')
+            raise TreadleError(f"{source} has no servers. {advice}")
         servers.update(_entries(source, values))
     return servers
 
 
+def slips_in_servers(servers: Mapping[str, Entry]) -> Iterator[str]:
+    for name, (source, values) in servers.items():
+        from treadle.features.mcp.config import Config
+
+        yield from slips_in(values, Config, partial(place_in, source), ("mcpServers", name))
+
+
+def _misnamed(values: Json, source: str) -> Iterator[str]:
+    """Such as VS Code's `servers`."""
+    for key in values if "mcpServers" not in values else ():
+        if hint := suggestion(key, ["mcpServers"]):
+            yield unknown_key(place_in(source, (key,)), key) + hint
+
+
 def _entries(source: str, values: Json) -> Iterator[tuple[str, Entry]]:
     if not isinstance(servers := values.get("mcpServers") or {}, dict):
-        raise TreadleError(f"In {source}, `mcpServers` is wrong: it must be an object, with a server under each name.")
+        where = place_in(source, ("mcpServers",))
+        raise TreadleError(f"In {where}, `mcpServers` is wrong: it must be an object, with a server under each name.")
     return ((name, Entry(source, entry)) for name, entry in servers.items())
 
 
@@ -91,7 +111,7 @@ def _claude_codes(path: Path, root: Path, warnings: list[str]) -> tuple[Json, Js
         warnings.append(f"Cannot read {path}: {error.strerror}. Its MCP servers are left out.")
         return {}, {}
     try:
-        whole = section(decode(data))
+        whole = section(as_typed(data))
         projects = section(whole.get("projects", b"{}"))
         top = next((folder for folder in (root, *root.parents) if os.path.lexists(folder / ".git")), root)
         here = msgspec.json.decode(projects.get(str(root)) or projects.get(str(top)) or b"{}", type=Json)

@@ -3,7 +3,7 @@
 import json
 import re
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping
 from contextlib import suppress
 from itertools import islice
 from typing import Any, get_args, get_origin, get_type_hints
@@ -12,7 +12,7 @@ import msgspec
 
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
-from treadle.core.text import one_line
+from treadle.core.text import one_line, slip_of
 
 _MOST_FAULTS = 5
 _MOST_STARTS = 200  # of values among prose; each is parsed to where it fails
@@ -92,6 +92,7 @@ def _of_schema(schema: Json) -> Checked:
         raise TreadleError(f"The output's schema is not JSON: {error}.") from None
     validator = kind(schema, registry=Registry())  # an empty one fetches nothing
     root = specification_with(schema.get("$schema", ""), DRAFT202012).create_resource(schema)
+    _check_spelling(root, kind.VALIDATORS)
     _check_references(root, Registry().resolver_with_root(root))
 
     def convert(text: str) -> Any:
@@ -101,6 +102,15 @@ def _of_schema(schema: Json) -> Checked:
         return value
 
     return Checked(schema, convert)
+
+
+def _check_spelling(part: Any, keywords: Collection[str]) -> None:
+    """The standard passes over an unknown keyword, so a limit that is misspelt would not hold."""
+    for key in part.contents if isinstance(part.contents, dict) else ():
+        if key not in keywords and (meant := slip_of(str(key), keywords)):
+            raise TreadleError(f"The output's schema has the unknown keyword {key!r}. Did you mean {meant}?")
+    for child in part.subresources():
+        _check_spelling(child, keywords)
 
 
 def _check_references(part: Any, resolver: Any) -> None:

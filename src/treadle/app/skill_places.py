@@ -1,13 +1,15 @@
 """Where skills, Markdown commands and agents' files are kept."""
 
 from collections.abc import Iterator
+from contextlib import suppress
 from itertools import islice
 from pathlib import Path
 from typing import Literal
 
+from treadle.core.encoding import LARGEST_TEXT, as_typed
 from treadle.core.front_matter import split_front_matter
 from treadle.features.skills.catalogue import MOST_FILES, Place, files_in
-from treadle.host.sandbox.credentials import small_text
+from treadle.host.folders import without_waiting
 
 Owner = Literal["user", "project", "outside"]
 
@@ -37,5 +39,7 @@ def skills_with_rights(root: Path) -> Iterator[Path]:
 
 def head_of(path: str) -> str:
     """A skill's text, without its body."""
-    text = small_text(path).replace("\r", "\n")
+    text = ""
+    with suppress(OSError), open(path, "rb", 0, opener=without_waiting) as file:
+        text = as_typed(file.read(LARGEST_TEXT) or b"")  # as the catalogue reads it, or a right could hide from trust
     return text.removesuffix(split_front_matter(text)[1])

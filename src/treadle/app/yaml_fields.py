@@ -7,8 +7,8 @@ from typing import Any
 
 import msgspec
 
-from treadle.app.yaml_reading import Trail
 from treadle.core.errors import TreadleError
+from treadle.core.spelling import Trail
 from treadle.core.text import one_line, suggestion, well_formed
 
 _MOST_SHOWN = 20

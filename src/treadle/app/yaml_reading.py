@@ -9,9 +9,7 @@ import yaml
 
 from treadle.core.encoding import read_text
 from treadle.core.errors import TreadleError, describe
-
-Trail = tuple[str | int, ...]
-"""The keys and positions that lead to a part of the data."""
+from treadle.core.spelling import Trail
 
 _MOST_VALUES = 200_000
 _DEEPEST = 60
@@ -79,6 +77,8 @@ class Document:
         assert isinstance(node, yaml.ScalarNode)
         if node.style == "|":
             self._blocks[trail] = node.value
+        if not node.style and re.fullmatch("“[^“”]*”|‘[^‘’]*’", node.value):
+            raise self._error(node, "curly quotes do not quote. Use straight ones, or put those around them.")
         return node.value if node.style else _scalar(node.value)
 
     def _mapping(self, node: yaml.MappingNode, trail: Trail) -> dict[str, Any]:

@@ -164,7 +164,7 @@ def _experts(given: str) -> "list[Expert]":
         return experts_in(parse_object(given, "--agents"))
     if not os.path.exists(given):
         raise TreadleError(f"--agents takes a JSON object or a file, and there is no file {given!r}.")
-    return experts_in(read_object(Path(given)))
+    return experts_in(read_object(Path(given)), os.path.abspath(given))
 
 
 def _sources(text: str) -> list[str]:

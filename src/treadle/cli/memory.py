@@ -14,7 +14,7 @@ from treadle.app.credentials import redactor_for
 from treadle.app.remembering import Stores
 from treadle.app.settings import Loaded, load
 from treadle.cli.parser import Parser
-from treadle.core.encoding import decode
+from treadle.core.encoding import as_typed
 from treadle.core.errors import TreadleError
 from treadle.core.memory import KINDS, LONGEST_TEXT, Kind, Memory, Versioned
 from treadle.core.text import count, harmless, one_line
@@ -164,7 +164,7 @@ async def _learn(args: argparse.Namespace, root: Path, loaded: Loaded) -> int:
 
 
 def _text(words: Sequence[str]) -> str:
-    return decode(sys.stdin.buffer.read(LONGEST_TEXT * 5)) if words == ["-"] else " ".join(words)
+    return as_typed(sys.stdin.buffer.read(LONGEST_TEXT * 5)) if words == ["-"] else " ".join(words)
 
 
 def _list(memories: Sequence[Memory], args: argparse.Namespace, otherwise: str) -> None:

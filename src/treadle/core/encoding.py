@@ -19,6 +19,10 @@ _BOMS = (  # UTF-32 first: its little-endian mark starts with UTF-16's
     (codecs.BOM_UTF16_BE, "utf-16-be"),
 )
 _DECLARATION = rb"(?:coding|charset)[:=]\s*[\"']?([-\w]+)"
+# PowerShell's >> adds UTF-16 to a file in any encoding.
+_BEFORE_UTF16 = (
+    rb"(?!\xff\xfe|\xfe\xff)[^\0]+\n(?=(?:\xff\xfe)?[^\0]\0[^\0]\0)"
+)
 
 
 class Encoding(Struct, frozen=True):
@@ -53,15 +57,25 @@ def decode(data: bytes) -> str:
     return data[len(encoding.bom) :].decode(encoding.name, "replace")
 
 
-def read_text(file: BinaryIO) -> str:
-    """A file of instructions. Show it through `harmless`, which spells out what a reviewer would not see."""
-    data = file.read(LARGEST_TEXT + 1)
-    if len(data) > LARGEST_TEXT:
-        raise TreadleError(f"It is over the limit of {LARGEST_TEXT // 10**6} MB.")
-    if not (encoding := detect(data)):
+def as_typed(data: bytes) -> str:
+    """What a person wrote for Treadle, the same however it was saved. All such text is read through this."""
+    encoding = detect(data) or _unmarked_chinese_utf16(data) or Encoding()
+    text = data[len(encoding.bom) :].decode(encoding.name, "replace").lstrip("\ufeff")
+    return re.sub(r"(?<!\r)\r++\n", "\n", text).replace("\r", "\n") if "\r" in text else text
+
+
+def read_text(file: BinaryIO, largest: int = LARGEST_TEXT) -> str:
+    """A file that a person wrote. Show it through `harmless`, which spells out what a reviewer would not see."""
+    data = file.read(largest + 1)
+    if len(data) > largest:
+        raise TreadleError(f"It is over the limit of {largest // 10**6} MB.")
+    text = as_typed(data)
+    if b"\0" in data and (start := re.match(_BEFORE_UTF16, data)):
+        line = start[0].count(b"\n") + 1
+        raise TreadleError(f"Line {line} is in another encoding than those before it. Save the file as UTF-8.")
+    if "\0" in text:
         raise TreadleError("It is not text.")
-    text = data[len(encoding.bom) :].decode(encoding.name, "replace")
-    return re.sub(r"\r+\n|\r", "\n", text) if "\r" in text else text
+    return text
 
 
 def _fits(data: bytes, name: str, partial: bool) -> bool:
@@ -96,3 +110,13 @@ def _unmarked_utf16(sample: bytes) -> Encoding | None:
     if max(even, odd) < len(sample) / 8 or min(even, odd) > max(even, odd) / 10 or not _fits(sample, name, True):
         return None
     return None if re.search("[\0-\x08\x0e-\x1a]", sample.decode(name, "ignore")) else Encoding(name)
+
+
+def _unmarked_chinese_utf16(data: bytes) -> Encoding | None:
+    """It has too few zeros for `detect`, which must also tell text from a program or a picture."""
+    for name in ("utf-16-le", "utf-16-be"):
+        text = data[:8192].decode(name, "replace")
+        rare = text.encode("gb2312", "replace").count(b"?") - text.count("?")
+        if rare * 10 < len(text) and re.search("[ -~\n\r]", text) and not re.search("[\0-\x08\x0e-\x1a]", text):
+            return Encoding(name)
+    return None

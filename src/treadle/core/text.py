@@ -74,4 +74,27 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
     by_folded = {candidate.casefold(): candidate for candidate in known}
     close = get_close_matches(word.casefold(), by_folded, n=1, cutoff=0.7)
-    return f" Did you mean {by_folded[close[0]]}?" if close else ""
+    meant = by_folded[close[0]] if close else slip_of(word, by_folded.values())
+    return f" Did you mean {meant}?" if meant else ""
+
+
+def slip_of(word: str, known: Iterable[str]) -> str:
+    """The known word that this is but for its case, its hyphens and one slip of the hand. Nothing, if there is none."""
+    typed = _letters(word)
+    near = [one for one in known if _is_one_slip(typed, _letters(one))]
+    return min(near, key=lambda one: _letters(one) != typed, default="")
+
+
+def _letters(word: str) -> str:
+    return word.casefold().replace("-", "").replace("_", "").strip()
+
+
+def _is_one_slip(typed: str, meant: str) -> bool:
+    """A letter too many or too few, two that have changed places, or a wrong one in a word of some length."""
+    if len(typed) < 3 or abs(len(typed) - len(meant)) > 1:
+        return typed == meant
+    may_be_wrong = len(typed) > 3
+    while typed and typed[0] == meant[:1]:
+        typed, meant = typed[1:], meant[1:]
+    is_wrong_letter = may_be_wrong and typed[1:] == meant[1:]
+    return is_wrong_letter or typed == meant[1:] or meant in (typed[1:], typed[1::-1] + typed[2:])

@@ -9,9 +9,9 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
 from treadle.app.yaml_fields import plain
-from treadle.app.yaml_reading import Trail
 from treadle.core.errors import TreadleError, describe
 from treadle.core.events import Event, Result, Warned
+from treadle.core.spelling import Trail
 from treadle.core.threads import refuse_inside_a_loop
 from treadle.workflows.checking import Files, load_plan, plan_of
 from treadle.workflows.functions import Functions

@@ -8,8 +8,9 @@ from typing import Any, get_args
 from msgspec.structs import replace
 
 from treadle.app.yaml_fields import Faults, Fields, plain
-from treadle.app.yaml_reading import Document, Trail
+from treadle.app.yaml_reading import Document
 from treadle.core.errors import TreadleError
+from treadle.core.spelling import Trail
 from treadle.core.text import one_line
 from treadle.workflows.commands import quotings
 from treadle.workflows.expressions import NAME, TemplateError, statuses_in

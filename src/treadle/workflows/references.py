@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from treadle.app.yaml_fields import Faults
-from treadle.app.yaml_reading import Trail
+from treadle.core.spelling import Trail
 from treadle.core.text import one_line, some, suggestion
 from treadle.workflows.expressions import Expression, Path, parts_of, statuses_in
 from treadle.workflows.plan import Step

@@ -3,7 +3,10 @@
 from fuzz import chunks_of
 from treadle.core.framing import Frames, FramingError, framed
 
-SEEDS = [framed(b"{}") + framed("你".encode()), "banner\ncontent-length:2\nContent-Type: a\n\n{}Content-Length: 0\r\n\r\n"]
+SEEDS = [
+    framed(b"{}") + framed("你".encode()),
+    "banner\ncontent-length:2\nContent-Type: a\n\n{}Content-Length: 0\r\n\r\n",
+]
 WORDS = ["Content-Length: ", "Content-Type: a\r\n", "\r\n\r\n", "\n\n", "1", "999999999999"]
 FINDS = []
 

@@ -6,7 +6,7 @@ from fuzz import chunks_of, text_of
 from treadle.frontends.terminal.drawing.markdown import MarkdownStream, markdown
 
 SEEDS = [
-    "# A\n\n**b** *c* `d` ~~e~~ [f](http://g.test) and a line that is longer than the screen is wide, 你好，世界。\n---\n",
+    "# A\n\n**b** *c* `d` ~~e~~ [f](http://g.test) and a line that is wider than the screen, 你好，世界。\n---\n",
     "> - a\n>   1. b\n\n- [x] c\n  ```python\n  x = '''\n  ```\n",
     "| a | 你 |\n|:-|-:|\n| `b|c` | d<br>e |\n\n~~~md\n```\n~~~\n",
 ]

@@ -26,7 +26,13 @@ SEEDS = [
     _block({"type": "compaction"}, {"type": "compaction_delta", "content": "a"}),
     stream({"type": "error", "error": {"type": "overloaded_error", "message": "a"}}),
 ]
-WORDS = ['"signature_delta"', '"schema_enforcement_failed"', '"model_context_window_exceeded"', '"citations"', "\\ud83d"]
+WORDS = [
+    '"signature_delta"',
+    '"schema_enforcement_failed"',
+    '"model_context_window_exceeded"',
+    '"citations"',
+    "\\ud83d",
+]
 FINDS = []
 
 

@@ -1,7 +1,8 @@
 """A permission rule, and a command, path or host to hold it against. Nothing is run."""
 
-from fuzz import APART, parts_of
 from support.policy import judged, rules
+
+from fuzz import APART, parts_of
 from treadle.app.settings.rules import doubt_about
 from treadle.core.effects import Connect, ReadPath, WritePath
 from treadle.policy.rules import split_rules

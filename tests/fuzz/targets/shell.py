@@ -1,7 +1,8 @@
 """A command, through the parser and the policy. Nothing is run."""
 
-from fuzz import text_of
 from support.policy import judged
+
+from fuzz import text_of
 from treadle.policy.shell.parser import parse
 from treadle.policy.shell.words import UnreadableError
 
@@ -23,7 +24,7 @@ FINDS = []
 
 def check(data):
     command = text_of(data)
-    verdict, offers = judged(command)
+    verdict, _ = judged(command)
     try:
         parse(command)
     except UnreadableError:

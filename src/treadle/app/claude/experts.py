@@ -9,9 +9,11 @@ from treadle.app.settings.keys import checked_effort
 from treadle.core.effects import Mode
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
+from treadle.core.spelling import wrong_part
 from treadle.core.teams import Expert
 from treadle.core.text import harmless, one_line
 from treadle.policy.rules import Anchors, parse_rule, split_rules
+from treadle.store.jsonfile import place_in
 
 
 class _Definition(Struct, rename="camel", forbid_unknown_fields=True):
@@ -30,14 +32,16 @@ class _Definition(Struct, rename="camel", forbid_unknown_fields=True):
     mcp_servers: list[str] = []  # every agent has the session's
 
 
-def experts_in(definitions: Json) -> list[Expert]:
+def experts_in(definitions: Json, source: str = "") -> list[Expert]:
     experts = []
     for name, definition in definitions.items():
         try:
             experts.append(_expert(name, definition))
         except (msgspec.ValidationError, TreadleError) as error:
             fault = str(error).replace("Object contains unknown field", "Treadle does not support").rstrip(".")
-            raise TreadleError(f"The agent {name} cannot be used. {fault}.") from None
+            trail, advice = wrong_part(definition, _Definition, (name,))
+            where = f" in {place_in(source, trail)}" * bool(source)
+            raise TreadleError(f"The agent {name}{where} cannot be used. {fault}.{advice}") from None
     return experts
 
 

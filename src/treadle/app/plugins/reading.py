@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterator, Mapping
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +12,15 @@ from msgspec import Struct
 from treadle.core.effects import is_within
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
+from treadle.core.spelling import slips_among
 from treadle.features.skills.catalogue import Place
 from treadle.store.home import treadle_home
-from treadle.store.jsonfile import read_object
+from treadle.store.jsonfile import place_in, read_object
 
 MANIFEST = ".claude-plugin/plugin.json"
 MARKETPLACE = ".claude-plugin/marketplace.json"
+
+_KEYS = ("name", "description", "userConfig", "hooks", "mcpServers", "lspServers", "skills", "commands", "agents")
 
 
 class Plugin(Struct, frozen=True):
@@ -27,6 +31,7 @@ class Plugin(Struct, frozen=True):
     settings: list[Json]  # one for each file of hooks, and one for the servers
     variables: Mapping[str, str]
     agents: list[Place]
+    slips: list[str]  # in its manifest
 
 
 def read_plugin(name: str, folder: Path, manifest: Json, project: Path, options: Json) -> Plugin:
@@ -61,7 +66,8 @@ def read_plugin(name: str, folder: Path, manifest: Json, project: Path, options:
     variables = paths | {f"CLAUDE_PLUGIN_OPTION_{key.upper()}": value for key, value in chosen.items()}
     folders = _paths(root, manifest.get("agents")) or [f"{root}/agents"]
     agents = [Place(path, "agents", "plugin", f"{name}:", values) for path in folders]
-    return Plugin(name, root, str(manifest.get("description") or ""), places, settings, variables, agents)
+    slips = list(slips_among(manifest, _KEYS, partial(place_in, f"{root}/{MANIFEST}")))
+    return Plugin(name, root, str(manifest.get("description") or ""), places, settings, variables, agents, slips)
 
 
 def listed_in(marketplace: Path) -> dict[str, Json]:

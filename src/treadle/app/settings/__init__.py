@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
-from treadle.app.mcp_sources import PROJECT_FILE, Entry, stored_servers
+from treadle.app.mcp_sources import PROJECT_FILE, Entry, slips_in_servers, stored_servers
 from treadle.app.settings.checking import check
 from treadle.app.settings.keys import (
     Settings,
@@ -59,7 +59,10 @@ class Loaded(Struct, frozen=True):
     def with_servers(self, given: Mapping[str, Entry], *, only: bool) -> "Loaded":
         files = (os.path.realpath(entry.source) for entry in given.values() if os.path.isabs(entry.source))
         servers = given if only else {**self.servers, **given}
-        return msgspec.structs.replace(self, servers=servers, files=(*self.files, *dict.fromkeys(files)))
+        warnings = (*self.warnings, *slips_in_servers(given))
+        return msgspec.structs.replace(
+            self, servers=servers, files=(*self.files, *dict.fromkeys(files)), warnings=warnings
+        )
 
     @property
     def hook_layers(self) -> list[Layer]:
@@ -110,6 +113,7 @@ def load(
     borrowed_from = "" if chooser.ours else chooser.source
     uses_servers = trusted and extras.project and not is_planted
     servers = stored_servers(root, layers, warnings, trusted=uses_servers, personal=is_personal)
+    warnings += (*slips_in_servers(servers), *(slip for plugin in plugins for slip in plugin.slips))
     settings = msgspec.convert(merged | {"personal": is_personal}, Settings)
     loaded = Loaded(settings, rules, tuple(warnings), borrowed_from, files, tuple(layers), servers, plugins, trust)
     return msgspec.structs.replace(loaded, extras=extras)

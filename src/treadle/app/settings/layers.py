@@ -13,9 +13,10 @@ from treadle.app.settings.keys import (
 )
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
+from treadle.core.spelling import Trail
 from treadle.providers.settings import ModelSettings
 from treadle.store.home import project_key, treadle_home
-from treadle.store.jsonfile import parse_object, read_object
+from treadle.store.jsonfile import parse_object, place_in, read_object
 
 if TYPE_CHECKING:
     from treadle.core.teams import Expert
@@ -54,6 +55,9 @@ class Layer(Struct, frozen=True):
     from_project: bool = False
     ours: bool = True  # Claude Code's files hold many keys that are not ours, and are no typing mistakes
     variables: Mapping[str, str] = {}  # for a plugin's hooks
+
+    def where(self, trail: Trail) -> str:
+        return place_in(self.source, trail)
 
 
 class Extras(Struct, frozen=True, kw_only=True):

@@ -14,6 +14,7 @@ from treadle.app.settings.layers import (
     section_of,
 )
 from treadle.core.errors import TreadleError
+from treadle.core.spelling import Trail
 from treadle.core.text import suggestion
 from treadle.policy.rules import ACTIONS, Action, Anchors, Rule, escaped, parse_rule
 
@@ -32,13 +33,13 @@ def rules_in(layers: Sequence[Layer], root: Path, warnings: list[str]) -> tuple[
     for layer in layers:
         project = layer.base if layer.from_project else root
         anchors = Anchors(str(project), str(Path.home().resolve()), str(layer.base.resolve()))
-        for action, text in _rule_texts(layer):
+        for trail, action, text in _rule_texts(layer):
             if isinstance(text, str) and (rule := parse_rule(text, action, layer.source, anchors)):
                 rules += [rule, *behind_links(rule)]
                 if doubt := doubt_about(rule):
-                    warnings.append(f"In {layer.source}, {doubt}")
+                    warnings.append(f"In {layer.where(trail)}, {doubt}")
             else:
-                warnings.append(f"In {layer.source}, {text!r} is not a rule like Tool(pattern), and is ignored.")
+                warnings.append(f"In {layer.where(trail)}, {text!r} is not a rule like Tool(pattern), and is ignored.")
     return tuple(rules)
 
 
@@ -61,12 +62,13 @@ def behind_links(rule: Rule) -> Iterator[Rule]:
             yield msgspec.structs.replace(rule, pattern=f"/{escaped(real)}{rule.anchored()[len(escaped(fixed)) :]}")
 
 
-def _rule_texts(layer: Layer) -> Iterator[tuple[Action, Any]]:
+def _rule_texts(layer: Layer) -> Iterator[tuple[Trail, Action, Any]]:
     for action in ACTIONS:
-        yield from ((action, text) for text in section_of(layer.values, f"permissions.{action}"))
+        for number, text in enumerate(section_of(layer.values, f"permissions.{action}")):
+            yield ("permissions", action, number), action, text
     for place, action, form in _RULE_LISTS:
-        for text in section_of(layer.values, place):  # in these lists, /x starts at the root
-            yield action, form.format(text=text, path=re.sub("^/+", "//", text))
+        for number, text in enumerate(section_of(layer.values, place)):  # in these lists, /x starts at the root
+            yield (*place.split("."), number), action, form.format(text=text, path=re.sub("^/+", "//", text))
 
 
 def doubt_about(rule: Rule) -> str:

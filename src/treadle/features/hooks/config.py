@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from treadle.core.messages import Json
+from treadle.core.spelling import Trail, Where, slips_in
 from treadle.core.text import one_line, suggestion
 
 EVENTS = """SessionStart SessionEnd UserPromptSubmit PreToolUse PermissionRequest PermissionDenied PostToolUse
@@ -83,29 +84,36 @@ class _Group(Struct):
     matcher: str | None = None
 
 
-def read_hooks(config: Any, source: str, variables: Mapping[str, str], faults: list[str]) -> Iterator[Hook]:
+def read_hooks(
+    config: Any, source: str, variables: Mapping[str, str], faults: list[str], where: Where | None = None
+) -> Iterator[Hook]:
     """A bad entry is left out, and added to `faults`."""
+    where = where or (lambda _: source)
     if not isinstance(config, dict):
-        faults.append(f"In {source}, `hooks` is not an object with a list for each event, and is ignored.")
+        faults.append(f"In {where(('hooks',))}, `hooks` is not an object with a list for each event, and is ignored.")
         return
     for event, groups in config.items():
         if event not in EVENTS:
             if groups:
-                faults.append(f"In {source}, the hooks for {event} never run.{suggestion(str(event), EVENTS)}")
+                hint = suggestion(str(event), EVENTS)
+                faults.append(f"In {where(('hooks', event))}, the hooks for {event} never run.{hint}")
             continue
-        for given in groups if isinstance(groups, list) else [groups]:
+        for number, given in enumerate(groups if isinstance(groups, list) else [groups]):
+            trail: Trail = ("hooks", event, number) if isinstance(groups, list) else ("hooks", event)
+            faults += slips_in(given, _Group, where, trail)
             try:
                 group = msgspec.convert(given, _Group)
                 re.compile("" if group.matcher == "*" else group.matcher or "")
             except (msgspec.ValidationError, re.error) as error:
                 what = "Its matcher is no regular expression: " * isinstance(error, re.error)
-                faults.append(f"In {source}, a {event} hook is ignored. {what}{error}.")
+                faults.append(f"In {where(trail)}, a {event} hook is ignored. {what}{error}.")
                 continue
-            for entry in group.hooks:
+            for place, entry in enumerate(group.hooks):
+                faults += slips_in(entry, Handler, where, (*trail, "hooks", place))
                 try:
                     yield Hook(event, (group.matcher or "").strip(), _handler(entry), source, variables)
                 except ValueError as error:
-                    faults.append(f"In {source}, a {event} hook is ignored. {error}.")
+                    faults.append(f"In {where((*trail, 'hooks', place))}, a {event} hook is ignored. {error}.")
 
 
 def _handler(entry: Any) -> Handler:

@@ -139,11 +139,13 @@ class Finder:
         return found[:_MOST_RULES]
 
     def _load(self, source: Source) -> Group | None:
-        from treadle.features.instructions.parsing import parse
+        from treadle.core.front_matter import doubts_about_fields
+        from treadle.features.instructions.parsing import FIELDS, parse
 
         if (text := self._read(source.path, source)) is None:
             return None
         name, prefix = self._name(source.path), f"{source.folder.rstrip('/')}/"
+        self.warnings += doubts_about_fields(text, FIELDS, name)
         try:
             parsed = parse(text, name)
         except TreadleError as error:

@@ -11,6 +11,8 @@ from treadle.core.front_matter import items_of, split_front_matter
 from treadle.core.globs import glob_matcher
 from treadle.core.text import mentions_in, starts_of
 
+FIELDS = ("paths", "globs", "alwaysApply", "description")
+
 _CODE = r"(?ms)^[ \t]*(`{3,}|~{3,}).*?(?:^[ \t]*\1|\Z)|(`{1,2})[^`\n]+\2"
 _COMMENT = r"^<!--(?>(?!<!--|-->).)*+-->[ \t]*(?:\n|\Z)"
 _WITH_SPACES = r"@((?:[^\s\\@]++\\ )+\S+)"  # as in @my\ notes.md
@@ -41,7 +43,7 @@ def plain(text: str) -> str:
 def parse(text: str, name: str) -> Parsed:
     """Claude Code scopes a rule with `paths`. Cursor has `globs`, `alwaysApply` and `description`."""
     fields, body = split_front_matter(text)
-    if "/rules/" not in name and not fields.keys() & {"paths", "globs", "alwaysApply", "description"}:
+    if "/rules/" not in name and not fields.keys() & FIELDS:
         return Parsed(plain(text))  # such as a warning between two rules
     globs = items_of(fields.get("paths") or fields.get("globs") or "")
     always = str(fields.get("alwaysApply", "")).lower()

@@ -11,7 +11,7 @@ from typing import Literal, NamedTuple
 
 from treadle.core.encoding import read_text
 from treadle.core.errors import TreadleError, describe
-from treadle.core.front_matter import Fields, split_front_matter
+from treadle.core.front_matter import Fields, doubts_about_fields, split_front_matter
 from treadle.core.protocols import Host
 from treadle.core.text import one_line
 
@@ -23,6 +23,12 @@ _DEEPEST = 3
 _LONGEST_NAME = 64
 _MARKS = str.maketrans("", "", "_.:-")
 _FRESH_SECONDS = 1
+_FIELDS = {
+    "skill": """name description when_to_use argument-hint arguments disable-model-invocation user-invocable model
+        effort allowed-tools disallowed-tools only-tools check hooks paths context agent""".split(),  # noqa: SIM905
+    "agent": """name description when_to_use tools disallowedTools disallowed-tools model effort skills permissionMode
+        maxTurns background isolation hooks mcpServers memory""".split(),  # noqa: SIM905
+}
 
 
 class Place(NamedTuple):
@@ -43,6 +49,7 @@ class Skill(NamedTuple):
     place: Place
     fields: Fields
     description: str
+    doubts: Sequence[str] = ()  # about its fields
 
     @property
     def folder(self) -> str:
@@ -108,7 +115,9 @@ class Catalogue:
                 self.faults.append(f"Only the first {MOST_FILES:,} {place.noun}s in {place.path} are read.")
                 return
             try:
-                yield self._skill(name, path, place)
+                skill = self._skill(name, path, place)
+                self.faults += skill.doubts
+                yield skill
             except (OSError, TreadleError) as error:
                 fault = f"The {place.noun} in {self._shown(path, place)} is not used. {describe(error)}"
                 self.faults += [fault] * (fault not in self.faults[-1:])
@@ -125,7 +134,7 @@ class Catalogue:
         version = (status.st_ctime_ns, status.st_size)
         if (known := self._known.get(path)) and known[0] == version:
             return known[1]
-        fields, body = split_front_matter(self.read(path, place))
+        fields, body = split_front_matter(text := self.read(path, place))
         if not (fields or body.strip()):
             raise TreadleError("It is empty.")
         if (
@@ -138,7 +147,8 @@ class Catalogue:
             name = re.sub(r"[^\w.:-]+", "-", name)
         said = " ".join(filter(None, (_as_text(fields.get(key, "")) for key in ("description", "when_to_use"))))
         description = one_line(said or body.lstrip("# \n").partition("\n")[0], LONGEST_DESCRIPTION)
-        skill = Skill(place.prefix + name, path, place, fields, description)
+        doubts = list(doubts_about_fields(text, _FIELDS[place.noun], path))
+        skill = Skill(place.prefix + name, path, place, fields, description, doubts)
         self._known[path] = version, skill
         return skill
 

@@ -5,7 +5,7 @@ import select
 import sys
 from collections.abc import Iterator
 
-from treadle.core.encoding import decode
+from treadle.core.encoding import as_typed
 from treadle.core.errors import TreadleError
 from treadle.engine.session import LONGEST_PROMPT
 
@@ -25,7 +25,7 @@ def piped_text(*, needed: bool) -> str:
         data += chunk
         if len(data) > LONGEST_PROMPT:
             raise TreadleError(f"Piped input is over {LONGEST_PROMPT // 10**6} MB. Save it to a file and name that.")
-    return decode(bytes(data)).replace("\r\n", "\n")
+    return as_typed(bytes(data))
 
 
 def _chunks() -> Iterator[bytes]:

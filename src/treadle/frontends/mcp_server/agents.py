@@ -28,7 +28,7 @@ class Agents:
     def __init__(self, root: Path, agent_in: AgentIn) -> None:
         self.root, self._agent_in = root, agent_in
         self.loaded = agent_in(cwd=root)._loaded
-        self.settings = server_settings(self.loaded.settings.server)
+        self.settings = server_settings(self.loaded)
         self.projects = Projects(root, agent_in, self.loaded.settings, self.settings)
         self.hidden: Sequence[Path] = ()  # from a team's users
         names = (name for name, folder in self.projects.folders.items() if folder == root)

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, NamedTuple
 from urllib.parse import urlsplit
 
+from treadle.core.encoding import as_typed
 from treadle.core.identity import Identity
 from treadle.frontends.server.refusals import RefusalError
 from treadle.frontends.server.settings import TOKEN_VARIABLE, JwtSettings
@@ -65,8 +66,8 @@ def _bearer(authorization: str) -> str:
 
 def _stored_token(path: Path) -> str:
     """It is kept, so that a restart locks no browser out."""
-    if not (path.exists() and path.read_bytes().strip()):
+    if not (path.exists() and as_typed(path.read_bytes()).strip()):
         make_private_folder(path.parent)
         with open(path, "w", opener=private_opener) as file:
             file.write(secrets.token_hex(24))
-    return path.read_text(encoding="utf-8-sig", errors="replace").strip()
+    return as_typed(path.read_bytes()).strip()

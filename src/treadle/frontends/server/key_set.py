@@ -12,7 +12,7 @@ from urllib.parse import urlsplit
 
 import jwt
 
-from treadle.core.encoding import decode
+from treadle.core.encoding import as_typed
 from treadle.core.errors import TreadleError, describe
 from treadle.core.extras import require_extra
 from treadle.frontends.server.refusals import RefusalError
@@ -77,7 +77,7 @@ class KeySet:
     def _keys_in(self, data: bytes) -> dict[str | None, Key]:
         """Only public keys for signatures. A secret that is published is none."""
         keys: dict[str | None, Key] = {}
-        entries = parse_object(decode(data), self._source).get("keys")
+        entries = parse_object(as_typed(data), self._source).get("keys")
         for entry in entries if isinstance(entries, list) else ():
             with suppress(jwt.PyJWTError, AttributeError, TypeError, ValueError, KeyError):
                 if entry.get("use", "sig") == "sig" and entry["kty"] != "oct" and "d" not in entry:

@@ -36,7 +36,7 @@ class Service:
 
     def __init__(self, root: Path, agent_in: AgentIn) -> None:
         self.loaded = agent_in(cwd=root)._loaded
-        self.settings = server_settings(self.loaded.settings.server)
+        self.settings = server_settings(self.loaded)
         self.env = given_variables(self.loaded)
         self.folder = make_private_folder(project_folder(root) / "server")
         self.projects = Projects(root, agent_in, self.loaded.settings, self.settings)

@@ -1,15 +1,14 @@
 """The setting `server`."""
 
-import re
 from typing import Annotated, Any
 
 import msgspec
 from msgspec import Meta, Struct, field
 
+from treadle.app.settings import Loaded
 from treadle.core.effects import Mode
 from treadle.core.errors import TreadleError
-from treadle.core.messages import Json
-from treadle.core.text import suggestion
+from treadle.core.spelling import wrong_part
 
 TOKEN_VARIABLE, SECRET_VARIABLE = "TREADLE_SERVER_TOKEN", "TREADLE_SERVER_JWT_SECRET"
 
@@ -179,16 +178,12 @@ class ServerSettings(Section, frozen=True):
         )
 
 
-def server_settings(values: Json) -> ServerSettings:
+def server_settings(loaded: Loaded) -> ServerSettings:
     try:
-        return msgspec.convert(values, ServerSettings)
+        return msgspec.convert(loaded.settings.server, ServerSettings)
     except msgspec.ValidationError as error:
-        fault, _, place = str(error).partition(" - at `$")
-        unknown = re.search("unknown field `(.*)`", fault)
-        hint = suggestion(unknown[1], _keys()) if unknown else ""
-        raise TreadleError(f"The setting `server{place.removesuffix('`')}` is wrong: {fault}.{hint}") from None
-
-
-def _keys() -> list[str]:
-    sections = msgspec.json.schema_components([ServerSettings])[1].values()
-    return [key for section in sections for key in section.get("properties", ())]
+        fault, _, place = str(error).removesuffix("`").partition(" - at `$")
+        trail, advice = wrong_part(loaded.settings.server, ServerSettings, ("server",))
+        lines = (where for layer in reversed(loaded.layers) if (where := layer.where(trail)) != layer.source)
+        start = f"In {line}, " if (line := next(lines, "")) else "The setting "
+        raise TreadleError(f"{start}`server{place}` is wrong: {fault}.{advice}") from None

@@ -8,7 +8,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from treadle.app.drafts import scratch_folder
-from treadle.core.encoding import decode
+from treadle.core.encoding import as_typed
 from treadle.core.errors import TreadleError
 
 
@@ -30,4 +30,4 @@ async def edited(text: str) -> str:
             raise
         if code:
             raise TreadleError(f"The editor {editor} ended with code {code}, so the text is as it was.")
-        return decode(path.read_bytes()).replace("\r\n", "\n").rstrip("\n")
+        return as_typed(path.read_bytes()).rstrip("\n")

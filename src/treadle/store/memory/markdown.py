@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from pathlib import Path
 
-from treadle.core.encoding import decode, detect
+from treadle.core.encoding import read_text
 from treadle.core.errors import TreadleError
 from treadle.core.front_matter import split_front_matter
 from treadle.core.memory import KINDS, Memory, Scope
@@ -24,16 +24,14 @@ def read_memory(path: Path, key: str, scope: Scope) -> Memory | None:
         if not path.is_file():
             return None
         with open(path, "rb") as file:
-            data, changed = file.read(LARGEST + 1), path.stat().st_mtime
+            text, changed = read_text(file, LARGEST), path.stat().st_mtime
     except FileNotFoundError:
         return None
     except OSError as error:
         raise TreadleError(f"Cannot read {path}: {error.strerror}.") from None
-    if len(data) > LARGEST:
-        raise TreadleError(f"{path} is over the limit of {LARGEST // 10**6} MB.")
-    if not detect(data):
-        raise TreadleError(f"{path} is not text.")
-    found, body = split_front_matter(storable(decode(data)).replace("\r\n", "\n").replace("\r", "\n"))
+    except TreadleError as error:
+        raise TreadleError(f"Cannot read {path}. {error}") from None
+    found, body = split_front_matter(storable(text))
     fields = {name.lower(): value for name, value in found.items() if isinstance(value, str)}
     if (version := fields.get("format", "")[:9]).isdecimal() and int(version) > FORMAT_VERSION:
         raise TreadleError(f"{path} is in format {version}, which needs a newer Treadle.")
