@@ -165,7 +165,7 @@ async def test_the_files_are_the_truth(write):
     newer = write(path.with_name("newer.md"), "---\nformat: 2\n---\ncats")
     write(path.with_name("picture.md"), b"\0\1\2\3" * 9)
     assert keys(await store.search("cats")) == ["My notes"]
-    assert [fault.rpartition(".md ")[2][:11] for fault in await store.faults()] == ["is in forma", "is not text"]
+    assert [fault.rpartition(".md ")[2][:11] for fault in await store.faults()] == ["is in forma", "Cannot read"]
     with pytest.raises(TreadleError, match="newer Treadle"):
         await store.save(Memory("dogs", newer.stem, "user"))
     path.write_text("I like dogs.")

@@ -60,7 +60,7 @@ def test_a_broken_file_stops_the_run(project, write, content, says):
 
 def test_mistakes_that_are_survived_are_reported(project, write):
     write("~/.treadle/settings.json", json.dumps({"maxturn": 3, "permissions": {"deny": ["Bash(open", 7, "Edit"]}}))
-    write("~/.claude/settings.json", json.dumps({"modell": [], "theme": "dark"}))
+    write("~/.claude/settings.json", json.dumps({"statusLine": {}, "theme": "dark"}))
     result = loaded(project)
     assert list(map(str, result.rules)) == ["Edit"]
     assert len(result.warnings) == 3

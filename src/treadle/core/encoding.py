@@ -20,9 +20,7 @@ _BOMS = (  # UTF-32 first: its little-endian mark starts with UTF-16's
 )
 _DECLARATION = rb"(?:coding|charset)[:=]\s*[\"']?([-\w]+)"
 # PowerShell's >> adds UTF-16 to a file in any encoding.
-_BEFORE_UTF16 = (
-    rb"(?!\xff\xfe|\xfe\xff)[^\0]+\n(?=(?:\xff\xfe)?[^\0]\0[^\0]\0)"
-)
+_BEFORE_UTF16 = rb"(?!\xff\xfe|\xfe\xff)[^\0]+\n(?=(?:\xff\xfe)?[^\0]\0[^\0]\0)"
 
 
 class Encoding(Struct, frozen=True):
