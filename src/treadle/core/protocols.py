@@ -211,11 +211,14 @@ class Checkpoints(Protocol):
 
     def changes_since(self, versions: Mapping[bytes, str]) -> list[FileChange]: ...
 
+    def confirm(self) -> None:
+        """Note that the changes that have been handed out are in the log. Until then, they are strays."""
+
     def settle(self) -> None:
         """Note that all that the session has done is in its log."""
 
     def strays(self) -> list[FileChange]:
-        """What has changed since the session last scanned, if it never settled."""
+        """What the session may have changed without logging it, oldest first. They stay until it settles."""
 
     def version(self, path: bytes, *, even_if_large: bool = False) -> str:
         """Save one file."""

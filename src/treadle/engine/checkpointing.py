@@ -25,20 +25,26 @@ class Checkpointing:
         self._open_call = ""  # one whose processes may still be changing files
         self._has_returned = False  # whether that call has, leaving them in the background
         self._under_way: list[str] = []  # commands, of which each agent in the folder may have one
+        self._unlogged: list[FilesChanged | Warned] = []  # while the log cannot be written
         self._one_look = asyncio.Lock()  # or a scan would log an edit for a second time
         self._one_writer = asyncio.Lock()  # or a hook's scan would claim an edit that runs beside it
 
     async def begin_run(self) -> None:
+        self._unlogged.clear()  # they have been recovered as strays
         if self._context.host.is_busy and self._checkpoints.has_started:
             await threads.call(self._checkpoints.scan)
             self._checkpoints.take_changes()  # between runs, they are the user's
+            self._checkpoints.confirm()
             self._open_call, self._has_returned = "background", True
 
     async def end_run(self) -> None:
-        if self._open_call:
-            await self._collect()
-        self._open_call = ""
-        self._checkpoints.settle()
+        try:
+            is_known = not self._open_call or await self._collect()
+        finally:
+            self._open_call = ""
+        self._catch_up()
+        if is_known:  # or else the next run, or an undo, looks again
+            self._checkpoints.settle()
 
     @asynccontextmanager
     async def around(self, call_id: str, call: Examined) -> AsyncIterator[AsUser]:
@@ -85,11 +91,11 @@ class Checkpointing:
             busy = self._context.host.is_busy
             async with self._one_look:
                 self._open_call = call_id
-                await self._collect()
+                is_known = await self._collect()
         finally:
             self._under_way.remove(call_id)
-        self._open_call = self._under_way[-1] if self._under_way else call_id if busy else ""
-        self._has_returned = not self._under_way
+        self._open_call = self._under_way[-1] if self._under_way else call_id if busy or not is_known else ""
+        self._has_returned = is_known and not self._under_way
 
     @asynccontextmanager
     async def _writing(self, call_id: str, paths: Sequence[str]) -> AsyncIterator[AsUser]:
@@ -109,22 +115,27 @@ class Checkpointing:
                 before.update(self._checkpoints.versions_along(paths))
 
         async with self._one_look:
-            # Another agent's command, at work or cut short, may have changed these very files.
-            if self._open_call and not self._has_returned:
-                await self._collect()
             with _or_not_run():
+                # Another agent's command, at work or cut short, may have changed these very files.
+                if self._open_call and not self._has_returned:
+                    await threads.call(self._checkpoints.scan)
+                    self._log_scanned()
+                self._catch_up()
                 before.update(await threads.call(self._checkpoints.versions_along, paths))
             try:
                 yield as_user
             finally:
                 log()
 
-    async def _collect(self) -> None:
+    async def _collect(self) -> bool:
+        """False if the files could not be looked at."""
         try:
             await threads.call(self._checkpoints.scan)
         except Exception as error:
-            self._context.record(Warned(f"The last command's changes cannot be undone. {describe(error)}"))
+            self._context.record(Warned(f"The last command's changes cannot be undone yet. {describe(error)}"))
+            return False
         self._log_scanned()
+        return True
 
     def _log_scanned(self) -> None:
         # A job that is still there is likely a server, and the user may well be at work beside it.
@@ -132,12 +143,18 @@ class Checkpointing:
         self._log(self._open_call, self._checkpoints.take_changes(), unsure=unsure)
 
     def _log(self, call_id: str, changes: Sequence[FileChange], *, unsure: bool = False) -> None:
-        for remark in self._checkpoints.take_remarks():
-            self._context.record(Warned(remark))
+        self._unlogged += map(Warned, self._checkpoints.take_remarks())
         if call_id and changes:
-            self._context.record(FilesChanged(call_id, tuple(changes), unsure))
+            self._unlogged.append(FilesChanged(call_id, tuple(changes), unsure))
             if lost := [change.path for change in changes if change.loses_something]:
-                self._context.record(Warned(f"No checkpoint holds {some(lost)}, so that change cannot be undone."))
+                self._unlogged.append(Warned(f"No checkpoint holds {some(lost)}, so that change cannot be undone."))
+        self._catch_up()
+        self._checkpoints.confirm()
+
+    def _catch_up(self) -> None:
+        while self._unlogged:
+            self._context.record(self._unlogged[0])
+            del self._unlogged[0]
 
 
 @contextmanager

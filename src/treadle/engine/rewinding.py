@@ -32,8 +32,10 @@ class Rewinder:
             now = (replace(one, after=self._checkpoints.version(one.name, even_if_large=True)) for one in plan.changes)
             made = [change for change in now if change.after != change.before]
             self._journal.record(replace(plan, changes=tuple(made), conversation=False, failed=("it was cut short",)))
-        if self.timeline.has_prompts and (changes := self._checkpoints.strays()):
-            self._journal.record(FilesChanged("", tuple(changes), unsure=True))  # they may be the user's doing
+        if self.timeline.has_prompts:
+            if changes := self.timeline.news_among(self._checkpoints.strays()):
+                self._journal.record(FilesChanged("", tuple(changes), unsure=True))  # they may be the user's doing
+            self._checkpoints.settle()
 
     def rewind(
         self, to: int | None, *, files: bool, conversation: bool, overwrite: Overwrite, dry_run: bool

@@ -115,6 +115,15 @@ class Timeline:
         """Oldest first, with those of rewinds."""
         return [change for change, _ in self._changes if change.path == path]
 
+    def news_among(self, changes: Iterable[FileChange]) -> list[FileChange]:
+        """Those that the latest run has not logged."""
+        known, news = {change.name: change.after for change, _ in self._changes[self._starts[-1] :]}, []
+        for change in changes:
+            if known.get(change.name) != change.after:
+                known[change.name] = change.after
+                news.append(change)
+        return news
+
     def way_back(self, number: int) -> list[Wanted]:
         """What would put each file as it was before that prompt."""
         return _undoing(self._changes[self._starts[number - 1] :])

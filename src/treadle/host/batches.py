@@ -10,8 +10,9 @@ from pathlib import Path
 
 from treadle.core.errors import ToolError, describe
 from treadle.core.protocols import FileWrite
+from treadle.host.drafts import draft_name
 from treadle.host.folders import real_folder
-from treadle.host.writing import check_unchanged, check_writable, draft_name, replace_file
+from treadle.host.writing import check_unchanged, check_writable, replace_file
 
 
 def write_all(writes: Sequence[FileWrite]) -> None:

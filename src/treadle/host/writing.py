@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import BinaryIO, cast
 
 from treadle.core.errors import ToolError
+from treadle.host.drafts import draft_name
 from treadle.host.folders import real_folder
 
 
@@ -28,10 +29,6 @@ def tell_caches(folder: int, name: str | bytes, old: os.stat_result) -> None:
         new = os.lstat(name, dir_fd=folder)
         if new.st_size == old.st_size and 0 <= int(old.st_mtime) - int(new.st_mtime) < 10:
             os.utime(name, (new.st_atime, int(old.st_mtime) + 1), dir_fd=folder, follow_symlinks=False)
-
-
-def draft_name() -> str:
-    return f".treadle-{os.urandom(6).hex()}.tmp"
 
 
 def check_writable(folder: int, path: Path) -> os.stat_result | None:

@@ -90,8 +90,7 @@ class FileLog:
 
     def close(self) -> None:
         if self._file:
-            with suppress(OSError):
-                self._drop_anchor()
+            self._drop_anchor()
             self._file.close()
             self._file = None
 
@@ -119,15 +118,16 @@ class FileLog:
     def _drop_anchor(self) -> None:
         """Appended, so that going on with a shortened log does not cover that up."""
         if self._has_unanchored:
-            make_private_folder(self._anchor.parent)
-            with open(self._anchor, "a", opener=private_opener) as anchor:
-                anchor.write(f"{self._prev}\n")
-            self._has_unanchored = False
+            with suppress(OSError):  # the record stands without it, and the next anchor vouches for both
+                make_private_folder(self._anchor.parent)
+                with open(self._anchor, "ab", opener=private_opener) as anchor:
+                    anchor.write(f"\n{self._prev}".encode())  # on a line of its own, even after a torn one
+                self._has_unanchored = False
 
     def _write(self, file: BinaryIO, event: LoggedEvent, time: str = "") -> None:
         line, digest = records.encode(event, time or datetime.now(UTC).isoformat(timespec="milliseconds"), self._prev)
         rest = memoryview(line if self._on_fresh_line else b"\n" + line)
         self._on_fresh_line = False  # stays so if the disk fills halfway
-        while rest:
+        while len(rest) > 1:  # a record that lacks only its newline can be read, so it counts
             rest = rest[file.write(rest) :]
-        self._on_fresh_line, self._prev, self._has_unanchored = True, digest, True
+        self._on_fresh_line, self._prev, self._has_unanchored = not rest, digest, True

@@ -11,6 +11,7 @@ from treadle.core.events import LoggedEvent
 
 FORMAT_VERSION = 1
 
+_OPENING = b'{"v":%d,"time":"' % FORMAT_VERSION
 _HASH_KEY = b',"hash":"'
 
 
@@ -25,6 +26,7 @@ class Record(msgspec.Struct, frozen=True):
 class Damage(msgspec.Struct, frozen=True):
     line: int
     what: str
+    is_torn: bool = False  # its write never ended, by a kill or a full disk, so it never counted
 
     def __str__(self) -> str:
         return f"line {self.line} {self.what}"
@@ -53,7 +55,7 @@ def decode(lines: Iterable[bytes]) -> Iterator[Record | Damage]:
                 raise TreadleError(f"This session is in format {version}, which needs a newer Treadle.")
             record = msgspec.json.decode(line, type=Record)
         except (msgspec.DecodeError, UnicodeError, RecursionError):
-            yield Damage(number, "cannot be read")
+            yield Damage(number, "cannot be read", _is_torn(line))
             continue
         if hashlib.sha256(line.rpartition(_HASH_KEY)[0]).hexdigest() != record.hash:
             yield Damage(number, "was changed")
@@ -61,3 +63,9 @@ def decode(lines: Iterable[bytes]) -> Iterator[Record | Damage]:
             yield Damage(number, "does not follow the record before it")
         prev = record.hash
         yield record
+
+
+def _is_torn(line: bytes) -> bool:
+    """Cutting a record short hides nothing: the next one, or the anchor, still names its hash."""
+    is_whole = line[:-66].endswith(_HASH_KEY) and line.endswith(b'"}')
+    return _OPENING.startswith(line[: len(_OPENING)]) and not is_whole

@@ -46,6 +46,7 @@ class Opened(Struct, frozen=True):
 
 
 _TITLED_WITHIN = 100_000  # bytes
+_HASH_LENGTH = 64
 
 
 class Listed(Struct, frozen=True):
@@ -141,13 +142,14 @@ class Sessions:
         if not self.path(session_id).exists():
             return 0, ["the log was removed"]
         anchor = self._anchor(session_id)
-        expected = set(anchor.read_text(errors="replace").split()) if anchor.exists() else set()
+        anchored = anchor.read_text(errors="replace").split() if anchor.exists() else ()
+        expected = {digest for digest in anchored if len(digest) >= _HASH_LENGTH}  # a shorter one is torn
         number, faults = 0, []
         for entry in self.read(session_id):
             if isinstance(entry, Record):
                 number += 1
                 expected.discard(entry.hash)
-            else:
+            elif not entry.is_torn:
                 faults.append(str(entry))
         return number, faults + ["records were cut from the end, or the chain was rewritten"] * bool(expected)
 
@@ -254,4 +256,4 @@ class Sessions:
 
 def _opened(log: FileLog, entries: list[Record | Damage]) -> Opened:
     past = [entry.event for entry in entries if isinstance(entry, Record)]
-    return Opened(log, past, [entry for entry in entries if isinstance(entry, Damage)])
+    return Opened(log, past, [entry for entry in entries if isinstance(entry, Damage) and not entry.is_torn])

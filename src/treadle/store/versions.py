@@ -6,7 +6,7 @@ import os
 import sqlite3
 import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -32,6 +32,10 @@ PRAGMA user_version = {FORMAT_VERSION};
 
 def hash_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:32]
+
+
+def _marks(text: str) -> dict[str, int]:
+    return {session: int(pid or 0) for session, _, pid in (mark.partition(":") for mark in text.split())}
 
 
 class Versions:
@@ -112,28 +116,37 @@ class Versions:
                 else:
                     self._db.execute("REPLACE INTO listings VALUES (?, ?, ?)", [root, path, data])
 
-    def unsettled_session(self, root: bytes) -> str:
+    def unsettled_in(self, root: bytes) -> dict[str, int]:
+        """The sessions whose runs there have not ended well, each with the pid that it had."""
         row = self._db.execute("SELECT unsettled_session FROM roots WHERE root = ?", [root]).fetchone()
-        return row[0] if row else ""
+        return _marks(row[0] if row else "")
 
     def unsettled_roots(self, session: str) -> list[bytes]:
-        return [root for (root,) in self._db.execute("SELECT root FROM roots WHERE unsettled_session = ?", [session])]
+        rows = self._db.execute("SELECT root, unsettled_session FROM roots WHERE unsettled_session != ''")
+        return [root for root, marks in rows.fetchall() if session in _marks(marks)]
 
     def unsettled_sessions(self) -> set[str]:
         rows = self._db.execute("SELECT unsettled_session FROM roots UNION SELECT session FROM strays")
-        return {session for (session,) in rows}
+        return {session for (marks,) in rows for session in _marks(marks)}
 
-    def mark(self, root: bytes, unsettled_session: str) -> None:
-        self._db.execute("REPLACE INTO roots VALUES (?, ?, ?)", [root, time.time(), unsettled_session])
+    def mark(self, root: bytes, *, unsettled: str = "", settled: Container[str] = ()) -> None:
+        """Note that the folder is in use."""
+        with self._transaction():
+            pids = self.unsettled_in(root) | ({unsettled: os.getpid()} if unsettled else {})
+            marks = " ".join(f"{session}:{pid}" for session, pid in pids.items() if session not in settled)
+            self._db.execute("REPLACE INTO roots VALUES (?, ?, ?)", [root, time.time(), marks])
 
     def add_strays(self, session: str, data: bytes) -> None:
         self._db.execute("INSERT INTO strays VALUES (?, ?)", [session, data])
 
-    def take_strays(self, session: str) -> list[bytes]:
-        found = [data for (data,) in self._db.execute("SELECT data FROM strays WHERE session = ?", [session])]
-        if found:
+    def strays(self, session: str) -> list[bytes]:
+        """Oldest first."""
+        rows = self._db.execute("SELECT data FROM strays WHERE session = ? ORDER BY rowid", [session])
+        return [data for (data,) in rows]
+
+    def drop_strays(self, session: str) -> None:
+        if self._one("SELECT count(*) FROM strays WHERE session = ?", session):  # a write would wait for others
             self._db.execute("DELETE FROM strays WHERE session = ?", [session])
-        return found
 
     def trim(self, room: int, in_use: Iterable[bytes], hashes_in: Callable[[bytes], Iterable[str]]) -> None:
         """Drop what has gone unused the longest. What a folder holds now is as recent as that folder's last run."""

@@ -4,6 +4,7 @@ import os
 import threading
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -44,19 +45,21 @@ class FileCheckpoints:
     def scan(self, *, quickly: bool = False) -> None:
         if not self._cap:
             return
+        from treadle.host.checkpoints.strays import killed_in
+
         with self._store() as versions:
+            killed = {root: set(killed_in(versions, root)) - {self._session_id} for root in self._roots}
             # Another session's trimming may have dropped contents that the listings in memory count on.
             if not self._trees or versions.times_trimmed != self._times_trimmed:
                 self._load(versions)
             else:
-                found = [change for tree in self._trees for change in tree.scan(quickly=quickly)]
-                self._changes += self._unlogged(found)
+                self._rescan(versions, quickly=quickly)
             self._written.clear()
             self._look_after_repositories(versions)
-            if self._settled:
-                self._settled = False
+            if self._settled or any(killed.values()):  # they have now been handed all that they can have done
                 for root in self._roots:
-                    versions.mark(root, self._session_id)
+                    versions.mark(root, unsettled=self._session_id, settled=killed[root])
+                self._settled = False
             self._keep_under_cap(versions)
 
     def take_changes(self) -> list[FileChange]:
@@ -73,32 +76,38 @@ class FileCheckpoints:
         missing = [folder for path in paths for folder in reversed(Path(path).parents) if not folder.exists()]
         with self._store() as versions:
             self._keep_under_cap(versions)
-            return {name: self.version(name) for name in map(os.fsencode, [*map(str, missing), *paths])}
+            before = {name: self.version(name) for name in map(os.fsencode, [*map(str, missing), *paths])}
+            self._intend(versions, list(before), before)
+            return before
 
     def changes_since(self, versions: Mapping[bytes, str]) -> list[FileChange]:
-        now = {name: self.version(name) for name in versions}
+        now = {name: self._version_even_if_full(name) for name in versions}
         self._written |= now
         return [FileChange.of(name, before, now[name]) for name, before in versions.items() if before != now[name]]
+
+    def confirm(self) -> None:
+        if self._versions:
+            with suppress(TreadleError), self._store() as versions:
+                if not self._changes:  # those of a scan that went on after an interrupt
+                    versions.drop_strays(self._session_id)
 
     def settle(self) -> None:
         if not self._settled:
             with suppress(TreadleError), self._store() as versions:
                 for root in self._roots:
-                    versions.mark(root, "")
-                versions.take_strays(self._session_id)
+                    versions.mark(root, settled=[self._session_id])
                 self._settled = True
+        self.confirm()
 
     def strays(self) -> list[FileChange]:
         if not self._path.exists():
             return []
+        from treadle.host.checkpoints.strays import recover
+
         with self._store() as versions:
-            if not self._trees and versions.unsettled_roots(self._session_id):
+            if versions.unsettled_roots(self._session_id):
                 self.scan()
-            found = [
-                msgspec.msgpack.decode(data, type=list[FileChange]) for data in versions.take_strays(self._session_id)
-            ]
-            self.settle()
-        return [change for changes in found for change in changes]
+            return [*recover(versions, self._session_id, self.version), *self.take_changes()]
 
     def version(self, path: bytes, *, even_if_large: bool = False) -> str:
         from treadle.host.checkpoints.files import LARGEST_REPLACED, LARGEST_SAVED, hash_in, version_at
@@ -124,7 +133,11 @@ class FileCheckpoints:
         from treadle.host.checkpoints.restoring import make
 
         with self._store() as versions:
-            return make(changes, versions)
+            with suppress(TreadleError), versions.explained():  # an undo may be what frees the disk
+                self._intend(versions, [change.name for change in changes], {})
+            outcome = make(changes, versions)
+            self.confirm()
+            return outcome
 
     def unsaved(self, path: str, *, only_data: bool) -> list[str]:
         """What is at or under the path that the last scan left out."""
@@ -157,20 +170,46 @@ class FileCheckpoints:
             with self._versions.explained():
                 yield self._versions
 
+    def _intend(self, versions: "Versions", paths: list[bytes], before: dict[bytes, str]) -> None:
+        from treadle.host.checkpoints.strays import Intent, keep
+        from treadle.host.drafts import writer
+
+        keep(versions, self._session_id, Intent(writer(), paths, before))
+
+    def _rescan(self, versions: "Versions", *, quickly: bool = False) -> None:
+        from treadle.host.checkpoints.strays import keep, share
+
+        def keep_all(root: bytes, changes: list[FileChange]) -> None:
+            keep(versions, self._session_id, self._unlogged(changes))
+            share(versions, root, [self._session_id], changes)
+
+        for tree in self._trees:
+            self._changes += self._unlogged(tree.scan(partial(keep_all, tree.root), quickly=quickly))
+
+    def _version_even_if_full(self, path: bytes) -> str:
+        """The file has been written, so the log must hear of it. Its content is saved with the next that can be."""
+        from treadle.host.checkpoints.files import hash_in, version_at
+
+        with self._store() as versions:
+            version = version_at(path, versions, largest=-1)
+            with suppress(TreadleError), versions.explained():
+                version = version_at(path, versions)
+                versions.flush([hash_in(version)])
+            return version
+
     def _load(self, versions: "Versions") -> None:
         from treadle.host.checkpoints.scanning import Tree
+        from treadle.host.checkpoints.strays import share
 
         earlier, self._times_trimmed = self._trees, versions.times_trimmed
-        self._changes += self._unlogged([change for tree in earlier for change in tree.scan()])
+        self._rescan(versions)
         for tree in earlier:
             tree.close()
         room = self._cap // 4 // len(self._roots)
         self._trees = [Tree(root, versions, room, list(map(os.fsencode, self._skipped))) for root in self._roots]
         try:
             for root, tree in zip(self._roots, self._trees, strict=True):
-                session, changes = versions.unsettled_session(root), tree.scan()
-                if session and changes and not earlier:
-                    versions.add_strays(session, msgspec.msgpack.encode(changes))
+                tree.scan(partial(share, versions, root, [self._session_id] if earlier else []))
         except BaseException:
             self._trees = []
             raise
@@ -185,7 +224,7 @@ class FileCheckpoints:
             for folder in (root + b"/.git" for root in self._roots):
                 with suppress(OSError):
                     self._repositories.append(Repository(folder, versions, self._cap // 16))
-                    versions.mark(folder, "")
+                    versions.mark(folder)
         for repository in list(self._repositories):
             if repository.is_whole:
                 repository.save()

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager, suppress
 
 from treadle.core.events import CACHE, UNSAVED, FileChange
 from treadle.host.checkpoints.files import LARGEST_REPLACED, hash_in, left_out_as, version_at
+from treadle.host.drafts import draft_name
 from treadle.host.folders import real_folder
 from treadle.host.writing import tell_caches
 from treadle.store.versions import Versions
@@ -75,7 +76,7 @@ def _create(change: FileChange, versions: Versions, last: ExitStack) -> None:
                 _adopt(name, os.fstat(folder), folder)
             last.callback(_set_mode, change.name, int(details[0], 8))
             return
-        draft = b".treadle-%s.tmp" % os.urandom(6).hex().encode()
+        draft = draft_name().encode()
         old = os.lstat(name, dir_fd=folder) if change.before.startswith(("file", "link")) else None
         try:
             if kind == "link":

@@ -3,8 +3,9 @@
 import os
 import stat
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
+from itertools import filterfalse
 from operator import attrgetter
 from typing import TYPE_CHECKING
 
@@ -24,6 +25,7 @@ from treadle.host.checkpoints.files import (
     left_out_as,
     version_in,
 )
+from treadle.host.drafts import is_draft
 from treadle.host.folders import without_waiting
 from treadle.store.versions import Versions
 
@@ -41,6 +43,9 @@ _DEEPEST = 200
 _UNTRUSTED = 0  # the stamp of what changed so recently that a further change might not show
 _STAMPED = attrgetter("st_ctime_ns", "st_mtime_ns", "st_size", "st_ino")
 _AS_FOLDER = os.O_RDONLY | os.O_DIRECTORY | os.O_NOFOLLOW
+
+Keep = Callable[[list[FileChange]], None]
+"""Gets what a scan has found, before the listings that show the earlier state are replaced."""
 
 
 class Listing(Struct, array_like=True):
@@ -72,7 +77,7 @@ class Tree:
         self._ignored: list[bytes] | None = None
         self._began = self._files = self._saved_bytes = 0
 
-    def scan(self, *, quickly: bool = False) -> list[FileChange]:
+    def scan(self, keep: Keep = lambda _: None, *, quickly: bool = False) -> list[FileChange]:
         """A scan that is done `quickly` passes over the folders that a watcher says are untouched."""
         # One that fails has used up the watcher's news, so the next must be full.
         self._is_quick = quickly and self._has_finished
@@ -96,6 +101,7 @@ class Tree:
         if self._new:
             self._unsaved = None
             self._versions.flush(hash_in(change.before) for change in self._changes if change.before)
+            keep(self._changes)
             encoded = {
                 path: msgspec.msgpack.encode(listing) if listing else None for path, listing in self._new.items()
             }
@@ -169,7 +175,7 @@ class Tree:
         listing = Listing(stamp=self._trusted_stamp(os.fstat(folder)))
         known = dict(zip(old.names, zip(old.stamps, old.versions, strict=True), strict=True))
         self._saved_bytes -= old.saved_bytes
-        for name in sorted(map(os.fsencode, os.listdir(folder))):
+        for name in sorted(filterfalse(is_draft, map(os.fsencode, os.listdir(folder)))):
             try:
                 info = os.lstat(name, dir_fd=folder)
             except FileNotFoundError:
