@@ -62,9 +62,9 @@ class Launcher:
             streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
             self._parent = subprocess.Popen(command, pass_fds=[theirs.fileno()], **streams)
 
-    def start(self, arguments, cwd, env, wires=None):
+    def start(self, arguments, cwd, env, wires=None, program="treadle.__main__"):
         reader, writer = os.pipe()
-        request = {"arguments": arguments, "cwd": str(cwd), "env": env, "wires": wires}
+        request = {"program": program, "arguments": arguments, "cwd": str(cwd), "env": env, "wires": wires}
         with self._lock:
             socket.send_fds(self._channel, [json.dumps(request).encode()], [writer])
             os.close(writer)
@@ -120,7 +120,7 @@ def _fork_for_each_request(channel):
 
 
 def _note(imported, name):
-    if name != "treadle.__main__":
+    if name not in ("treadle.__main__", "faults.restarted"):
         with suppress(OSError):
             os.write(imported, f"{name}\n".encode())
 
@@ -138,4 +138,4 @@ if __name__ == "__main__":
     if request["wires"]:
         tripwires.lay(*request["wires"])
     sys.argv[1:] = request["arguments"]
-    import_module("treadle.__main__")
+    import_module(request["program"])

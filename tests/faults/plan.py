@@ -4,6 +4,7 @@ import random
 from dataclasses import dataclass, field
 
 MODELS = ("claude-sonnet-5-6", "openai-chat/any", "openai/any", "openai/gpt-5.2")  # the last edits with patches
+_FOLDERS = ("src", "src/deep", "文档")
 
 # Each place, with about how often a session passes it.
 IN_A_STREAM = "in a stream"
@@ -77,12 +78,14 @@ class Plan:
         for kind in extras:
             steps.insert(dice.randrange(len(steps)), kind())
         self.scripts["main"] = steps
-        self.scripts["rival"] = [self._edit(), self._removal(), self._write()]
+        self.scripts["rival"] = [self._edit(), self._removal(), self._patch()]
+        for folder in _FOLDERS:  # undo leaves a new folder that holds another session's file
+            self._path("kept\n", folder)
         self.has_mcp = any(call.tool.startswith("mcp__") for step in steps for call in step)
         # Each life is one process. One more, which nothing harms, comes after these.
         self.lives = [[self._fault(life) for _ in range(dice.randint(1, 3))] for life in range(dice.randint(1, 3))]
         self.undoes_at_once = dice.random() < 0.2  # before the last life, and then takes that back
-        self.continues = dice.random() < 0.5  # with --continue, and not by its id
+        self.resumes_by = dice.choice(("--continue", "--resume", "take_up"))
 
     def _fault(self, life):
         dice = self._random
@@ -98,7 +101,7 @@ class Plan:
         return "".join(f"line {number} 第{self._random.getrandbits(40):x}行\n" for number in range(lines))
 
     def _path(self, content, folder=""):
-        path = f"{folder or self._random.choice(('src', 'src/deep', '文档'))}/file{len(self.wholes)}.txt"
+        path = f"{folder or self._random.choice(_FOLDERS)}/file{len(self.wholes)}.txt"
         self.wholes[path] = {content}
         if content is not None:
             self.files[path] = content

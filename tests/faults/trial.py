@@ -80,7 +80,7 @@ class Trial:
         for name in ["rival"] * bool(self._rival) + ["main"]:
             self._command("undo", self._ids[name], "--to", "1", "--force")
         self._check("undo", checks.differences(original, checks.snapshot(self.project)))
-        self.features = checks.features(logs)
+        self.features |= checks.features(logs)
 
     def due(self, place):
         """The faults that strike now that the process has come to this place."""
@@ -178,7 +178,11 @@ class Trial:
 
     def _start(self, name, wires=None):
         which = ["--session-id", self._ids[name]]
-        if self.plan.continues and self._model.requests.get(name) and not self._rival:
+        way = self.plan.resumes_by if self._model.requests.get(name) else ""
+        if way == "take_up":
+            self.features.add(way)
+            return self._bench.launcher.start([self._ids[name]], self.project, self._env, wires, "faults.restarted")
+        if way == "--continue" and not self._rival:
             which = ["--continue"]
         elif (self.home / "sessions" / f"{self._ids[name]}.jsonl").exists():
             which = ["--resume", self._ids[name]]
