@@ -50,6 +50,7 @@ def test_no_translation_has_outlived_its_english():
     phrases = {part.strip(" .,:;[]`()") for english in catalogue() for part in re.split(SLOT, english)}
     put_together = {
         "more lines",
+        "changed tools",
         "No such file or directory",
         "A command made or changed",
         "would move",
