@@ -1,5 +1,6 @@
 """`treadle -p`, as a process."""
 
+import itertools
 import json
 import os
 import pty
@@ -7,11 +8,14 @@ import re
 import subprocess
 import sys
 from contextlib import suppress
+from importlib.metadata import packages_distributions
+from statistics import median
 
 import pytest
 from support.processes import TREADLE, start_treadle, treadle
 from support.server import Fail, Say, bash
 
+from treadle import Agent
 from treadle.cli import SUBCOMMANDS
 from treadle.cli.run import build_parser
 from treadle.core.effects import MODES
@@ -162,7 +166,7 @@ def test_start_up_stays_lean(server):
     errors = subprocess.run(
         [sys.executable, "-X", "importtime", "-m", "treadle", "-p", "Go."], input="", capture_output=True, text=True
     ).stderr
-    imported = {line.rpartition("|")[2].strip() for line in errors.splitlines()}
+    imported = {line.rpartition("|")[2].strip() for line in errors.partition("| site\n")[2].splitlines()}
     heavy = {"difflib", "numpy", "rattler", "pydantic", "httpx2", "sqlite3", "ctypes"}
     unused = {
         "treadle.host.processes",
@@ -177,7 +181,27 @@ def test_start_up_stays_lean(server):
     }
     assert "treadle.engine.loop" in imported
     assert not imported & (heavy | unused)
+    assert sum(name.startswith("treadle") for name in imported) <= 195  # each costs about a quarter of a millisecond
+    packages = {name.partition(".")[0] for name in imported} & packages_distributions().keys()
+    assert packages <= {"treadle", "msgspec", "h11", "typing_extensions"}
     assert [request.size < 6800 for request in server.requests] == [True]
+
+
+async def test_a_late_step_makes_no_more_calls_than_an_early_one(server):
+    calls, by_step = itertools.count(), []
+
+    def step(_body):
+        by_step.append(next(calls))
+        return bash(f"echo {len(by_step)}")
+
+    server.play(*[step] * 80)
+    sys.setprofile(lambda *_: next(calls))  # in this thread alone, so the server's work does not count
+    try:
+        await Agent(allowed_tools=["Bash"]).run("Go.")
+    finally:
+        sys.setprofile(None)
+    work = [later - earlier for earlier, later in itertools.pairwise(by_step)]
+    assert median(work[-15:]) < median(work[10:25]) * 1.08
 
 
 def test_tools_are_easy_to_call(server):

@@ -6,6 +6,7 @@ from collections.abc import Callable, Collection
 from contextlib import suppress
 from functools import partial
 
+from treadle.core import threads
 from treadle.host.connecting import Streams
 from treadle.host.listeners import listeners
 from treadle.host.processes import Processes
@@ -41,7 +42,9 @@ class ShownPorts:
     async def _watch(self) -> None:
         while self._shown or self._processes.is_busy:
             await asyncio.sleep(_LOOK_SECONDS)
-            ports = {port for port in self.listening() if port in SHOWN_PORTS} if self._processes.is_busy else set()
+            # The kernel takes milliseconds over its table of sockets, which would hold up the session.
+            listening = await threads.call(self.listening) if self._processes.is_busy else ()
+            ports = {port for port in listening if port in SHOWN_PORTS}
             for port in self._shown.keys() - ports:
                 self._servers.stop(self._shown.pop(port))
             for port in sorted(ports - self._shown.keys())[: MOST_SHOWN - len(self._shown)]:
