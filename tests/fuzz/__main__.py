@@ -1,5 +1,6 @@
 """Runs one target under atheris. It goes on after a fault, and keeps the shortest input for each."""
 
+import io
 import json
 import os
 import random
@@ -8,6 +9,7 @@ import signal
 import sys
 import time
 import traceback
+from contextlib import redirect_stderr
 from pathlib import Path
 
 import atheris
@@ -15,7 +17,7 @@ import atheris
 from fuzz import NAMES, as_bytes, target
 
 MOST_CPU_SECONDS = 2  # for one input
-STRETCHED = 30_000  # bytes, at which work that grows with the square takes too long
+STRETCHED = 8_000  # bytes
 JSON_VALUE = rb'(?<=[:\[,]) ?(?:"(?:[^"\\]|\\.)*"|[-\w.]+|\{[^{}]*\}|\[[^\[\]]*\])(?=[,\]}])'
 ODD_VALUES = [None, True, -1, 0, 1.5, 1e999, float("nan"), 10**30, "", "x", "\ud800", [], [1], [[]], {}, {"a": 1}]
 ODD_JSON = [json.dumps(value).encode() for value in ODD_VALUES] + [b"[" * 1200 + b"]" * 1200, b"[" * 600 + b"]" * 600]
@@ -49,16 +51,26 @@ class Campaign:
     def _try(self, data):
         self._check(data)
         if data and self.stretching < (began := time.process_time()) / 4:
-            self._check(stretched(data))
+            self._stretch(data)
             self.stretching += time.process_time() - began
         if time.process_time() > self.seconds:
             print(f"{self.name}: {self.runs:,} runs, {len(self.finds)} finds", flush=True)
             os._exit(bool(self.finds))  # libFuzzer has no other way out but the clock on the wall
 
-    def _check(self, data):
+    def _stretch(self, data):
+        """Repeats a short piece of it. Four times as much should take about four times as long."""
+        start = random.randrange(len(data))
+        piece = data[start : start + random.choice((1, 1, 2, 3, 5, 8, 20))]
+        less, more = (data[:start] + piece * (size // len(piece)) + data[start:] for size in (STRETCHED, 4 * STRETCHED))
+        began = time.process_time()
+        self._check(less)
+        if (taken := time.process_time() - began) < MOST_CPU_SECONDS:
+            self._check(more, max(10 * taken, 0.5))
+
+    def _check(self, data, seconds=MOST_CPU_SECONDS):
         self.runs += 1
         try:
-            signal.setitimer(signal.ITIMER_VIRTUAL, MOST_CPU_SECONDS)
+            signal.setitimer(signal.ITIMER_VIRTUAL, seconds)
             self.module.check(data)
             signal.setitimer(signal.ITIMER_VIRTUAL, 0)
         except (Exception, TooSlow) as fault:
@@ -91,18 +103,11 @@ def mutated(data, most, seed):
     return atheris.Mutate(data, most)
 
 
-def stretched(data):
-    """With a short piece of it repeated many times."""
-    start = random.randrange(len(data))
-    piece = data[start : start + random.choice((1, 1, 2, 3, 5, 8, 20))]
-    return data[:start] + piece * (STRETCHED // len(piece)) + data[start:]
-
-
 if __name__ == "__main__":
     name, seconds = sys.argv[1:]
     if name not in NAMES:
         sys.exit(f"There is no target {name}. Choose from {', '.join(NAMES)}.")
-    with atheris.instrument_imports(include=["treadle"]):
+    with redirect_stderr(io.StringIO()), atheris.instrument_imports(include=["treadle"]):  # it lists each module
         module = target(name)
         for seed in module.SEEDS:  # for the modules that are imported when they are needed
             module.check(as_bytes(seed))

@@ -12,6 +12,14 @@ from treadle.engine.journal import Journal
 from treadle.providers.streaming import _feed, _whole_reply
 from treadle.store import records
 
+ODD_VALUES = ["1e999", "NaN", "-1", "1" + "0" * 30, *("[" * depth + "]" * depth for depth in (600, 1_200))]
+
+
+def with_odd_values(seed, usual):
+    assert usual in seed
+    key = usual.partition(":")[0]
+    return [seed.replace(usual, f"{key}:{value}") for value in ODD_VALUES]
+
 
 def stream(*events):
     return "".join(json.dumps(event, ensure_ascii=False, separators=(",", ":")) + "\n" for event in events)

@@ -11,6 +11,7 @@ from typing import TYPE_CHECKING, Literal
 from msgspec import Struct
 
 from treadle.core.effects import Connect, Invoke, ReadPath, UseDatabase, WritePath
+from treadle.core.globs import CLOSE, OPEN, OR, WILDCARDS, Matcher, matcher_of
 from treadle.policy.findings import Command, Finding, Kind
 
 if TYPE_CHECKING:
@@ -150,11 +151,11 @@ class Rule(Struct, frozen=True):
         """The path that a path pattern names before its first wildcard."""
         return re.sub(r"\[([*?\[])\]", r"\1", _FROM_A_WILDCARD.sub("", self.anchored()))
 
-    def path_regex(self) -> re.Pattern[str]:
+    def path_regex(self) -> Matcher:
         return _glob(self.anchored(), ignoring_case=self.restricts)
 
     def matches_path(self, path: str) -> bool:
-        return self.path_regex().fullmatch(path) is not None
+        return bool(self.path_regex().fullmatch(path))
 
     def _names_doer(self, tool: str, finding: Finding) -> bool:
         return self.names_tool(tool) or any(map(self.names_tool, finding.stands_for))
@@ -246,13 +247,12 @@ def _in_ascii(domain: str) -> str:
 
 
 @cache
-def _glob(pattern: str, *, ignoring_case: bool) -> re.Pattern[str]:
+def _glob(pattern: str, *, ignoring_case: bool) -> Matcher:
     """The paths that the glob names, and everything under them. A file system may ignore case."""
-    meanings = {"**/": "(.*/)?", "**": ".*", "*": "[^/]*", "?": "[^/]"}
     parts = []
-    for token in re.findall(r"\*\*/?|\[[^\]/]+\]|.", pattern.rstrip("/"), re.DOTALL):
+    for token in re.findall(r"\*\*/?|\[[^\]/]{1,255}+\]|.", pattern.rstrip("/"), re.DOTALL):
         if token.startswith("[") and len(token) > 1:  # a class of characters, or a name with brackets
-            parts.append(f"(?:{translate(token)[:-2]}|{re.escape(token)})")
+            parts += [OPEN, translate(token)[:-2], OR, re.escape(token), CLOSE]
         else:
-            parts.append(meanings.get(token) or re.escape(token))
-    return re.compile("".join(parts) + "(/.*)?", re.DOTALL | (re.IGNORECASE if ignoring_case else re.NOFLAG))
+            parts.append(WILDCARDS.get(token) or re.escape(token))
+    return matcher_of([*parts, OPEN, r"/.*\Z", OR, CLOSE], ignoring_case=ignoring_case)

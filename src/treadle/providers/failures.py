@@ -8,6 +8,7 @@ from contextlib import suppress
 from typing import Any
 
 from treadle.core.errors import ContextFullError, ModelError, TransientError
+from treadle.core.json_values import parse_json
 from treadle.core.text import one_line
 
 # A 429 that no wait will cure.
@@ -80,14 +81,14 @@ def _number(pattern: str, text: str) -> int:
 def unescaped(body: str) -> str:
     """So that patterns find Chinese words, which JSON may hold as escapes."""
     with suppress(ValueError):
-        return json.dumps(json.loads(body), ensure_ascii=False)
+        return json.dumps(parse_json(body), ensure_ascii=False)
     return body
 
 
 def message_in(body: str) -> str:
     found: Any = body
     with suppress(ValueError):
-        found = json.loads(body)
+        found = parse_json(body)
     while isinstance(found, dict | list) and found:
         found = found[0] if isinstance(found, list) else found.get("error") or found.get("message") or body
     return one_line(str(found or "no details"), 500).rstrip(".") + "."

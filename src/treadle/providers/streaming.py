@@ -22,7 +22,7 @@ from treadle.providers.wires.wire import Reader, Wire, WiredModel
 _FIRST_TOKEN_FACTOR = 2.5  # a long prompt takes a while to read
 _PINGS_FACTOR = 5  # keep-alives excuse a wait, but not for ever
 _LINGER_SECONDS = 0.1  # for the end of the body, after the end marker, so that the connection can be kept
-_MALFORMED = (ValueError, LookupError, TypeError, AttributeError)
+_MALFORMED = (ValueError, LookupError, TypeError, AttributeError, OverflowError)
 
 
 class StreamingModel:

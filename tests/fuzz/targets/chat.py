@@ -1,6 +1,6 @@
 """A stream of Chat Completions."""
 
-from fuzz.replies import reply_to, stream
+from fuzz.replies import reply_to, stream, with_odd_values
 from treadle.providers.wires.chat_stream import ChatReader
 
 
@@ -24,7 +24,7 @@ SEEDS = [
     stream({"error": {"code": 400, "type": "server_error", "message": "prompt is too long: 9 tokens > 8"}}),
 ]
 WORDS = ["<think>", "</think>", '"refusal"', '"reasoning"', '"content_filter"', '"error"', '"signature"', "\\ud83d"]
-FINDS = []
+FINDS = [*with_odd_values(SEEDS[0], '"prompt_tokens":9'), *with_odd_values(SEEDS[1], '"s":"x"')]
 
 
 def check(data):

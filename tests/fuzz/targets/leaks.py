@@ -1,7 +1,7 @@
 """Calls that a server has left in the text of a reply."""
 
 from fuzz import text_of
-from fuzz.replies import check_logged
+from fuzz.replies import ODD_VALUES, check_logged
 from treadle.core.messages import Reply, Text, ToolSpec, Usage
 from treadle.providers.wires.leaks import with_leaked_calls
 
@@ -14,7 +14,7 @@ SEEDS = [
     '<|tool_call_begin|>functions.Read:0<|tool_call_argument_begin|>{"path":"a"}<|tool_call_end|>',
 ]
 WORDS = ["```\n", "~~~", "<tool_call>", "</tool_call>", "<|tool_sep|>", "<|tool_calls_end|>", "NaN", "1e999"]
-FINDS = []
+FINDS = [SEEDS[2].replace("[1]", value) for value in ODD_VALUES]
 
 
 def check(data):

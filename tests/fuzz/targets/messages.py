@@ -1,6 +1,6 @@
 """A stream from Anthropic's Messages API."""
 
-from fuzz.replies import reply_to, stream
+from fuzz.replies import reply_to, stream, with_odd_values
 from treadle.providers.wires.messages_stream import MessagesReader
 
 _USAGE = {"input_tokens": 9, "cache_creation": {"ephemeral_1h_input_tokens": 1}, "server_tool_use": {}}
@@ -33,7 +33,11 @@ WORDS = [
     '"citations"',
     "\\ud83d",
 ]
-FINDS = []
+FINDS = [
+    *with_odd_values(SEEDS[0], '"input_tokens":9'),
+    *with_odd_values(SEEDS[0], '"text":"你好"'),
+    *with_odd_values(SEEDS[2], '"caller":"x"'),
+]
 
 
 def check(data):

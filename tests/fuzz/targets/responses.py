@@ -1,6 +1,6 @@
 """A stream from OpenAI's Responses API."""
 
-from fuzz.replies import reply_to, stream
+from fuzz.replies import reply_to, stream, with_odd_values
 from treadle.providers.wires.responses_stream import ResponsesReader
 
 _USAGE = {"input_tokens": 9, "output_tokens": 2, "input_tokens_details": {"cached_tokens": 4}}
@@ -24,7 +24,7 @@ SEEDS = [
     stream({"type": "error", "code": "rate_limit_exceeded", "message": "a"}),
 ]
 WORDS = ['"incomplete_details":{"reason":"content_filter"},', '"refusal"', '"phase"', "[DONE]\n", "\\ud83d"]
-FINDS = []
+FINDS = [*with_odd_values(SEEDS[0], '"output_tokens":2'), *with_odd_values(SEEDS[4], '"query":"a"')]
 
 
 def check(data):

@@ -19,7 +19,7 @@ SEEDS = [
     )
 ]
 WORDS = ["Bash(", "Read(", "Edit(", "domain:", "**/", "*", "//", "../", "[!", "]", ":*", "&&", "$(", "'", APART]
-FINDS = []
+FINDS = [f"Read({'*a' * 30}b){APART}{'a' * 99}"]
 
 
 def check(data):

@@ -9,6 +9,7 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.core.errors import ModelError, ToolError, TransientError
+from treadle.core.json_values import parse_json
 from treadle.core.messages import Json
 from treadle.core.secrets import REDACTED
 from treadle.core.web import Download, Findings, Query, Source
@@ -66,7 +67,7 @@ class Searcher(ABC):
         if answer.status != 200:
             raise self._failure(f"{self.title} answered {answer.status}.", answer)
         try:
-            return replace(self.read(json.loads(answer.body)), model=self.model)
+            return replace(self.read(parse_json(answer.body.decode("utf-8-sig"))), model=self.model)
         except (ValueError, LookupError, TypeError, AttributeError, OverflowError, RecursionError):
             raise self._failure(f"{self.title} did not answer with search results.", answer) from None
 

@@ -1,9 +1,8 @@
-"""Turns streamed arguments into a call. Unfinished JSON is never completed by guessing."""
+"""Reads the calls and counts in a reply. Unfinished JSON is never completed by guessing."""
 
-import json
-import math
 from typing import Any
 
+from treadle.core.json_values import parse_json
 from treadle.core.messages import Json, ToolCall, ToolResult
 
 CUT_OFF = (
@@ -12,14 +11,9 @@ CUT_OFF = (
 )
 
 
-def _finite(text: str) -> float:
-    if not math.isfinite(number := float(text)):
-        raise ValueError(f"{text} is not a JSON number")
-    return number
-
-
-def _parse(text: str) -> Any:
-    return json.loads(text, strict=False, parse_float=_finite, parse_constant=_finite)
+def tokens(reported: Any) -> int:
+    """A count from a reply's usage. One that cannot be true counts as none, or it would lift or exhaust a budget."""
+    return count if 0 <= (count := int(reported or 0)) < 10**12 else 0
 
 
 def result_text(result: ToolResult) -> str:
@@ -31,10 +25,10 @@ def finished_call(call_id: str, name: str, raw: str, *, cut: bool = False, extra
     """`cut` says that the reply ran into the output limit. A broken call keeps valid, empty arguments."""
     name = name.strip() or "unnamed"
     try:
-        arguments = _parse(raw) if raw.strip() or cut else {}
+        arguments = parse_json(raw, exact=True) if raw.strip() or cut else {}
         if isinstance(arguments, str):  # some models encode twice
-            arguments = _parse(arguments)
-    except (ValueError, RecursionError) as error:
+            arguments = parse_json(arguments, exact=True)
+    except ValueError as error:
         broken = (
             f"Not run: the arguments are not complete, valid JSON ({error}). "
             "Send the call again; if it is long, do it in smaller parts."

@@ -5,11 +5,12 @@ from typing import Any
 
 from treadle.core.errors import ContextFullError, ModelError, TransientError
 from treadle.core.events import CallDelta, TextDelta, ThinkingDelta
+from treadle.core.json_values import parse_json
 from treadle.core.messages import Block, Citation, Json, Reply, Text, Thinking, Usage
 from treadle.core.protocols import Publish
 from treadle.providers.failures import stream_failure
 from treadle.providers.prices import Extras
-from treadle.providers.wires.calls import finished_call
+from treadle.providers.wires.calls import finished_call, tokens
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _FILTERED = ("content_filter", "sensitive")
@@ -86,7 +87,7 @@ class ChatReader:
         if data.strip() == "[DONE]":
             self.ended = True
             return
-        self.take(json.loads(data))
+        self.take(parse_json(data))
 
     def take(self, chunk: Json) -> None:
         if chunk.get("error"):
@@ -178,14 +179,12 @@ class ChatReader:
         if not usage:
             return
         details = usage.get("prompt_tokens_details") or {}
-        read = int(
-            details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens") or 0
+        read = tokens(
+            details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
         )
-        stored = int(details.get("cache_write_tokens") or details.get("cache_creation_input_tokens") or 0)
-        prompt, total = int(usage.get("prompt_tokens") or 0), int(usage.get("total_tokens") or 0)
-        written = max(
-            int(usage.get("completion_tokens") or 0), total - prompt
-        )  # Gemini's thinking is only in the total
+        stored = tokens(details.get("cache_write_tokens") or details.get("cache_creation_input_tokens"))
+        prompt, total = tokens(usage.get("prompt_tokens")), tokens(usage.get("total_tokens"))
+        written = max(tokens(usage.get("completion_tokens")), total - prompt)  # Gemini's thinking is only in the total
         cost = usage.get("cost")  # OpenRouter's, which leaves out what the user's own key has paid
         if isinstance(cost, int | float) and usage.get("is_byok"):
             cost += (usage.get("cost_details") or {}).get("upstream_inference_cost") or 0

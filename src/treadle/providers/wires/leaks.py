@@ -11,6 +11,7 @@ from typing import Any
 
 from msgspec.structs import replace
 
+from treadle.core.json_values import parse_json
 from treadle.core.messages import Json, Reply, Text, ToolCall, ToolSpec
 from treadle.providers.wires.calls import finished_call
 
@@ -92,5 +93,5 @@ def _typed(pairs: list[tuple[str, str]], kinds: Json) -> Iterator[tuple[str, Any
         value: Any = text
         if kinds.get(name, {}).get("type", "string") != "string":
             with suppress(ValueError):
-                value = json.loads(text, strict=False)
+                value = parse_json(text, exact=True)
         yield name, value

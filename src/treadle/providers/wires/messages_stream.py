@@ -8,11 +8,12 @@ from msgspec.structs import replace
 
 from treadle.core.errors import ContextFullError, ModelError
 from treadle.core.events import CallDelta, Progress, TextDelta, ThinkingDelta
+from treadle.core.json_values import parse_json
 from treadle.core.messages import Block, Citation, Json, Opaque, Reply, Stop, Text, Thinking, ToolCall, Usage
 from treadle.core.protocols import Publish
 from treadle.providers.failures import stream_failure
 from treadle.providers.prices import Extras
-from treadle.providers.wires.calls import finished_call
+from treadle.providers.wires.calls import finished_call, tokens
 
 _DELTA_FIELDS = {
     "text_delta": "text",
@@ -33,10 +34,10 @@ _CALL_FIELDS = ("type", "id", "name", "input")
 
 
 def usage_in(reported: Json) -> tuple[Usage, Extras]:
-    fresh, written, read, stored = (int(reported.get(name) or 0) for name in _TOKENS)
+    fresh, written, read, stored = (tokens(reported.get(name)) for name in _TOKENS)
     extras = Extras(
-        long_cache_write_tokens=int((reported.get("cache_creation") or {}).get("ephemeral_1h_input_tokens") or 0),
-        searches=int((reported.get("server_tool_use") or {}).get("web_search_requests") or 0),
+        long_cache_write_tokens=tokens((reported.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")),
+        searches=tokens((reported.get("server_tool_use") or {}).get("web_search_requests")),
         service_tier="fast" if reported.get("speed") == "fast" else str(reported.get("service_tier") or ""),
     )
     return Usage(fresh, written, read, stored, None), extras
@@ -54,7 +55,7 @@ class MessagesReader:
         self._message: Json = {}
 
     def feed(self, data: str) -> None:
-        event = json.loads(data)
+        event = parse_json(data)
         match event.get("type"):
             case "message_start":
                 self._update(event["message"], event["message"].get("usage"))
@@ -106,12 +107,12 @@ class MessagesReader:
         self.pieces += 1
         if delta["type"] == "citations_delta":
             self._citations[index].append(dict(delta["citation"]))
-        elif (field := _DELTA_FIELDS.get(delta["type"])) and (piece := delta[field]):
-            self._parts[index, field].append(str(piece))
+        elif (field := _DELTA_FIELDS.get(delta["type"])) and (piece := str(delta[field] or "")):
+            self._parts[index, field].append(piece)
             if field in ("text", "thinking"):
                 self._publish(TextDelta(piece) if field == "text" else ThinkingDelta(piece))
             elif field == "partial_json":
-                self._publish(CallDelta(str(self._openings.get(index, {}).get("name")), str(piece)))
+                self._publish(CallDelta(str(self._openings.get(index, {}).get("name")), piece))
 
     def _block(self, index: int, *, cut: bool) -> Block:
         opening = self._openings[index]

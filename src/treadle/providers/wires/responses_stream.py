@@ -1,15 +1,15 @@
 """Reads a stream from OpenAI's Responses API. The deltas are only shown; the reply is made of the finished items."""
 
-import json
 from collections.abc import Iterator, Mapping
 
 from treadle.core.errors import ModelError
 from treadle.core.events import CallDelta, Progress, TextDelta, ThinkingDelta
+from treadle.core.json_values import parse_json
 from treadle.core.messages import Block, Citation, Json, Opaque, Reply, Text, Thinking, ToolCall, Usage
 from treadle.core.protocols import Publish
 from treadle.providers.failures import stream_failure
 from treadle.providers.prices import Extras
-from treadle.providers.wires.calls import CUT_OFF, finished_call
+from treadle.providers.wires.calls import CUT_OFF, finished_call, tokens
 
 FREEFORM = "custom_tool_call"
 
@@ -20,14 +20,14 @@ _KEPT_FIELDS = ("id", "phase", "namespace", "caller")
 def usage_in(response: Json) -> tuple[Usage, Extras]:
     reported = response.get("usage") or {}
     details = reported.get("input_tokens_details") or {}
-    read, stored = (int(details.get(name) or 0) for name in ("cached_tokens", "cache_write_tokens"))
-    fresh = max(int(reported.get("input_tokens") or 0) - read - stored, 0)
+    read, stored = (tokens(details.get(name)) for name in ("cached_tokens", "cache_write_tokens"))
+    fresh = max(tokens(reported.get("input_tokens")) - read - stored, 0)
     extras = Extras(
-        long_cache_write_tokens=int((details.get("cache_write_tokens_details") or {}).get("ttl_12h_tokens") or 0),
+        long_cache_write_tokens=tokens((details.get("cache_write_tokens_details") or {}).get("ttl_12h_tokens")),
         searches=sum(item.get("type") == "web_search_call" for item in response.get("output") or ()),
         service_tier=str(response.get("service_tier") or ""),
     )
-    return Usage(fresh, int(reported.get("output_tokens") or 0), read, stored, None), extras
+    return Usage(fresh, tokens(reported.get("output_tokens")), read, stored, None), extras
 
 
 class ResponsesReader:
@@ -42,7 +42,7 @@ class ResponsesReader:
     def feed(self, data: str) -> None:
         if data.strip() == "[DONE]":  # from a gateway
             return
-        event = json.loads(data)
+        event = parse_json(data)
         kind = str(event.get("type", "")).removeprefix("response.")
         self.pieces += kind.endswith((".delta", ".done"))
         match kind:

@@ -1,12 +1,13 @@
 """What is checked before a task is stored, so that its faults come back with the request."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from treadle.app.agent import Agent
 from treadle.core.errors import TreadleError
+from treadle.core.json_values import is_too_deep
 from treadle.core.text import one_line
 from treadle.frontends.server.refusals import RefusalError
 from treadle.frontends.server.register import Entry
@@ -22,7 +23,7 @@ if TYPE_CHECKING:
     from treadle.frontends.server.tasks.desk import Desk
 
 _LONGEST_TITLE = 72
-_DEEPEST = 50
+DEEPEST_INPUT = 50
 _LARGEST_INPUTS = 2_000_000  # characters
 
 
@@ -31,8 +32,8 @@ def admitted(desk: "Desk", task: Task) -> tuple[Task, Plan | None]:
     service, order = desk.service, task.order
     source = check_order(service, task)
     plan = plan_named(order.workflow, source.project or service.sources.root) if order.workflow else None
-    if any(map(is_too_deep, order.inputs.values())):
-        raise TreadleError(f"An input is nested over {_DEEPEST} deep.")
+    if any(is_too_deep(one, DEEPEST_INPUT) for one in order.inputs.values()):
+        raise TreadleError(f"An input is nested over {DEEPEST_INPUT} deep.")
     inputs = bind(plan, order.inputs) if plan else {}
     if len(written := repr(inputs)) > _LARGEST_INPUTS:
         raise RefusalError("too_large", f"The inputs are over {_LARGEST_INPUTS:,} characters. Put them in a file.")
@@ -74,14 +75,6 @@ def _check_folder(source: Source) -> None:
         raise TreadleError(f"The folder of {source.name} does not exist.")
     if not any(os.path.exists(f"{source.url}/{one}") for one in (".git", "HEAD")):
         raise TreadleError(f"{source.name} is not the top folder of a git repository, so it cannot be cloned.")
-
-
-def is_too_deep(data: Any) -> bool:
-    level = [data]
-    for _ in range(_DEEPEST):
-        holders = (one.values() if isinstance(one, dict) else one for one in level if isinstance(one, dict | list))
-        level = [inner for holder in holders for inner in holder]
-    return bool(level)
 
 
 def _goes_to_the_workers(service: "Service", task: Task) -> bool:

@@ -9,9 +9,10 @@ from typing import Any
 
 import msgspec
 
+from treadle.core.json_values import is_too_deep
 from treadle.frontends.server.refusals import RefusalError
 from treadle.frontends.server.settings import WebhookSettings
-from treadle.frontends.server.tasks.admitting import is_too_deep
+from treadle.frontends.server.tasks.admitting import DEEPEST_INPUT
 from treadle.frontends.server.tasks.signing import key_in, signature
 from treadle.frontends.server.triggers.firing import Occasion
 
@@ -43,6 +44,6 @@ class Webhook:
 def _data_in(body: bytes) -> Any:
     """What is not JSON of a sound depth is text."""
     with suppress(msgspec.DecodeError, UnicodeError, RecursionError):
-        if (data := msgspec.json.decode(body)) is not None and not is_too_deep(data):
+        if (data := msgspec.json.decode(body)) is not None and not is_too_deep(data, DEEPEST_INPUT):
             return data
     return body.decode(errors="replace")
