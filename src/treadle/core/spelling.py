@@ -1,6 +1,7 @@
 """Finds the misspelt keys and wrong values in what people write, and says where each is."""
 
 from collections.abc import Callable, Collection, Iterable, Iterator
+from functools import cache
 from types import UnionType
 from typing import Annotated, Any, Literal, Union, get_args, get_origin
 
@@ -37,7 +38,8 @@ def unknown_keys(values: Any, kind: Any, trail: Trail = ()) -> Iterator[tuple[Tr
     if known := _keys_of(values, kind):
         yield from (((*trail, key), known) for key in values if key not in known)
     for key, value, inner in _parts(values, kind):
-        yield from unknown_keys(value, inner, (*trail, key))
+        if isinstance(value, dict | list):
+            yield from unknown_keys(value, inner, (*trail, key))
 
 
 def wrong_part(values: Any, kind: Any, trail: Trail = ()) -> tuple[Trail, str]:
@@ -69,8 +71,13 @@ def _parts(values: Any, kind: Any) -> Iterator[tuple[str | int, Any, Any]]:
         elif get_origin(one) is dict:
             yield from ((key, value, get_args(one)[1]) for key, value in values.items())
         elif hasattr(one, "__struct_fields__"):
-            kinds = {field.encode_name: field.type for field in msgspec.structs.fields(one)}
+            kinds = _kinds_in(one)
             yield from ((key, value, kinds[key]) for key, value in values.items() if key in kinds)
+
+
+@cache
+def _kinds_in(struct: Any) -> dict[str, Any]:
+    return {field.encode_name: field.type for field in msgspec.structs.fields(struct)}
 
 
 def _alternatives(kind: Any) -> list[Any]:

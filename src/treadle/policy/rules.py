@@ -151,11 +151,11 @@ class Rule(Struct, frozen=True):
         """The path that a path pattern names before its first wildcard."""
         return re.sub(r"\[([*?\[])\]", r"\1", _FROM_A_WILDCARD.sub("", self.anchored()))
 
-    def path_regex(self) -> Matcher:
+    def path_matcher(self) -> Matcher:
         return _glob(self.anchored(), ignoring_case=self.restricts)
 
     def matches_path(self, path: str) -> bool:
-        return bool(self.path_regex().fullmatch(path))
+        return bool(self.path_matcher().fullmatch(path))
 
     def _names_doer(self, tool: str, finding: Finding) -> bool:
         return self.names_tool(tool) or any(map(self.names_tool, finding.stands_for))

@@ -22,6 +22,7 @@ _HINTS = {  # by what stands where the parser stopped
     r"[：，｛｝【】［］\xa0\u3000]": "A mark or a space here is not the ASCII one.",
     r"//|/\*|#": "JSON has no comments.",
     r",?\s*[\]}]": "No comma may follow the last item.",
+    r"```": "Take away the Markdown fence.",
     r"\\": "Write each backslash twice.",
 }
 

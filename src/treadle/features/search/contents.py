@@ -9,7 +9,7 @@ from typing import NamedTuple
 from treadle.core.context import Context
 from treadle.core.display import Summary
 from treadle.core.errors import ToolError
-from treadle.core.globs import glob_matcher
+from treadle.core.globs import Matcher, glob_matcher
 from treadle.core.paths import judged_path, missing
 from treadle.core.text import count
 from treadle.core.tool import ToolOutput
@@ -140,7 +140,7 @@ class Search:
         keep = [glob_matcher(glob) for glob in ([whole, *wanted] if wanted else ["**"])]  # a space may be in a name
         drop = [glob_matcher(glob[1:]) for glob in globs if glob.startswith("!")]
 
-        def matches(name: str, matchers: list[re.Pattern[str]]) -> bool:
+        def matches(name: str, matchers: list[Matcher]) -> bool:
             spellings = (name, self.prefix + name, f"{self.folder}/{name}".lstrip("/"))
             return any(matcher.fullmatch(spelling) for matcher in matchers for spelling in spellings)
 

@@ -50,7 +50,7 @@ class Survey:
 
     def ban(self, bans: Sequence[Rule]) -> None:
         """From the next look on."""
-        self._bans = [(rule.path_regex(), rule.guards_reading) for rule in bans]
+        self._bans = [(rule.path_matcher(), rule.guards_reading) for rule in bans]
         self._ban_places = [(rule.fixed_start(), rule.has_wildcards, rule.guards_reading) for rule in bans]
         self._folders: dict[str, _Folder] = {}
 
