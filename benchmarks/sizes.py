@@ -74,7 +74,7 @@ class Counting(Handler):
 
     disable_nagle_algorithm = True
 
-    def do_POST(self) -> None:
+    def do_POST(self) -> None:  # noqa: N802
         raw = self.rfile.read(int(self.headers["content-length"]))
         if b"Summarize the work above" in raw[-2_000:]:
             step = Say("Findings: the notes were read and changed. " * 50)

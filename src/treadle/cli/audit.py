@@ -44,9 +44,13 @@ def main(arguments: list[str]) -> int:
     sessions = Sessions(Path.cwd().resolve())
     if args.verify:
         ids = [sessions.find(args.id, even_if_lost=True)] if args.id else sessions.ids_ever(everywhere=args.all)
-        return _verify(sessions, [one for main in ids for one in (main, *sessions.children(main))], as_json=args.json)
+        logs = [one for main, children in sessions.families(ids).items() for one in (main, *children)]
+        return _verify(sessions, logs, as_json=args.json)
     ids = [sessions.find(args.id)] if args.id else sessions.ids(everywhere=args.all)[::-1]
-    every = (row for one in ids for row in rows_of(sessions, one, inherited=bool(args.id), damaged=_tell_of))
+    children = {ids[0]: list(sessions.agent_logs(ids[0]).values())} if args.id else sessions.families(ids)
+    every = (
+        row for one in ids for row in rows_of(sessions, one, children[one], inherited=bool(args.id), damaged=_tell_of)
+    )
     rows = (row for row in every if _is_wanted(row, args))
     if args.json:
         lines: Iterator[str] = (msgspec.json.encode(row).decode() for row in rows)

@@ -43,7 +43,12 @@ class Row(Struct):
 
 
 def rows_of(
-    sessions: Sessions, session_id: str, *, inherited: bool, damaged: Callable[[str, Damage], object] = lambda *_: None
+    sessions: Sessions,
+    session_id: str,
+    children: Iterable[str],
+    *,
+    inherited: bool,
+    damaged: Callable[[str, Damage], object] = lambda *_: None,
 ) -> Iterator[Row]:
     """With those of its subagents, oldest first. What a fork has from its original is listed only if `inherited`."""
 
@@ -61,7 +66,6 @@ def rows_of(
         forked = next((one.time for one in sessions.read(session_id) if isinstance(one, Record)), "")
         return [row for row in rows if row.time <= forked]  # the original's subagent may have gone on since
 
-    children = sessions.agent_logs(session_id).values() if inherited else sessions.children(session_id)
     redactor = Redactor()  # the log holds the model's own words as they were
     for row in merge(*map(rows_in, [session_id, *children]), key=attrgetter("time")):
         row.input = {name: _redacted(value, redactor) for name, value in row.input.items()}

@@ -15,6 +15,8 @@ from treadle.core.spending import Charge, Tally
 from treadle.store.formats import refuse_newer
 from treadle.store.home import make_private_folder, private_opener, treadle_home
 
+_BATCH = 1_000_000  # bytes
+
 
 class _Line(msgspec.Struct, frozen=True, gc=False):
     v: Literal[1]
@@ -81,7 +83,9 @@ class Ledger:
 
     def on(self, day: date) -> Iterator[Charge]:
         try:
-            return self._decoded(self._path(day).read_bytes(), day)
+            with open(self._path(day), "rb") as file:
+                while lines := file.readlines(_BATCH):
+                    yield from self._decoded(b"".join(lines), day)
         except OSError as error:
             raise TreadleError(f"Cannot read {self._path(day)}: {error.strerror}.") from None
 

@@ -107,9 +107,13 @@ class Sessions:
 
     def ids(self, *, everywhere: bool = False) -> list[str]:
         """Newest first."""
-        paths = self._logs.glob("*.jsonl") if everywhere else self._markers.glob("*")
-        stored = [path for path in paths if self.path(path.stem).exists() and self._shows(path.stem)]
-        return [path.stem for path in sorted(stored, key=lambda path: -path.stat().st_mtime_ns)]
+        folder, suffix = (self._logs, ".jsonl") if everywhere else (self._markers, "")
+        logs, times = set(_names_in(self._logs)), dict[str, int]()
+        for name in _names_in(folder):
+            if name.endswith(suffix) and f"{(session_id := name.removesuffix(suffix))}.jsonl" in logs:
+                with suppress(FileNotFoundError):
+                    times[session_id] = os.stat(f"{folder}/{name}").st_mtime_ns
+        return sorted(filter(self._shows, times), key=lambda session_id: -times[session_id])
 
     def is_own(self, session_id: str) -> bool:
         """Whether this very id is of this project and this user. With no user, it must be nobody's."""
@@ -124,9 +128,19 @@ class Sessions:
 
     def children(self, session_id: str) -> list[str]:
         """Of every depth, oldest first, with those whose logs were removed."""
-        logged = (path.stem for path in self.path(session_id).with_suffix("").glob("a*.jsonl"))
-        anchored = (path.suffix[1:] for path in self._anchors.glob(f"{session_id}.a*"))
-        return [f"{session_id}/{name}" for name in sorted({*logged, *anchored}, key=lambda name: (len(name), name))]
+        return self.families([session_id])[session_id]
+
+    def families(self, ids: Iterable[str]) -> dict[str, list[str]]:
+        """The children of each. All sessions' anchors are in one folder, which this lists only once."""
+        names = {one: {path.stem for path in self.path(one).with_suffix("").glob("a*.jsonl")} for one in ids}
+        for anchor in _names_in(self._anchors):
+            parent, _, child = anchor.partition(".")
+            if parent in names and child.startswith("a"):
+                names[parent].add(child)
+        return {
+            parent: [f"{parent}/{name}" for name in sorted(own, key=lambda name: (len(name), name))]
+            for parent, own in names.items()
+        }
 
     def agent_logs(self, session_id: str) -> dict[str, str]:
         """By subagent, the id of its log. For one that a fork has inherited, that is the original's."""
@@ -188,9 +202,9 @@ class Sessions:
 
     def skim(self, session_id: str, *kinds: type[LoggedEvent], size: int = 3_000_000) -> list[LoggedEvent]:
         """The events of these kinds in the first `size` bytes of the log. Nothing else is parsed."""
-        names = "|".join(kind.__name__ for kind in kinds)
+        wanted = re.compile(f'"type":"({"|".join(kind.__name__ for kind in kinds)})"'.encode())
         with open(self.path(session_id), "rb") as file:
-            lines = [line for line in file.readlines(size) if re.search(f'"type":"({names})"'.encode(), line[:200])]
+            lines = [line for line in file.readlines(size) if wanted.search(line, 0, 200)]
         with suppress(TreadleError):
             return [entry.event for entry in records.decode(lines) if isinstance(entry, Record)]
         return []
@@ -252,6 +266,13 @@ class Sessions:
 
     def _anchor(self, session_id: str) -> Path:
         return self._anchors / session_id.replace("/", ".")
+
+
+def _names_in(folder: Path) -> list[str]:
+    try:
+        return os.listdir(folder)
+    except (FileNotFoundError, NotADirectoryError, PermissionError):
+        return []
 
 
 def _opened(log: FileLog, entries: list[Record | Damage]) -> Opened:

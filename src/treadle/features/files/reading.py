@@ -3,7 +3,7 @@
 import codecs
 import hashlib
 import stat
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import BinaryIO, NamedTuple
 
@@ -19,6 +19,7 @@ from treadle.features.files.seen import Seen
 
 USUAL_LINES = 2_000
 LINE_WIDTH = 2_000
+LARGEST_COUNTED = 50_000_000  # no tool changes a larger file, so it needs no digest, and reading stops with the page
 _CHUNK = 1 << 20
 _ROOM_FOR_NOTICES = 600
 _UNSAVED = "[This has unsaved changes from the editor. Commands and searches see the file without them.]"
@@ -36,6 +37,7 @@ class Page:
     def __init__(self, window: Window, room: int) -> None:
         self.rows: list[str] = []
         self.total = 0
+        self.is_counted = True  # whether `total` is that of the whole text
         self._first = max(window.offset, 1)
         self._last = self._first + (window.limit or USUAL_LINES) - 1
         self._skip = window.column - 1
@@ -43,8 +45,11 @@ class Page:
         self._width = min(LINE_WIDTH * (10 if window.limit == 1 else 1), self._room // 2)
         self._kept, self._length = "", 0  # of the line so far
 
-    def fill(self, pieces: Iterable[str]) -> None:
+    def fill(self, pieces: Iterable[str], *, to_the_end: bool = True) -> None:
         for piece in pieces:
+            if piece and self.total >= self._last and not to_the_end:
+                self.is_counted = False
+                return
             breaks = piece.count("\n")
             if self.total >= self._last or self.total + breaks + 1 < self._first:
                 self.total += breaks
@@ -64,6 +69,8 @@ class Page:
             return "[The file is empty.]"
         if not self.rows:
             return f"[There is no line {self._first}: the file has {count(self.total, 'line')}.]"
+        if not self.is_counted:
+            return f"[Lines {self._first}-{last} of a very large file. For more, Read with offset={last + 1}.]"
         if last < self.total:
             return f"[Lines {self._first}-{last} of {self.total}. For more, Read with offset={last + 1}.]"
         return f"[Lines {self._first}-{last} of {self.total}.]" if self._first > 1 else ""
@@ -100,7 +107,7 @@ def read(path: Path, window: Window, seen: Seen, context: Context) -> ToolOutput
             from treadle.features.files.viewing import view
 
             return view(file, shown(context.host, path), media_type, window.offset, window.limit, context)
-        encoding = _encoding(file, start)
+        encoding = detect(start, partial=bool(file.read(1)))
         if encoding is None:
             raise ToolError(
                 f"{shown(context.host, path)} is a binary file of {count(info.st_size, 'byte')}. "
@@ -108,32 +115,32 @@ def read(path: Path, window: Window, seen: Seen, context: Context) -> ToolOutput
             )
         if window.offset < 0:
             everything = Page(Window(1, 1, 1), context.output_limit)
-            everything.fill(_pieces(file, encoding, hashlib.sha256()))
+            everything.fill(_pieces(file, encoding))
             window = window._replace(offset=everything.total + window.offset + 1)
-        page, digest = Page(window, context.output_limit), hashlib.sha256()
-        page.fill(_pieces(file, encoding, digest))
+        page, digest, is_huge = Page(window, context.output_limit), hashlib.sha256(), info.st_size > LARGEST_COUNTED
+        page.fill(_pieces(file, encoding, None if is_huge else digest.update), to_the_end=not is_huge)
+    of_all = f"{len(page.rows):,} of {count(page.total, 'line')}"
     return ToolOutput(
         "\n".join(filter(None, [*page.rows, page.notice(), _UNSAVED * (path in context.grant.unsaved)])),
-        display=Summary(f"{len(page.rows):,} of {count(page.total, 'line')}"),
-        state=seen.state(path, digest.hexdigest(), start if len(start) < _CHUNK else None),
+        display=Summary(of_all if page.is_counted else count(len(page.rows), "line")),
+        state=None if is_huge else seen.state(path, digest.hexdigest(), start if len(start) < _CHUNK else None),
     )
 
 
-def _encoding(file: BinaryIO, start: bytes) -> Encoding | None:
-    """A long ASCII start says nothing, so look on to where there is more."""
-    sample = start
-    while sample.isascii() and b"\0" not in start and (chunk := file.read(_CHUNK)):
-        sample = start[:8192] + chunk
-    return detect(sample, partial=bool(file.read(1)))
-
-
-def _pieces(file: BinaryIO, encoding: Encoding, digest: "hashlib._Hash") -> Iterator[str]:
+def _pieces(file: BinaryIO, encoding: Encoding, note: Callable[[bytes], None] | None = None) -> Iterator[str]:
+    """`note` gets all the bytes. A long ASCII start says nothing of the encoding, so what follows it decides."""
     file.seek(0)
-    digest.update(file.read(len(encoding.bom)))
-    decoder = codecs.getincrementaldecoder(encoding.name)("replace")
+    decoder, bom = codecs.getincrementaldecoder(encoding.name)("replace"), encoding.bom
+    is_open, start = encoding == Encoding(), b""
     while chunk := file.read(_CHUNK):
-        digest.update(chunk)
-        yield decoder.decode(chunk)
+        if note:
+            note(chunk)
+        if is_open and not chunk.isascii():
+            if start and (found := detect(start + chunk, partial=len(chunk) == _CHUNK)):
+                decoder = codecs.getincrementaldecoder(found.name)("replace")
+            is_open = False
+        yield decoder.decode(chunk.removeprefix(bom))
+        start, bom = start or chunk[:8192], b""
     yield decoder.decode(b"", final=True)
 
 

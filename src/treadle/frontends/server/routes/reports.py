@@ -140,8 +140,8 @@ def _audit_of(session_id: str, query: Auditing) -> AuditReport:
         texts = (row.tool, row.result, *map(as_text, row.input.values()))
         return not (query.failed and row.ok) and any(wanted in text.casefold() for text in texts)
 
-    rows = [*filter(is_wanted, rows_of(sessions, session_id, inherited=True))][::-1]
     children = sessions.agent_logs(session_id).values()
+    rows = [*filter(is_wanted, rows_of(sessions, session_id, children, inherited=True))][::-1]
     kept = [log for log in children if log.startswith(session_id) or sessions.path(log).exists()]  # an original may go
     faults = [f"{log}: {fault}" for log in (session_id, *kept) for fault in sessions.verify(log)[1]]
     return AuditReport([*map(_shortened, query.of(rows))], len(rows), faults[:_MOST_GROUPS])

@@ -1,0 +1,32 @@
+"""Work grows no faster than the job. These count it; benchmarks/sizes.py times it."""
+
+import os
+
+import pytest
+
+from treadle import Agent
+from treadle.cli import audit
+from treadle.features.files import reading
+from treadle.testing import ScriptedModel, call
+
+
+@pytest.mark.parametrize("arguments", [[], ["--verify"]])
+def test_an_audit_of_all_sessions_lists_their_anchors_no_more_often_than_that_of_one(monkeypatch, arguments):
+    listed, counts = [], []
+    for name in ("listdir", "scandir"):
+        monkeypatch.setattr(os, name, lambda path, real=getattr(os, name): listed.append(str(path)) or real(path))
+    for _ in range(3):
+        Agent(ScriptedModel(["Hello."])).run_sync("Hi.")
+        listed.clear()
+        assert audit.main(arguments) == 0
+        counts.append(sum(path.endswith("/anchors") for path in listed))
+    assert counts[0] == counts[-1] > 0
+
+
+def test_reading_a_huge_file_stops_with_the_page_wherever_that_is(write, play, monkeypatch):
+    monkeypatch.setattr(reading, "LARGEST_COUNTED", 1_000_000)
+    write("log.txt", b"a line of the log\n" * 70_000 + "这是日志的最后一行，用的是旧编码\n".encode("gbk"))
+    windows = [{"limit": 1}, {"offset": 70_001}, {"offset": -1}]
+    first, last, from_the_end = (one.text for one in play(*(call("Read", file_path="log.txt", **at) for at in windows)))
+    assert first == "1\ta line of the log\n[Lines 1-1 of a very large file. For more, Read with offset=2.]"
+    assert last == from_the_end == "70001\t这是日志的最后一行，用的是旧编码\n[Lines 70001-70001 of 70001.]"
