@@ -1,5 +1,6 @@
 """Where MCP servers are configured. An entry is taken whole from the highest place that names its server."""
 
+import errno
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
@@ -19,6 +20,7 @@ if TYPE_CHECKING:
     from treadle.app.settings.layers import Layer, SettingsSource
 
 PROJECT_FILE = ".mcp.json"
+_LARGEST_CLAUDE_FILE = 500_000_000  # Claude Code has kept its history there, with pasted pictures
 
 
 class Entry(NamedTuple):
@@ -104,6 +106,10 @@ def _claude_codes(path: Path, root: Path, warnings: list[str]) -> tuple[Json, Js
         return msgspec.json.decode(raw, type=dict[str, msgspec.Raw])
 
     try:
+        if path.stat().st_size > _LARGEST_CLAUDE_FILE:
+            raise OSError(errno.EFBIG, f"It is over the limit of {_LARGEST_CLAUDE_FILE // 10**6} MB")
+        if path.is_fifo() or path.is_char_device():
+            return {}, {}
         data = path.read_bytes()
     except (FileNotFoundError, NotADirectoryError):
         return {}, {}

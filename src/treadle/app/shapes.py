@@ -88,7 +88,9 @@ def _of_schema(schema: Json) -> Checked:
         raise TreadleError(
             f"The output's schema is wrong at {error.json_path}: {one_line(error.message, 300)}."
         ) from None
-    except (TypeError, ValueError, RecursionError) as error:
+    except RecursionError:
+        raise TreadleError("The output's schema is nested too deeply.") from None
+    except (TypeError, ValueError) as error:
         raise TreadleError(f"The output's schema is not JSON: {error}.") from None
     validator = kind(schema, registry=Registry())  # an empty one fetches nothing
     root = specification_with(schema.get("$schema", ""), DRAFT202012).create_resource(schema)

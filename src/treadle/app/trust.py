@@ -7,12 +7,14 @@ from contextlib import suppress
 from pathlib import Path
 
 from treadle.app.skill_places import head_of, skills_with_rights
+from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
 from treadle.store.formats import refuse_newer
 from treadle.store.home import project_folder, treadle_home
 from treadle.store.jsonfile import read_object, update_object
 
 FORMAT_VERSION = 1
+LARGEST_HASHED = 500_000_000  # a hook may be a compiled program
 
 
 def runnable_files(root: Path) -> list[Path]:
@@ -31,6 +33,8 @@ def trusted_content(root: Path, settings: Sequence[Json], *, with_servers: bool 
     hashes = {}
     for path in (one for one in runnable_files(root) if with_servers or one != root / ".mcp.json"):
         with suppress(OSError), open(path, "rb") as file:
+            if path.stat().st_size > LARGEST_HASHED:
+                raise TreadleError(f"{path} is over {LARGEST_HASHED // 10**6} MB, too large to check for trust.")
             hashes[str(path.relative_to(root))] = hashlib.file_digest(file, "sha256").hexdigest()
     for path in skills_with_rights(root):  # its prose allows nothing, and changes often
         hashes[str(path.relative_to(root))] = _digest([{"head": head_of(str(path))}])

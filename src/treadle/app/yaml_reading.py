@@ -12,6 +12,7 @@ from treadle.core.errors import TreadleError, describe
 from treadle.core.spelling import Trail
 
 _MOST_VALUES = 200_000
+_MOST_CHARACTERS = 10_000_000
 _DEEPEST = 60
 _WORDS = {"true": True, "false": False, "null": None, "~": None, "": None}
 _HINTS = {
@@ -51,7 +52,7 @@ class Document:
             ) from None
         except (RecursionError, ValueError, OverflowError):
             raise TreadleError(f"{name} is nested too deeply, or has an escape that means nothing.") from None
-        self._values = 0
+        self._values = self._characters = 0
         self.data = top and self._plain(top, ())
 
     def where(self, trail: Trail, fragment: str = "") -> str:
@@ -75,6 +76,9 @@ class Document:
         if isinstance(node, yaml.MappingNode):
             return self._mapping(node, trail)
         assert isinstance(node, yaml.ScalarNode)
+        self._characters += len(node.value)
+        if self._characters > _MOST_CHARACTERS:
+            raise self._error(node, f"with its aliases, this is over {_MOST_CHARACTERS:,} characters.")
         if node.style == "|":
             self._blocks[trail] = node.value
         if not node.style and re.fullmatch("“[^“”]*”|‘[^‘’]*’", node.value):

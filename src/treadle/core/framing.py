@@ -7,6 +7,7 @@ from treadle.core.errors import TreadleError
 
 _HEADER = re.compile(rb"(?i)content-length: *(\d{1,12})\r?\n(?:[^\r\n]+\r?\n){0,4}\r?\n")
 _LONGEST_HEADER = 65_536
+_LONGEST_MESSAGE = 500_000_000  # an editor sends the whole of any file that it opens
 
 
 class FramingError(TreadleError):
@@ -34,6 +35,8 @@ class Frames:
                         raise FramingError("The input is not the Language Server Protocol.")
                     return
                 self._length, end = int(header[1]), header.end()
+                if self._length > _LONGEST_MESSAGE:
+                    raise FramingError(f"A message is over the limit of {_LONGEST_MESSAGE // 10**6} MB.")
                 del self._buffer[:end]
             if len(self._buffer) < self._length:
                 return

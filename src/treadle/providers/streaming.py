@@ -19,6 +19,8 @@ from treadle.providers.failures import http_failure
 from treadle.providers.wires.sse import EventSplitter, LineSplitter
 from treadle.providers.wires.wire import Reader, Wire, WiredModel
 
+LONGEST_REPLY = 200_000_000  # bytes. At an event a token, that is over half a million tokens.
+
 _FIRST_TOKEN_FACTOR = 2.5  # a long prompt takes a while to read
 _PINGS_FACTOR = 5  # keep-alives excuse a wait, but not for ever
 _LINGER_SECONDS = 0.1  # for the end of the body, after the end marker, so that the connection can be kept
@@ -114,13 +116,16 @@ class StreamingModel:
             wrong = f"Expected an event stream, but got {kind}. Check the base URL. It began: {start!r}"
             raise ModelError(wrong, fault="address")
         events = LineSplitter() if "ndjson" in kind else EventSplitter()
-        pieces, last_piece_at = 0, time.monotonic()
+        size, pieces, last_piece_at = 0, 0, time.monotonic()
         while not reader.ended:
             chunk = await response.next_chunk()
             for data in events.feed(b"\n\n" if chunk is None else chunk):  # some servers omit the last blank line
                 _feed(reader, data)
             if chunk is None:
                 return
+            if (size := size + len(chunk)) > LONGEST_REPLY:
+                endless = f"The model's server sent over {LONGEST_REPLY // 10**6} MB without ending its reply."
+                raise ModelError(endless, fault="bad_reply")
             if reader.pieces > pieces:
                 pieces, last_piece_at, response.patience = reader.pieces, time.monotonic(), self._idle_seconds
             elif not reader.ended and (waited := time.monotonic() - last_piece_at) > self._idle_seconds * _PINGS_FACTOR:

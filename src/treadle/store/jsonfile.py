@@ -53,9 +53,13 @@ def read_object(path: Path) -> Json:
 
 
 def _text_in(path: Path) -> str:
+    """It may be a pipe, as from `<(...)`, but one that has no writer is not waited for."""
     try:
-        with open(path, "rb") as file:
-            return read_text(file, LARGEST)
+        with open(path, "rb", opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK)) as file:
+            os.set_blocking(file.fileno(), True)
+            if not (text := read_text(file, LARGEST)) and path.is_fifo():
+                raise TreadleError("It is a pipe that nothing has written to.")
+            return text
     except (FileNotFoundError, NotADirectoryError):
         return ""
     except OSError as error:

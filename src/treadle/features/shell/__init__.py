@@ -20,6 +20,7 @@ if TYPE_CHECKING:
     from treadle.features.shell.jobs import Jobs
 
 _PROMPTS = sections(__file__)
+_USUAL_MS = 120_000
 _LONGEST_MS = 3_600_000
 
 Input = TypeVar("Input", bound=Struct)
@@ -106,7 +107,7 @@ class Bash(_ShellTool[BashInput]):
             return await self.shell.jobs.run_apart(args.command, args.timeout / 1000, context, merged=args.merged)
         if args.run_in_background:
             return await self.shell.jobs.run_in_background(args.command, context)
-        return await self.shell.jobs.run(args.command, min(args.timeout or 120_000, _LONGEST_MS) / 1000, context)
+        return await self.shell.jobs.run(args.command, min(args.timeout or _USUAL_MS, _LONGEST_MS) / 1000, context)
 
 
 class TaskInput(Struct):

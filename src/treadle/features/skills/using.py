@@ -26,6 +26,7 @@ MOST_TRIES = 5
 
 _PROMPTS = sections(__file__)
 _CHECK_MS = 600_000
+_MOST_VALUES = 10_000  # in its hooks, with their aliases written out
 _NEED_TRUST = ("allowed-tools", "hooks", "model")
 _ALWAYS_ALLOWED = ("ToolSearch",)
 
@@ -177,6 +178,12 @@ def _hooks_in(text: str, skill: Skill) -> Any:
 
     block = re.search(r"(?m)^hooks[ \t]*:.*\n(?:(?:[ \t#].*)?\n)*", text)
     try:
-        return yaml.safe_load(block[0] if block else "hooks:")["hooks"]
+        hooks = yaml.safe_load(block[0] if block else "hooks:")["hooks"]
     except (yaml.YAMLError, TypeError, ValueError, RecursionError) as error:
         raise ToolError(f"The hooks in {skill.path} are not YAML: {' '.join(str(error).split())}") from None
+    values = [hooks]
+    for value in values:  # which grows
+        values += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        if len(values) > _MOST_VALUES:
+            raise ToolError(f"With their aliases, the hooks in {skill.path} come to over {_MOST_VALUES:,} values.")
+    return hooks

@@ -18,6 +18,23 @@ from treadle.frontends.acp.bridge import Bridge
 from treadle.frontends.headless.signals import on_signals
 from treadle.frontends.streams import divert_streams
 
+LONGEST_MESSAGE = 100_000_000  # bytes
+
+
+class _Bounded(asyncio.StreamReader):
+    """Ends at a line that is over its source's limit. The SDK would go on gathering it for ever."""
+
+    def __init__(self, source: asyncio.StreamReader) -> None:
+        super().__init__()
+        self._source, self.is_overrun = source, False
+
+    async def readuntil(self, separator: Any = b"\n") -> bytes:
+        try:
+            return await self._source.readuntil(separator)
+        except asyncio.LimitOverrunError:
+            self.is_overrun = True
+            return b""
+
 
 class _OneLine(logging.Formatter):
     def format(self, record: logging.LogRecord) -> str:
@@ -33,10 +50,12 @@ async def serve(options: Mapping[str, Any]) -> int:
         (handler := logging.StreamHandler()).setFormatter(_OneLine())
         logging.basicConfig(handlers=[handler])
     choose_language("auto")
-    reader, writer = await stdio_streams()
+    source, writer = await stdio_streams(LONGEST_MESSAGE)
     divert_streams()  # the SDK's have descriptors of their own
     signals = on_signals(writer.transport.abort)
-    await talk(options, reader, writer)
+    await talk(options, reader := _Bounded(source), writer)
+    if reader.is_overrun:
+        raise TreadleError(f"A message from the editor is over the limit of {LONGEST_MESSAGE // 10**6} MB.")
     return 128 + signals[0] if signals else 0
 
 

@@ -112,9 +112,9 @@ class Channel:
         with suppress(OSError), open(self._input, "rb") as lines:
             while line := lines.readline(LONGEST_IN):
                 if len(line) == LONGEST_IN:
+                    self._in_loop(self._take, TreadleError(f"A line of input is over {LONGEST_IN // 10**6} MB."))
                     while line and not line.endswith(b"\n"):
                         line = lines.readline(1 << 20)
-                    self._in_loop(self._take, TreadleError(f"A line of input is over {LONGEST_IN // 10**6} MB."))
                 elif line.strip():
                     self._in_loop(self._take, decoded(line))
         self._in_loop(self._end_input)

@@ -12,6 +12,9 @@ def memory_folders(folder: Path) -> dict[Scope, Path]:
     return {"project": project_folder(project_of(folder)) / "memory", "user": treadle_home() / "memory"}
 
 
+_LONGEST_POINTER = 10_000  # bytes; it holds one path
+
+
 def project_of(folder: Path) -> Path:
     """The folders and worktrees of one repository are one project, unless it holds the home folder."""
     home = Path.home().resolve()
@@ -30,5 +33,6 @@ def _main_worktree(top: Path) -> Path:
 
 
 def _named_in(file: Path) -> Path:
-    text = os.fsdecode(file.read_bytes()) if file.is_file() else ""
+    is_pointer = file.is_file() and file.stat().st_size <= _LONGEST_POINTER
+    text = os.fsdecode(file.read_bytes()) if is_pointer else ""
     return (file.parent / text.removeprefix("gitdir:").strip()).resolve()
