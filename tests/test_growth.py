@@ -5,16 +5,17 @@ import os
 import pytest
 
 from treadle import Agent
-from treadle.cli import audit
+from treadle.cli import audit, undo
 from treadle.features.files import reading
+from treadle.store.versions import Versions
 from treadle.testing import ScriptedModel, call
 
 
 @pytest.mark.parametrize("arguments", [[], ["--verify"]])
 def test_an_audit_of_all_sessions_lists_their_anchors_no_more_often_than_that_of_one(monkeypatch, arguments):
     listed, counts = [], []
-    for name in ("listdir", "scandir"):
-        monkeypatch.setattr(os, name, lambda path, real=getattr(os, name): listed.append(str(path)) or real(path))
+    for real in (os.listdir, os.scandir):
+        monkeypatch.setattr(os, real.__name__, lambda path, real=real: listed.append(str(path)) or real(path))
     for _ in range(3):
         Agent(ScriptedModel(["Hello."])).run_sync("Hi.")
         listed.clear()
@@ -30,3 +31,16 @@ def test_reading_a_huge_file_stops_with_the_page_wherever_that_is(write, play, m
     first, last, from_the_end = (one.text for one in play(*(call("Read", file_path="log.txt", **at) for at in windows)))
     assert first == "1\ta line of the log\n[Lines 1-1 of a very large file. For more, Read with offset=2.]"
     assert last == from_the_end == "70001\t这是日志的最后一行，用的是旧编码\n[Lines 70001-70001 of 70001.]"
+
+
+def test_undoing_many_files_writes_to_the_store_no_more_often_than_undoing_one(play, project, monkeypatch):
+    writes, counts, real = [], [], Versions._transaction
+    monkeypatch.setattr(Versions, "_transaction", lambda self: writes.append(1) or real(self))
+    monkeypatch.setattr(undo.signal, "signal", lambda *_: None)
+    for files in (1, 20):
+        play(*(call("Write", file_path=f"{number}.txt", content=f"{number}") for number in range(files)))
+        writes.clear()
+        assert undo.main([]) == 0
+        assert not list(project.iterdir())
+        counts.append(len(writes))
+    assert counts[0] == counts[1] > 0

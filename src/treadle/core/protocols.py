@@ -1,6 +1,6 @@
 """What the engine and the features need from the outside world."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from os import stat_result
 from pathlib import Path
 from typing import Any, BinaryIO, NamedTuple, Protocol, runtime_checkable
@@ -220,8 +220,8 @@ class Checkpoints(Protocol):
     def strays(self) -> list[FileChange]:
         """What the session may have changed without logging it, oldest first. They stay until it settles."""
 
-    def version(self, path: bytes, *, even_if_large: bool = False) -> str:
-        """Save one file."""
+    def save(self, paths: Iterable[bytes], *, even_if_large: Container[bytes] = ()) -> dict[bytes, str]:
+        """Save these files, and give the version of each."""
 
     def content(self, version: str) -> bytes: ...
 

@@ -29,8 +29,9 @@ class Rewinder:
     def recover(self) -> None:
         """Log what a run or a rewind that was killed seems to have done."""
         if plan := self.timeline.open_plan:
-            now = (replace(one, after=self._checkpoints.version(one.name, even_if_large=True)) for one in plan.changes)
-            made = [change for change in now if change.after != change.before]
+            names = {one.name for one in plan.changes}
+            now = self._checkpoints.save(names, even_if_large=names)
+            made = [replace(one, after=now[one.name]) for one in plan.changes if now[one.name] != one.before]
             self._journal.record(replace(plan, changes=tuple(made), conversation=False, failed=("it was cut short",)))
         if self.timeline.has_prompts:
             if changes := self.timeline.news_among(self._checkpoints.strays()):
@@ -95,9 +96,10 @@ class Rewinder:
     def _plan(self, event: Rewound, wanted: Sequence[Wanted], overwrite: Overwrite) -> Rewound:
         changes, conflicts, kept, lost = [], [], [], []
         refilled = {dirname(item.change.name) for item in wanted}  # as a wrecked .git is
+        replaced = {item.change.name for item in wanted if item.change.after.startswith("file")}
+        versions = self._checkpoints.save((item.change.name for item in wanted), even_if_large=replaced)
         for item in wanted:
-            change = item.change
-            now = self._checkpoints.version(change.name, even_if_large=change.after.startswith("file"))
+            change, now = item.change, versions[item.change.name]
             actual = FileChange.of(change.name, now, change.after)
             if now == change.after or (actual.loses_something and change.name in refilled and not change.after):
                 continue

@@ -129,7 +129,8 @@ class Copy:
     def _put_back(self, versions: dict[str, str]) -> None:
         with closing(FileCheckpoints(checkpoint_store(), "", [str(self.root)], [], sys.maxsize)) as checkpoints:
             paths = {os.fsencode(self.root / name): version for name, version in versions.items()}
-            wanted = (FileChange.of(path, checkpoints.version(path, even_if_large=True), paths[path]) for path in paths)
+            now = checkpoints.save(paths, even_if_large=paths)
+            wanted = (FileChange.of(path, now[path], paths[path]) for path in paths)
             changes = {one: checkpoints.can_make(one) for one in wanted if one.before != one.after}
             _, failed = checkpoints.make([one for one, is_possible in changes.items() if is_possible])
         if lost := failed + [one.path for one, is_possible in changes.items() if not is_possible]:

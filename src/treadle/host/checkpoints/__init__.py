@@ -2,7 +2,7 @@
 
 import os
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from functools import partial
 from pathlib import Path
@@ -76,7 +76,7 @@ class FileCheckpoints:
         missing = [folder for path in paths for folder in reversed(Path(path).parents) if not folder.exists()]
         with self._store() as versions:
             self._keep_under_cap(versions)
-            before = {name: self.version(name) for name in map(os.fsencode, [*map(str, missing), *paths])}
+            before = self.save(map(os.fsencode, [*map(str, missing), *paths]))
             self._intend(versions, list(before), before)
             return before
 
@@ -107,15 +107,16 @@ class FileCheckpoints:
         with self._store() as versions:
             if versions.unsettled_roots(self._session_id):
                 self.scan()
-            return [*recover(versions, self._session_id, self.version), *self.take_changes()]
+            return [*recover(versions, self._session_id, self.save), *self.take_changes()]
 
-    def version(self, path: bytes, *, even_if_large: bool = False) -> str:
+    def save(self, paths: Iterable[bytes], *, even_if_large: Container[bytes] = ()) -> dict[bytes, str]:
         from treadle.host.checkpoints.files import LARGEST_REPLACED, LARGEST_SAVED, hash_in, version_at
 
         with self._store() as versions:
-            version = version_at(path, versions, LARGEST_REPLACED if even_if_large else LARGEST_SAVED)
-            versions.flush([hash_in(version)])
-            return version
+            limits = {path: LARGEST_REPLACED if path in even_if_large else LARGEST_SAVED for path in paths}
+            saved = {path: version_at(path, versions, largest) for path, largest in limits.items()}
+            versions.flush(map(hash_in, saved.values()))
+            return saved
 
     def content(self, version: str) -> bytes:
         from treadle.host.checkpoints.files import hash_in

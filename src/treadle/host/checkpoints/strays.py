@@ -1,7 +1,7 @@
 """What a session's log does not know yet. It is stored first, so that a kill or a full disk costs undo nothing."""
 
 import os
-from collections.abc import Callable, Container, Iterator
+from collections.abc import Callable, Container, Iterable, Iterator
 
 import msgspec
 
@@ -34,12 +34,14 @@ def killed_in(versions: Versions, root: bytes) -> list[str]:
     return [session for session, pid in versions.unsettled_in(root).items() if not _is_alive(pid)]
 
 
-def recover(versions: Versions, session: str, version_of: Callable[[bytes], str]) -> Iterator[FileChange]:
+def recover(
+    versions: Versions, session: str, save: Callable[[Iterable[bytes]], dict[bytes, str]]
+) -> Iterator[FileChange]:
     """Oldest first. It also removes the drafts that a killed process has left."""
     for stray in map(msgspec.msgpack.Decoder(list[FileChange] | Intent).decode, versions.strays(session)):
         if isinstance(stray, Intent):
             drafts.sweep(stray.writer, stray.paths)
-            now = (FileChange.of(name, before, version_of(name)) for name, before in stray.before.items())
+            now = (FileChange.of(name, stray.before[name], version) for name, version in save(stray.before).items())
             yield from (change for change in now if change.before != change.after)
         else:
             yield from stray
