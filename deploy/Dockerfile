@@ -6,7 +6,7 @@ RUN apt-get update \
     && rm -r /var/lib/apt/lists
 COPY pyproject.toml README.md LICENSE /src/
 COPY src /src/src
-RUN pip install --no-cache-dir "/src[mcp,media,search,sql,sso,temporal]" \
+RUN pip install --no-cache-dir "/src[mcp,media,search,sso,temporal]" \
     && useradd --create-home treadle \
     && install --directory --owner treadle /project
 USER treadle

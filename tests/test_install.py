@@ -1,4 +1,3 @@
-import json
 import os
 import shutil
 import subprocess
@@ -6,14 +5,14 @@ import sys
 from pathlib import Path
 
 import pytest
-from support.installs import run_plain_task, told
+from support.installs import run_plain_task
 
 ROOT = Path(__file__).parents[1]
 
 # A new name here costs every user its size: see docs/install.md.
 PLAIN = """anyio attrs beautifulsoup4 click cronsim h11 httpcore2 httpx2 idna jsonschema jsonschema_specifications
-markdown_it_py markdownify mdurl msgspec prompt_toolkit pygments pyjwt pypdf pyyaml referencing rich rpds_py six socksio
-soupsieve starlette treadle truststore typing_extensions uvicorn wcwidth"""
+markdown_it_py markdownify mdurl msgspec prompt_toolkit pygments pyjwt pyyaml referencing rich rpds_py six socksio
+soupsieve sqlglot starlette treadle truststore typing_extensions uvicorn wcwidth"""
 
 
 @pytest.mark.downloads
@@ -32,11 +31,6 @@ def test_a_plain_install_is_lean_and_works_outside_the_checkout(server, tmp_path
         return subprocess.run(command, input="", capture_output=True, text=True, env=os.environ | {"PATH": os.defpath})
 
     assert run_plain_task(server, treadle, project).startswith(f"uv pip install -p {tmp_path}/env/bin/python")
-    settings = json.dumps({"databases": {"shop": {"url": "sqlite:///shop.db"}}})
-    (answer,) = told(
-        server, treadle, ("Sql", {"database": "shop", "query": "SELECT 1"}), flags=["--settings", settings]
-    )
-    assert "`sql` extra: uv pip install" in answer
     for extra, command in {"acp": ["acp"], "mcp": ["mcp", "serve"], "search": ["index", "map"]}.items():
         assert f"`{extra}` extra: uv pip install" in treadle(*command).stderr
     check = "from treadle.providers.needs import require_modules; require_modules('gguf')"

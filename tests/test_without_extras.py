@@ -1,13 +1,17 @@
 """What a plain install does in place of an extra. test_install.py tries a real one."""
 
+import base64
 import io
 import json
 import random
 import shlex
 import sys
+import zlib
 
 import pytest
 from PIL import Image, ImageOps
+from support.media import pdf
+from support.server import use
 
 from treadle import Agent, TreadleError
 from treadle.core import extras
@@ -125,7 +129,7 @@ def test_python_and_brackets_in_c_are_checked_without_grammars(grammars_present)
 
 def test_the_command_suits_the_installer(tmp_path, monkeypatch):
     monkeypatch.setattr(sys, "prefix", str(tmp_path))
-    assert shlex.split(extras.install_command("desktop"))[-2:] == ["pillow>=11.3", "python-xlib>=0.33"]
+    assert shlex.split(extras.install_command("desktop"))[-2:] == ["pypdf>=7.4.2", "python-xlib>=0.33"]
     (tmp_path / "pipx_metadata.json").write_text(json.dumps({}))
     assert shlex.split(extras.install_command("sso")) == ["pipx", "inject", tmp_path.name, "cryptography>=44"]
     asked = '[{name = "treadle", extras = ["acp"], editable = "."}, {name = "rich", specifier = ">=15"}]'
@@ -134,3 +138,40 @@ def test_the_command_suits_the_installer(tmp_path, monkeypatch):
     assert start == ["uv", "tool", "install", "--python", "3.11", "--editable"]
     assert own.startswith("treadle[acp,sso] @ file://")
     assert (flag, other) == ("--with", "rich>=15")
+
+
+def packed(*streams):
+    """Just the parts of a PDF that a glance looks at."""
+    objects = (
+        b"1 0 obj <</Filter /FlateDecode>> stream\n%s\nendstream endobj\n" % zlib.compress(one) for one in streams
+    )
+    return b"%PDF-1.7\n" + b"".join(objects) + b"2 0 obj <</Type /Page>> endobj\n%%EOF"
+
+
+SECRET = "key-0123456789abcdef"
+CODES = "".join(f"{ord(letter) - 0x1F:04x}" for letter in SECRET).encode()
+
+
+@pytest.mark.parametrize(
+    ("data", "arguments", "refusal"),
+    [
+        (pdf("one", "two"), {}, ""),
+        (pdf("one", "two"), {"offset": 2}, "a part of a PDF of 2 pages"),
+        (pdf(*"a" * 21), {}, "a part of a PDF of 21 pages"),
+        (pdf("a", password="x"), {}, "encrypted"),
+        (pdf("a")[:300], {}, "flawed"),
+        (packed(bytes(6_000_000)), {}, "large"),
+        (packed(rb"BT [(key\05501234) 20 (56789abcdef)] TJ ET"), {}, "a secret"),
+        (packed(b"begincmap 1 beginbfrange <0001> <0060> <0020> endbfrange", b"BT <%s> Tj ET" % CODES), {}, "a secret"),
+    ],
+    ids=range(8),
+)
+def test_a_pdf_goes_whole_if_that_is_safe(server, write, monkeypatch, data, arguments, refusal):
+    monkeypatch.setattr("treadle.features.files.viewing.has_modules", lambda *_: False)
+    monkeypatch.setenv("ANTHROPIC_API_KEY", SECRET)
+    write("a.pdf", data)
+    server.play(use("Read", file_path="a.pdf", **arguments), "Done.")
+    Agent("claude-sonnet-5-6").run_sync("Go.")
+    sent = server.requests[-1].text
+    assert (base64.b64encode(data).decode() in sent, "`media` extra" in sent) == (not refusal, bool(refusal))
+    assert refusal in sent

@@ -14,10 +14,10 @@ def picture(form):
     return file.getvalue()
 
 
-def told(server, treadle, *calls, flags=()):
+def told(server, treadle, *calls):
     """What the model is told about each call. `treadle` runs the program with some arguments."""
     server.play(Say(calls=[(f"c{number}", *one) for number, one in enumerate(calls)]), "Works.")
-    done = treadle("-p", "Go.", "--model", "anthropic/claude-sonnet-4-5", "--allowedTools", "Bash,Write,Sql", *flags)
+    done = treadle("-p", "Go.", "--model", "anthropic/claude-sonnet-4-5", "--allowedTools", "Bash,Write")
     assert done.stdout == "Works.\n", done.stderr
     blocks = server.requests[-1].body["messages"][-1]["content"]
     return [str(block["content"]) for block in blocks if block["type"] == "tool_result"]

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, BinaryIO, TypeVar
 
 from treadle.core import encoding, threads
 from treadle.core.errors import TreadleError, describe
+from treadle.core.extras import require_extra
 from treadle.core.text import one_line, well_formed
 
 if TYPE_CHECKING:
@@ -71,6 +72,7 @@ def text_of_page(page: "PageObject", deadline: "Deadline") -> str:
 @contextmanager
 def opened_pdf(file: BinaryIO) -> "Iterator[PdfReader]":
     """Pages are parsed as they are used, so a fault in one shows up inside the block."""
+    require_extra("media", "Reading a PDF's text", "pypdf")
     import logging
 
     from pypdf import PdfReader
@@ -85,10 +87,6 @@ def opened_pdf(file: BinaryIO) -> "Iterator[PdfReader]":
     except TreadleError:
         raise
     except DependencyError as error:
-        if "cryptography" in str(error):
-            from treadle.core.extras import lacking
-
-            raise TreadleError(lacking("media", "An encrypted PDF")) from None
         raise TreadleError(f"The PDF is encrypted or packed in a way that needs another package: {error}") from None
     except Exception as error:  # a damaged file can raise anything
         raise TreadleError(f"The PDF is damaged ({one_line(describe(error))}).") from None

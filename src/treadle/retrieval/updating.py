@@ -9,6 +9,7 @@ from msgspec import Struct
 
 from treadle.core.encoding import detect
 from treadle.core.errors import TreadleError, describe
+from treadle.core.extras import has_modules
 from treadle.core.text import well_formed
 from treadle.host.machine import Machine
 from treadle.retrieval.database import Database
@@ -60,6 +61,8 @@ class Updater:
         self._unvetted: set[str] = set()  # stored by another process, which may have had fewer bans
         self._data_version: int | None = None
         self._is_planned = False
+        # Mixed into stamps and digests, so that files are read anew once an extra has come.
+        self._lacks = (0 if has_grammars() else 2) | (0 if has_modules("pypdf") else 4)
 
     @property
     def total(self) -> int:
@@ -130,8 +133,8 @@ class Updater:
                 if suffix_of(name) in (*PROSE, *WEB_PAGES, PDF):
                     documents[prefix + name] = ~stamp  # so that a file is read anew when its folder is added
         self._wanted, self._knowledge = self._listing.stamps | documents, set(documents)
-        if not has_grammars():  # so that each file is read anew when they come
-            self._wanted = {path: stamp ^ 1 for path, stamp in self._wanted.items()}
+        if self._lacks:
+            self._wanted = {path: stamp ^ self._lacks for path, stamp in self._wanted.items()}
 
     def _read(self, path: str) -> tuple[_Reading, bool]:
         """With whether the database lacks this content."""
@@ -146,7 +149,7 @@ class Updater:
         reading, is_knowledge = _Reading(path, stamp), path in self._knowledge
         try:
             data = self._content(path, is_knowledge=is_knowledge)
-            reading.digest = digest_of(data) ^ is_knowledge ^ (0 if has_grammars() else 2)
+            reading.digest = digest_of(data) ^ is_knowledge ^ self._lacks
             if stored and stored[1] == reading.digest:
                 return reading, False
             reading.entry = entry_for(path, data, self._project.redact, is_knowledge=is_knowledge)

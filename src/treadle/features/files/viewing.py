@@ -32,6 +32,8 @@ def view(file: BinaryIO, name: str, media_type: str, first: int, limit: int, con
         raise ToolError(f"{name} is over {largest // 10**6} MB. Cut out or compress the part that you need.")
     if kind == "image":
         return _picture(file, name)
+    if kind == "pdf" and "pdf" in context.takes and not has_modules("pypdf"):
+        return _whole_document(file.read(ROOM_IN_A_REQUEST + 1), name, first, limit, context)
     if kind == "pdf":
         return _document(file, name, first, limit, context)
     summary = f"{media_type}, {count(size, 'byte')}"
@@ -51,6 +53,22 @@ def _picture(file: BinaryIO, name: str) -> ToolOutput:
     return ToolOutput(f"[{text}]", display=summary, media=(Media(picture.data, picture.media_type, name),))
 
 
+def _whole_document(data: bytes, name: str, first: int, limit: int, context: Context) -> ToolOutput:
+    """All that can be done without pypdf."""
+    from treadle.features.files.whole_pdf import glance
+
+    if not (seen := len(data) <= ROOM_IN_A_REQUEST and glance(data)):
+        raise ToolError(lacking("media", "A PDF that is large, encrypted or flawed"))
+    tokens = 2 * PICTURE_TOKENS * seen.pages  # as much again for its text
+    is_long = seen.pages > MOST_PAGES or (seen.pages > 1 and tokens > context.window.size // _SHARE_OF_WINDOW)
+    if is_long or first > 1 or 0 < limit < seen.pages or -seen.pages < first < 0:
+        raise ToolError(lacking("media", f"Reading a part of a PDF of {count(seen.pages, 'page')}"))
+    if any(context.redact(text) != text for text in seen.readings):
+        raise ToolError(lacking("media", "Taking a secret out of a PDF"))
+    media, pages = Media(data, "application/pdf", name, tokens=tokens), count(seen.pages, "page")
+    return ToolOutput(f"[{name}: {pages}.]", display=Summary(pages), media=(media,))
+
+
 def _document(file: BinaryIO, name: str, first: int, limit: int, context: Context) -> ToolOutput:
     """The pages themselves for a model that takes them, and otherwise their text."""
     with opened_pdf(file) as reader:
@@ -68,8 +86,6 @@ def _document(file: BinaryIO, name: str, first: int, limit: int, context: Contex
         media: tuple[Media, ...] = ()
         is_whole, takes_pdfs = len(pages) == total, "pdf" in context.takes
         if "image" in context.takes and not takes_pdfs:
-            if not (all(texts) or has_modules("PIL")):
-                notice += f"\n[{lacking('media', 'Showing a scanned page')}]"
             media = tuple(_scans(pages, texts, name, first))
         # A secret cannot be taken out of the file itself.
         elif (takes_pdfs or not any(texts)) and context.redact(words) == words and (data := _copy_of(pages)):

@@ -11,7 +11,6 @@ from treadle.core.display import Display, Summary
 from treadle.core.effects import Effect, UseDatabase
 from treadle.core.errors import ToolError, TreadleError
 from treadle.core.extension import Extension
-from treadle.core.extras import has_modules, lacking
 from treadle.core.prompts import sections
 from treadle.core.text import suggestion
 from treadle.core.tool import Tool, ToolOutput, about
@@ -65,8 +64,6 @@ class Sql(Tool[SqlInput]):
             return ToolOutput(str(error), is_error=True, display=Summary(str(error)))
 
     def _request(self, args: SqlInput, context: Context) -> "Request":
-        if not has_modules("sqlglot"):
-            raise ToolError(lacking("sql", "The Sql tool"))
         from treadle.features.sql.requests import request_for
 
         if not (database := self._databases.get(args.database)):

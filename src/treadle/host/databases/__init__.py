@@ -12,16 +12,15 @@ if TYPE_CHECKING:
 def connection_to(address: Address, seconds: float) -> "Connection":
     """Nothing is contacted yet. The server ends a statement soon after `seconds`, even if Treadle is gone."""
     if address.dialect == "postgres":
-        require_extra("postgres", "A PostgreSQL database", "psycopg", "sqlglot")
+        require_extra("postgres", "A PostgreSQL database", "psycopg")
         from treadle.host.databases.postgres import Postgres
 
         return Postgres(address, seconds)
     if address.dialect == "mysql":
-        require_extra("mysql", "A MySQL database", "pymysql", "sqlglot")
+        require_extra("mysql", "A MySQL database", "pymysql")
         from treadle.host.databases.mysql import Mysql
 
         return Mysql(address, seconds)
-    require_extra("sql", "An SQLite database", "sqlglot")
     from treadle.host.databases.sqlite import Sqlite
 
     return Sqlite(address, seconds)

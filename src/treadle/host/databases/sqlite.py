@@ -78,7 +78,7 @@ class Sqlite(BaseConnection):
         if not os.path.isfile(path) or os.path.realpath(path) != path:  # a command may have left a link there
             raise self._unreachable(f"there is no file {path}")
         uri = f"file:{quote(os.fsencode(path))}?mode={mode}"
-        self._db = db = sqlite3.connect(uri, LOCK_SECONDS, isolation_level=None, uri=True)
+        self._db = db = sqlite3.connect(uri, timeout=LOCK_SECONDS, isolation_level=None, uri=True)
         db.text_factory = _decoded
         db.set_progress_handler(lambda: self._is_cancelled, 10_000)
         # With foreign keys on, a migration that rebuilds a table would cascade a delete of all its rows.

@@ -117,7 +117,7 @@ class Index(Generic[Item]):
         if not self.path.exists():  # closing a file that is in use would drop this process's locks on it
             os.close(private_opener(str(self.path), os.O_CREAT))
         try:
-            with closing(sqlite3.connect(self.path, _WAIT_SECONDS, isolation_level="IMMEDIATE")) as db:
+            with closing(sqlite3.connect(self.path, timeout=_WAIT_SECONDS, isolation_level="IMMEDIATE")) as db:
                 db.execute("pragma secure_delete = on")
                 if db.execute("pragma user_version").fetchone() == (0,):
                     db.executescript(_SCHEMA)
