@@ -15,6 +15,7 @@ from support.processes import treadle
 from treadle import Agent, TreadleError
 from treadle.core.events import FilesChanged, Noted
 from treadle.host.checkpoints import FileCheckpoints
+from treadle.store.jsonfile import update_object
 from treadle.store.log import FileLog
 from treadle.store.sessions import Sessions
 from treadle.store.versions import Versions
@@ -58,6 +59,27 @@ def test_a_record_that_is_torn_at_any_byte_is_no_damage(project, home):
         with closing(opened.log):
             opened.log.append(Noted("second"))
         assert (opened.damage, sessions.verify(log.session_id)[1]) == ([], [])
+
+
+def test_two_runs_with_one_new_id_do_not_share_a_log(project):
+    sessions = Sessions(project)
+    with closing(sessions.start("one").log) as first, closing(sessions.start("one").log) as second:
+        first.append(Noted("first"))
+        first.close()
+        with pytest.raises(TreadleError, match="already"):
+            second.append(Noted("second"))
+    assert sessions.verify("one") == (2, [])
+
+
+def test_settings_that_find_the_disk_full_stay_whole_and_leave_no_draft(write, monkeypatch):
+    def fail(_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    path = write("settings.json", "{}")
+    monkeypatch.setattr(os, "fsync", fail)
+    with pytest.raises(OSError, match=r"settings\.json"):
+        update_object(path, lambda _: {"model": "sonnet"})
+    assert (os.listdir(), path.read_text()) == (["settings.json"], "{}")
 
 
 def test_a_patch_that_is_killed_halfway_is_tidied_up_and_can_be_undone(write, project):

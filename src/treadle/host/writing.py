@@ -90,7 +90,7 @@ def _copy_metadata(path: Path, old: os.stat_result, draft: int) -> bool:
 
 
 def _overwrite(folder: int, path: Path, content: bytes, old_content: bytes) -> None:
-    """A rename would split hard links or change the owner. After a kill here, the draft holds the new content."""
+    """A rename would split hard links or change the owner. After a kill here, only an undo makes it whole."""
     with _open(folder, path.name, "r+b", buffering=0) as file:
         for attempt in (content, old_content):
             with suppress(OSError):

@@ -105,11 +105,11 @@ def update_object(path: Path, change: Callable[[Json], Json]) -> None:
     A link is followed. A file that cannot be parsed raises, and is left as it is.
     """
     path = path.resolve()
+    draft = path.with_name(f".{path.name}.draft")
     folder = os.open(make_private_folder(path.parent), os.O_RDONLY)
     try:
         fcntl.flock(folder, fcntl.LOCK_EX)  # the folder, since the file itself is replaced
         content = json.dumps(change(read_object(path)), indent=2, ensure_ascii=False) + "\n"
-        draft = path.with_name(f".{path.name}.draft")
         with open(draft, "wb", opener=private_opener) as file:
             file.write(content.encode(errors="backslashreplace"))
             file.flush()
@@ -117,5 +117,9 @@ def update_object(path: Path, change: Callable[[Json], Json]) -> None:
         if path.exists():
             draft.chmod(path.stat().st_mode)
         draft.replace(path)
+    except OSError as error:
+        with suppress(OSError):
+            draft.unlink()
+        raise OSError(error.errno, error.strerror, str(path)) from None
     finally:
         os.close(folder)

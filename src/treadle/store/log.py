@@ -57,7 +57,7 @@ class FileLog:
 
     def append(self, event: LoggedEvent) -> None:
         try:
-            file = self._file or self.lock()
+            file = self._file or self._claim()
             if self._marker and (not self._prev or isinstance(event, RunStarted | Result)):
                 make_private_folder(self._marker.parent)
                 self._marker.touch(0o600)
@@ -106,6 +106,14 @@ class FileLog:
                 fault="busy",
             ) from None
         self._file = file
+        return file
+
+    def _claim(self) -> BinaryIO:
+        """Two runs may have been given one new id, and each found it free."""
+        file = self.lock()
+        if not self._prev and os.fstat(file.fileno()).st_size:
+            self.close()
+            raise TreadleError(f"There is a session {self.session_id} already.")
         return file
 
     def _keep_attachments(self, inherited: LoggedEvent) -> None:
