@@ -3,11 +3,12 @@
 import argparse
 import json
 import os
+import signal
 import subprocess
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, deque
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -29,6 +30,7 @@ def main():
     if args.work_in:
         return work(args.work_in, disks.LimitedFiles if args.no_mounts else disks.SmallDisk)
     began, seeds = time.monotonic(), iter(range(args.seed, args.seed + args.runs))
+    signal.signal(signal.SIGINT, lambda *_: deque(seeds, maxlen=0))  # the runs under way end, and all are summed up
     with tempfile.TemporaryDirectory(prefix="faults-") as folder, ThreadPoolExecutor(args.jobs) as pool:
         mounts = not args.no_mounts and disks.can_mount(folder)
         jobs = [pool.submit(job, folder, seeds, mounts, args.verbose) for _ in range(min(args.jobs, args.runs))]
@@ -45,7 +47,8 @@ def job(parent, seeds, mounts, verbose):
     command = [sys.executable, "-m", "faults", "--work-in", os.path.realpath(tempfile.mkdtemp(dir=parent))]
     command = [*disks.OWN_MOUNTS, *command] if mounts else [*command, "--no-mounts"]
     reports = []
-    with subprocess.Popen(command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True) as worker:
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen(command, text=True, start_new_session=True, **pipes) as worker:
         for seed in seeds:
             print(seed, file=worker.stdin, flush=True)
             if not (line := worker.stdout.readline()):

@@ -26,7 +26,6 @@ class Bell:
         return f"echo command {call_id} > {self.folder}/bell; read go < {self.folder}/{call_id}"
 
     def close(self):
-        """All that has been rung is heard first."""
         os.write(self._pipes["bell"], b"\n")
         self._reader.join()
         for descriptor in self._pipes.values():

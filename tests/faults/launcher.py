@@ -62,7 +62,7 @@ class Launcher:
             streams = {"stdin": subprocess.DEVNULL, "stdout": subprocess.DEVNULL}
             self._parent = subprocess.Popen(command, pass_fds=[theirs.fileno()], **streams)
 
-    def start(self, arguments, cwd, env, wires=None, program="treadle.__main__"):
+    def start(self, program, arguments, cwd, env, wires):
         reader, writer = os.pipe()
         request = {"program": program, "arguments": arguments, "cwd": str(cwd), "env": env, "wires": wires}
         with self._lock:

@@ -86,6 +86,9 @@ class Plan:
         self.lives = [[self._fault(life) for _ in range(dice.randint(1, 3))] for life in range(dice.randint(1, 3))]
         self.undoes_at_once = dice.random() < 0.2  # before the last life, and then takes that back
         self.resumes_by = dice.choice(("--continue", "--resume", "take_up"))
+        harm = dice.choice(("SIGKILL", "SIGKILL", HOME_FULL, PROJECT_FULL))
+        place = dice.choice((IN_A_FILE_WRITE, AT_A_RENAME, IN_A_LOG_APPEND))
+        self.in_the_undo = [Fault(harm, place, dice.randint(1, 2), dice.random(), lasts=True)] * (dice.random() < 0.25)
 
     def _fault(self, life):
         dice = self._random

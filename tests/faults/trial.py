@@ -69,7 +69,6 @@ class Trial:
             self._undo_and_redo(original)
         if ANSWER not in (last := self._live([])).output or last.code:
             self.problems.append(("resumes", f"exit {last.code}: {last.output[-300:]}"))
-        self.bell.close()
         logs = checks.read_logs(self.home)
         self._check("requests", checks.requests(self._model.requests, logs))
         self._check("calls", checks.calls(self._model, self.tally, logs, self._ids["main"]))
@@ -77,10 +76,15 @@ class Trial:
         self._check("litter", checks.litter(self.plan, self.project))
         if (audit := self._command("audit", "--verify", "--all")).code:
             self.problems.append(("audit", audit.output))
-        for name in ["rival"] * bool(self._rival) + ["main"]:
-            self._command("undo", self._ids[name], "--to", "1", "--force")
+        if self._rival:
+            self._command(*self._undo("rival"))
+        if self.plan.in_the_undo:
+            self.features.add("a fault in the undo")
+            self._live(self.plan.in_the_undo, self._undo("main"))
+        self._command(*self._undo("main"))
         self._check("undo", checks.differences(original, checks.snapshot(self.project)))
         self.features |= checks.features(logs)
+        self.bell.close()
 
     def due(self, place):
         """The faults that strike now that the process has come to this place."""
@@ -139,17 +143,18 @@ class Trial:
         for vendor, path in (("ANTHROPIC", ""), ("OPENAI", "/v1")):
             self._env |= {f"{vendor}_BASE_URL": self._model.url + path, f"{vendor}_API_KEY": self.key}
 
-    def _live(self, faults):
+    def _live(self, faults, arguments=()):
         """One process, from its start until all that it started has ended."""
         numbered = list(enumerate(faults, len(self._wires)))
         self._wires += faults
         for number, _ in numbered:
             self.bell.pipe(f"wire{number}")
-        wires = [(number, fault.place, fault.passing, fault.share) for number, fault in numbered]
+        aims = [(number, fault.place, fault.passing, fault.share) for number, fault in numbered]
+        wires = [aims, str(self.bell.folder), str(self.home), str(self.project)]
         asked = sum(map(len, self._model.requests.values()))
         with self.lock:
             self._faults, self._struck, self._passed = faults, [], Counter()
-            self._process = self._start("main", [wires, str(self.bell.folder), str(self.home), str(self.project)])
+            self._process = self._launch(arguments, wires) if arguments else self._start("main", wires)
             for fault in self.due(AT_ANY_TIME):
                 self._later(0.01 + fault.share * 0.25, self.strike, fault)
         self._ended(self._process)
@@ -181,16 +186,18 @@ class Trial:
         way = self.plan.resumes_by if self._model.requests.get(name) else ""
         if way == "take_up":
             self.features.add(way)
-            return self._bench.launcher.start([self._ids[name]], self.project, self._env, wires, "faults.restarted")
+            return self._launch([self._ids[name]], wires, "faults.restarted")
         if way == "--continue" and not self._rival:
             which = ["--continue"]
         elif (self.home / "sessions" / f"{self._ids[name]}.jsonl").exists():
             which = ["--resume", self._ids[name]]
-        arguments = ["-p", f"You are <{name}>. Do the work.", *which]
-        return self._bench.launcher.start(arguments, self.project, self._env, wires)
+        return self._launch(["-p", f"You are <{name}>. Do the work.", *which], wires)
+
+    def _launch(self, arguments, wires=None, program="treadle.__main__"):
+        return self._bench.launcher.start(program, arguments, self.project, self._env, wires)
 
     def _command(self, *arguments):
-        return self._ended(self._bench.launcher.start(arguments, self.project, self._env))
+        return self._ended(self._launch(arguments))
 
     def _ended(self, process):
         self.story.append(f"exit {process.wait().code}: {process.output.strip()[-1500:]}")
@@ -200,9 +207,12 @@ class Trial:
             self.problems.append(("traceback", process.output[-600:]))
         return process
 
+    def _undo(self, name):
+        return "undo", self._ids[name], "--to", "1", "--force"
+
     def _undo_and_redo(self, original):
         """Straight after the faults, with no run in between to tidy up."""
-        self._command("undo", self._ids["main"], "--to", "1", "--force")
+        self._command(*self._undo("main"))
         self._check("undo", checks.differences(original, checks.snapshot(self.project)))
         self._command("undo", self._ids["main"], "--redo")
 
