@@ -157,7 +157,7 @@ def many_files(bench: Bench, count: int) -> Jobs:
         if not number % 20:
             folder.mkdir(parents=True)
         (folder / f"file{number}.txt").write_text(f"needle {number}\n{LINE * 10}")
-    subprocess.run("git init -q && git add .", shell=True, cwd=bench.project, env=bench.env, check=True)
+    subprocess.run(["git", "init", "-q"], cwd=bench.project, env=bench.env, check=True)
     name = f"file{count - 1}.txt"
     yield "Start, and one request", bench.ask()
     yield "Glob", bench.ask(use("Glob", pattern="**/*.txt"), expect="/file")
@@ -195,24 +195,26 @@ def one_line(bench: Bench, megabytes: int) -> Jobs:
 
 
 def work(steps: int) -> Iterator[Say]:
-    """Of five steps, two read, one searches, one runs a command and one writes. About 1 kB comes back from each."""
+    """Of five steps, two read, one searches, one runs a command and one edits. Each look gives about 1.5 kB."""
     for number in range(steps):
         yield (
             use("Read", file_path="notes.txt", offset=number % 900 + 1, limit=25),
-            use("Grep", pattern=f"^{number % 97}[0-9] ", output_mode="content"),
+            use("Grep", pattern=f"^{number % 97}[0-9] ", path="notes.txt", output_mode="content"),
             use("Read", file_path="notes.txt", offset=number % 700 + 1, limit=20),
             bash(f"echo step {number}; head -n 10 notes.txt"),
-            use("Write", file_path=f"made{number % 200}.txt", content=f"step {number}\n{LINE * 3}"),
+            use("Edit", file_path="made.txt", old_string="END", new_string=f"step {number}\nEND"),
         )[number % 5]
 
 
 def with_notes(bench: Bench) -> None:
+    (bench.project / "made.txt").write_text("END\n")
     (bench.project / "notes.txt").write_text("".join(f"{number} {LINE}" for number in range(1_000)))
 
 
 def long_session(bench: Bench, steps: int) -> Jobs:
     with_notes(bench)
     yield "Running it", bench.run("-p", "Work through the notes.", steps=work(steps))
+    assert (bench.project / "made.txt").read_text().count("step") == steps // 5
     session = next(bench.home.glob(".treadle/sessions/*.jsonl")).stem
     yield "audit", bench.run("audit", session, expect=f"step {steps - 2}")
     yield "audit --verify", bench.run("audit", "--verify", session)

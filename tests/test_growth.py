@@ -1,12 +1,17 @@
 """Work grows no faster than the job. These count it; benchmarks/sizes.py times it."""
 
 import os
+from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from treadle import Agent
 from treadle.cli import audit, undo
+from treadle.core.events import Compacted, ToolFinished
+from treadle.core.messages import ToolResult, Turn
 from treadle.features.files import reading
+from treadle.features.files.seen import Seen
 from treadle.store.versions import Versions
 from treadle.testing import ScriptedModel, call
 
@@ -44,3 +49,19 @@ def test_undoing_many_files_writes_to_the_store_no_more_often_than_undoing_one(p
         assert not list(project.iterdir())
         counts.append(len(writes))
     assert counts[0] == counts[1] > 0
+
+
+def test_whether_a_file_is_in_view_is_decided_without_what_compaction_took_out():
+    class Past(list):
+        def __reversed__(self):
+            return (looked_at.append(event) or event for event in super().__reversed__())
+
+    def finished(number):
+        return ToolFinished(f"call_{number}", "Read", "text", state={f"seen:{number}.txt": "digest"})
+
+    looked_at, compacted = [], Compacted("summary", 2, 1)
+    past = Past([*map(finished, range(1_000)), compacted, finished(1_000)])
+    turn = Turn(tuple(ToolResult(f"call_{number}", "text") for number in (999, 1_000)), (), ())
+    context = SimpleNamespace(past=past, conversation=lambda: [turn])
+    assert [Seen().is_in_view(Path(f"{number}.txt"), context) for number in (1_000, 999, 0)] == [True, True, False]
+    assert len(looked_at) < 10

@@ -35,20 +35,25 @@ class Seen:
 
     def is_in_view(self, path: Path, context: Context) -> bool:
         """False once a compaction has taken out the step in which the model last saw the file."""
-        key, is_compacted = _key(path), False
+        key, is_compacted, ahead = _key(path), False, _calls_in_view(context)
         for event in reversed(context.past):
-            is_compacted |= isinstance(event, Compacted)
-            if isinstance(event, ToolFinished) and key in (event.state or {}):
-                return not is_compacted or _has_result(event.call_id, context)
+            if isinstance(event, ToolFinished):
+                if key in (event.state or {}):
+                    return not is_compacted or event.call_id in ahead
+                ahead.discard(event.call_id)
+            elif isinstance(event, Compacted):
+                is_compacted = True
+            if is_compacted and not ahead:  # so a long session is not searched to its start
+                break
         return False
 
     def content(self, digest: str) -> bytes | None:
         return self._contents.get(digest)
 
 
-def _has_result(call_id: str, context: Context) -> bool:
+def _calls_in_view(context: Context) -> set[str]:
     results = (result for turn in context.conversation() if isinstance(turn, Turn) for result in turn.results)
-    return any(result.call_id == call_id and not result.text.startswith(REMOVED) for result in results)
+    return {result.call_id for result in results if not result.text.startswith(REMOVED)}
 
 
 def _key(path: Path) -> str:
