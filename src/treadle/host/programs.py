@@ -5,8 +5,8 @@ import shutil
 import sysconfig
 import threading
 from collections.abc import Mapping, Sequence
+from pathlib import Path
 
-import treadle
 from treadle.core.effects import is_within
 
 _RUN_STAND_IN = (
@@ -37,4 +37,4 @@ def ripgrep_command(program: str | None) -> list[str]:
         return [program]
     from treadle.host.processes import PYTHON
 
-    return [*PYTHON, "-c", _RUN_STAND_IN, os.path.dirname(treadle.__path__[0])]
+    return [*PYTHON, "-c", _RUN_STAND_IN, str(Path(__file__).parents[2])]
