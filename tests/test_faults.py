@@ -10,7 +10,8 @@ from pathlib import Path
 
 import pytest
 from faults.plan import HARMS
-from support.processes import treadle
+from support.processes import eventually, start_treadle, treadle
+from support.server import bash
 
 from treadle import Agent, TreadleError
 from treadle.core.events import FilesChanged, Noted
@@ -121,6 +122,16 @@ async def test_a_change_that_finds_the_disk_full_can_be_undone(write, monkeypatc
     async with Agent(ScriptedModel([])).session(session.id) as session:
         await session.rewind(overwrite=True)
     assert (bool(failures), os.listdir(), a.read_text()) == (True, ["a"], "old")
+
+
+def test_what_an_interrupted_command_writes_as_it_ends_can_be_undone(server, write, project):
+    a = write("a", "old")
+    server.play(bash("trap 'trap \"\" TERM; sleep 0.1; echo new > a; exit' TERM; touch up; sleep 60 & wait"))
+    process = start_treadle("-p", "Go.", "--permission-mode", "bypassPermissions")
+    assert eventually((project / "up").exists)
+    process.terminate()
+    process.communicate()
+    assert (treadle("undo").returncode, a.read_text()) == (0, "old")
 
 
 def test_another_session_in_the_folder_does_not_hide_what_a_killed_one_did(write, project, home):

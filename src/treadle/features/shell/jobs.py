@@ -88,6 +88,11 @@ class Job:
         await self.wait(3)
         await self.drain(1)
 
+    async def abandon(self) -> None:
+        """Its end is waited for, or what it writes as it ends would come after the last checkpoint."""
+        with suppress(ToolError):
+            await self.stop()
+
     def printed(self, failure: str) -> Printed:
         lines = list(filter(str.strip, self.last_lines.split("\n")))
         return Printed("\n".join(line[:300] for line in lines[-_LINES_KEPT:]), max(self._lines, len(lines)), failure)
@@ -131,7 +136,7 @@ class Jobs:
         try:
             await job.watch(seconds, context)
         except asyncio.CancelledError:
-            job.process.stop()
+            await job.abandon()
             raise
         if job.code is None:
             await job.stop()
@@ -172,7 +177,7 @@ class Jobs:
         try:
             await job.watch(seconds or math.inf, context)
         except asyncio.CancelledError:
-            job.process.stop()
+            await job.abandon()
             raise
         if (code := job.code) is None:
             await job.stop()
