@@ -203,7 +203,11 @@ class Trial:
         self.story.append(f"exit {process.wait().code}: {process.output.strip()[-1500:]}")
         if process.hung:
             self.problems.append(("ends", "a process hung"))
-        if re.search(r"Traceback|Exception ignored|never retrieved|unhandled errors|\b[A-Z]\w+Error\b", process.output):
+        # Python itself answers a SIGINT that comes before the program has begun.
+        is_early = process.code == -signal.SIGINT and ", in main\n" not in process.output
+        if not is_early and re.search(
+            r"Traceback|Exception ignored|never retrieved|unhandled errors|\b[A-Z]\w+Error\b", process.output
+        ):
             self.problems.append(("traceback", process.output[-600:]))
         return process
 
