@@ -32,7 +32,7 @@ class Campaign:
         self.name, self.module, self.seconds = name, module, seconds
         self.folder = Path(".fuzz", name)
         self.runs, self.finds = 0, {}
-        self.stretching = 0.0  # CPU seconds
+        self.started, self.stretching = time.process_time(), 0.0  # CPU seconds
 
     def run(self):
         corpus, words = self.folder / "corpus", self.folder / "words"
@@ -50,10 +50,10 @@ class Campaign:
 
     def _try(self, data):
         self._check(data)
-        if data and self.stretching < (began := time.process_time()) / 4:
+        if data and self.stretching < ((began := time.process_time()) - self.started) / 4:
             self._stretch(data)
             self.stretching += time.process_time() - began
-        if time.process_time() > self.seconds:
+        if time.process_time() - self.started > self.seconds:
             print(f"{self.name}: {self.runs:,} runs, {len(self.finds)} finds", flush=True)
             os._exit(bool(self.finds))  # libFuzzer has no other way out but the clock on the wall
 
@@ -111,4 +111,4 @@ if __name__ == "__main__":
         module = target(name)
         for seed in module.SEEDS:  # for the modules that are imported when they are needed
             module.check(as_bytes(seed))
-    Campaign(name, module, time.process_time() + int(seconds)).run()
+    Campaign(name, module, int(seconds)).run()

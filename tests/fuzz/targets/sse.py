@@ -7,7 +7,7 @@ from treadle.providers.wires.sse import EventSplitter, LineSplitter
 
 SEEDS = ["\ufeffdata: a\n\n", "event: x\r\ndata: 你\r\ndata:好\r\n\r\n: ping\r\rdata: [DONE]\r\r", "id: 1\ndata:\n\n"]
 WORDS = ["data", "data:", "data: ", "event:", "\r\n", "\n\n", "\r\r", "\ufeff", "\u2028", "\x0c", "你"]
-FINDS = []
+FINDS = ["data\n\n"]
 
 
 def check(data):

@@ -18,6 +18,13 @@ _NO_SLIPS = (("agent",),)  # Claude Code's own, and a letter away from ours
 def check(layer: Layer) -> Iterator[str]:
     """Raise for a wrong value, and yield a warning for each key that looks misspelt."""
     try:
+        yield from _check(layer)
+    except UnicodeEncodeError as error:  # msgspec's, for a key or a choice
+        raise TreadleError(f"In {layer.source}, {error.object[:80]!a} holds half of a character.") from None
+
+
+def _check(layer: Layer) -> Iterator[str]:
+    try:
         settings = msgspec.convert(layer.values, Settings)
     except msgspec.ValidationError as error:
         fault, _, place = str(error).removesuffix("`").partition(" - at `$.")

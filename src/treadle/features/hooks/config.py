@@ -104,8 +104,8 @@ def read_hooks(
             try:
                 group = msgspec.convert(given, _Group)
                 re.compile("" if group.matcher == "*" else group.matcher or "")
-            except (msgspec.ValidationError, re.error) as error:
-                what = "Its matcher is no regular expression: " * isinstance(error, re.error)
+            except (ValueError, re.error, OverflowError, RecursionError) as error:
+                what = "Its matcher is no regular expression: " * (not isinstance(error, ValueError))
                 faults.append(f"In {where(trail)}, a {event} hook is ignored. {what}{error}.")
                 continue
             for place, entry in enumerate(group.hooks):

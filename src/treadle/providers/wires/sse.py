@@ -30,7 +30,7 @@ class EventSplitter:
                 continue
             line = bytes(self._partial).rstrip(b"\r\n").removeprefix(codecs.BOM_UTF8)
             self._partial.clear()
-            if line.startswith(b"data:"):
+            if line.startswith(b"data:") or line == b"data":
                 self._data.append(line[5:].removeprefix(b" "))
             elif not line and self._data:
                 events.append(b"\n".join(self._data).decode(errors="replace"))
