@@ -79,7 +79,7 @@ class Campaign:
 
     def _keep(self, data, fault):
         frames = traceback.extract_tb(fault.__traceback__)
-        last = [frame for frame in frames if re.search("/(treadle|tests/fuzz)/", frame.filename)][-1]
+        last = [frame for frame in frames if re.search("/(treadle|tests/fuzz)/(?!__main__)", frame.filename)][-1]
         path = self.folder / f"find-{type(fault).__name__}-{Path(last.filename).stem}-{last.lineno}"
         if path not in self.finds:
             print(f"{path}: {ascii(fault)[:200]}\n    {last.line}", flush=True)

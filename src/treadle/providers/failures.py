@@ -74,8 +74,9 @@ def stream_failure(error: Any) -> ModelError:
 
 
 def _number(pattern: str, text: str) -> int:
-    match = re.search(pattern, re.sub(r"(?<=\d),(?=\d{3})", "", text))
-    return int(next(filter(None, match.groups()))[:12]) if match else 0
+    """Long runs of digits are cut first, as the search would start anew at each of them."""
+    match = re.search(pattern, re.sub(r"(?<=\d{12})\d+", "", re.sub(r"(?<=\d),(?=\d{3})", "", text)))
+    return int(next(filter(None, match.groups()))) if match else 0
 
 
 def unescaped(body: str) -> str:

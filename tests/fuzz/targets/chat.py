@@ -24,7 +24,11 @@ SEEDS = [
     stream({"error": {"code": 400, "type": "server_error", "message": "prompt is too long: 9 tokens > 8"}}),
 ]
 WORDS = ["<think>", "</think>", '"refusal"', '"reasoning"', '"content_filter"', '"error"', '"signature"', "\\ud83d"]
-FINDS = [*with_odd_values(SEEDS[0], '"prompt_tokens":9'), *with_odd_values(SEEDS[1], '"s":"x"')]
+FINDS = [
+    SEEDS[-1].replace("8", "8" * 200_000).replace("9", "x"),
+    *with_odd_values(SEEDS[0], '"prompt_tokens":9'),
+    *with_odd_values(SEEDS[1], '"s":"x"'),
+]
 
 
 def check(data):
