@@ -31,6 +31,7 @@ def test_a_plain_install_is_lean_and_works_outside_the_checkout(server, tmp_path
         return subprocess.run(command, input="", capture_output=True, text=True, env=os.environ | {"PATH": os.defpath})
 
     assert run_plain_task(server, treadle, project).startswith(f"uv pip install -p {tmp_path}/env/bin/python")
+    assert "Extras       none\n" in treadle("doctor").stdout
     for extra, command in {"acp": ["acp"], "mcp": ["mcp", "serve"], "search": ["index", "map"]}.items():
         assert f"`{extra}` extra: uv pip install" in treadle(*command).stderr
     check = "from treadle.providers.needs import require_modules; require_modules('gguf')"
