@@ -5,6 +5,7 @@ import json
 import sqlite3
 import time
 from contextlib import closing
+from http.client import HTTPConnection
 
 import httpx2
 import pytest
@@ -532,3 +533,35 @@ async def test_treadle_as_its_own_server_goes_only_two_runs_deep(served):
         assert (await client.call_tool("Run", GO)).structured_content["answer"] == "Outer."
     inner, outer = server.model.results
     assert ("inside 2 runs" in inner.text, "Inner." in outer.text) == (True, True)
+
+
+async def test_a_user_has_only_so_many_sessions(team):
+    server = team(["One.", "Two.", "Three."], {"dev": {"projects": ["project"]}}, {"limits": {"sessionsPerUser": 1}})
+    async with server.client(token=token_of("alice", "dev")) as alice:
+        first = (await by_hand(alice)).structured_content["session_id"]
+        assert "sessionsPerUser" in text_of(await by_hand(alice))
+        assert not (await by_hand(alice, arguments=GO | {"session_id": first})).is_error
+    async with server.client(token=token_of("bob", "dev")) as bob:
+        assert not (await by_hand(bob)).is_error
+
+
+async def test_a_team_is_not_shown_an_unexpected_error(team, monkeypatch, caplog):
+    from mcp import MCPError
+
+    def fail(*_):
+        raise KeyError("of bob")
+
+    server = team([], ROLES)
+    monkeypatch.setattr(Sessions, "ids", fail)
+    async with server.client(token=token_of("alice", *ROLES)) as alice:
+        assert text_of(await by_hand(alice)) == "The server has failed at this. Its log says why."
+        with pytest.raises(MCPError, match="Its log says why"):
+            await alice.list_resources()
+    assert "of bob" in caplog.text
+
+
+def test_a_body_that_stalls_is_given_up(served, monkeypatch):
+    monkeypatch.setattr("treadle.frontends.server.dispatching._BODY_SECONDS", 0.05)
+    with closing(HTTPConnection(httpx2.URL(served().url).netloc.decode(), timeout=30)) as connection:
+        connection.request("POST", "/mcp", b"{", {"authorization": f"Bearer {TOKEN}", "content-length": "100"})
+        assert connection.getresponse().status == 408

@@ -6,7 +6,8 @@ from collections.abc import Callable, Iterator
 
 from mcp.server.streamable_http_manager import DEFAULT_MAX_SESSIONS, StreamableHTTPSessionManager
 from starlette.datastructures import Headers
-from starlette.types import Receive, Scope, Send
+from starlette.requests import Request
+from starlette.types import Message, Receive, Scope, Send
 
 from treadle.app.credentials import given_variables
 from treadle.frontends.mcp_server.agents import Client
@@ -14,6 +15,7 @@ from treadle.frontends.mcp_server.nesting import DEPTH_HEADER, depth_of
 from treadle.frontends.mcp_server.service import CLIENT, Service
 from treadle.frontends.server.answers import refusal
 from treadle.frontends.server.callers import Caller, Doorman
+from treadle.frontends.server.dispatching import body_of
 from treadle.frontends.server.guard import Guard
 from treadle.frontends.server.hiding import hidden_from_a_team
 from treadle.frontends.server.listening import HttpServer, address_of, cautions_about
@@ -89,13 +91,14 @@ class Server(HttpServer):
         headers = Headers(scope=scope)
         try:
             caller = await self._admitted(scope["path"], headers)
+            body = await body_of(Request(scope, receive), self._megabytes)
         except RefusalError as error:
             return await refusal(error)(scope, receive, send)
         client = Client(caller, depth_of(headers.get(DEPTH_HEADER, "")), headers.get("mcp-session-id", ""))
         self._service.errands.renew(client)
         if caller.user not in self._managers:
             self._managers[caller.user] = _Manager(self._service, self._megabytes, self._most_clients)
-        return await self._managers[caller.user].handle({**scope, CLIENT: client}, receive, send)
+        return await self._managers[caller.user].handle({**scope, CLIENT: client}, _replaying(body, receive), send)
 
     async def _admitted(self, path: str, headers: Headers) -> Caller:
         if path.removesuffix("/") != PATH:
@@ -103,6 +106,14 @@ class Server(HttpServer):
         caller = await self._doorman.caller(headers.get("authorization", ""))
         self._rates.take(caller.user)
         self._service.agents.check_open_to(caller)
-        if int(headers.get("content-length", 0)) > self._megabytes * 10**6:
-            raise RefusalError("too_large", f"The message is over {self._megabytes} MB (server.limits.bodyMegabytes).")
         return caller
+
+
+def _replaying(body: bytes, receive: Receive) -> Receive:
+    """For the SDK, which would wait for a body without end."""
+    unread: list[Message] = [{"type": "http.request", "body": body}]
+
+    async def replay() -> Message:
+        return unread.pop() if unread else await receive()
+
+    return replay

@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from functools import partial
@@ -73,7 +74,7 @@ class Service:
         self._listeners.close()
 
     async def _list_tools(self, context: RequestContext, _: _Page) -> types.ListToolsResult:
-        with _as_protocol_errors():
+        with _as_protocol_errors(context):
             return types.ListToolsResult(tools=await self._tools.listed_for(_client_of(context)))
 
     async def _call_tool(self, context: RequestContext, params: types.CallToolRequestParams) -> Any:
@@ -81,29 +82,29 @@ class Service:
         try:
             result = await self._carry_out(work, context, params, has_a_conversation=params.name == RUN)
         except Exception as error:
-            return failure(describe(error))
+            return failure(_told(error, context))
         if params.name == RUN and isinstance(result, types.CallToolResult):
             await self._listeners.announce(result.structured_content["session_id"], _client_of(context).user, context)
         return result
 
     async def _list_prompts(self, context: RequestContext, _: _Page) -> types.ListPromptsResult:
-        with _as_protocol_errors():
+        with _as_protocol_errors(context):
             return types.ListPromptsResult(prompts=await self._prompts.listed_for(_client_of(context)))
 
     async def _get_prompt(self, context: RequestContext, params: types.GetPromptRequestParams) -> Any:
         work = partial(self._prompts.get, params.name, params.arguments or {})
-        with _as_protocol_errors():
+        with _as_protocol_errors(context):
             return await self._carry_out(work, context, params, has_a_conversation=False)
 
     async def _list_resources(self, context: RequestContext, page: _Page) -> Any:
-        with _as_protocol_errors():
+        with _as_protocol_errors(context):
             return await threads.call(self._resources(context).page, page.cursor if page else None)
 
     async def _list_templates(self, context: RequestContext, _: _Page) -> types.ListResourceTemplatesResult:
         return types.ListResourceTemplatesResult(resource_templates=[TEMPLATE])
 
     async def _read_resource(self, context: RequestContext, params: types.ReadResourceRequestParams) -> Any:
-        with _as_protocol_errors():
+        with _as_protocol_errors(context):
             return await threads.call(self._resources(context).read, params.uri)
 
     async def _listen(self, context: RequestContext, params: types.SubscriptionsListenRequestParams) -> Any:
@@ -140,9 +141,17 @@ def _digest(method: str, params: _Retriable) -> str:
 
 
 @contextmanager
-def _as_protocol_errors() -> Iterator[None]:
+def _as_protocol_errors(context: RequestContext) -> Iterator[None]:
     try:
         yield
     except Exception as error:
         code = types.INVALID_PARAMS if isinstance(error, TreadleError) else types.INTERNAL_ERROR
-        raise MCPError(code, well_formed(describe(error))) from None
+        raise MCPError(code, well_formed(_told(error, context))) from None
+
+
+def _told(error: Exception, context: RequestContext) -> str:
+    """An error that nobody expected may name the server's files or another user's data, so a team does not see it."""
+    if isinstance(error, TreadleError) or not _client_of(context).caller.identity:
+        return describe(error)
+    logging.getLogger("treadle").error("%s failed: %s", context.method, describe(error))
+    return "The server has failed at this. Its log says why."

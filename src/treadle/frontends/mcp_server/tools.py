@@ -92,6 +92,8 @@ class Tools:
 
     async def _open(self, session_id: str, client: Client) -> Session:
         if not session_id:
+            if client.caller.identity:
+                await threads.call(self._check_room_for, client.user)
             return self._agents.of(client).session()
         if not Sessions(self._agents.root, client.user).is_own(session_id):
             advice = "Give a whole session_id from an earlier result, or none for a new session."
@@ -105,6 +107,13 @@ class Tools:
                 raise TreadleError(f"Session {session_id} is in use. Wait for it, or start a new session.") from None
             raise
         return session
+
+    def _check_room_for(self, user: str) -> None:
+        """Only a log says whose it is, so none is read while the whole team has fewer than one user may."""
+        root, most = self._agents.root, self._agents.settings.limits.sessions_per_user
+        if len(Sessions(root).ids()) >= most and len(Sessions(root, user).ids()) >= most:
+            advice = "Go on with one of them, or ask the operator to delete some."
+            raise TreadleError(f"You have {most:,} sessions (server.limits.sessionsPerUser). {advice}")
 
     def _changed(self, change: NetChange) -> ChangedFile:
         root = str(self._agents.root)

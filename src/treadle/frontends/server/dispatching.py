@@ -72,7 +72,7 @@ class _Endpoint:
             read = partial(msgspec.convert, dict(request.query_params), hints["query"], strict=False)
             given["query"] = _checked("query", read)
         if "body" in hints:
-            data = given["body"] = await _body_of(request, service.settings.limits.body_megabytes)
+            data = given["body"] = await body_of(request, service.settings.limits.body_megabytes)
             if hints["body"] is not bytes:
                 text = data.removeprefix(codecs.BOM_UTF8) or b"{}"
                 given["body"] = _checked("body", partial(msgspec.json.decode, text, type=hints["body"]))
@@ -103,7 +103,7 @@ def _checked(part: str, read: partial[Any]) -> Any:
         raise RefusalError("bad_request", f"The {part} is wrong: {one_line(str(error), 300)}.") from None
 
 
-async def _body_of(request: Request, megabytes: int) -> bytes:
+async def body_of(request: Request, megabytes: int) -> bytes:
     too_large = RefusalError("too_large", f"The body is over {megabytes} MB (server.limits.bodyMegabytes).")
     body, most = bytearray(), megabytes * 10**6
     if int(request.headers.get("content-length", 0)) > most:
