@@ -97,6 +97,16 @@ async def test_a_call_offers_the_login_and_the_tokens_stay_secret(guarded, home)
     assert guarded.refresh.encode() not in store.read_bytes()
 
 
+async def test_a_server_that_also_serves_strangers_gets_the_token(guarded):
+    guarded.wants_login = False
+    async with Driver(guarded.entry) as driver:
+        await driver.session.command("mcp", "login s")
+    async with Driver(guarded.entry) as driver:
+        assert "You are Bearer" in (await driver.use(WHOAMI)).text
+        await driver.session.command("mcp", "logout s")
+        assert "You are None" in (await driver.use(WHOAMI)).text
+
+
 async def test_a_server_with_no_login_says_so():
     async with Driver({"command": "false"}) as driver:
         with pytest.raises(TreadleError, match="not a remote server"):

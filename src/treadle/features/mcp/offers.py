@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from treadle.core.messages import Json
 
-MOST_LISTED = 2_000  # of each kind
+MOST_LISTED = 10_000  # of each kind
 
 
 class Definition(Struct, frozen=True):

@@ -5,7 +5,6 @@ import os
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
-from functools import partial
 
 import httpx2
 import msgspec
@@ -39,7 +38,6 @@ class Endpoint:
             timeout=httpx2.Timeout(server.start_seconds, read=None),  # each request has a deadline of its own
         )
         self._may_log_in = "authorization" not in self._http.headers and not self.url.userinfo
-        self._expects_a_login = self._may_log_in and logins.is_expected(server)
         self._send_logged_in: Send | None = None
         self._loading = asyncio.Lock()
 
@@ -47,6 +45,10 @@ class Endpoint:
     async def of(cls, server: Server) -> "Endpoint":
         config = server.config
         return cls(server, config.headers | (await _helpers_headers(server) if config.headers_helper else {}))
+
+    async def open(self) -> None:
+        if self._may_log_in and logins.is_expected(self._server):
+            await self._use_the_login()
 
     async def close(self) -> None:
         await self._http.aclose()
@@ -79,20 +81,22 @@ class Endpoint:
 
     async def _send(self, request: httpx2.Request) -> httpx2.Response:
         """The SDK is loaded only once it is known that this server has a login."""
-        send = partial(self._http.send, stream=True)
-        if not self._may_log_in:
-            return await send(request)
-        if not (self._send_logged_in or self._expects_a_login):
-            if not _asks_for_a_login(response := await send(request)):
-                return response
-            await response.aclose()
+        if self._send_logged_in:
+            return await self._send_logged_in(request)
+        response = await self._http.send(request, stream=True)
+        if not (self._may_log_in and _asks_for_a_login(response)):
+            return response
+        await response.aclose()
+        await self._use_the_login()
+        return await self._send(request)
+
+    async def _use_the_login(self) -> None:
         async with self._loading:
             if not self._send_logged_in:
                 await logins.load_sdk(self._server)
                 from treadle.features.mcp.oauth import sender_for
 
                 self._send_logged_in = await sender_for(self._server, self._http)
-        return await self._send_logged_in(request)
 
 
 def unreachable(error: BaseException, url: httpx2.URL) -> LostError:

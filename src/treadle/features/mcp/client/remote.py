@@ -45,6 +45,7 @@ class _Remote(Channel):
 
     async def open(self) -> None:
         self._endpoint = await Endpoint.of(self.server)
+        await self._endpoint.open()
 
     async def aclose(self) -> None:
         try:
