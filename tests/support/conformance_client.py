@@ -32,6 +32,8 @@ def oauth_for(scenario, given):
 
 
 def call_each_tool(request):
+    if calls := json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}")).get("toolCalls"):
+        return [call(f"mcp__suite__{one['name']}", **one["arguments"]) for one in calls]
     names = re.findall(r"(?m)^(mcp__suite__[\w-]+):", request.results[0].text)
     return [call(name, **ARGUMENTS.get(name, {})) for name in names] or "It has no tools."
 
@@ -39,7 +41,7 @@ def call_each_tool(request):
 async def main(url):
     given = json.loads(os.environ.get("MCP_CONFORMANCE_CONTEXT", "{}"))
     entry = {"type": "http", "url": url, "oauth": oauth_for(os.environ["MCP_CONFORMANCE_SCENARIO"], given)}
-    model = ScriptedModel([call("ToolSearch", query="mcp__suite"), call_each_tool, "Done."])
+    model = ScriptedModel([call("ToolSearch", query="mcp__suite", max_results=50), call_each_tool, "Done."])
     agent = Agent(
         model,
         mcp_config={"mcpServers": {"suite": entry}},

@@ -55,7 +55,7 @@ async def greet(channel: Channel, *, handshake: bool) -> Hello:
         raise
 
 
-async def _probe(channel: Channel) -> Hello | None:
+async def _probe(channel: Channel, *, may_repeat: bool = True) -> Hello | None:
     """An older server may refuse this in any way, or say nothing."""
     channel.version = STATELESS
     channel.envelope = {
@@ -68,9 +68,17 @@ async def _probe(channel: Channel) -> Hello | None:
         if STATELESS in read_as(list[str], found.get("supportedVersions")):
             channel.envelope[f"{META}logLevel"] = LOG_LEVEL
             return read_as(Hello, found)
-    except (RpcError, LostError, TimeoutError):
+    except RpcError as error:
+        if may_repeat and error.code == UNSUPPORTED_VERSION and _names_ours(error.data):
+            return await _probe(channel, may_repeat=False)
+    except (LostError, TimeoutError):
         pass
     return None
+
+
+def _names_ours(refusal: Any) -> bool:
+    """The protocol has a client try again with a version that the server names."""
+    return isinstance(refusal, dict) and isinstance(named := refusal.get("supported"), list) and STATELESS in named
 
 
 async def _shake_hands(channel: Channel) -> Hello:
