@@ -6,6 +6,7 @@ import sys
 from pathlib import Path
 
 from treadle.core.errors import TreadleError
+from treadle.core.extras import has_modules
 
 _TEMPLATE = Path(__file__).with_name("mcp_template")
 
@@ -20,7 +21,9 @@ def scaffold(folder: Path) -> str:
     for template in _TEMPLATE.glob("*.txt"):
         text = template.read_text(encoding="utf-8").replace("NAME", folder.name)
         (folder / template.stem).write_text(text, encoding="utf-8")
-    command = shlex.join([sys.executable, str(folder.absolute() / "server.py")])  # Treadle's own Python has the SDK
+    home = folder.absolute()
+    python = [sys.executable] if has_modules("mcp") else ["uv", "run", "--project", str(home)]  # one that has the SDK
+    command = shlex.join([*python, str(home / "server.py")])
     return (
         f"Wrote {folder}/server.py, with a test.\n"
         f"Test it:  cd {shlex.quote(str(folder))} && uv run pytest\n"
