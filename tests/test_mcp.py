@@ -157,6 +157,12 @@ async def test_a_server_that_has_died_comes_back_unasked():
         await until(lambda: len(pids()) == 2)
 
 
+async def test_a_server_that_dies_while_its_lists_are_read_comes_back_too():
+    async with Driver(stub("frail")) as driver:
+        await driver.use(call("mcp__s__grow"))
+        await until(lambda: len(pids()) == 2)
+
+
 async def test_silence_ends_a_call_and_progress_prolongs_it():
     async with Driver(stub() | {"timeout": 1_000}) as driver:
         assert "said nothing for 1 s" in (await driver.use(call("mcp__s__hang"))).text

@@ -77,6 +77,8 @@ for line in sys.stdin:
         if "sloppy" in habits:
             del about["serverInfo"]["version"]
         send(id=message["id"], result={"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, **about})
+    elif method == "tools/list" and "frail" in habits and "grown" in names:
+        sys.exit(3)
     elif method == "tools/list":
         send(id=message["id"], result=page_of_tools(int(params.get("cursor", 0))))
     elif method == "tools/call" and "error" in params["arguments"]:

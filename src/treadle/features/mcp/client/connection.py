@@ -143,7 +143,8 @@ class Connection:
 
     async def _try(self, method: str, params: Json) -> None:
         with suppress(TreadleError, TimeoutError):
-            await asyncio.wait_for(self._channel.request(method, params), _SECONDS_TO_SUBSCRIBE)
+            async with asyncio.timeout(_SECONDS_TO_SUBSCRIBE):
+                await self._channel.request(method, params)
 
     async def _read_lists(self) -> None:
         self._answerer.lists_changed.clear()
@@ -152,7 +153,8 @@ class Connection:
     async def _follow_lists(self) -> None:
         while await self._answerer.lists_changed.wait():
             try:
-                await asyncio.wait_for(self._read_lists(), self._server.start_seconds)
+                async with asyncio.timeout(self._server.start_seconds):  # wait_for can swallow a cancellation
+                    await self._read_lists()
             except Exception as error:  # calls that are under way must not end for it
                 self._server.write_log(f"Its lists could not be read again. {describe(error)}")
             await asyncio.sleep(_SECONDS_BETWEEN_LISTINGS)
@@ -177,4 +179,5 @@ class Connection:
 
         self._channel.spawn(keep_listening())
         with suppress(TimeoutError):
-            await asyncio.wait_for(answered.wait(), _SECONDS_TO_SUBSCRIBE)
+            async with asyncio.timeout(_SECONDS_TO_SUBSCRIBE):
+                await answered.wait()

@@ -64,7 +64,8 @@ async def _probe(channel: Channel, *, may_repeat: bool = True) -> Hello | None:
         f"{META}clientCapabilities": _capabilities(channel),
     }
     try:
-        found = await asyncio.wait_for(channel.request("server/discover", {}), _SECONDS_TO_PROBE)
+        async with asyncio.timeout(_SECONDS_TO_PROBE):
+            found = await channel.request("server/discover", {})
         if STATELESS in read_as(list[str], found.get("supportedVersions")):
             channel.envelope[f"{META}logLevel"] = LOG_LEVEL
             return read_as(Hello, found)
