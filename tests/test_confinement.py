@@ -19,7 +19,7 @@ from support.processes import git, treadle
 
 from treadle import Agent, Always, Identity, TreadleError, open_memory
 from treadle.core.memory import Memory
-from treadle.engine.gate import Gate
+from treadle.engine.checkpointing import Checkpointing
 from treadle.events import HostDecided, ToolDecided
 from treadle.host.sandbox.bubblewrap import Bubblewrap
 from treadle.testing import ScriptedModel, call
@@ -349,7 +349,7 @@ def swapped(project, tmp_path, monkeypatch):
         make(tmp_path / "other/deep/a.txt"),
         make(tmp_path / f"other/deep/{SECRET}"),
     )
-    usual = Gate._past_the_walls
+    usual = Checkpointing._past_the_walls
 
     def swap(gate, passes):
         if "/mine/" in repr(gate._context.grant.effects):
@@ -357,7 +357,7 @@ def swapped(project, tmp_path, monkeypatch):
             (project / "mine").symlink_to(tmp_path / "other")
         return usual(gate, passes)
 
-    monkeypatch.setattr(Gate, "_past_the_walls", swap)
+    monkeypatch.setattr(Checkpointing, "_past_the_walls", swap)
 
 
 @pytest.mark.parametrize(

@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 from treadle.app.credentials import redactor_for, variables
 from treadle.app.settings import Loaded
 from treadle.core.errors import TreadleError
+from treadle.core.extras import require_extra
 from treadle.core.protocols import Publish
 from treadle.core.retrieval import Embedder
 from treadle.providers.embeddings.catalogue import DEFAULT_MODEL, SERVICES
@@ -44,6 +45,7 @@ def _named_api(loaded: Loaded) -> "ApiEmbedder | None":
     settings = loaded.settings.embeddings
     if not settings.base_url and _model(loaded).partition("/")[0] not in SERVICES:
         return None
+    require_extra("meaning", "Search by meaning", "numpy")
     from treadle.providers.embeddings.api import ApiEmbedder
 
     return ApiEmbedder(settings, variables(loaded), redactor_for(loaded))
