@@ -29,7 +29,8 @@ def glob_matcher(pattern: str) -> Matcher:
             parts.append({"{": OPEN, ",": OR, "}": CLOSE}[token])
         elif len(token) > 2 and token[0] == "[":  # or the name itself, as in app/[id]/page.tsx
             members = re.sub(r"[\\\[&|~]|(?<=-)-|-(?=-)", r"\\\g<0>", token[1:-1])
-            parts += [OPEN, f"[{re.sub('^!', '^', members)}]", OR, re.escape(token), CLOSE]
+            members = re.sub("^!", "^", members) if members[1:] else re.escape(token[1])  # [!] negates nothing
+            parts += [OPEN, f"[{members}]", OR, re.escape(token), CLOSE]
         else:
             parts.append(WILDCARDS.get(token) or re.escape(token[-1]))
     try:

@@ -19,7 +19,7 @@ SEEDS = [
     )
 ]
 WORDS = ["Bash(", "Read(", "Edit(", "domain:", "**/", "*", "//", "../", "[!", "]", ":*", "&&", "$(", "'", APART]
-FINDS = [f"Read({'*a' * 30}b){APART}{'a' * 99}"]
+FINDS = [f"Read({'*a' * 30}b){APART}{'a' * 99}", f"Bash({'a*' * 30}b){APART}'{'a' * 99}"]
 
 
 def check(data):

@@ -1,6 +1,7 @@
 """The command patterns of rules, such as `git push *`."""
 
 import re
+from bisect import bisect_right
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
@@ -75,10 +76,29 @@ class Pattern(Struct, frozen=True):
     def occurs_in(self, text: str, *, as_command: bool = False) -> bool:
         """For text that cannot be parsed. `as_command` asks that it follow a quote or an operator."""
         bare = " ".join(re.sub(r"([;&|])", r" \1 ", self.text.removesuffix(" *")).split())
-        pieces = (re.escape(piece).replace(r"\ ", r"""[\s"',]+""") for piece in _unquoted(bare).split("*"))
+        pieces = [re.escape(piece).replace(r"\ ", r"""[\s"',]+?""") for piece in _unquoted(bare).split("*")]
         before = r"""(?:^|["'`;&|=!])\s?(?:/\S{1,20}/)?""" if as_command else r"(?<![\w-])"
         searched = text if as_command else " ".join(re.sub(r"([;&|])", r" \1 ", _unquoted(text)).split())
-        return re.search(before + "[^\n]{0,200}".join(pieces) + r"(?![\w-])", searched) is not None
+        pieces[0] = before + pieces[0]
+        pieces[-1] += r"(?![\w-])"
+        return _are_in_turn(pieces, searched)
+
+
+def _are_in_turn(pieces: list[str], text: str) -> bool:
+    """Each soon after the one before, on its line. One expression for them all would take exponential time."""
+    ends: list[int] = []
+
+    def follows(start: int) -> bool:
+        nearest = bisect_right(ends, start) - 1
+        if nearest < 0 or start - ends[nearest] > 200:
+            return False
+        return "\n" not in text[ends[nearest] : start].lstrip(" \t\r\n\"',")  # a piece may end in more of these
+
+    for number, piece in enumerate(pieces):
+        found = re.finditer(f"(?=({piece}))", text)
+        if not (ends := sorted(one.end(1) for one in found if not number or follows(one.start()))):
+            return False
+    return True
 
 
 def _unquoted(text: str) -> str:
