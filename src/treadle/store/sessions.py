@@ -182,8 +182,12 @@ class Sessions:
 
     def describe(self, session_id: str) -> Listed:
         """Reads only the start of the log, so that a long list stays quick."""
+        events: list[LoggedEvent] = []
         try:
-            events = [entry.event for entry in islice(self.read(session_id), 12) if isinstance(entry, Record)]
+            for entry in islice(self.read(session_id), 12):
+                events += [entry.event] if isinstance(entry, Record) else []
+                if events and isinstance(events[-1], UserSaid):
+                    break
         except TreadleError as error:
             events = [UserSaid(str(error))]
         cwd = next((event.cwd for event in events if isinstance(event, SessionStarted)), "")
