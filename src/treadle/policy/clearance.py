@@ -12,10 +12,11 @@ from treadle.policy.decide import Examined, Policy, Standing, decide, names_host
 from treadle.policy.findings import Finding, Kind
 from treadle.policy.rules import Rule, wildcard_match
 
-ACCESSES: tuple[Access, ...] = get_args(Access)  # each takes in those before it
+ACCESSES: tuple[Access, ...] = get_args(Access)  # each includes those before it
 
 _STRICTEST_FIRST: tuple[Mode, ...] = ("plan", "dontAsk", "default", "acceptEdits", "auto", "bypassPermissions")
-_NEVER = {
+# Each with the reason to give, or "" for the finding's own.
+_NEVER_APPROVABLE = {
     Kind.CREDENTIALS: "It reads what is hidden from users.",
     Kind.PROTECTED: "",
     Kind.REDEFINED: "",  # to approve it would be to do so for everybody
@@ -46,17 +47,17 @@ class Clearance(Struct, frozen=True, kw_only=True):
         return any(mode not in ("plan", "dontAsk") for mode in self.modes)
 
     def laid_on(self, policy: Policy) -> Policy:
-        """In the place of any earlier one."""
+        """The policy with this clearance and its rules, in the place of any earlier clearance's."""
         return replace(policy, clearance=self, rules=(*(rule for rule in policy.rules if not rule.role), *self.rules))
 
     def nearest_mode(self, wanted: Mode) -> Mode:
-        """The loosest that is no looser than the one wanted, or else the strictest."""
+        """The loosest permitted mode that is no looser than `wanted`, or else the strictest permitted one."""
         permitted = sorted(self.modes, key=_STRICTEST_FIRST.index) or ["plan"]
         stricter = _STRICTEST_FIRST[: _STRICTEST_FIRST.index(wanted) + 1]
         return next((mode for mode in reversed(permitted) if mode in stricter), permitted[0])
 
     def objection(self, policy: Policy, mode: Mode, call: Examined, finding: Finding) -> str:
-        """Why it is denied, whatever the rules and the user say."""
+        """Why the finding is denied, whatever the rules and the user say. Empty if there is no objection."""
         if self.refusal:
             return self.refusal
         if isinstance(use := finding.effect, UseDatabase) and not self.may_use(use):
@@ -80,13 +81,12 @@ class Clearance(Struct, frozen=True, kw_only=True):
         return any(ACCESSES.index(access) >= ACCESSES.index(use.access) for access in given)
 
     def _breach(self, policy: Policy, call: Examined, finding: Finding) -> str:
-        """How it would get past what keeps users apart, if it would."""
-        kind, effect = finding.kind, finding.effect
-        why = finding.why or f"It {kind.value}."
+        """How the finding would get past what keeps users apart. Empty if it would not."""
+        kind, effect, why = finding.kind, finding.effect, finding.reason
         if call.line and not call.sandboxed:
             return _NO_SANDBOX[policy.sandbox]
-        if kind in _NEVER:
-            return _NEVER[kind] or why
+        if kind in _NEVER_APPROVABLE:
+            return _NEVER_APPROVABLE[kind] or why
         if finding.is_walled_off or kind is Kind.LEAVES_SANDBOX:
             return why
         if call.line and effect not in call.effects:  # the sandbox and its proxy see to the rest

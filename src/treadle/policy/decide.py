@@ -22,14 +22,15 @@ from treadle.core.effects import (
 )
 from treadle.policy.findings import Finding, Kind
 from treadle.policy.places import Disk, Places
-from treadle.policy.rules import Action, Rule
+from treadle.policy.rules import Action, Certainty, Rule
 
 if TYPE_CHECKING:
     from treadle.policy.clearance import Clearance
 
 SandboxState = Literal["on", "off", "missing"]
 
-_RUNS: dict[Mode, set[Kind]] = {
+# What each mode lets run without a question.
+_ALLOWED_BY_MODE: dict[Mode, set[Kind]] = {
     "default": {Kind.READ},
     "dontAsk": {Kind.READ},
     "plan": {Kind.READ},
@@ -37,12 +38,15 @@ _RUNS: dict[Mode, set[Kind]] = {
     "auto": {Kind.READ, Kind.EDIT, Kind.COMMAND, Kind.BROWSER},
     "bypassPermissions": set(Kind),
 }
-_OTHER_EDITS = ("apply_patch", "NotebookEdit")
-_ONLY_READ = (Kind.READ, Kind.READ_OUTSIDE, Kind.CREDENTIALS)
+_OTHER_EDIT_TOOLS = ("apply_patch", "NotebookEdit")
+_SEVERITY: dict[Action, int] = {"allow": 0, "ask": 1, "deny": 2}
+_READING_KINDS = (Kind.READ, Kind.READ_OUTSIDE, Kind.CREDENTIALS)
 _NO_SANDBOX = "No sandbox can start here, so it would run with all of the user's rights. `treadle doctor` says why."
 
 
 class Policy(Struct, frozen=True):
+    """The rules, places and settings that calls are judged by."""
+
     rules: tuple[Rule, ...]
     places: Places
     sandbox: SandboxState = "on"
@@ -82,7 +86,7 @@ class Examined(Struct, frozen=True):
     @property
     def may_write(self) -> bool:
         """Whether it is a command that could change any file."""
-        return bool(self.line) and any(item.kind not in _ONLY_READ or item.may_write for item in self.findings)
+        return bool(self.line) and any(item.kind not in _READING_KINDS or item.may_write for item in self.findings)
 
     @property
     def destroys(self) -> bool:
@@ -95,16 +99,18 @@ class Examined(Struct, frozen=True):
 
     @property
     def reaches_out_unwatched(self) -> bool:
+        """Whether it uses the network without going through the sandbox's proxy."""
         return not self.sandboxed and any(finding.kind is Kind.NETWORK for finding in self.findings)
 
 
 def examine(policy: Policy, mode: Mode, tool: str, effects: Sequence[Effect], disk: Disk) -> Examined:
+    """Work out what a call would do, and for a command, whether it runs in the sandbox."""
     if command := next((effect for effect in effects if isinstance(effect, RunCommand)), None):
         examined = _examine_command(policy, mode, tool, command, disk)
     else:
         examined = Examined(tool, [] if effects else [Finding(Kind.READ)])
     others = [_finding(effect, policy.places) for effect in effects if effect is not command]
-    if tool in _OTHER_EDITS:
+    if tool in _OTHER_EDIT_TOOLS:
         others = [_as_edit(finding, disk) for finding in others]
     if UseBrowser() in effects:  # leave to click is no leave to upload any file
         others = [replace(finding, needs_own_rule=finding.kind is not Kind.BROWSER) for finding in others]
@@ -114,10 +120,11 @@ def examine(policy: Policy, mode: Mode, tool: str, effects: Sequence[Effect], di
 def decide(policy: Policy, standing: Standing, call: Examined) -> Verdict:
     """The strictest verdict on any of the findings: deny beats ask beats allow."""
     judged = [(judge(policy, standing, call, finding), finding.kind) for finding in call.findings]
-    verdict, _ = max(judged, key=lambda pair: (("allow", "ask", "deny").index(pair[0].action), pair[1].rank))
-    verdict = replace(verdict, risk=max((kind for _, kind in judged), key=lambda kind: kind.rank).risk)
+    verdict, _ = max(judged, key=lambda pair: (_SEVERITY[pair[0].action], pair[1].rank))
+    gravest = max((finding.kind for finding in call.findings), key=lambda kind: kind.rank)
+    verdict = replace(verdict, risk=gravest.risk)
     if verdict.action == "ask":
-        verdict = replace(verdict, reason=_all_that_matters(verdict, judged))
+        verdict = replace(verdict, reason=_reasons_to_ask(verdict, judged))
     if verdict.action == "allow" and policy.ask_always and standing.mode != "bypassPermissions":
         verdict = Verdict("ask", "rule", "The setting permissions.askAlways asks about every call.", verdict.risk)
     if verdict.action == "ask" and standing.mode == "dontAsk":
@@ -126,36 +133,26 @@ def decide(policy: Policy, standing: Standing, call: Examined) -> Verdict:
 
 
 def judge(policy: Policy, standing: Standing, call: Examined, finding: Finding) -> Verdict:
+    """The verdict on one finding. The first that has a say wins: a denial, an ask rule, the mode, an allow rule."""
     kind, mode = finding.kind, standing.mode
-    why = finding.why or f"It {kind.value}."
     if policy.clearance and (objection := policy.clearance.objection(policy, mode, call, finding)):
         return Verdict("deny", "role", objection)
-    caught = [(rule, hold) for rule in policy.rules if rule.restricts and (hold := rule.catches(call.tool, finding))]
-    for rule, hold in caught:
-        if rule.action == "deny" and (hold == "surely" or mode == "bypassPermissions"):  # which cannot ask
-            return _by(rule, "deny", f"The rule {rule} in {rule.source} denies it.")
-        if rule.action == "deny" and policy.clearance:  # to ask would let the user waive the operator's rule
-            doubt = "which shows only when the command runs. Write it more plainly."
-            return _by(rule, "deny", f"The rule {rule} in {rule.source} may apply, {doubt}")
-    if mode == "plan" and kind not in _ONLY_READ:
-        return Verdict("deny", "mode", f"{why} Plan mode only reads.")
-    if policy.reads_only and kind not in _ONLY_READ:
-        return Verdict("deny", "role", f"{why} This agent only reads.")
-    if kind is Kind.LEAVES_SANDBOX and not policy.may_leave_sandbox:
-        return Verdict("deny", "rule", f"{why} The setting sandbox.allowUnsandboxedCommands forbids that.")
+    caught = [(rule, sure) for rule in policy.rules if rule.restricts and (sure := rule.catches(call.tool, finding))]
+    if denial := _denial_by_rule(policy, mode, caught) or _denial_by_kind(policy, mode, finding):
+        return denial
     if caught and (mode != "bypassPermissions" or policy.asks_in_bypass):
-        rule, hold = caught[0]
-        does = "asks first" if hold == "surely" else "may apply, which shows only when the command runs"
-        return _by(rule, "ask", f"The rule {rule} in {rule.source} {does}.")
-    if kind in _RUNS[mode]:
+        rule, certainty = caught[0]
+        does = "asks first" if certainty == "surely" else "may apply, which shows only when the command runs"
+        return _verdict_by(rule, "ask", f"The rule {rule} in {rule.source} {does}.")
+    if kind in _ALLOWED_BY_MODE[mode]:
         does = "runs a command" if kind is Kind.BARE_COMMAND else kind.value
         return Verdict("allow", "mode", f"It {does}, which {mode} mode allows.")
     allowing = [rule for rule in policy.rules if not rule.restricts and rule.vouches(call.tool, call.line, finding)]
-    if allowing and _is_new_host(standing, finding) and not any(rule.names_a_host for rule in allowing):
-        return Verdict("ask", "taint", f"{why} The session has read outside text, which may be steering it.")
-    if allowing:
-        return _by(allowing[0], "allow", f"The rule {allowing[0]} in {allowing[0].source} allows it.")
-    return Verdict("ask", "mode", why)
+    if not allowing:
+        return Verdict("ask", "mode", finding.reason)
+    if _is_new_host(standing, finding) and not any(rule.names_a_host for rule in allowing):
+        return Verdict("ask", "taint", f"{finding.reason} The session has read outside text, which may be steering it.")
+    return _verdict_by(allowing[0], "allow", f"The rule {allowing[0]} in {allowing[0].source} allows it.")
 
 
 def names_host(policy: Policy, effect: Connect) -> bool:
@@ -166,12 +163,13 @@ def names_host(policy: Policy, effect: Connect) -> bool:
 
 
 def has_rule(policy: Policy, tool: str, action: str, use: Invoke) -> bool:
+    """Whether a rule with this action names the skill or subagent that `use` invokes."""
     return any(rule.action == action and rule.catches(tool, Finding(Kind.READ, effect=use)) for rule in policy.rules)
 
 
 def hides_tool(policy: Policy, tool: str) -> bool:
     """Whether every call of the tool is denied, so that the model need not hear of it."""
-    names = (tool, "Edit") if tool in _OTHER_EDITS else (tool,)
+    names = (tool, "Edit") if tool in _OTHER_EDIT_TOOLS else (tool,)
     return any(rule.action == "deny" and not rule.pattern and any(map(rule.names_tool, names)) for rule in policy.rules)
 
 
@@ -183,11 +181,35 @@ def hides_file(policy: Policy, path: str) -> bool:
     )
 
 
-def _by(rule: Rule, action: Action, reason: str) -> Verdict:
+def _denial_by_rule(policy: Policy, mode: Mode, caught: Sequence[tuple[Rule, Certainty]]) -> Verdict | None:
+    """A deny rule that only may apply leads to a question instead, wherever the user can be asked."""
+    for rule, certainty in caught:
+        if rule.action != "deny":
+            continue
+        if certainty == "surely" or mode == "bypassPermissions":  # which cannot ask
+            return _verdict_by(rule, "deny", f"The rule {rule} in {rule.source} denies it.")
+        if policy.clearance:  # to ask would let the user waive the operator's rule
+            doubt = "which shows only when the command runs. Write it more plainly."
+            return _verdict_by(rule, "deny", f"The rule {rule} in {rule.source} may apply, {doubt}")
+    return None
+
+
+def _denial_by_kind(policy: Policy, mode: Mode, finding: Finding) -> Verdict | None:
+    kind, why = finding.kind, finding.reason
+    if mode == "plan" and kind not in _READING_KINDS:
+        return Verdict("deny", "mode", f"{why} Plan mode only reads.")
+    if policy.reads_only and kind not in _READING_KINDS:
+        return Verdict("deny", "role", f"{why} This agent only reads.")
+    if kind is Kind.LEAVES_SANDBOX and not policy.may_leave_sandbox:
+        return Verdict("deny", "rule", f"{why} The setting sandbox.allowUnsandboxedCommands forbids that.")
+    return None
+
+
+def _verdict_by(rule: Rule, action: Action, reason: str) -> Verdict:
     return Verdict(action, "role" if rule.role else "rule", reason)
 
 
-def _all_that_matters(strictest: Verdict, judged: Sequence[tuple[Verdict, Kind]]) -> str:
+def _reasons_to_ask(strictest: Verdict, judged: Sequence[tuple[Verdict, Kind]]) -> str:
     """One yes approves the whole call, so the question gives a reason of each serious kind."""
     reasons: dict[Kind, str] = {}
     for verdict, kind in sorted(judged, key=lambda pair: pair[1].rank):
@@ -197,6 +219,7 @@ def _all_that_matters(strictest: Verdict, judged: Sequence[tuple[Verdict, Kind]]
 
 
 def _is_new_host(standing: Standing, finding: Finding) -> bool:
+    """Whether a session that has read outside text would reach a host that it does not know yet."""
     if isinstance(finding.effect, Connect) and finding.effect.fixed:
         return False
     host = finding.effect.host if isinstance(finding.effect, Connect) else ""
@@ -234,25 +257,30 @@ def _examine_command(policy: Policy, mode: Mode, tool: str, command: RunCommand,
 
     findings = findings_of(command, policy.places, disk)
     call = Examined(tool, findings, line=command.command)
-    doing = [finding for finding in findings if finding.kind not in _ONLY_READ]
-    excluded = bool(doing) and all(
-        item.command and any(rule.covers(item.command) for rule in policy.excluded) for item in doing
-    )
-    unwanted = mode == "bypassPermissions" or policy.sandbox == "off" or excluded
+    wants_sandbox = mode != "bypassPermissions" and policy.sandbox != "off" and not _is_excluded(policy, findings)
+    has_sandbox = wants_sandbox and policy.sandbox == "on"
     # The user is not to approve something that then fails, so the question is whether it may run outside.
-    walled = (item for item in findings if item.is_walled_off and not command.stays_in_sandbox)
-    blocked = any(judge(policy, Standing(mode), call, item).action == "ask" for item in walled)
-    if not unwanted and policy.sandbox == "on" and not command.leaves_sandbox and not blocked:
+    walled_off = (item for item in findings if item.is_walled_off and not command.stays_in_sandbox)
+    blocked = any(judge(policy, Standing(mode), call, item).action == "ask" for item in walled_off)
+    if has_sandbox and not command.leaves_sandbox and not blocked:
         return replace(call, sandboxed=True)
     # Only the sandbox can keep a search of a folder out of the banned files in it.
     bans = any(rule.guards_reading for rule in policy.rules)
     findings = [_unsandboxed(finding, bans=bans) for finding in findings]
-    if not unwanted and policy.sandbox == "on":
+    if has_sandbox:
         why = f"The sandbox would block it, so it {Kind.LEAVES_SANDBOX.value}." if blocked else ""
         findings.append(Finding(Kind.LEAVES_SANDBOX, why))
-    elif not unwanted and any(finding.kind not in _ONLY_READ for finding in findings):
+    elif wants_sandbox and any(finding.kind not in _READING_KINDS for finding in findings):
         findings.append(Finding(Kind.LEAVES_SANDBOX, _NO_SANDBOX))
     return replace(call, findings=findings)
+
+
+def _is_excluded(policy: Policy, findings: Sequence[Finding]) -> bool:
+    """Whether each part that does more than read is a command that the user runs outside the sandbox."""
+    commands = [finding.command for finding in findings if finding.kind not in _READING_KINDS]
+    return bool(commands) and all(
+        command and any(rule.covers(command) for rule in policy.excluded) for command in commands
+    )
 
 
 def _unsandboxed(finding: Finding, *, bans: bool) -> Finding:

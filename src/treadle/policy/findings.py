@@ -45,7 +45,9 @@ class Kind(Enum):
 
     @property
     def risk(self) -> Risk:
-        return "high" if self.rank >= Kind.WRITE_OUTSIDE.rank else "medium" if self.rank >= Kind.COMMAND.rank else "low"
+        if self.rank >= Kind.WRITE_OUTSIDE.rank:
+            return "high"
+        return "medium" if self.rank >= Kind.COMMAND.rank else "low"
 
 
 _ORDER = list(Kind)
@@ -76,3 +78,7 @@ class Finding(Struct, frozen=True):
     is_walled_off: bool = False  # whether the sandbox would block it
     needs_own_rule: bool = False  # whether a rule that allows the whole tool leaves it out
     stands_for: tuple[str, ...] = ()  # other tools whose rules bind it
+
+    @property
+    def reason(self) -> str:
+        return self.why or f"It {self.kind.value}."

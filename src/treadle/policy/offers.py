@@ -20,10 +20,11 @@ _WITH_SUBCOMMANDS = frozenset(
     kubectl helm terraform make just mvn gradle dotnet bundle rake rails composer brew apt apt-get aws gcloud az swift
     flutter dart mix systemctl""".split()  # noqa: SIM905
 )
-_WITH_MORE = frozenset({"run", "exec", "x", "dlx", "compose", "pip", "tool", "-m", "pr", "issue", "stash"})
+_WITH_SUB_SUBCOMMANDS = frozenset({"run", "exec", "x", "dlx", "compose", "pip", "tool", "-m", "pr", "issue", "stash"})
+_COMPLETE_ALONE = frozenset({"make", "just", "yarn", "stash"})  # these have a default subcommand
 _INTERPRETERS = re.compile(r"python[\d.]*|node|ruby|perl|php|bash|sh|zsh|source|\.")
 # With any arguments these can run anything, or do what no stored answer may waive.
-_NEVER = re.compile(
+_NEVER_OFFERED = re.compile(
     r"(sudo|doas|su|env|xargs|find|eval|exec|trap|watch|ssh|[gm]?awk|export|declare|psql|mysql|mariadb|sqlite3|duckdb"
     r"|redis-cli|mongosh|mongo|git (reset|restore|clean|config|remote))( .*)?"
 )
@@ -32,7 +33,7 @@ _PLAIN_WORD = re.compile(r"[\w./:@+-]{1,40}")
 
 
 def offers(policy: Policy, standing: Standing, call: Examined, redactor: Redactor) -> tuple[str, ...]:
-    """Rules with which such a call would no longer ask. None, if there are no short, safe ones."""
+    """Rules with which such a call would no longer ask. Empty if there are no short, safe ones."""
     asking = [finding for finding in call.findings if judge(policy, standing, call, finding).action == "ask"]
     if any(finding.kind.is_grave for finding in asking):
         return ()
@@ -46,6 +47,7 @@ def offers(policy: Policy, standing: Standing, call: Examined, redactor: Redacto
 
 
 def _rule_for(finding: Finding, tool: str, places: Places) -> str:
+    """The text of a rule that would allow the finding. Empty if none should be offered."""
     match finding.effect:
         case Connect(fixed=True):
             return tool
@@ -67,6 +69,7 @@ def _rule_for(finding: Finding, tool: str, places: Places) -> str:
 
 
 def _is_wide(folder: str, places: Places) -> bool:
+    """Whether to allow the folder would allow far too much: it is the system's, or holds the home or the project."""
     return folder in _SYSTEM_FOLDERS or any(is_within(place, folder) for place in (places.home, places.folders[0]))
 
 
@@ -76,19 +79,19 @@ def _prefix(command: Command) -> str:
     if not words or command.steered:
         return ""
     length = 1
-    while _takes_more(words[:length]):
-        following = words[length] if words[length:] else ""
-        if words[:length] == words and words[-1] in ("make", "just", "yarn", "stash"):
+    while _needs_another_word(words[:length]):
+        following = words[length] if length < len(words) else ""
+        if length >= len(words) and words[-1] in _COMPLETE_ALONE:
             break
         if not following or (following.startswith("-") and following != "-m"):
             return ""
         length += 1
     prefix = " ".join(words[:length])
-    return prefix if all(map(_PLAIN_WORD.fullmatch, words[:length])) and not _NEVER.fullmatch(prefix) else ""
+    return prefix if all(map(_PLAIN_WORD.fullmatch, words[:length])) and not _NEVER_OFFERED.fullmatch(prefix) else ""
 
 
-def _takes_more(words: list[str]) -> bool:
+def _needs_another_word(words: list[str]) -> bool:
     last = words[-1].rpartition("/")[2]
     if _INTERPRETERS.fullmatch(last):
         return True
-    return last in _WITH_SUBCOMMANDS if len(words) == 1 else last in _WITH_MORE and len(words) < 5
+    return last in _WITH_SUBCOMMANDS if len(words) == 1 else last in _WITH_SUB_SUBCOMMANDS and len(words) < 5

@@ -12,7 +12,7 @@ PROTECTED_NAMES = frozenset({".git", ".treadle", ".claude", ".agents", ".mcp.jso
 
 
 class Places(Struct, frozen=True):
-    """All paths are real ones."""
+    """The folders and files that mean something to the policy. Every path has its links resolved."""
 
     folders: tuple[str, ...]  # the project, then any added folders
     home: str = ""
@@ -21,32 +21,20 @@ class Places(Struct, frozen=True):
     writable: tuple[str, ...] = ()  # outside the project, but open to the sandbox
     protected: tuple[str, ...] = ()  # agent config kept under any other name
     credentials: tuple[str, ...] = ()
-    others: tuple[str, ...] = ()  # with other users' temp folders in them
+    others: tuple[str, ...] = ()  # the folders that hold other users' temp folders
 
     def kind_of(self, effect: ReadPath | WritePath) -> Kind:
-        path = effect.path
-        folder = max((folder for folder in self.folders if is_within(path, folder)), key=len, default="")
-        is_near = path.startswith(self.credentials) or effect.alias.startswith(self.credentials)  # seldom, and quick
-        secret = is_near and any(
-            (is_within(path, one) or is_within(effect.alias, one)) and not is_within(folder, one)
-            for one in self.credentials
-        )
+        folder = max((folder for folder in self.folders if is_within(effect.path, folder)), key=len, default="")
         if isinstance(effect, ReadPath):
-            if self.is_scratch(path) or any(is_within(path, place) for place in self.readable):
-                return Kind.READ
-            return Kind.CREDENTIALS if secret else Kind.READ if folder else Kind.READ_OUTSIDE
-        if self.is_scratch(path):
-            return Kind.EDIT
-        names = {name for spelt in (path, effect.alias) for name in spelt.removeprefix(folder).casefold().split("/")}
-        if secret or PROTECTED_NAMES & names or any(is_within(path, place) for place in self.protected):
-            return Kind.PROTECTED
-        return Kind.EDIT if folder else Kind.WRITE_OUTSIDE
+            return self._kind_of_read(effect, folder)
+        return self._kind_of_write(effect, folder)
 
     def hides(self, path: str) -> bool:
+        """Whether the path holds credentials, or other users' temp files."""
         kind = self.kind_of(ReadPath(path))
-        return kind is Kind.CREDENTIALS or (
-            kind is Kind.READ_OUTSIDE and any(is_within(path, at) for at in self.others)
-        )
+        if kind is Kind.READ_OUTSIDE:
+            return _is_within_any(path, self.others)
+        return kind is Kind.CREDENTIALS
 
     def is_scratch(self, path: str) -> bool:
         return bool(self.temp) and is_within(path, self.temp)
@@ -54,9 +42,43 @@ class Places(Struct, frozen=True):
     def shown(self, path: str) -> str:
         return path.removeprefix(f"{self.folders[0]}/")
 
+    def _kind_of_read(self, effect: ReadPath, folder: str) -> Kind:
+        """`folder` is the innermost of `folders` that holds the path, if any does."""
+        if self.is_scratch(effect.path) or _is_within_any(effect.path, self.readable):
+            return Kind.READ
+        if self._is_credential(effect, folder):
+            return Kind.CREDENTIALS
+        return Kind.READ if folder else Kind.READ_OUTSIDE
+
+    def _kind_of_write(self, effect: WritePath, folder: str) -> Kind:
+        if self.is_scratch(effect.path):
+            return Kind.EDIT
+        spellings = (effect.path, effect.alias)
+        names = {name for path in spellings for name in path.removeprefix(folder).casefold().split("/")}
+        if (
+            PROTECTED_NAMES & names
+            or _is_within_any(effect.path, self.protected)
+            or self._is_credential(effect, folder)
+        ):
+            return Kind.PROTECTED
+        return Kind.EDIT if folder else Kind.WRITE_OUTSIDE
+
+    def _is_credential(self, effect: ReadPath | WritePath, folder: str) -> bool:
+        """A project that itself lies in a folder of credentials is not hidden by it."""
+        if not (effect.path.startswith(self.credentials) or effect.alias.startswith(self.credentials)):
+            return False  # a quick way out for nearly every path
+        return any(
+            (is_within(effect.path, place) or is_within(effect.alias, place)) and not is_within(folder, place)
+            for place in self.credentials
+        )
+
+
+def _is_within_any(path: str, places: Sequence[str]) -> bool:
+    return any(is_within(path, place) for place in places)
+
 
 class WouldBlockError(Exception):
-    """Raised by a Disk that may not take long, for a question that could."""
+    """Raised by a Disk that must answer at once, when asked something that could be slow."""
 
 
 class Disk(Protocol):

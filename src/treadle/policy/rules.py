@@ -19,7 +19,7 @@ if TYPE_CHECKING:
 
 Action = Literal["allow", "ask", "deny"]
 ACTIONS: tuple[Action, ...] = ("deny", "ask", "allow")
-Certainty = Literal["surely", "maybe", ""]
+Certainty = Literal["surely", "maybe", ""]  # whether a rule applies; "" is no
 
 _FROM_A_WILDCARD = re.compile(r"/(?>\[[*?\[]\]|[^/*?\[])*+[*?\[].*", re.DOTALL)
 
@@ -48,7 +48,7 @@ class Rule(Struct, frozen=True):
     pattern: str
     source: str
     anchors: Anchors
-    role: str = ""  # that it comes with, if it holds only for some users
+    role: str = ""  # the role that brings it, if it holds only for some users
 
     def __str__(self) -> str:
         return f"{self.tool}({self.pattern})" if self.pattern else self.tool
@@ -66,7 +66,7 @@ class Rule(Struct, frozen=True):
         name = self.pattern.removeprefix("domain:")
         if name == self.pattern:
             return ""
-        return _in_ascii(name.strip().lower().rstrip("."))
+        return _idna(name.strip().lower().rstrip("."))
 
     @property
     def names_a_host(self) -> bool:
@@ -84,8 +84,8 @@ class Rule(Struct, frozen=True):
         return wildcard_match(name, tool) or (name.startswith("mcp__") and tool.startswith(f"{name}__"))
 
     def catches(self, tool: str, finding: Finding) -> Certainty:
-        """For a deny or ask rule, which is read broadly."""
-        named, effect = self._names_doer(tool, finding), finding.effect
+        """Whether this deny or ask rule applies to the finding. Such a rule is read broadly."""
+        named, effect = self._names_acting_tool(tool, finding), finding.effect
         if named and not self.pattern:
             return "surely"
         if isinstance(effect, Connect) and self.domain:
@@ -105,18 +105,15 @@ class Rule(Struct, frozen=True):
         return "surely" if named and self.tool != "Bash" and not effect else ""  # what cannot be checked matches
 
     def vouches(self, tool: str, line: str, finding: Finding) -> bool:
-        """For an allow rule, which is read narrowly. `line` is the whole command, if the call is one."""
-        named, effect, kind = self._names_doer(tool, finding), finding.effect, finding.kind
+        """Whether this allow rule, read narrowly, allows the finding. `line` is the whole command, if there is one."""
+        named, effect, kind = self._names_acting_tool(tool, finding), finding.effect, finding.kind
         named = named and not finding.needs_own_rule
         if kind is Kind.DESKTOP:  # the tool's own name is that of the operation, as no wildcard is
             return str(self) == tool
         if not self.pattern:
             return (named and not kind.is_grave) or (bool(line) and self.tool == "Edit" and kind is Kind.EDIT)
         if named and line:
-            if line.strip() == self.pattern:
-                return kind is not Kind.LEAVES_SANDBOX and not (kind.is_grave and line.strip().endswith("*"))
-            named_enough = not kind.is_grave or (bool(finding.operation) and self._command().names(finding.operation))
-            return finding.command is not None and named_enough and self.covers(finding.command)
+            return self._vouches_for_command(line.strip(), finding)
         if isinstance(effect, Connect):
             return self.tool == "WebFetch" and not effect.fixed and self._matches_host(effect)
         if isinstance(effect, UseDatabase):
@@ -127,7 +124,8 @@ class Rule(Struct, frozen=True):
         return self.matches_path(effect.path) and (not kind.is_grave or self._names_place(effect.path, kind))
 
     def covers(self, command: Command) -> bool:
-        pattern = self._command()
+        """Whether the command fits this rule's pattern, whatever its expansions yield."""
+        pattern = self._command_pattern()
         if pattern.sets_variables:
             return pattern.covers([*command.assignments, *command.words])
         return not command.steered and any(map(pattern.covers, (command.words, command.plain_words, command.runner)))
@@ -141,7 +139,8 @@ class Rule(Struct, frozen=True):
                 return normpath(f"{escaped(base).rstrip('/')}/{pattern[len(prefix) :]}")
         if self.restricts:
             return f"/**/{pattern}"
-        return f"{escaped(anchors.project).rstrip('/')}/{'' if '/' in self.pattern else '**/'}{pattern}"
+        project = escaped(anchors.project).rstrip("/")
+        return f"{project}/{pattern}" if "/" in self.pattern else f"{project}/**/{pattern}"
 
     @property
     def has_wildcards(self) -> bool:
@@ -157,42 +156,52 @@ class Rule(Struct, frozen=True):
     def matches_path(self, path: str) -> bool:
         return bool(self.path_matcher().fullmatch(path))
 
-    def _names_doer(self, tool: str, finding: Finding) -> bool:
+    def _names_acting_tool(self, tool: str, finding: Finding) -> bool:
         return self.names_tool(tool) or any(map(self.names_tool, finding.stands_for))
 
-    def _command(self) -> "Pattern":
+    def _command_pattern(self) -> "Pattern":
         from treadle.policy.shell.patterns import Pattern
 
         return Pattern.of(self.pattern)
 
+    def _vouches_for_command(self, line: str, finding: Finding) -> bool:
+        """Something grave needs a pattern that is the very line, or that spells out the operation."""
+        kind = finding.kind
+        if line == self.pattern:
+            return kind is not Kind.LEAVES_SANDBOX and not (kind.is_grave and line.endswith("*"))
+        if kind.is_grave and not (finding.operation and self._command_pattern().names(finding.operation)):
+            return False
+        return finding.command is not None and self.covers(finding.command)
+
     def _catches_command(self, command: Command, *, unreadable: bool) -> Certainty:
-        pattern = self._command()
+        pattern = self._command_pattern()
         if command.line:  # its parts are matched one by one, if it and the pattern both have parts
             by_text = unreadable or not pattern.words
-            found = command.line.strip() == self.pattern or (by_text and pattern.occurs_in(command.line))
-            return "surely" if found else "maybe" if unreadable else ""
+            if command.line.strip() == self.pattern or (by_text and pattern.occurs_in(command.line)):
+                return "surely"
+            return "maybe" if unreadable else ""
         words = [*command.assignments, *command.words] if pattern.sets_variables else command.words
         in_code = any(pattern.occurs_in(code, as_command=True) for code in command.code)
         return pattern.restricts(words) or ("maybe" if in_code else "")
 
     def _catches_database(self, effect: UseDatabase) -> bool:
-        """`shop` is any use of it, and `shop:write` takes in migrations."""
+        """The pattern `shop` means any use of that database, and `shop:write` includes migrations."""
         name, _, access = (part.strip() for part in self.pattern.casefold().partition(":"))
         spared = {"write": ("read",), "migrate": ("read", "write")}.get(access, ())
         return wildcard_match(name, effect.name.casefold()) and effect.access not in spared
 
     def _catches_invocation(self, effect: Invoke) -> bool:
-        """`deploy` and `deploy *` alike are any use of it."""
+        """The patterns `deploy` and `deploy *` both mean any use of `deploy`."""
         pattern, name = self.pattern.casefold().removeprefix("/"), effect.name.casefold()
         forms = (name, " ".join([name, *effect.arguments.casefold().split()]))
         return any(wildcard_match(one, form) for one in (pattern, re.sub(r"[ :]\*$", "", pattern)) for form in forms)
 
     def _matches_host(self, effect: Connect) -> bool:
-        host = _in_ascii(effect.host.lower().rstrip("."))
+        host = _idna(effect.host.lower().rstrip("."))
         return any(wildcard_match(self.domain, name) for name in (host, f"{host}:{effect.port}")) and bool(self.domain)
 
     def _names_place(self, path: str, kind: Kind) -> bool:
-        """`Edit(.git/hooks/*)` does, and `Edit(**)` does not."""
+        """Whether the pattern spells out the guarded place: `Edit(.git/hooks/*)` does, and `Edit(**)` does not."""
         spelt = set(self.pattern.split("/"))
         hidden = {name for name in path.removeprefix(self.anchors.project).split("/") if name.startswith(".")}
         return self.anchored() == escaped(path) or (kind is not Kind.DESTROYS and bool(spelt & hidden))
@@ -236,10 +245,11 @@ def wildcard_match(pattern: str, text: str) -> bool:
 
 
 def escaped(folder: str) -> str:
+    """As a glob that matches only itself."""
     return re.sub(r"([*?\[])", r"[\1]", folder)
 
 
-def _in_ascii(domain: str) -> str:
+def _idna(domain: str) -> str:
     with suppress(UnicodeError):
         name, colon, port = domain.partition(":")
         return domain if domain.isascii() else name.encode("idna").decode() + colon + port

@@ -1,1 +1,4 @@
-"""Works out what a shell command would do. `findings.py` is the way in."""
+"""Works out what a shell command would do. Start at `findings.py`.
+
+`parser.py` makes a tree, `steps.py` flattens it into single commands, and the other modules know particular programs.
+"""

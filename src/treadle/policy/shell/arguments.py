@@ -6,12 +6,15 @@ from treadle.policy.shell.words import UNKNOWN, Word, quoted
 
 
 class Arguments:
+    """Wherever a method takes `names`, they are options with spaces between, as in "-r --recursive"."""
+
     def __init__(self, words: Sequence[Word], valued: str = "", *, options_first: bool = False) -> None:
         """`valued` lists the options that take a value. With `options_first`, the first operand ends them."""
         self.options: list[tuple[str, Word | None]] = []
         self.operands: list[Word] = []
         self.uncertain = False  # whether an expansion could add an option
-        takes_value, rest = valued.split(), list(reversed(words))
+        takes_value = valued.split()
+        rest = list(reversed(words))
         while rest:
             word = rest.pop()
             text = word.text

@@ -87,9 +87,11 @@ def piped_as_found(source: Node, user: Simple) -> Simple | None:
         # Only then does rm get just what an -exec would, and each name whole.
         is_exact = "-print" not in lister and lister.count("-print0") == 1 and lister[-1] == "-print0"
         is_exact &= Arguments(user.words[1:], options_first=True).has("-0 --null")
-        search, programs = source.words, (_SAFE_WITH_ANY_NAME | {"rm"} if is_exact else _SAFE_WITH_ANY_NAME)
+        search = source.words
+        programs = _SAFE_WITH_ANY_NAME | {"rm"} if is_exact else _SAFE_WITH_ANY_NAME
     elif lister[:2] == ["git", "ls-files"] and not re.search(r"--format|\.\.|\0", " ".join(lister)):
-        search, programs = [Word.of("find")], _SAFE_WITH_ANY_NAME
+        search = [Word.of("find")]
+        programs = _SAFE_WITH_ANY_NAME
     else:
         return None
     command = Arguments(user.words[1:], options_first=True).operands

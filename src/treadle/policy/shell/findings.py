@@ -35,6 +35,7 @@ _INTERPRETERS = re.compile(r"python[\d.]*|node|deno|perl|ruby|php|[gm]?awk|sed|l
 
 
 def findings_of(effect: RunCommand, places: Places, disk: Disk) -> list[Finding]:
+    """The last finding stands for the whole line, so that a rule can match that too."""
     locator = Locator(places, disk)
     try:
         steps = steps_of(effect.command, effect.folder or places.folders[0], locator)
@@ -48,7 +49,7 @@ def findings_of(effect: RunCommand, places: Places, disk: Disk) -> list[Finding]
 
 
 class _Examination:
-    """Of one step."""
+    """Works out the findings of one step."""
 
     def __init__(self, step: Step, locator: Locator) -> None:
         self.step, self.locator = step, locator
@@ -81,7 +82,8 @@ class _Examination:
                 yield replace(finding, kind=Kind.READ, why="", is_walled_off=False)  # only for deny rules to see
 
     def _command(self) -> Command:
-        step, plain = self.step, list(self.step.words)
+        step = self.step
+        plain = list(step.words)
         if step.is_standard:
             plain = [Word.of(step.program), *(self.git.words if self.git and self.git.is_plain else step.words[1:])]
         code: Sequence[Word] = ()
@@ -99,23 +101,32 @@ class _Examination:
         )
 
     def _of_program(self) -> Iterator[Finding]:
+        program, rest = self.step.program, self.step.words[1:]
+        yield from self._command_and_reads()
+        for writing in writings_of(program, rest):
+            yield from self._written(writing, self.folders, self.command)
+        for host in hosts_of(program, rest):
+            why = f"{self.title} reaches {host or 'the network'}."
+            yield Finding(Kind.NETWORK, why, self.command, Connect(host) if host else None)
+        yield from self._dangers()
+
+    def _command_and_reads(self) -> Iterator[Finding]:
+        """First whether the step only reads or may do anything, then each path that it reads."""
         step, rest = self.step, self.step.words[1:]
         reading = self.git.reading() if self.git else reading_of(step.program, rest)
         if not step.words or (step.program in _DECLARERS and all(map(_declares_plainly, rest))):
             reading = Reading()
-        seen = list(self._read(reading)) if reading else []
+        reads = list(self._read(reading)) if reading else []
         pure = reading and reading.pure and (step.is_standard or not step.words) and not self.steering
-        if pure and all(finding is not None for finding in seen):
+        if pure and all(finding is not None for finding in reads):
             yield Finding(Kind.READ, command=self.command)
         else:
             does = "sets a variable that changes what commands run" if self.steering else "may do more than read"
             yield Finding(Kind.COMMAND, f"{self.title} {does}.", self.command)
-        yield from filter(None, seen)
-        for writing in writings_of(step.program, rest):
-            yield from self._written(writing, self.folders, self.command)
-        for host in hosts_of(step.program, rest):
-            why = f"{self.title} reaches {host or 'the network'}."
-            yield Finding(Kind.NETWORK, why, self.command, Connect(host) if host else None)
+        yield from filter(None, reads)
+
+    def _dangers(self) -> Iterator[Finding]:
+        step = self.step
         danger = (self.git and self.git.danger(self._may_exist)) or (step.words and danger_of(step.words, step.stdin))
         if danger:
             kind, operation = danger
@@ -162,7 +173,8 @@ class _Examination:
 
     def _written(self, writing: Writing, folders: Folders, command: Command | None) -> Iterator[Finding]:
         """With no `command`, it is a redirect, which counts as an edit."""
-        subject, program = self.title if command else "It", self.step.program
+        program = self.step.program
+        subject = self.title if command else "It"
         names = self.locator.names(writing.path, folders)
         if names is None and (risk := self._losses.of_unknown_path(writing)):
             yield Finding(Kind.DESTROYS, f"{subject} {risk}.", command, operation=f"{program} {writing.path.source}")
@@ -175,7 +187,8 @@ class _Examination:
             is_open = any(is_within(effect.path, place) for place in self.places.writable)
             walled = kind is Kind.PROTECTED or (kind is Kind.WRITE_OUTSIDE and not is_open)
             if loss := self._losses.at(effect.path, writing, kind):
-                kind, why, walled = Kind.DESTROYS, f"{subject} {loss.what}.", walled or loss.holds_a_repository
+                kind, why = Kind.DESTROYS, f"{subject} {loss.what}."
+                walled = walled or loss.holds_a_repository
             elif kind is Kind.EDIT and (command or (self._runs_anything and self.places.is_scratch(effect.path))):
                 yield Finding(Kind.READ, effect=effect)  # the command's own finding covers it
                 continue
@@ -183,10 +196,11 @@ class _Examination:
 
     def _outer_repository(self) -> str:
         """The top of the repository that the project is a subfolder of, if the command runs in it."""
-        folders = (PurePosixPath(folder) for folder in self.folders if folder)
-        tops = (next((top for top in (at, *at.parents) if self.disk.exists(f"{top}/.git")), None) for at in folders)
-        outer = (str(top) for top in tops if top and self.places.kind_of(WritePath(str(top))) is Kind.WRITE_OUTSIDE)
-        return next(outer, "")
+        for folder in map(PurePosixPath, filter(None, self.folders)):
+            top = next((str(place) for place in (folder, *folder.parents) if self.disk.exists(f"{place}/.git")), "")
+            if top and self.places.kind_of(WritePath(top)) is Kind.WRITE_OUTSIDE:
+                return top
+        return ""
 
     def _may_exist(self, word: Word) -> bool:
         names = self.locator.names(word, self.folders)
@@ -205,6 +219,7 @@ def _declares_plainly(word: Word) -> bool:
 
 
 def _steers(assignment: Word, program: str) -> bool:
+    """Whether the assignment can change which code the program runs."""
     if assignment.text in ("PAGER=cat", "GIT_PAGER=cat") or (program == "read" and _name_in(assignment) == "IFS"):
         return False
     return STEERING.fullmatch(_name_in(assignment)) is not None

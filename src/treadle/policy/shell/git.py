@@ -50,6 +50,8 @@ _FORCED_PUSH = "-f -d --force --force-with-lease --delete --mirror --prune"
 
 
 class Git:
+    """One git command, from the words after `git`."""
+
     def __init__(self, rest: Sequence[Word]) -> None:
         """Raises UnreadableError."""
         common = Arguments(rest, _VALUED, options_first=True)
@@ -115,6 +117,7 @@ class Git:
         return self._verb in _LISTING_VERBS.get(name, ()) and not (name == "stash" and self.words[1].text != self._verb)
 
     def _destructive_words(self, exists: Callable[[Word], bool]) -> str | None:
+        """The option, verb or path that makes it destroy work; "" if the subcommand alone does; None if it does not."""
         name, arguments = self.subcommand, self._arguments
         options = _DESTRUCTIVE_OPTIONS.get(name, "")
         if arguments.may_have(options) and not (name == "rm" and arguments.has("--cached")):
@@ -125,10 +128,10 @@ class Git:
             case "checkout":
                 if "--" in (word.text for word in self.words):
                     return "--"
-                paths = (
-                    word for at, word in enumerate(arguments.operands) if at or word.text[:1] in ":*" or exists(word)
-                )
-                return next((word.text for word in paths), None)
+                for position, word in enumerate(arguments.operands):
+                    if position > 0 or word.text[:1] in ":*" or exists(word):  # only the first can be a branch
+                        return word.text
+                return None
             case "reset":
                 destroys = arguments.may_have("--hard --merge")
             case "restore":

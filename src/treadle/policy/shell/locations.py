@@ -21,8 +21,8 @@ class Locator(Struct, frozen=True):
     disk: Disk
 
     def names(self, word: Word, folders: Folders) -> list[str] | None:
-        """Absolute, with globs expanded and links not yet resolved. None if that cannot be known."""
-        word = self._with_start(word)
+        """The word's absolute paths, with globs expanded and links unresolved. None if they cannot be known."""
+        word = self._with_start_expanded(word)
         if not word.is_known or word.form.startswith("~"):
             return None
         starts = ["/"] if word.text.startswith("/") else sorted(folders)
@@ -37,7 +37,7 @@ class Locator(Struct, frozen=True):
         return names if len(names) <= MOST_MATCHES else None
 
     def real_and_alias(self, name: str, *, follow: bool = True) -> tuple[str, str]:
-        """Without `follow`, a link stands for itself, as it does for rm."""
+        """The real path, and the given one if it differs. Without `follow`, a link stands for itself, as for rm."""
         folder, _, last = name.rpartition("/")
         itself = not follow and last not in ("", ".", "..")
         real = join(self.disk.resolve(folder or "/"), last) if itself else self.disk.resolve(name)
@@ -47,7 +47,8 @@ class Locator(Struct, frozen=True):
         path = self.real_and_alias(name, follow=False)[0]
         return self.places.hides(path) or (self.places.is_scratch(path) and not self.disk.exists(path))
 
-    def _with_start(self, word: Word) -> Word:
+    def _with_start_expanded(self, word: Word) -> Word:
+        """With the value of a leading `~`, `$HOME`, `$PWD` or `$TMPDIR` in its place."""
         if word.form == "~" or word.form.startswith("~/"):
             start = self.places.home
         elif word.form.startswith(UNKNOWN) and (found := _LEADING_VARIABLE.match(word.source)):

@@ -24,6 +24,7 @@ class Losses(Struct, frozen=True):
     disk: Disk
 
     def at(self, path: str, writing: Writing, kind: Kind) -> Loss | None:
+        """What the writing would lose at this real path, if anything."""
         places, disk = self.places, self.disk
         if not (writing.replaces or writing.moves) or places.is_scratch(path):
             return None
@@ -66,7 +67,8 @@ class Losses(Struct, frozen=True):
         ]
 
     def _listed(self, paths: Sequence[str]) -> str:
-        return ", ".join([*map(self.places.shown, paths[:3]), *(["..."] if paths[3:] else [])])
+        listed = ", ".join(map(self.places.shown, paths[:3]))
+        return f"{listed}, ..." if len(paths) > 3 else listed
 
 
 def _is_named(name: str, globs: Sequence[str]) -> bool:

@@ -74,10 +74,11 @@ class Parser(Scanner):
         found = _KEYWORD.match(self.text, self.at)
         return found[0] if found else ""
 
-    def _takes(self, keyword: str) -> bool:
+    def _take_keyword(self, keyword: str) -> bool:
         return self._keyword() == keyword and self.take(keyword)
 
     def _through(self, end: str) -> Node:
+        """Parse the commands up to `end`, and pass over that too."""
         node = self.commands_until(end)
         self.take(end)
         return node
@@ -95,7 +96,7 @@ class Parser(Scanner):
         return Chain(links)
 
     def _learn_from(self, node: Node) -> None:
-        """Of a command that is sure to have run."""
+        """Note the values that a command assigns. It must be sure to have run."""
         if isinstance(node, Simple) and not node.words and not node.redirects:
             for word in node.assignments:
                 name, _, form = word.form.partition("=")
@@ -103,9 +104,9 @@ class Parser(Scanner):
                     self.values.learn(name, form)
 
     def _pipeline(self) -> Node:
-        if self._takes("!"):
+        if self._take_keyword("!"):
             return Group("maybe", [self._pipeline()])
-        if self._takes("time"):
+        if self._take_keyword("time"):
             self.match(_TIME_OPTIONS)
             return self._pipeline()
         parts = [self._command()]
@@ -212,9 +213,9 @@ class Parser(Scanner):
 
     def _if(self) -> Node:
         parts = [self._through("then"), self.commands_until("elif", "else", "fi")]
-        while self._takes("elif"):
+        while self._take_keyword("elif"):
             parts += [self._through("then"), self.commands_until("elif", "else", "fi")]
-        self._takes("else")
+        self._take_keyword("else")
         return Group("maybe", [*parts, self._through("fi")])
 
     def _for(self, own: Simple, *, in_turn: bool) -> Node:
@@ -226,13 +227,13 @@ class Parser(Scanner):
             name = self.needed_word().form
             self.values.may_change(name, self.at)
             self.skip_lines()
-            if self._takes("in"):
+            if self._take_keyword("in"):
                 items = [item for word in iter(self.word, None) for item in without_braces(word)]
             own.assignments.append(Word(f"{name}=", f"{name}={' '.join([UNKNOWN, *(item.form for item in items)])}"))
         self.skip_blanks()
         self.take(";")
         self.skip_lines()
-        if not self._takes("do"):
+        if not self._take_keyword("do"):
             raise self.unexpected()
         if not in_turn or self.documents or not self.values.can_unroll(items, len(self.text) - self.at):
             return Group("repeated", [self._through("done")])
@@ -247,11 +248,11 @@ class Parser(Scanner):
     def _case(self, own: Simple) -> Node:
         self.needed_word()
         self.skip_lines()
-        if not self._takes("in"):
+        if not self._take_keyword("in"):
             raise self.unexpected()
         parts = []
         self.skip_lines()
-        while not self._takes("esac"):
+        while not self._take_keyword("esac"):
             self.command = own
             self.take("(")
             self.needed_word()

@@ -26,7 +26,7 @@ class _Reader(Struct, frozen=True):
     pattern: str = ""  # the first operand is no file, unless one of these options is given
     contents: bool = True
     here: bool = False  # with no operand, it reads the current folder
-    most: int = 1_000_000  # a further operand is an output
+    second_is_output: bool = False  # whether it writes to its second operand
 
 
 _GREP = _Reader(
@@ -44,8 +44,8 @@ _READERS = {
     "paste": _Reader("-d"),
     "diff": _Reader("-U -x -I", "-X --exclude-from --from-file --to-file"),
     "sort": _Reader("-t -k -S", f"-o -T --output --compress-program --temporary-directory {_LISTS}"),
-    "uniq": _Reader("-f -s -w", most=1),
-    "xxd": _Reader("-l -s -c -g", most=1),
+    "uniq": _Reader("-f -s -w", second_is_output=True),
+    "xxd": _Reader("-l -s -c -g", second_is_output=True),
     "jq": _Reader("--indent", "-f -L --from-file", "--args"),
     "rg": _Reader(
         "-e -g -t -T -m -A -B -C -M -r --regexp --glob --type --replace",
@@ -61,12 +61,12 @@ _READERS = {
     "tree": _Reader("-L -I -P", "-o -R --fromfile", contents=False, here=True),
 }
 # These open no file that an argument names.
-_SILENT = frozenset(
+_READ_NO_FILE = frozenset(
     """: true false echo pwd cd pushd popd dirs exit return break continue shift sleep seq expr tr yes basename dirname
     realpath readlink which type whereis whoami id groups uname arch nproc uptime free df ps pgrep printenv locale tty
     jobs cal""".split()  # noqa: SIM905
 )
-_ABOUT_ITSELF = re.compile(
+_VERSION_QUERY = re.compile(
     r"(python[\d.]*|pip3?|node|npm|uv|gcc|g\+\+|clang|make|cmake|ruby|perl|bash|cargo|rustc|java|php) --version"
     r"|python[\d.]* -V|(node|npm|ruby|php) -v|java -version|go version"
     r"|pip3? (list|freeze|show( \w[\w.-]*)+)|npm (ls|list)( --depth=\d| \w[\w.-]*)*"
@@ -85,7 +85,7 @@ _ALSO_READ = frozenset({"cp", "mv", "less", "more", "bat", "source", ".", "scp",
 
 def reading_of(program: str, rest: Sequence[Word]) -> Reading | None:
     """None if nothing is known about what the program reads."""
-    if program in _SILENT:
+    if program in _READ_NO_FILE:
         return Reading()
     if program in _READERS:
         return _by_table(_READERS[program], program, rest)
@@ -118,7 +118,7 @@ def _by_table(reader: _Reader, program: str, rest: Sequence[Word]) -> Reading:
     starts_with_pattern = reader.pattern and not arguments.has(reader.pattern)
     files = arguments.operands[1:] if starts_with_pattern else arguments.operands
     here = reader.here or (program.endswith("grep") and arguments.has("-r -R --recursive"))
-    writes = len(files) > reader.most or (reader.most == 1 and not all(word.is_literal for word in files))
+    writes = reader.second_is_output and (len(files) > 1 or not all(word.is_literal for word in files))
     # What an expansion could add to wc or du shows no file's content.
     barred = arguments.has(reader.never) if program in ("wc", "du") else arguments.may_have(reader.never)
     return Reading([HERE] if here and not files else files, reader.contents, pure=not (writes or barred))
@@ -144,4 +144,4 @@ def _changes_nothing(program: str, rest: Sequence[Word]) -> bool:
             return texts[:1] in (["-v"], ["-V"])
         case "env" | "hostname" | "wait":
             return not rest
-    return _ABOUT_ITSELF.fullmatch(" ".join([program, *texts])) is not None
+    return _VERSION_QUERY.fullmatch(" ".join([program, *texts])) is not None

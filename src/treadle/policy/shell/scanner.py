@@ -25,6 +25,8 @@ _JOINED_LINE = re.compile(r"(?:[^\n\\]|\\.?)*", re.DOTALL)
 
 
 class Scanner(ABC):
+    """A position in a command's text. It leaves the commands inside substitutions to its subclass, the parser."""
+
     def __init__(self, text: str, values: Values | None = None) -> None:
         self.text = text
         self.values = values or Values()
@@ -69,11 +71,13 @@ class Scanner(ABC):
     def word(self) -> Word | None:
         """None if an operator or the end comes next."""
         self.skip_blanks()
-        start, pieces, outer, self._splits = self.at, [], self._splits, False
+        start = self.at
+        outer_splits, self._splits = self._splits, False  # this word may be in a substitution inside another
+        pieces = []
         while (piece := self._piece()) is not None:
             pieces.append(piece)
-        splits, self._splits = self._splits, outer
-        word = Word(self.text[start : self.at], "".join(pieces), splits)
+        word = Word(self.text[start : self.at], "".join(pieces), self._splits)
+        self._splits = outer_splits
         if "$" in word.source and re.search(r"(?<!\\)\{", word.form):  # braces come first: $a{b,c} is $ab and $ac
             self.values.is_doubtful = True
         if _LATENT_CODE.search(word.text):

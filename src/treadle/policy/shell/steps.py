@@ -31,6 +31,8 @@ _END = "END-OF-THE-VALUE"
 
 
 class Step(Struct, frozen=True):
+    """One command. A `wrapper` only runs the step after it, as `env` does; a `suspect` is a guess at what may run."""
+
     words: Sequence[Word]
     folders: Folders
     assignments: Sequence[Word] = ()
@@ -70,7 +72,7 @@ def steps_of(command: str, folder: str, locator: Locator) -> list[Step]:
 
 
 def _may_set_any_variable(step: Step) -> bool:
-    """In a way that the parser does not follow."""
+    """Whether the step could set a variable in a way that the parser does not follow."""
     assigns = step.program == "printf" and Arguments(step.words[1:], options_first=True).may_have("-v")
     splits_otherwise = any(word.text.startswith("IFS") for word in step.assignments)
     return step.program in _SETTERS or step.evaluates or assigns or splits_otherwise
@@ -87,26 +89,34 @@ class _Walk:
         match node:
             case Simple():
                 return self._simple(node, outer)
-            case Chain(links):
-                good, bad = outer.folders, frozenset[str]()
-                for operator, link in links:
-                    start = {"&&": good, "||": bad or good}.get(operator, good | bad)
-                    then_good, then_bad = self.node(link, _moved(outer, start))
-                    good = then_good | good if operator == "||" else then_good
-                    bad = then_bad | bad if operator == "&&" else then_bad
-                return good, bad
-            case Group(kind, parts):
-                folders = outer.folders
-                for place, part in enumerate(parts):
-                    is_piped = kind == "apart" and place > 0
-                    if is_piped and isinstance(part, Simple) and (found := piped_as_found(parts[place - 1], part)):
-                        self.steps.append(Step(part.words, folders, role="wrapper"))
-                        part = found
-                    good, bad = self.node(part, _moved(outer, folders))
-                    folders = folders if kind == "apart" else folders | good | bad
-                if kind == "repeated" and folders != outer.folders and "" not in outer.folders:
-                    return self.node(node, _moved(outer, _ANYWHERE))
-                return folders, folders
+            case Chain():
+                return self._chain(node, outer)
+            case Group():
+                return self._group(node, outer)
+
+    def _chain(self, chain: Chain, outer: Step) -> tuple[Folders, Folders]:
+        good = outer.folders
+        bad: Folders = frozenset()
+        for operator, link in chain.links:
+            start = {"&&": good, "||": bad or good}.get(operator, good | bad)
+            then_good, then_bad = self.node(link, _moved(outer, start))
+            good = then_good | good if operator == "||" else then_good
+            bad = then_bad | bad if operator == "&&" else then_bad
+        return good, bad
+
+    def _group(self, group: Group, outer: Step) -> tuple[Folders, Folders]:
+        folders = outer.folders
+        for place, part in enumerate(group.parts):
+            is_piped = group.kind == "apart" and place > 0
+            if is_piped and isinstance(part, Simple) and (found := piped_as_found(group.parts[place - 1], part)):
+                self.steps.append(Step(part.words, folders, role="wrapper"))
+                part = found
+            good, bad = self.node(part, _moved(outer, folders))
+            if group.kind != "apart":  # a shell of its own keeps its `cd` to itself
+                folders = folders | good | bad
+        if group.kind == "repeated" and folders != outer.folders and "" not in outer.folders:
+            return self._group(group, _moved(outer, _ANYWHERE))  # a loop with a `cd` in it can go anywhere
+        return folders, folders
 
     def _simple(self, command: Simple, outer: Step) -> tuple[Folders, Folders]:
         for substitution in command.substitutions:
@@ -129,7 +139,9 @@ class _Walk:
         self.steps.append(replace(step, role="wrapper") if transparent else step)
         if wrapped:
             return self._inside(replace(wrapped, suspects=()) if guessing else wrapped, step)
-        return self._change_of_folder(step) if step.program in ("cd", "pushd", "popd") else (step.folders,) * 2
+        if step.program in ("cd", "pushd", "popd"):
+            return self._change_of_folder(step)
+        return step.folders, step.folders
 
     def _inside(self, wrapped: Wrapped, step: Step) -> tuple[Folders, Folders]:
         inner = replace(step, assignments=[*step.assignments, *wrapped.assignments], redirects=(), evaluates=False)
@@ -139,7 +151,7 @@ class _Walk:
             self._step(replace(inner, words=words, role="suspect", runner=step.runner or step.words), guessing=True)
             if words and re.search(r"[\s;&|]", words[0].text):
                 self._guess_script(re.sub(r"^--[\w-]+=", "", words[0].text), inner)
-        return ends[0] if ends and wrapped.same_shell else (step.folders,) * 2
+        return ends[0] if ends and wrapped.same_shell else (step.folders, step.folders)
 
     def _guess_script(self, text: str, outer: Step) -> None:
         """Text that may be code, or may be anything."""
@@ -152,8 +164,10 @@ class _Walk:
         names = self._locator.names(operands[0], step.folders)
         if names is None or arguments.options or re.fullmatch(r"-|\+\d+", operands[0].text):
             return _ANYWHERE, step.folders
-        targets, disk = frozenset(map(normpath, names)), self._locator.disk
-        return targets, frozenset() if all(disk.is_folder(disk.resolve(name)) for name in targets) else step.folders
+        targets = frozenset(map(normpath, names))
+        disk = self._locator.disk
+        cannot_fail = all(disk.is_folder(disk.resolve(name)) for name in targets)
+        return targets, frozenset() if cannot_fail else step.folders
 
 
 def _moved(step: Step, folders: Folders) -> Step:

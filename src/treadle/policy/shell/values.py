@@ -15,7 +15,7 @@ _SET_BY_BASH = re.compile(
 
 
 class Values:
-    """They hold only if nothing else in the command sets those variables, which `steps.py` checks."""
+    """The known values of variables. They hold only if nothing else in the command sets them, as `steps.py` checks."""
 
     def __init__(self, temp: str = "", *, enabled: bool = False) -> None:
         self.is_doubtful = False  # whether a value that was used may not be the one that bash uses

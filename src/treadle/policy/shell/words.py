@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Iterator
+from itertools import pairwise
 
 from msgspec import Struct
 
@@ -50,13 +51,14 @@ class Word(Struct, frozen=True):
     @property
     def glob(self) -> str:
         """In the syntax of Python's glob module."""
-        return _ESCAPED.sub(lambda match: f"[{match[1]}]" if match[1] in "*?[" else match[1], self.form).replace(
-            "[^", "[!"
-        )
+        unescaped = _ESCAPED.sub(lambda match: f"[{match[1]}]" if match[1] in "*?[" else match[1], self.form)
+        return unescaped.replace("[^", "[!")
 
     def could_be(self, text: str) -> bool:
-        if self.splits or self.is_literal:
-            return self.splits or self.text == text
+        if self.splits:
+            return True
+        if self.is_literal:
+            return self.text == text
         # Only the fixed ends are compared, which errs towards yes.
         pieces = re.split(r"[*?\[\]\0]", self.text)
         return text.startswith(pieces[0]) and text.endswith(pieces[-1])
@@ -93,7 +95,7 @@ def _expanded(tokens: list[str]) -> Iterator[str]:
             opened[-1].append(position)
         elif token == "}" and opened:
             marks = [*opened.pop(), position]
-            choices = [tokens[start + 1 : end] for start, end in zip(marks, marks[1:], strict=False)]  # noqa: RUF007
+            choices = [tokens[start + 1 : end] for start, end in pairwise(marks)]
             if len(choices) == 1:
                 choices = _range("".join(choices[0]))
             for choice in choices:

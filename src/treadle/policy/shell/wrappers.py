@@ -70,6 +70,11 @@ def unwrap(program: str, rest: Sequence[Word], stdin: Word | None) -> Wrapped | 
         return _find(rest)
     if program in _RUNNERS:
         return _runner(rest)
+    return _guess_from_subcommand(program, rest)
+
+
+def _guess_from_subcommand(program: str, rest: Sequence[Word]) -> Wrapped | None:
+    """For the likes of `python -m x`, `uv run x` and `yarn x`."""
     start = next((place for place, word in enumerate(rest[:4]) if word.text in _RUNNING_SUBCOMMANDS), None)
     if re.fullmatch(r"python[\d.]*", program) and rest and rest[0].text == "-m":
         return Wrapped(suspects=[rest[1:]])
@@ -132,6 +137,7 @@ def _find(rest: Sequence[Word]) -> Wrapped | None:
 
 
 def _runner(rest: Sequence[Word]) -> Wrapped:
+    """Suspects each of the words of being the start of a command."""
     starts = range(min(len(rest), _MOST_SUSPECTS))
     return Wrapped(suspects=[[_without_version(rest[start]), *rest[start + 1 :]] for start in starts])
 

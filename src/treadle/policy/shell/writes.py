@@ -11,6 +11,8 @@ from treadle.policy.shell.words import Word, quoted
 
 
 class Writing(Struct, frozen=True):
+    """A path that a command changes, and how."""
+
     path: Word
     replaces: bool = False  # whether what is there now is lost
     removes: bool = False  # the name itself goes, so a link is not followed
