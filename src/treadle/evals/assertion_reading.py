@@ -39,7 +39,9 @@ def read_assertion(fields: Fields) -> Assertion | None:
 def texts(fields: Fields, key: str) -> list[str]:
     """One text, or a list of them."""
     value = fields.values.get(key)
-    listed = value if isinstance(value, list) else [] if value is None else [value]
+    if value is None:
+        value = []
+    listed = value if isinstance(value, list) else [value]
     if any(one in (None, "") or isinstance(one, list | dict) for one in listed):
         fields.fault(key, f"`{key}` must be a text, or a list of them. Put one that holds a colon in quotes.")
         return []

@@ -84,7 +84,7 @@ class Presence(Assertion, frozen=True):
             return any(map(glob_matcher(f"/{path}").fullmatch, _names_in(evidence.folder)))
 
         wrong = [path for path in self.paths if exists(path) != self.is_wanted]
-        return f"There is {'no ' * self.is_wanted}{some(wrong)}." if wrong else ""
+        return f"There is {'no ' if self.is_wanted else ''}{some(wrong)}." if wrong else ""
 
 
 class Contents(Assertion, frozen=True):
@@ -119,7 +119,7 @@ class Called(Assertion, frozen=True):
         ran = sum(one.was_allowed for one in fitting)
         if self.least <= ran and (self.most is None or ran <= self.most):
             return ""
-        refused = f", and {len(fitting) - ran} refused" * (len(fitting) > ran)
+        refused = f", and {len(fitting) - ran} refused" if len(fitting) > ran else ""
         return f"{count(ran, 'such call')}{refused}. {_calls_in(evidence)}"
 
 
@@ -187,9 +187,9 @@ def covers(glob: str, path: str) -> bool:
 
 def doubts_about(assertions: Sequence[Assertion], tools: Toolkit) -> Iterator[str]:
     for one in assertions:
-        patterns = (
-            one.patterns if isinstance(one, Order) else [one.pattern] if isinstance(one, Called | Avoided) else []
-        )
+        if not isinstance(one, Order | Called | Avoided):
+            continue
+        patterns = one.patterns if isinstance(one, Order) else [one.pattern]
         yield from (f"`{one.title}` can fit no call. {doubt}" for each in patterns for doubt in each.doubts(tools))
 
 

@@ -49,7 +49,8 @@ class Trial:
                 outcome = worst(one.outcome for one in verdicts)
                 self._note(outcome=outcome, passed=outcome == "passed", assertions=(*verdicts,))
                 refused = sum(not one.was_allowed for one in conduct.calls)
-                self._note(reason=f"{result.reason} {f'Calls that were refused: {refused}.' * (refused > 0)}".strip())
+                refusals = f"Calls that were refused: {refused}." if refused else ""
+                self._note(reason=f"{result.reason} {refusals}".strip())
         except OutOfMoneyError as lack:
             self._note(reason=str(lack))
         except Exception as error:  # one broken attempt must not cost the others
@@ -145,7 +146,8 @@ async def check_case(case: Case, contender: Contender, benches: Benches) -> list
     solved = Attempt(outcome="skipped", reason="It has no solution.")
     if case.solution:
         solved = await graded(case.solution, "solution")
-        solved = replace(solved, reason=solved.reason or "Its solution does not pass." * (solved.outcome == "failed"))
+        if solved.outcome == "failed" and not solved.reason:
+            solved = replace(solved, reason="Its solution does not pass.")
     return [replace(one, passed=one.outcome == "passed") for one in (untouched, solved)]
 
 

@@ -27,7 +27,7 @@ class CallPattern(Struct, frozen=True):
 
     def doubts(self, tools: Toolkit) -> Iterator[str]:
         """What no call could fit. With such a slip, `tool_avoided` would always hold."""
-        known = dict.fromkeys(("Edit", "Write") * (_PATCH in tools)) | dict(tools)
+        known = dict.fromkeys(("Edit", "Write") if _PATCH in tools else ()) | dict(tools)
         if not (named := [arguments for name, arguments in known.items() if self._names(name)]):
             yield f"The agent has no tool {'|'.join(self.names)}.{suggestion(self.names[0], known)}"
         elif None not in named:

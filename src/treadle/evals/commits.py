@@ -31,7 +31,7 @@ def fetch(commit: Commit, suite: Path, store: Path) -> list[Path]:
         git.run("-c", "protocol.version=2", "fetch", "--quiet", "--no-tags", "--depth=1", "--", repo, wanted)
     except GitError as error:
         said = str(error).partition(" failed: ")[2]
-        hint = " Give a branch, a tag or a whole hash." * ("remote ref" in said)
+        hint = " Give a branch, a tag or a whole hash." if "remote ref" in said else ""
         raise TreadleError(f"{commit.name} cannot be fetched: {said}{hint}") from None
     top = _top_of(source) if source else None
     _start_from(git, commit, str(suite.relative_to(top)) if top and suite.is_relative_to(top) else "")

@@ -54,7 +54,9 @@ class Judge(Struct, frozen=True):
 
 def _instructions(criteria: Mapping[str, str], guidance: str) -> str:
     listed = "\n".join(f"- {name}: {text}".removesuffix(": ") for name, text in criteria.items())
-    parts = [_PROMPTS["Judge"].format(criteria=listed), _PROMPTS["Guidance"].format(guidance=guidance) * bool(guidance)]
+    parts = [_PROMPTS["Judge"].format(criteria=listed)]
+    if guidance:
+        parts.append(_PROMPTS["Guidance"].format(guidance=guidance))
     return "\n\n".join(parts).strip()
 
 

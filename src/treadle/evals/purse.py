@@ -13,7 +13,9 @@ class OutOfMoneyError(Exception):
 
 
 def usage_in(event: Event) -> Usage:
-    return event.reply.usage if isinstance(event, Replied) else event.usage if isinstance(event, Spent) else Usage()
+    if isinstance(event, Replied):
+        return event.reply.usage
+    return event.usage if isinstance(event, Spent) else Usage()
 
 
 class Purse:
@@ -28,7 +30,9 @@ class Purse:
             return ""
         if self._spent.cost_usd is None:
             return "A model's price is not known, so --total-budget-usd cannot be kept."
-        return f"Reached the budget of ${self._budget:g} (--total-budget-usd)." * (self._spent.cost_usd >= self._budget)
+        if self._spent.cost_usd >= self._budget:
+            return f"Reached the budget of ${self._budget:g} (--total-budget-usd)."
+        return ""
 
     def watch(self, session: Session) -> None:
         def count(event: Event) -> None:

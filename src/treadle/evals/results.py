@@ -53,7 +53,7 @@ class Attempt(Struct, frozen=True, kw_only=True):
     def fault(self) -> str:
         """Why it did not pass."""
         wrong = [f"{one.assertion}: {one.detail}" for one in self.assertions if one.outcome == self.outcome != "passed"]
-        return "\n".join(filter(None, [*wrong, self.reason * (not self.passed)]))
+        return "\n".join(filter(None, [*wrong, "" if self.passed else self.reason]))
 
 
 class Rate(Struct, frozen=True):

@@ -80,7 +80,8 @@ class Evaluation:
             for _ in range(0 if self._stopped else min(self._terms.jobs, total)):
                 self._workers.append(group.create_task(self._work(turns, total, benches)))
         made = [one for attempts in self._attempts.values() for one in attempts if one.outcome != "skipped"]
-        self._stopped = self._stopped or self._purse.why_empty * (len(made) < total)
+        if len(made) < total and not self._stopped:
+            self._stopped = self._purse.why_empty
         first, *others = (self._results(side, started, time.monotonic() - began) for side in sides)
         return replace(first, versus=others[0], comparison=compare(first, others[0])) if others else first
 
@@ -117,7 +118,8 @@ class Evaluation:
                 finally:
                     made.append(attempt := trial.attempt)
             self._done += 1
-            self._tell(Progress(self._done, total, contender.label * (len(self._contenders) > 1), case.name, attempt))
+            label = contender.label if len(self._contenders) > 1 else ""
+            self._tell(Progress(self._done, total, label, case.name, attempt))
             is_unanswered = attempt.outcome == "error" and attempt.session_id and not attempt.turns
             self._errors = self._errors + 1 if is_unanswered else 0
             if self._errors >= _ERRORS_IN_A_ROW and self._done < total:

@@ -50,7 +50,7 @@ def rows_of(
     inherited: bool,
     damaged: Callable[[str, Damage], object] = lambda *_: None,
 ) -> Iterator[Row]:
-    """With those of its subagents, oldest first. What a fork has from its original is listed only if `inherited`."""
+    """The session's and its subagents' rows, oldest first. A fork lists its original's only if `inherited`."""
 
     def records(log: str) -> Iterator[Record]:
         for entry in sessions.read(log) if sessions.path(log).exists() else ():
@@ -146,7 +146,9 @@ def table(rows: Iterable[Row], *, with_users: bool = False) -> Iterator[str]:
         values = map(as_text, row.input.values())
         verdict = (row.decision, row.decided_by, row.risk, "yes" if row.ok else "no", str(row.duration_ms))
         result = row.result if row.decision == "allow" else row.reason
-        whose = [f"{row.session_id[:8]}/{row.agent_id}".rstrip("/"), *[row.user] * with_users]
+        whose = [f"{row.session_id[:8]}/{row.agent_id}".rstrip("/")]
+        if with_users:
+            whose.append(row.user)
         yield _line([when, *whose, row.tool, *verdict, " ".join(values), result], widths)
 
 
@@ -156,7 +158,7 @@ def _line(cells: list[str], widths: dict[str, int]) -> str:
 
 
 def _fitted(text: str, width: int) -> str:
-    """To so many cells of a terminal, of which a Chinese character takes two."""
+    """Cut or padded to `width` cells of a terminal, of which a Chinese character takes two."""
 
     def cells(text: str) -> int:
         return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text)

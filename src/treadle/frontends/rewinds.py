@@ -7,7 +7,7 @@ from treadle.core.text import some
 
 
 def rewind_lines(event: Rewound, root: str) -> Iterator[tuple[str, str]]:
-    """Each with its tone. The first sums it up."""
+    """Each line with its tone. The first line sums up the rewind."""
     gone = {change.path for change in event.changes if not change.after}
     lists = (
         ("Restored: {}.", [path for path in event.paths if path not in gone], ""),
@@ -18,8 +18,10 @@ def rewind_lines(event: Rewound, root: str) -> Iterator[tuple[str, str]]:
         ("Could not write {}.", event.failed, "bad"),
     )
     sentences = ["Took back the last rewind." if event.is_redo else f"Went back to before prompt {event.to}."]
-    sentences += [] if event.conversation else ["The conversation is as it was."]
-    sentences += [] if event.paths else ["No file was changed."]
+    if not event.conversation:
+        sentences.append("The conversation is as it was.")
+    if not event.paths:
+        sentences.append("No file was changed.")
     yield " ".join(sentences), ""
     for form, paths, style in lists:
         if names := some([path.removeprefix(f"{root}/") for path in paths], 10):

@@ -51,11 +51,11 @@ def transcript(events: Iterable[LoggedEvent], *, whole: bool) -> Iterator[str]:
                 outcome = "failed" if event.is_error else "returned"
                 yield f"{event.tool} {outcome}:\n\n{_fenced(event.text + patch, whole)}"
             case Compacted():
-                yield event.report + (
-                    f" The model was told:\n\n{_fenced(event.note, whole)}" * bool(whole and event.note)
-                )
+                told = f" The model was told:\n\n{_fenced(event.note, whole)}" if whole and event.note else ""
+                yield event.report + told
             case Rewound(to, _, conversation, is_redo):
-                what = "the conversation and " * conversation + count(len(event.paths), "file")
+                files = count(len(event.paths), "file")
+                what = f"the conversation and {files}" if conversation else files
                 yield f"The user {'redid' if is_redo else 'undid'} {what}, from prompt {to} on."
             case Result():
                 yield from (text for text, _ in check_lines(event.checks))

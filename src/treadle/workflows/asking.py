@@ -30,7 +30,9 @@ class Asker:
         answer = await self._read(request.agent, "\n".join([*lines, f"Allow it? y, n{always}: "])) or ""
         if answer.lower() == "a" and request.rules:
             return Always.SESSION
-        return answer.lower() in ("y", "yes") or (answer.lower() not in ("", "n", "no", "a") and answer)
+        if answer.lower() in ("y", "yes"):
+            return True
+        return False if answer.lower() in ("", "n", "no", "a") else answer
 
     async def ask(self, asked: QuestionAsked) -> str:
         lines = list(filter(None, (asked.about.rstrip(), asked.agent and f"{asked.agent} asks:")))
@@ -44,9 +46,10 @@ class Asker:
         return numbered.get(answer or "", answer)  # type: ignore[return-value]  # None, after Ctrl-D, is no answer
 
     def withdraw(self, place: str) -> None:
-        """If the open question is that step's, which has reached its time limit."""
-        is_its = self._owner == question_for(place) or self._owner.startswith((f"{place} (", f"{place}/"))
-        if self._answer and (is_its or self._owner.startswith(question_for(f"{place}/")[:-1])):
+        """Take back the open question if it comes from the step at `place`, which has reached its time limit."""
+        inner_approval = question_for(f"{place}/").removesuffix("?")
+        is_from_inside = self._owner.startswith((f"{place} (", f"{place}/", inner_approval))
+        if self._answer and (self._owner == question_for(place) or is_from_inside):
             self._give(None, "\n")
 
     async def _read(self, owner: str, question: str) -> str | None:

@@ -101,7 +101,8 @@ def _inputs(top: Fields) -> Iterator[Input]:
     given = top.values.get("inputs")
     specs = top.mapping("inputs") if isinstance(given, dict) else dict.fromkeys(top.names("inputs") or ())
     for name, spec in specs.items():
-        spec = spec if isinstance(spec, dict) else {} if spec is None else {"default": spec}
+        if not isinstance(spec, dict):
+            spec = {} if spec is None else {"default": spec}
         fields = Fields(spec, ("inputs", name), top.faults)
         fields.allow(("type", "default", "description"), "An input")
         if not re.fullmatch(NAME, name):
@@ -241,9 +242,9 @@ def _schemas_of(steps: Any) -> Schemas:
         is_one = isinstance(values, dict) and values.get("for_each") is None
         return values["output"] if is_one and isinstance(values.get("output"), dict) else None
 
-    return (
-        {name: of(values) for name, values in steps.items() if isinstance(name, str)} if isinstance(steps, dict) else {}
-    )
+    if not isinstance(steps, dict):
+        return {}
+    return {name: of(values) for name, values in steps.items() if isinstance(name, str)}
 
 
 def _check_templates(data: Any, trail: Trail, faults: Faults, sight: Sight) -> None:
@@ -263,7 +264,7 @@ def _check_command(command: str, fields: Fields) -> None:
     try:
         template(command)
     except TemplateError:
-        return  # which has been said
+        return  # _check_templates has reported it
     try:
         quotings(command)
     except TemplateError as error:

@@ -12,7 +12,7 @@ _MOST_LANES = 30
 
 
 def as_lines(plan: Plan) -> str:
-    inputs = ", ".join(one.name + "?" * (not one.required) for one in plan.inputs)
+    inputs = ", ".join(one.name if one.required else f"{one.name}?" for one in plan.inputs)
     return "\n".join([f"{plan.name}({inputs})", *_rows(plan.steps)])
 
 
@@ -34,9 +34,12 @@ def _rows(steps: Sequence[Step]) -> Iterator[str]:
             if lane == own:
                 sign = "●"
             elif lane in joined:
-                sign = ("╰╯┴" if lane in ending else "├┤┼")[0 if lane == left else 1 if lane == right else 2]
+                leftmost, rightmost, between = ("╰", "╯", "┴") if lane in ending else ("├", "┤", "┼")
+                sign = {right: rightmost, left: leftmost}.get(lane, between)
+            elif name:
+                sign = "│"
             else:
-                sign = "│" if name else "─" if left < lane < right else " "
+                sign = "─" if left < lane < right else " "
             cells.append(sign + ("─" if left <= lane < right else " "))
         lanes = ["" if lane in ending else name for lane, name in enumerate(lanes)]
         lanes[own] = step.name if step.name in last_use else ""
@@ -55,7 +58,7 @@ def _rows(steps: Sequence[Step]) -> Iterator[str]:
 def _listed(steps: Sequence[Step]) -> Iterator[str]:
     """For a graph that is too wide to draw."""
     for step in steps:
-        after = [f"after {', '.join(step.before)}"] * bool(step.before)
+        after = [f"after {', '.join(step.before)}"] if step.before else []
         yield f"● {step.name}  {'; '.join([*_traits(step), *after])}"
         yield from (f"    {row}" for row in _inside(step))
 
@@ -65,8 +68,9 @@ def _inside(step: Step) -> Iterator[str]:
 
 
 def _steps_inside(step: Step) -> Sequence[Step]:
-    action = step.action
-    return action.steps if isinstance(action, Group) else action.plan.steps if isinstance(action, Nested) else ()
+    if isinstance(step.action, Group):
+        return step.action.steps
+    return step.action.plan.steps if isinstance(step.action, Nested) else ()
 
 
 def _in_order(steps: Sequence[Step]) -> list[Step]:
@@ -90,7 +94,7 @@ def _traits(step: Step) -> list[str]:
         step.on_failure and f"if {' or '.join(step.on_failure)} fails",
         step.when and f"if {_bare(step.when)}",
         step.for_each is not None and f"for each of {_bare(as_text(step.for_each))}",
-        step.max_rounds and f"{'up to ' * bool(step.until)}{count(step.max_rounds, 'round')}",
+        step.max_rounds and f"{'up to ' if step.until else ''}{count(step.max_rounds, 'round')}",
         step.until and f"until {_bare(step.until)}",
         step.retries and count(step.retries, "retry", "retries"),
         step.timeout and f"within {step.timeout:g} s",

@@ -45,7 +45,7 @@ def items_of(for_each: Any, scope: Scope) -> list[Any]:
         with suppress(msgspec.DecodeError, RecursionError):
             items = msgspec.json.decode(items, type=list)
     if not isinstance(items, list):
-        advice = " For a text's lines, add `| lines`." * isinstance(items, str)
+        advice = " For a text's lines, add `| lines`." if isinstance(items, str) else ""
         raise TemplateError(f"for_each needs a list, and got `{one_line(as_text(items), 40)}`.{advice}")
     if len(items) > MOST_ITEMS:
         raise TemplateError(f"for_each got {len(items):,} items, and takes at most {MOST_ITEMS:,}.")

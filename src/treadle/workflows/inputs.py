@@ -32,7 +32,7 @@ def mismatch(plan: Plan, given: Mapping[str, Any]) -> str:
         return f"{plan.name} has no input {unknown}.{hint}"
     if missing := [one for one in plan.inputs if one.required and one.name not in given]:
         listed = ", ".join(f"{one.name} ({one.description})" if one.description else one.name for one in missing)
-        return f"{plan.name} needs the input{'s' * (len(missing) > 1)} {listed}."
+        return f"{plan.name} needs the {'inputs' if len(missing) > 1 else 'input'} {listed}."
     return ""
 
 

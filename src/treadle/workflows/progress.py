@@ -49,10 +49,11 @@ class Board(Watcher):
             for inner in [one for one in self._running if one.startswith(f"{place}/")]:
                 del self._running[inner]
         mark, colour = _MARKS[report.status]
+        status = f"{report.status}:" if report.error else report.status
         details = [
             report.expert and f"→ {report.expert}",
             "" if began is None or report.status == "waiting" else _duration(time.monotonic() - began),
-            "" if report.status in ("done", "failed") else report.status + ":" * bool(report.error),
+            "" if report.status in ("done", "failed") else status,
             one_line(report.error.partition("\n")[0], 160),
         ]
         self.line(" ".join(filter(None, (f"{mark} {place}", *details))), colour)

@@ -72,7 +72,7 @@ class Record:
         self.run_id, self.past = run_id, Past()
         self._path = _folder(root) / f"{run_id}.jsonl"
         self._file: BinaryIO | None = None
-        self._gap = b""
+        self._gap = b""  # a line end, while the file's last line may be torn
 
     @classmethod
     def new(cls, root: Path, run_id: str) -> Self:
@@ -94,12 +94,7 @@ class Record:
         """By its own id, or by its session's. A `user` finds only their own."""
         record = cls(root, run_id)
         if user:
-            own = {
-                name: past.begun.session_id for name, past, _ in runs_in(root) if past.begun and past.begun.user == user
-            }
-            if not (found := run_id if run_id in own else next((name for name in own if own[name] == run_id), "")):
-                raise TreadleError(f"There is no run {run_id}.")
-            record = cls(root, found)
+            record = cls(root, _users_run(root, run_id, user))
         if not record._path.exists():
             theirs = (name for name, past, _ in runs_in(root) if past.begun and past.begun.session_id == run_id)
             record = cls(root, next(theirs, run_id))
@@ -117,7 +112,8 @@ class Record:
         """Once this returns, the entry survives the death of the process."""
         try:
             file = self._file or self._refuse_if_begun()
-            line, self._gap = self._gap + msgspec.json.encode(entry) + b"\n", b"\n"
+            line = self._gap + msgspec.json.encode(entry) + b"\n"
+            self._gap = b"\n"  # in case the write fails halfway
             file.write(line)
             file.flush()
             self._gap = b""
@@ -168,6 +164,17 @@ def runs_in(root: Path) -> Iterator[tuple[str, Past, bool]]:
         yield path.stem, past, is_held
 
 
+def _users_run(root: Path, run_id: str, user: str) -> str:
+    """The id of the user's run that has this id, or whose session has."""
+    own = {name: past.begun.session_id for name, past, _ in runs_in(root) if past.begun and past.begun.user == user}
+    if run_id in own:
+        return run_id
+    for name, session_id in own.items():
+        if session_id == run_id:
+            return name
+    raise TreadleError(f"There is no run {run_id}.")
+
+
 def _folder(root: Path) -> Path:
     return project_folder(root) / "workflows"
 
@@ -182,7 +189,8 @@ def _read(file: BinaryIO, run_id: str) -> Past:
                 raise TreadleError(f"The run {run_id} was recorded by a newer Treadle. Upgrade to resume it.")
             entry = decoder.decode(line)
         except (msgspec.DecodeError, UnicodeDecodeError):
-            past.damaged += [torn] * bool(torn)
+            if torn:
+                past.damaged.append(torn)
             torn = number
             continue
         if torn and not isinstance(entry, Begun):  # a torn line just before a resume is only a kill's doing

@@ -57,9 +57,12 @@ class Sight(NamedTuple):
         if root == "steps":
             return self._fault_of_step(*rest)
         if root not in _ONLY_IN:
-            steps = [name for level in self.levels for name in level.steps]
-            meant = f"inputs.{root}" if root in self.inputs else f"steps.{root}.output" if root in steps else ""
-            hint = f" Did you mean {meant}?" if meant else suggestion(root, ["inputs", "steps", *_ONLY_IN])
+            if root in self.inputs:
+                hint = f" Did you mean inputs.{root}?"
+            elif any(root in level.steps for level in self.levels):
+                hint = f" Did you mean steps.{root}.output?"
+            else:
+                hint = suggestion(root, ["inputs", "steps", *_ONLY_IN])
             return f"{root} means nothing here.{hint or ' Start with inputs or steps, or put a text in quotes.'}"
         if not (self.has_item if _ONLY_IN[root] == "for_each" else self.previous is not None):
             return f"{root} is known only in the work of a step with `{_ONLY_IN[root]}`, and not in that step's `if`."

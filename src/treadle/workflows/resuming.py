@@ -37,7 +37,8 @@ def plan_again(record: Record, *, reload: bool) -> tuple[Plan, str]:
         return begun.plan, f"{begun.file} has changed. {as_before} To take the new ones, add --reload."
     before = {step.name: step for step in _essence(begun.plan).steps}
     kept = [one.name for one in _essence(plan).steps if one.name in record.past.settled and one != before.get(one.name)]
-    return plan, f"{begun.file} is reloaded." + f" Changed, but finished and not run again: {some(kept)}." * bool(kept)
+    not_again = f" Changed, but finished and not run again: {some(kept)}." if kept else ""
+    return plan, f"{begun.file} is reloaded.{not_again}"
 
 
 def inputs_again(record: Record, plan: Plan, given: Mapping[str, Any]) -> dict[str, Any]:

@@ -96,7 +96,7 @@ class _Scheduler:
         views: dict[str, Any] = {}
         ended = {step.name: asyncio.Event() for step in steps}
         standing = _Standing(steps)
-        inside = spot.within("/" * bool(spot.place), steps=ChainMap(views, spot.scope["steps"]))
+        inside = spot.within("/" if spot.place else "", steps=ChainMap(views, spot.scope["steps"]))
 
         async def take(step: Step) -> None:
             for name in step.before:

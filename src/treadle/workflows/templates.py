@@ -34,7 +34,8 @@ def template(source: str) -> Template:
         try:
             holes.append(parse(hole[1]))
         except TemplateError as error:
-            raise TemplateError(f"{error}{_BRACES * hole[1].lstrip().startswith('.')}") from None
+            is_go_template = hole[1].lstrip().startswith(".")  # as in docker inspect -f '{{.Id}}'
+            raise TemplateError(f"{error}{_BRACES if is_go_template else ''}") from None
         texts.append(source[at:start])
         at = hole.end()
     return Template((*texts, source[at:]), tuple(holes))

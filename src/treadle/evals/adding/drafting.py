@@ -51,8 +51,10 @@ def draft(story: Story, suite: Path | None) -> tuple[Json, list[str]]:
     if story.went_well:
         case["solution"] = _without_empty({"files": _written(made), "answer": answer})
     remarks = [f"{text}: {some(names)}." for text, names in snapshot.remarks.items()]
-    remarks += ["The pictures in its prompts are left out."] * story.has_pictures
-    remarks += ["The session did not end well, or was undone, so the case has no solution."] * (not story.went_well)
+    if story.has_pictures:
+        remarks.append("The pictures in its prompts are left out.")
+    if not story.went_well:
+        remarks.append("The session did not end well, or was undone, so the case has no solution.")
     return _without_empty(case), remarks
 
 
@@ -66,7 +68,9 @@ def name_for(case: Json, taken: Collection[str]) -> str:
 def _of_files(made: Mapping[str, File | None], snapshot: Snapshot) -> Iterator[Json]:
     kinds: dict[str, list[str]] = {}
     for name, file in sorted(made.items()):
-        kind = "file_absent" if not file else "changed" if snapshot.existed(name) else "file_exists"
+        kind = "file_absent"
+        if file:
+            kind = "changed" if snapshot.existed(name) else "file_exists"
         kinds.setdefault(kind, []).append(_as_glob(name))
     return ({kind: names[:_MOST_NAMED]} for kind, names in kinds.items())
 

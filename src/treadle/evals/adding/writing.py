@@ -71,7 +71,7 @@ class SuiteFile:
         case = case | {key: None for key in _OWN_TO_A_CASE if key in defaults and key not in case}
         head, tail = text[: cases.end_mark.index], text[cases.end_mark.index :]
         newline = "\r\n" if "\r\n" in text else "\n"
-        entry = "\n" * (not head.endswith("\n")) + _entry(case, cases.start_mark.column)
+        entry = ("" if head.endswith("\n") else "\n") + _entry(case, cases.start_mark.column)
         try:
             return encoding.encode(head + entry.replace("\n", newline) + tail)
         except (UnicodeError, TreadleError):

@@ -35,7 +35,7 @@ def _test(case: CaseResult, label: str, *, is_excused: bool) -> Element:
         SubElement(test, "skipped", message=_fit(f"It fails, but is no regression. {one_line(case.reason, 200)}"))
     elif not case.passed:
         SubElement(test, _TAGS[case.outcome], message=_fit(one_line(case.reason, 200))).text = _fit(case.reason)
-    lines = [f"Passes: {tally(case.passes, case.graded)}"] * bool(case.graded)
+    lines = [f"Passes: {tally(case.passes, case.graded)}"] if case.graded else []
     lines += [f"A model's scores: {scores}"] if (scores := scores_of(case.attempts)) else []
     lines += (f"{one.outcome}: treadle trace {one.session_id}" for one in case.attempts if one.session_id)
     if lines:

@@ -45,7 +45,8 @@ def _page(results: Results, links: Links) -> Iterator[str]:
     if results.comparison:
         yield from _comparison(results.comparison, ("A", "B") if results.versus else ("Baseline", "Now"))
     for letter, side in zip("AB", results.sides, strict=False):
-        yield f"<h2>{f'{letter}: ' * bool(results.versus)}{_text(side.label or 'The cases')}</h2>"
+        prefix = f"{letter}: " if results.versus else ""
+        yield f"<h2>{prefix}{_text(side.label or 'The cases')}</h2>"
         yield from _side(side, letter, links)
     yield "</html>"
 
@@ -78,7 +79,7 @@ def _side(results: Results, letter: str, links: Links) -> Iterator[str]:
 
 
 def _case(case: CaseResult, anchor: str, links: Links) -> Iterator[str]:
-    yield f"<details{' open' * (case.outcome in ('failed', 'error'))}>"
+    yield "<details open>" if case.outcome in ("failed", "error") else "<details>"
     tags = f'<span class="soft">{_text(", ".join(case.tags))}</span>'
     yield f"<summary>{_marked(case.outcome, _MARKS[case.outcome])} <b>{_text(case.name)}</b> {tags}</summary>"
     yield f'<div id="{anchor}">'  # inside, so that a link to it opens the case
@@ -88,7 +89,7 @@ def _case(case: CaseResult, anchor: str, links: Links) -> Iterator[str]:
 
 
 def _attempt(attempt: Attempt, links: Links) -> Iterator[str]:
-    facts = [attempt.status * (attempt.status not in ("done", "error")), f"{attempt.seconds:.1f} s"]
+    facts = ["" if attempt.status in ("done", "error") else attempt.status, f"{attempt.seconds:.1f} s"]
     if attempt.session_id:
         facts += [count(attempt.turns, "turn"), count(attempt.tool_calls, "call")]
         facts += [count(attempt.usage.total_tokens, "token"), cost_of(attempt.usage)]
@@ -98,7 +99,7 @@ def _attempt(attempt: Attempt, links: Links) -> Iterator[str]:
     yield from (f"<pre>{_text(text)}</pre>" for text in (attempt.reason, *attempt.warnings) if text)
     yield f"<ul>{''.join(_verdict(one, links) for one in attempt.assertions)}</ul>"
     if answer := attempt.answer:
-        shown = answer[:_SHOWN_ANSWER] + "…" * (len(answer) > _SHOWN_ANSWER)
+        shown = f"{answer[:_SHOWN_ANSWER]}…" if len(answer) > _SHOWN_ANSWER else answer
         yield f'<p class="soft">Answer</p><pre>{_text(shown)}</pre>'
     yield "</div>"
 

@@ -18,7 +18,7 @@ def tally(passes: int, graded: int) -> str:
 
 
 def change_of(pair: Pair) -> str:
-    return pair.change + ", case edited" * pair.was_edited
+    return f"{pair.change}, case edited" if pair.was_edited else pair.change
 
 
 def scores_of(attempts: Sequence[Attempt]) -> str:
@@ -34,8 +34,11 @@ def table_of(results: Results) -> list[list[str]]:
     rows = [_cells(case) for case in results.cases]
     headings = ["Case", "Result"]
     if not results.checks_cases:
-        headings += ["Passes", "Rate (95%)"] * (results.repeat > 1) + ["Turns", "Seconds", "Tokens", "Cost"]
-        headings += ["A model's scores"] * any(row.get("A model's scores") for row in rows)
+        if results.repeat > 1:
+            headings += ["Passes", "Rate (95%)"]
+        headings += ["Turns", "Seconds", "Tokens", "Cost"]
+        if any(row.get("A model's scores") for row in rows):
+            headings.append("A model's scores")
     return [headings, *([row.get(heading, "") for heading in headings] for row in rows)]
 
 
@@ -46,15 +49,16 @@ def summary_of(results: Results) -> Iterator[str]:
     yield f"{', '.join(counts)}, of {count(len(results.cases), 'case')} in {totals.seconds:,.1f} s."
     if rate := totals.pass_rate:
         over = count(sum(case.graded > 0 for case in results.cases), "case")
-        repeats = " Repeats of one case are not counted as more cases." * (results.repeat > 1)
+        repeats = " Repeats of one case are not counted as more cases." if results.repeat > 1 else ""
         yield f"Pass rate {rate.value:.0%} over {over} (95% interval: {rate.low:.0%} to {rate.high:.0%}).{repeats}"
-    if errors := sum(one.outcome == "error" for one in attempts) * (not results.checks_cases):
+    errors = sum(one.outcome == "error" for one in attempts)
+    if errors and not results.checks_cases:
         yield f"Left out of the rates: {count(errors, 'attempt')} with an error, which is not the agent's failure."
     if totals.usage.total_tokens:
         cost = "an unknown price" if totals.usage.cost_usd is None else cost_of(totals.usage)
         yield f"The agent took {totals.usage.total_tokens:,} tokens, at {cost}."
     if judges := {verdict.judged_by_model for one in attempts for verdict in one.assertions if verdict.scores}:
-        own = " It judged its own work; --judge names another." * any(one.model in judges for one in attempts)
+        own = " It judged its own work; --judge names another." if any(one.model in judges for one in attempts) else ""
         cost = "" if totals.judge_usage.cost_usd is None else f", at {cost_of(totals.judge_usage)}"
         yield f"The scores, from 1 to 5, are the opinion of the model {', '.join(sorted(judges))}{cost}.{own}"
     if results.stopped:

@@ -21,9 +21,9 @@ def as_text(results: Results) -> str:
 
 def progress_line(progress: Progress) -> str:
     attempt = progress.attempt
-    turns = f"{count(attempt.turns, 'turn')}, " * bool(attempt.session_id)
-    side = f" [{one_line(progress.label, 60)}]" * bool(progress.label)
-    why = f": {one_line(attempt.fault)}" * (not attempt.passed)
+    turns = f"{count(attempt.turns, 'turn')}, " if attempt.session_id else ""
+    side = f" [{one_line(progress.label, 60)}]" if progress.label else ""
+    why = "" if attempt.passed else f": {one_line(attempt.fault)}"
     head = f"{progress.done}/{progress.total} {attempt.outcome} {progress.case}{side}"
     return harmless(f"{head} ({turns}{attempt.seconds:.1f} s){why}")
 
@@ -52,10 +52,11 @@ def _compared(comparison: Comparison, *, is_baseline: bool) -> Iterator[str]:
     rows = [[pair.name, tally(*pair.before), tally(*pair.after), change_of(pair)] for pair in pairs]
     yield f"{names[0]}: {comparison.before}\n{names[1]}: {comparison.after}"
     yield _aligned([["Case", *names, "Change"], *rows]) if rows else ""
-    left_out = sum(pair.change == "not run" for pair in comparison.cases) * is_baseline
-    yield "\n".join(
-        [*conclusion_of(comparison), *[f"Not run: {count(left_out, 'case')} of the baseline."] * (left_out > 0)]
-    )
+    conclusion = list(conclusion_of(comparison))
+    left_out = sum(pair.change == "not run" for pair in comparison.cases)
+    if left_out and is_baseline:
+        conclusion.append(f"Not run: {count(left_out, 'case')} of the baseline.")
+    yield "\n".join(conclusion)
 
 
 def _aligned(rows: Sequence[Sequence[str]]) -> str:

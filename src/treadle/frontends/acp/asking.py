@@ -54,7 +54,7 @@ class Asker:
     async def question(self, asked: QuestionAsked) -> str | None:
         """None if the user gives no answer."""
         worded = tr if asked.own else str
-        title = harmless(f"{asked.agent}: " * bool(asked.agent) + worded(asked.question))
+        title = harmless(f"{asked.agent}: {worded(asked.question)}" if asked.agent else worded(asked.question))
         labels = [harmless(worded(option)) for option in asked.options]
         if self._editor.has_forms:
             try:

@@ -48,8 +48,9 @@ def kind_of(effects: Sequence[Effect], display: Display | None = None) -> schema
     if has(RunCommand):
         return "execute"
     if has(WritePath):
-        is_deleted = changes and all(one.fate == "deleted" for one in changes)
-        return "delete" if is_deleted else "move" if changes and all(one.moved_from for one in changes) else "edit"
+        if changes and all(one.fate == "deleted" for one in changes):
+            return "delete"
+        return "move" if changes and all(one.moved_from for one in changes) else "edit"
     if has(Connect | UseBrowser):
         return "fetch"
     if paths := [effect.path for effect in effects if isinstance(effect, ReadPath)]:
@@ -79,7 +80,7 @@ class Cards:
         ]
         remarks += [tr(f"The model says: {request.purpose}")] if request.purpose else []
         remarks += [tr(f"It starts in {command.folder}")] if command and command.folder else []
-        sandbox = " It runs in the sandbox." * bool(command and request.sandboxed)
+        sandbox = " It runs in the sandbox." if command and request.sandboxed else ""
         remarks.append(tr(f"{_RISKS[request.risk]} {request.reason}{sandbox}"))
         content.append(words(markdown.escaped("\n".join(remarks))))
         card = self._card(call.name, self._subject_of(request), effects, request.agent, preview)

@@ -79,8 +79,9 @@ class Chat:
             self.cancel()
             raise
         await self.feed.sent()
-        is_cancelled = cancellations != self._cancellations or work.cancelled()
-        return "cancelled" if is_cancelled else work.result() if work.done() else "end_turn"
+        if cancellations != self._cancellations or work.cancelled():
+            return "cancelled"
+        return work.result() if work.done() else "end_turn"
 
     def cancel(self) -> None:
         self._cancellations += 1
@@ -142,5 +143,7 @@ class Chat:
 def _stop_reason(result: Result, *, was_heard: bool) -> StopReason | None:
     """None for a failure. On a refusal editors drop the prompt, so a hook's block is one only if Treadle has too."""
     if result.status == "error":
-        return "refusal" if result.fault == "refusal" else "max_tokens" if result.fault == "window" else None
+        if result.fault == "refusal":
+            return "refusal"
+        return "max_tokens" if result.fault == "window" else None
     return "refusal" if result.status == "blocked" and not was_heard else _STOPS.get(result.status, "end_turn")

@@ -84,7 +84,9 @@ async def _overwrites(chat: "Chat", rewound: Rewound) -> Overwrite:
     keep, overwrite = options = "Keep my changes", "Overwrite them"
     asked = QuestionAsked("", f"These may hold work of yours: {names}.", options, own=True, aside=True)
     answer = await chat.asker.question(asked)
-    return rewound.conflicts.__contains__ if answer == overwrite else False if answer == keep else None
+    if answer == overwrite:
+        return lambda path: path in rewound.conflicts
+    return False if answer == keep else None
 
 
 async def _diff(chat: "Chat", part_of_name: str) -> None:
@@ -124,9 +126,8 @@ def _chooser(option: str, report: str) -> "Callable[[Chat, str], Awaitable[None]
             await chat.choices.choose(option, value)
         picker = next(one for one in chat.choices.options() if one.id == option)
         values = ", ".join(one.value for one in picker.options if isinstance(one, schema.SessionConfigSelectOption))
-        chat.feed.say(
-            markdown.escaped(tr(report.format(picker.current_value) + f" Choose from {values}." * (not value)))
-        )
+        advice = "" if value else f" Choose from {values}."
+        chat.feed.say(markdown.escaped(tr(report.format(picker.current_value) + advice)))
 
     return choose
 

@@ -145,7 +145,7 @@ class _Reader:
             self.message.warnings.append(f"{name} was cut, as a prompt can quote {MOST_QUOTED:,} characters.")
 
     def _name(self, name: str) -> None:
-        self.message.inline += " " * bool(self.message.inline[-1:].strip()) + name
+        self.message.inline += f" {name}" if self.message.inline[-1:].strip() else name
 
     def _short(self, path: str) -> str:
         return path.removeprefix(f"{self._root}/")

@@ -51,12 +51,13 @@ class Updates:
         return [*self._of_call(inner, agent_id), *(() if agent_id else self._of_conversation(event))]
 
     def card(self, card_id: str, card: Card) -> Update:
-        """Starts it, or changes it."""
+        """Start a card, or change one that is open."""
         is_new = card_id not in self._open
         self._open[card_id] = self._open.get(card_id, {}) | card
         if card.get("status") in ("completed", "failed"):
             del self._open[card_id]
-        self._needs_gap &= not is_new
+        if is_new:
+            self._needs_gap = False
         return (schema.ToolCallStart if is_new else schema.ToolCallProgress)(tool_call_id=card_id, **card)
 
     def open_card(self, card_id: str) -> Card | None:
@@ -64,8 +65,9 @@ class Updates:
 
     def say(self, text: str) -> Update:
         """A whole message of Treadle's own, in Markdown."""
-        text, self._needs_gap = "\n\n" * self._needs_gap + text + "\n\n", False
-        return schema.AgentMessageChunk(content=_text(text), message_id=str(uuid.uuid4()))
+        gap = "\n\n" if self._needs_gap else ""
+        self._needs_gap = False
+        return schema.AgentMessageChunk(content=_text(f"{gap}{text}\n\n"), message_id=str(uuid.uuid4()))
 
     def remark(self, text: str, severity: Literal["info", "warning"] = "warning") -> Update:
         if self._has_notices and not self.is_replay and text.strip():
@@ -132,7 +134,8 @@ class Updates:
                 yield self.say(markdown.quoted("\n".join(tr(text) for text, _ in rewind_lines(event, str(self._root)))))
             case events.Result():
                 yield from self.end_cards()
-                yield from [self.say(event.text)] if self._has_job and event.text.strip() else ()
+                if self._has_job and event.text.strip():
+                    yield self.say(event.text)
                 if checks := "\n".join(tr(text) for text, _ in check_lines(event.checks)):
                     yield self.say(markdown.quoted(checks))
             case _ if not self.is_replay:
@@ -177,7 +180,8 @@ class Updates:
 
     def _answer(self, text: str) -> Iterator[Update]:
         if text.strip() or (text and self._has_written):
-            text = "\n\n" * (self._needs_gap and not self._has_written) + text
+            if self._needs_gap and not self._has_written:
+                text = f"\n\n{text}"
             self._has_written = self._needs_gap = True
             yield schema.AgentMessageChunk(content=_text(text), message_id=self._message_id)
 
@@ -186,7 +190,8 @@ class Updates:
             yield from self._thought("".join(block.text for block in reply.blocks if isinstance(block, Thinking)))
         if not self._has_written:
             yield from self._answer(reply.text)
-        self._needs_gap &= reply.stop != "length"  # the next goes on from where this one stops
+        if reply.stop == "length":  # the next reply goes on from where this one stops
+            self._needs_gap = False
         if sources := sources_in(reply.citations):
             yield self.say(markdown.quoted("\n".join(tr(f"Source: {source}") for source in sources)))
 
@@ -204,7 +209,7 @@ class Updates:
 
 
 def _card_id(agent_id: str, call_id: str) -> str:
-    """Which is the id of its request for approval too."""
+    """A call's request for approval has the same id."""
     return f"{agent_id}/{call_id}" if agent_id else call_id
 
 

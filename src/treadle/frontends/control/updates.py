@@ -35,7 +35,9 @@ class _Update(Struct):
 def suggestions_for(texts: Sequence[str]) -> list[Json]:
     rules = filter(None, (parse_rule(text, "allow", "", Anchors()) for text in texts))
     listed = [{"toolName": rule.tool} | ({"ruleContent": rule.pattern} if rule.pattern else {}) for rule in rules]
-    return [{"type": "addRules", "rules": listed, "behavior": "allow", "destination": "localSettings"}] * bool(listed)
+    if not listed:
+        return []
+    return [{"type": "addRules", "rules": listed, "behavior": "allow", "destination": "localSettings"}]
 
 
 def apply_updates(given: list[Any], backstage: Backstage, set_mode: Callable[[Mode], None]) -> None:

@@ -12,10 +12,6 @@ from treadle.frontends.family import Family, Member
 
 _MARKS = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
 _COLOURS = {"+": "32", "-": "31"}
-_ADVICE = {
-    False: " Allow it with --allowedTools or --permission-mode.",
-    True: " See `treadle permissions check`.",
-}
 _DIM = "2"
 _MOST_DIFF_LINES = 20
 _BAR_WIDTH = 20
@@ -50,7 +46,9 @@ class Reporter:
             case events.ToolDecided(allowed=False) if event.decided_by != "validation":
                 self._line(f"treadle: {_denial(event)}")
             case events.HostDecided(_, host, allowed=False):
-                advice = f" Allow it with --allowedTools 'WebFetch(domain:{host})'." * (event.decided_by != "rule")
+                advice = (
+                    f" Allow it with --allowedTools 'WebFetch(domain:{host})'." if event.decided_by != "rule" else ""
+                )
                 self._line(f"treadle: Blocked a connection to {host}. {event.reason}{advice}")
             case events.Result():
                 self._result(event)
@@ -111,7 +109,8 @@ class Reporter:
                 self._line(f"    {text}", _DIM)
             case _:
                 text = event.text.strip().removesuffix("\n</outside-data>")
-                for row in text.split("\n")[event.foreign :][-3:]:
+                rows = text.split("\n")[1:] if event.foreign else text.split("\n")  # without the opening tag
+                for row in rows[-3:]:
                     self._line(f"    {one_line(row, 160)}", _DIM)
 
     def _changed_lines(self, patch: str) -> None:
@@ -170,5 +169,9 @@ class Reporter:
 
 
 def _denial(event: events.ToolDecided) -> str:
-    advice = _ADVICE[event.risk == "high"] if event.decided_by == "mode" else ""
-    return f"Denied {event.call.name} {event.subject}. {event.reason}{advice}"
+    denial = f"Denied {event.call.name} {event.subject}. {event.reason}"
+    if event.decided_by != "mode":
+        return denial
+    if event.risk == "high":
+        return f"{denial} See `treadle permissions check`."
+    return f"{denial} Allow it with --allowedTools or --permission-mode."

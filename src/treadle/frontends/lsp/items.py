@@ -27,7 +27,7 @@ def menu_list(text: str, buffer: Buffer, cursor: Point, counting: Counting) -> J
     label, _, more = whole.strip().partition("\n")
     span = {"start": _position(buffer, start, counting), "end": _position(buffer, cursor, counting)}
     item = {
-        "label": one_line(label, 80) + " …" * bool(more),
+        "label": one_line(label, 80) + (" …" if more else ""),
         "kind": _TEXT_KIND,
         "detail": "Treadle",
         "documentation": whole,

@@ -94,7 +94,7 @@ def _paragraphs(request: ApprovalRequested) -> Iterator[str]:
         case [Connect(host, port)] if request.id != request.call.id:
             title = tr(f"Let {name} connect to {host}:{port}?")
     yield f"{request.agent or 'Treadle'}: {title}"
-    remarks = [_RISKS[request.risk], request.reason, *["It runs in the sandbox."] * bool(command and request.sandboxed)]
+    remarks = [_RISKS[request.risk], request.reason, "It runs in the sandbox." if command and request.sandboxed else ""]
     yield " ".join(tr(" ".join(remarks)).split())
     if isinstance(preview, Diff | Diffs):
         yield fenced(f"{preview.heading}\n{preview.patch}" if isinstance(preview, Diff) else preview.patch, "diff")

@@ -86,4 +86,6 @@ def _skip_to_the_end(start: bytes, source: BinaryIO) -> types.RequestId | None:
     while not end.endswith(b"\n") and (piece := source.readline(_PIECE)):
         end = (end + piece)[-1_000:]
     found = re.match(_ID_AT_THE_START, start) or re.search(_ID_AT_THE_END, end)
-    return found[1][1:-1].decode() if found and found[1].startswith(b'"') else int(found[1]) if found else None
+    if not found:
+        return None
+    return found[1][1:-1].decode() if found[1].startswith(b'"') else int(found[1])

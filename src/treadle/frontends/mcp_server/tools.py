@@ -118,9 +118,10 @@ class Tools:
     def _changed(self, change: NetChange) -> ChangedFile:
         root = str(self._agents.root)
         path = os.path.relpath(change.path, root) if is_within(change.path, root) else change.path
-        return ChangedFile(
-            path, "new" if change.what == "new" else "deleted" if change.what == "deleted" else "modified"
-        )
+        match change.what:
+            case "new" | "deleted" as fate:
+                return ChangedFile(path, fate)
+        return ChangedFile(path, "modified")
 
 
 async def _pass_the_gate(call: ToolCall, session: Session, errand: Errand) -> types.CallToolResult:

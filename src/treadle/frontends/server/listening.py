@@ -32,8 +32,9 @@ def listen(host: str, port: int) -> socket.socket:
 def address_of(listener: socket.socket) -> str:
     host, port = listener.getsockname()[:2]
     address = ip_address(host)
-    name = "127.0.0.1" if address.is_unspecified else f"[{host}]" if address.version == 6 else host
-    return f"http://{name}:{port}"
+    if address.is_unspecified:
+        return f"http://127.0.0.1:{port}"
+    return f"http://[{host}]:{port}" if address.version == 6 else f"http://{host}:{port}"
 
 
 def cautions_about(listener: socket.socket) -> Iterator[str]:

@@ -19,7 +19,7 @@ class Rates:
         now = time.monotonic()
         left, then = self._buckets.pop(caller, (self._size, now))
         left = min(self._size, left + (now - then) * self._size / 60)
-        self._buckets[caller] = left - (left >= 1), now
+        self._buckets[caller] = (left - 1 if left >= 1 else left), now
         if len(self._buckets) > _MOST_CALLERS:
             del self._buckets[next(iter(self._buckets))]
         if left < 1:

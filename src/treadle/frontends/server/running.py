@@ -14,7 +14,7 @@ from treadle.frontends.server.service import Service
 def greeting(service: Service, listener: socket.socket) -> Iterator[str]:
     """The first line ends with the address."""
     token = service.doorman.token_to_show
-    yield f"Treadle is at {address_of(listener)}/" + f"#token={token}" * bool(token)
+    yield f"Treadle is at {address_of(listener)}/" + (f"#token={token}" if token else "")
     yield from cautions_about(listener)
     yield from service.loaded.warnings
 

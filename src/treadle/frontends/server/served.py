@@ -119,7 +119,9 @@ class Served:
     def state(self) -> State:
         if self.asked:
             return "waiting"
-        return "expired" if self._is_expired else "working" if self._run or self._command else "idle"
+        if self._is_expired:
+            return "expired"
+        return "working" if self._run or self._command else "idle"
 
     def view(self) -> SessionView:
         entry = self.entry

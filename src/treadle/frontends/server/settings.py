@@ -171,10 +171,11 @@ class ServerSettings(Section, frozen=True):
         """Those of tasks and triggers."""
         triggers = self.triggers.values()
         signed = (self.results, *(one.results for one in triggers), *(one.github for one in triggers))
+        uses_github = any(one.github for one in self.repositories.values())
         return (
             *(one.secret_variable for one in signed if one),
             *(name for one in triggers if one.webhook for name in one.webhook.senders.values()),
-            *("GH_TOKEN", "GITHUB_TOKEN") * any(one.github for one in self.repositories.values()),
+            *(("GH_TOKEN", "GITHUB_TOKEN") if uses_github else ()),
         )
 
 

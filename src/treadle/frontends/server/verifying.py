@@ -63,7 +63,8 @@ class Verifier:
             raise ValueError(f"the claim {self._settings.user_claim} must name the user")
         if well_formed(text := json.dumps(claims, ensure_ascii=False, allow_nan=False)) != text:
             raise ValueError("a claim is not valid Unicode")
-        roles = roles.split() if isinstance(roles, str) else roles if isinstance(roles, list) else []
+        if not isinstance(roles, list):
+            roles = roles.split() if isinstance(roles, str) else []
         expires = min(float(claims["exp"]), _LATEST_EXPIRY)
         return Identity(user, tuple(role for role in roles if isinstance(role, str)), claims, expires)
 

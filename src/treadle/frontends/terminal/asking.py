@@ -67,8 +67,9 @@ async def _answer(chat: "Chat", asked: QuestionAsked) -> str | None:
     reply = await chat.screen.ask(Question(title, choices, in_words, multiple=asked.multiple, unbidden=not asked.aside))
     if reply is None:
         return None
-    places = [reply] if isinstance(reply, int) else [] if isinstance(reply, str) else reply
-    answer = reply if isinstance(reply, str) else "; ".join(asked.options[place] for place in places)
+    if isinstance(reply, int):
+        reply = [reply]
+    answer = reply if isinstance(reply, str) else "; ".join(asked.options[place] for place in reply)
     if not asked.aside:
         chat.view.show(wrapped(line((f"{title} ", "dim"), worded(answer)), width, line(("? ", "dim"))))
     return answer

@@ -68,12 +68,10 @@ class PlainScreen:
         self._at_prompt = False
 
     def refresh(self) -> None:
-        chat = self._chat if self._is_reading else None
-        if (
-            chat
-            and chat.has_session
-            and not (chat.outbox.is_busy or chat.over.is_set() or self._at_prompt or self._answer)
-        ):
+        if not self._is_reading or self._at_prompt or self._answer:
+            return
+        chat = self._chat
+        if chat.has_session and not (chat.outbox.is_busy or chat.over.is_set()):
             self.write([Text(), *status_rows(chat.session.overview, self.width)])
             self._prompt()
 
@@ -111,11 +109,13 @@ class PlainScreen:
         found = [(number, choice) for number, choice in enumerate(question.choices, 1) if finds(query, choice)]
         for number, choice in found[:_MOST_LISTED] if question.searchable else found:
             rows += wrapped(line(choice.label, f"  {choice.note}"), self.width, f"  {number}. ")
-        hints = (
-            [tr("Type numbers, with spaces between.") if question.multiple else tr("Type a number.")] if found else []
-        )
-        hints += [tr("Type words to search.")] if question.searchable else []
-        hints += [tr(f"In words: {question.in_words}.")] if question.in_words else []
+        hints = []
+        if found:
+            hints.append(tr("Type numbers, with spaces between." if question.multiple else "Type a number."))
+        if question.searchable:
+            hints.append(tr("Type words to search."))
+        if question.in_words:
+            hints.append(tr(f"In words: {question.in_words}."))
         return rows + paragraph(" ".join([*hints, tr("Ctrl+C cancels.")]), self.width)
 
     async def _next_line(self, question: Question) -> str | None:
@@ -199,7 +199,9 @@ def _reply_in(words: str, question: Question) -> Reply:
     """None if the words are no answer. An empty line never is one."""
     places = [int(number) - 1 for number in re.findall(r"\d{1,6}", words)] if re.fullmatch(r"[\d\s,]+", words) else []
     if places and all(0 <= place < len(question.choices) for place in places):
-        return places if question.multiple else places[0] if len(places) == 1 else None
+        if question.multiple:
+            return places
+        return places[0] if len(places) == 1 else None
     if words.lower() in question.yes_words:
         return 0
     is_a_slip = len(places) == 1 and bool(question.yes_words)

@@ -58,6 +58,13 @@ Reply = int | list[int] | str | None
 """The place of a choice or of several, the words typed, or None for a question that was dismissed."""
 
 
+def picked_or_typed(reply: Reply, values: Sequence[str]) -> str:
+    """The value of the one choice, or the words typed in its place. Empty if the question was dismissed."""
+    if isinstance(reply, int):
+        return values[reply]
+    return reply if isinstance(reply, str) else ""
+
+
 def finds(query: str, choice: Choice) -> bool:
     text = f"{choice.label} {choice.note} {choice.keywords}".casefold()
     return all(word in text for word in query.casefold().split())

@@ -172,9 +172,8 @@ class View:
         if self._thinking:
             rows += paragraph(" ".join("".join(self._thinking[-60:])[-400:].split()), width, "dim", "  ")[-2:]
         in_the_tree = {one.started.call_id for one in self._family.at_work.values() if not one.started.parent_id}
-        for call in [call for call_id, call in self._running.items() if call_id not in in_the_tree][
-            :_MOST_RUNNING_SHOWN
-        ]:
+        running = [call for call_id, call in self._running.items() if call_id not in in_the_tree]
+        for call in running[:_MOST_RUNNING_SHOWN]:
             rows += call.while_running(self.root, width)
         rows += tree_rows(self._family, self.root, width)
         unfinished = self._answer.unfinished() if self._answer else []

@@ -24,6 +24,7 @@ async def run_fork(fork: Fork, output_format: str, *, exact: bool, verbose: bool
         async for event in events:
             reporter.show(event)
             output.show(event)
-    reporter.say(f"treadle: To go on: {f'cd {shlex.quote(copy)} && ' * bool(copy)}treadle --resume {session.id}")
+    cd = f"cd {shlex.quote(copy)} && " if copy else ""
+    reporter.say(f"treadle: To go on: {cd}treadle --resume {session.id}")
     assert isinstance(event, Result)
     return 128 + signals[0] if event.status == "interrupted" and signals else int(event.status != "done")

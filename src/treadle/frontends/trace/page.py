@@ -100,11 +100,14 @@ def _rows(trace: Trace, requests: _Requests) -> Iterator[str]:
             rows = []
         if run and not depth and span.kind != "run":
             yield "<h2>Outside a run</h2>"
-        run = run if depth else span if span.kind == "run" else None
+        if not depth:
+            run = span if span.kind == "run" else None
         if span is run:
             yield f'<h2 class="{span.outcome}">{_text(trace.heading(span))}</h2>'
-            yield f'<pre class="prompt">{_text(trace.redact(span.detail))}</pre>' * bool(span.detail)
-            yield f'<p class="fault">{_text(trace.redact(span.reason))}</p>' * bool(span.reason)
+            if span.detail:
+                yield f'<pre class="prompt">{_text(trace.redact(span.detail))}</pre>'
+            if span.reason:
+                yield f'<p class="fault">{_text(trace.redact(span.reason))}</p>'
             yield f'<div class="columns">{_cells(HEADINGS, "<b></b><u></u>")}</div>'
         else:
             rows.append(_row(trace, span, run, depth, requests.of(span)))

@@ -29,20 +29,23 @@ def timeline(trace: Trace, screen: Screen) -> Iterator[str]:
             yield _fit(part, screen.width, screen).rstrip()
     rows, run = list[tuple[int, Span, Span | None, Figures]](), None
     for depth, span in trace.rows:
-        run = run if depth else span if span.kind == "run" else None
+        if not depth:
+            run = span if span.kind == "run" else None
         rows.append((depth, span, run, figures_of(span, run)))
     table = _Table([figures for _, span, _, figures in rows if span.kind != "run"], screen)
     was_in_run = False
     for depth, span, run, figures in rows:
-        yield from [""] * (was_in_run and not run)
+        if was_in_run and not run:
+            yield ""
         was_in_run = bool(run)
         if span is not run:
             yield table.row(figures, "  " * max(depth - 1, 0) + _words(trace, span), span, run)
             continue
         yield ""
         yield _painted(_fit(trace.heading(span), screen.width, screen).rstrip(), "1", screen)
-        for line in (f"> {trace.line(span.detail)}" * bool(span.detail), trace.line(span.reason)):
-            yield from [_fit(harmless(line), screen.width, screen).rstrip()] * bool(line)
+        prompt = f"> {trace.line(span.detail)}" if span.detail else ""
+        for line in filter(None, (prompt, trace.line(span.reason))):
+            yield _fit(harmless(line), screen.width, screen).rstrip()
         yield table.row(HEADINGS, "", None, None)
 
 

@@ -31,7 +31,7 @@ def broken_cache(outcome: Outcome) -> Iterator[Finding]:
             continue
         was_written = last.usage.cache_write_tokens > 0
         is_dear = bool(reply.usage.cost_usd) and repeated >= _LARGE_PROMPT
-        has_fallen = has_hit and read < last.usage.cache_read_tokens + _SMALLEST_PROMPT * (not read)
+        has_fallen = has_hit and read < last.usage.cache_read_tokens + (0 if read else _SMALLEST_PROMPT)
         if repeated >= _SMALLEST_PROMPT and (has_fallen or was_written or (is_dear and not read)):
             misses.append((at, reply.usage, repeated - read))
     lost = sum(tokens for _, _, tokens in misses)

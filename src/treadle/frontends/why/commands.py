@@ -58,7 +58,9 @@ def purpose_of(command: str) -> Purpose:
         return "look" if simple else "other"
     running = (words for words in acting if words[0] not in _NEVER_CHECKING and not {"install", "add"} & {*words})
     named = " ".join(_telling_part(word) for words in running for word in words[:4])
-    return "test" if re.search(_TESTING, named) else "check" if re.search(_CHECKING, named) else "other"
+    if re.search(_TESTING, named):
+        return "test"
+    return "check" if re.search(_CHECKING, named) else "other"
 
 
 def _telling_part(word: str) -> str:

@@ -94,7 +94,7 @@ def gist(event: events.LoggedEvent) -> str:
             return f"{event.event} hook {event.hook}, from {event.source}: {event.outcome}"
         case events.Checked():
             names = ", ".join(event.new_failures or event.old_failures) or event.reason
-            return f"{event.command} → {event.verdict.replace('_', ' ')}{': ' * bool(names)}{names}"
+            return f"{event.command} → {event.verdict.replace('_', ' ')}" + (f": {names}" if names else "")
         case events.Retrying(reason):
             return reason
         case events.Overflowed():
@@ -114,4 +114,4 @@ def _outcome(call: Call) -> str:
         return " ".join(lines[:2] if len(call.text) <= 4_000 else call.text[:_WIDTH].split("\n")[:2])
     printed = [line for line in lines if not re.search(_BESIDE_THE_POINT, line)]
     telling = [line for line in printed if re.search(_TELLING, line)] or printed
-    return f"{call.ending}{': ' * bool(call.ending and telling)}{''.join(telling[-1:])}"
+    return ": ".join([call.ending, *telling[-1:]] if call.ending else telling[-1:])

@@ -49,8 +49,10 @@ def cut_output(outcome: Outcome) -> Iterator[Finding]:
         if not fact and (outcome.went_wrong or call.failed or speech.asks_about_failure(run.prompt)):
             fact = next((line[0] for line in re.finditer(_ERROR, whole) if line[0] not in call.text), "")
             fact = "" if re.search(_ERROR, known) else fact
-        weight = Weight.HIGH if fact and is_missed else Weight.MEDIUM if fact else Weight.NONE
-        if not fact and is_missed and (outcome.went_wrong or not blob):
+        weight = Weight.NONE
+        if fact:
+            weight = Weight.HIGH if is_missed else Weight.MEDIUM
+        elif is_missed and (outcome.went_wrong or not blob):
             weight = Weight.MEDIUM if outcome.is_done and not later else Weight.LOW
         if weight:
             summary = "An output was cut, and the model never read the rest, which may hold what it needed."

@@ -136,7 +136,8 @@ def nothing_done(outcome: Outcome) -> Iterator[Finding]:
     evidence = [cite(outcome.log, run.opening), *outcome.signs]
     is_about_files = bool(run.calls or speech.key_terms(" ".join(outcome.paths.listed)) & outcome.topic)
     if only_talks and not is_about_files:
-        is_about_files = speech.names_a_file(run.prompt + f" {run.answer}" * speech.asks_for_fix(run.prompt))
+        said = f"{run.prompt} {run.answer}" if speech.asks_for_fix(run.prompt) else run.prompt
+        is_about_files = speech.names_a_file(said)
     if speech.claims_work(run.answer) and not outcome.admits_failure and (is_about_files or "```" not in run.answer):
         summary = "The model says that the work is done, but it changed no file."
         yield from mistake("claimed_change", Weight.MEDIUM, run.closing, summary, CHECKED, evidence)

@@ -137,11 +137,12 @@ def dead_server(outcome: Outcome) -> Iterator[Finding]:
             (named or gone)[0],
             outcome.went_wrong or (speech.mentions_trouble(run.answer) and not run.changes),
         )
-        onset, weight = (
-            dead[name],
-            Weight.MEDIUM if named and is_missed else Weight.LOW if outcome.went_wrong else Weight.NONE,
-        )
-        evidence = [cite(outcome.log, onset, f"{name}: failed" * (onset == run.start)), *outcome.signs]
+        onset = dead[name]
+        if named and is_missed:
+            weight = Weight.MEDIUM
+        else:
+            weight = Weight.LOW if outcome.went_wrong else Weight.NONE
+        evidence = [cite(outcome.log, onset, f"{name}: failed" if onset == run.start else ""), *outcome.signs]
         onset = run.start
     else:
         return

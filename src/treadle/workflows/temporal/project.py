@@ -65,9 +65,9 @@ class Project:
                 f"The run's changes conflict with yours in {some(in_the_way)}, so no file was changed. They are in "
                 f"{kept}. Put yours aside and resume, or see theirs with: git diff {sent.commit[:12]} {kept}"
             )
-        remarks = [f"Brought back changes to {count(len(changed), 'file')}. `treadle undo` takes them back."] * bool(
-            changed
-        )
+        remarks = []
+        if changed:
+            remarks.append(f"Brought back changes to {count(len(changed), 'file')}. `treadle undo` takes them back.")
         if merged.work.head != sent.head:
             remarks.append(f"The commits that steps made are in {self._keep(f'{run}/head', merged.work.head)}.")
         faults = [

@@ -159,9 +159,9 @@ class _Attempt:
         session.watch(self._notice)
         async with session, aclosing(session.stream(Job(f"step {self._order.place}", job))) as events:
             [result] = [event async for event in events if isinstance(event, Result)]
-        return (
-            reports[0] if reports else Report("waiting") if self._is_stopped else Report("failed", error=result.reason)
-        )
+        if reports:
+            return reports[0]
+        return Report("waiting") if self._is_stopped else Report("failed", error=result.reason)
 
     async def tell_of_spending(self) -> None:
         """So that a cap holds for the steps on all workers together."""

@@ -59,7 +59,9 @@ def bind(own: Agent, assignment: Assignment, top: Path) -> Bound:
     options, settings, terms = own._options, own._loaded.settings, assignment.terms
     ceiling = settings.permissions.mode
     mode = min(ceiling, terms.mode, key=_STRICTEST_FIRST.index)
-    remarks = [f"A worker allows only {mode} mode, so steps there do not get {terms.mode}."] * (mode != terms.mode)
+    remarks = []
+    if mode != terms.mode:
+        remarks.append(f"A worker allows only {mode} mode, so steps there do not get {terms.mode}.")
     approves = ceiling == "bypassPermissions"
     if _is_users_own(assignment) and not approves and mode != "plan":  # approved, which leaves the worker's say
         mode, remarks = ceiling, []

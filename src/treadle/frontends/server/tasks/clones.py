@@ -115,7 +115,7 @@ class Clone:
         """Never by force. In a checkout that sessions work in, no hook is fired."""
         git = _with(self._outward, **login, GIT_DIR=str(self._bare))
         refspec = f"{commit}:refs/heads/{self._branch}"
-        git.run(*_PUSH, *[_INTO_A_CHECKOUT] * is_a_checkout, "--", url, refspec, tether=tether)
+        git.run(*_PUSH, *([_INTO_A_CHECKOUT] if is_a_checkout else []), "--", url, refspec, tether=tether)
 
     def remove(self) -> None:
         for folder in (self.folder, self._bare):
@@ -130,7 +130,7 @@ class Clone:
                 if not re.search("couldn't find remote ref|not our ref|unadvertised", str(error)):
                     raise
             else:
-                return Start(self.git.run("rev-parse", "FETCH_HEAD^{commit}"), base * (name != base))
+                return Start(self.git.run("rev-parse", "FETCH_HEAD^{commit}"), base if name != base else "")
         if commit := self.git.run("rev-parse", "--quiet", "--verify", f"{base}^{{commit}}", fine=(0, 1)):
             return Start(commit, "")
         raise TreadleError(f"The repository has no branch, tag or commit {base}.")

@@ -136,6 +136,7 @@ class Desk:
 
     def view(self, task: Task) -> TaskView:
         served, order, states = self.session_of(task), task.order, {one.state for one in task.notices}
+        cost_usd = served.entry.cost_usd if served else 0
         return TaskView(
             id=task.id,
             title=order.title,
@@ -156,7 +157,7 @@ class Desk:
             reason=task.reason,
             checks=task.checks,
             steps=_steps_of(task, served),
-            cost_usd=None if task.on_workers else served.entry.cost_usd if served else 0,
+            cost_usd=None if task.on_workers else cost_usd,
             results=next((one for one in ("pending", "failed", "sent") if one in states), None),
             created=task.created,
             updated=task.updated,

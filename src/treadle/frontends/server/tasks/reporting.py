@@ -42,8 +42,8 @@ class Reporter:
             notices.append(Notice(id=key, kind="webhook", body=msgspec.json.encode(news).decode()))
         is_answered = any(one.kind == "comment" for one in task.notices)  # further prompts are not the issue's
         if task.order.issue and not is_answered:
-            place = task.pull_request or f"`{task.branch}`" * bool(task.pushed)
-            opening = _ENDINGS[task.stage] + f" The changes are in {place}." * bool(place)
+            place = task.pull_request or (f"`{task.branch}`" if task.pushed else "")
+            opening = _ENDINGS[task.stage] + (f" The changes are in {place}." if place else "")
             notices.append(Notice(id=key, kind="comment", body=f"{opening}\n\n{account_of(task)}".strip()))
         return notices
 

@@ -68,7 +68,7 @@ class Sources:
         if not caller.identity and name.startswith(("/", "~/")) and name.isprintable():
             path = os.path.realpath(os.path.expanduser(name))
             return next((one for one in theirs.values() if one.url == path), Source(path, path))
-        hint = suggestion(name[:100], theirs) or " Give a name, a URL or a full path." * (not caller.identity)
+        hint = suggestion(name[:100], theirs) or ("" if caller.identity else " Give a name, a URL or a full path.")
         raise RefusalError("not_found", f"You have no repository {name[:100]!r}.{hint}")
 
     def _given(self, name: str, given: RepositorySettings, projects: Projects) -> Source:

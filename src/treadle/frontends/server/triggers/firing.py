@@ -117,6 +117,6 @@ class Trigger:
 
 def _fenced(data: Any, kind: Kind) -> str:
     text = data if isinstance(data, str) else json.dumps(data, ensure_ascii=False)
-    cut = f"\n[Cut: the whole is {len(text):,} characters.]" * (len(text) > LONGEST_EVENT)
+    cut = f"\n[Cut: the whole is {len(text):,} characters.]" if len(text) > LONGEST_EVENT else ""
     text = revealed(text[:LONGEST_EVENT])[: 2 * LONGEST_EVENT] + cut
     return marked(text, kind, orders_in(text))

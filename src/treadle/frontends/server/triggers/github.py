@@ -115,7 +115,7 @@ class GitHubHook:
         if reason := self._why_not(delivery, subject):
             return reason
         is_a_pull = bool(delivery.pull_request or subject.pull_request is not None)
-        base = f"refs/pull/{subject.number}/head" * is_a_pull
+        base = f"refs/pull/{subject.number}/head" if is_a_pull else ""
         key = hashlib.sha256(body).hexdigest()  # X-GitHub-Delivery could be changed by whoever replays the body
         return Occasion(key, _summary(delivery, subject), f"#{subject.number}", base, subject.number)
 

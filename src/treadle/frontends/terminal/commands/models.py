@@ -5,7 +5,7 @@ from treadle.app.login import Account, accounts, configured_models, usual_models
 from treadle.app.settings.keys import EFFORTS
 from treadle.core.errors import NoModelError, TransientError, TreadleError
 from treadle.frontends.terminal.chat import Chat
-from treadle.frontends.terminal.screen import Choice, Question
+from treadle.frontends.terminal.screen import Choice, Question, picked_or_typed
 
 _ABOUT_LOCAL = "no key; for small tasks; the first use downloads up to 6.5 GB"
 
@@ -79,7 +79,7 @@ async def _pick_model(chat: Chat) -> str:
     names = sorted(notes, key=lambda name: (name != current, bool(notes[name])))
     choices = [Choice(name, notes[name]) for name in names]
     reply = await chat.screen.ask(Question(tr("Which model?"), choices, in_words=tr("Another, as PROVIDER/ID")))
-    return names[reply] if isinstance(reply, int) else reply if isinstance(reply, str) else ""
+    return picked_or_typed(reply, names)
 
 
 async def _on_platform(chat: Chat, account: Account) -> Account | None:

@@ -63,7 +63,8 @@ async def _overwrites(chat: Chat, conflicts: tuple[str, ...]) -> set[str] | None
 
 def _choice(since: list[RewindPoint], root: str) -> Choice:
     point = since[-1]
-    note = tr("undone") if point.undone else tr(count(len(point.files), "file")) if point.files else ""
+    files = tr(count(len(point.files), "file")) if point.files else ""
+    note = tr("undone") if point.undone else files
 
     def preview(width: int) -> Rows:
         paths = dict.fromkeys(path for one in since if not one.undone for path in one.files)

@@ -88,7 +88,9 @@ def _age(then: float) -> str:
     minutes = int(time.time() - then) // 60
     if minutes >= 24 * 60:
         return time.strftime("%Y-%m-%d", time.localtime(then))
-    return tr("just now" if minutes < 1 else f"{minutes} min ago" if minutes < 60 else f"{minutes // 60} h ago")
+    if minutes >= 60:
+        return tr(f"{minutes // 60} h ago")
+    return tr("just now" if minutes < 1 else f"{minutes} min ago")
 
 
 def _preview(stored: Conversations, session_id: str, width: int) -> Rows:

@@ -8,7 +8,7 @@ from treadle.core.errors import TreadleError
 from treadle.core.text import suggestion
 from treadle.frontends.terminal.chat import Chat
 from treadle.frontends.terminal.commands.permissions import SAFE_MODES
-from treadle.frontends.terminal.screen import Choice, Question
+from treadle.frontends.terminal.screen import Choice, Question, picked_or_typed
 
 _SETTINGS: dict[str, tuple[str, tuple[str, ...]]] = {
     "language": ("The language of the interface", ("auto", "en", "zh")),
@@ -49,7 +49,7 @@ async def _pick_value(chat: Chat, key: str) -> str:
     now = values.index(_value(chat, key)) if _value(chat, key) in values else 0
     question = Question(tr(about), [*map(Choice, values)], in_words="" if values else key, start=now)
     reply = await chat.screen.ask(question)
-    return values[reply] if isinstance(reply, int) else reply if isinstance(reply, str) else ""
+    return picked_or_typed(reply, values)
 
 
 def _value(chat: Chat, key: str) -> str:

@@ -181,7 +181,9 @@ class MarkdownStream:
         assert opening
         indent = opening["indent"].expandtabs(4)[: self._width() // 3]
         margin = line(indent, ("│ " * min(opening["quote"].count(">"), 3), "dim"))
-        mark = "" if not opening["mark"] else f"{opening['mark']} " if opening["mark"] not in "-*" else "• "
+        mark = ""
+        if opening["mark"]:
+            mark = "• " if opening["mark"] in "-*" else f"{opening['mark']} "
         style = "heading" if opening["heading"] else ""
         return _Prose(
             line(margin, mark), line(margin, " " * len(mark)), style, marked_up(source[opening.end() :], style)
@@ -236,4 +238,6 @@ def _fitted(cells: list[str], number: int) -> list[str]:
 
 
 def _align(divider: str) -> Align:
-    return "left" if not divider.endswith(":") else "center" if divider.startswith(":") else "right"
+    if not divider.endswith(":"):
+        return "left"
+    return "center" if divider.startswith(":") else "right"

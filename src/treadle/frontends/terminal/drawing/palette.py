@@ -83,7 +83,9 @@ def background_from(setting: str) -> Background:
     if setting.startswith(("light", "dark")):
         return "light" if setting.startswith("light") else "dark"
     colour = os.environ.get("COLORFGBG", "").rpartition(";")[2]
-    return "unknown" if not colour.isdigit() else "light" if colour in ("7", "15") else "dark"
+    if not colour.isdigit():
+        return "unknown"
+    return "light" if colour in ("7", "15") else "dark"
 
 
 class Palette:

@@ -57,5 +57,6 @@ def _command_rows(command: str, width: int) -> Rows:
     rows: Rows = []
     for text in Highlighter("bash").add(command.split("\n")):
         for position, part in enumerate(folded(text, width - 2)):
-            rows.append(line(("$ " if not rows else "┆ " if position else "> ", "dim"), part))
+            continuation = "┆ " if position else "> "
+            rows.append(line((continuation if rows else "$ ", "dim"), part))
     return rows

@@ -56,10 +56,11 @@ class Call(Struct):
         return self.decided.subject.removeprefix(f"{root}/")
 
     def title(self, root: str) -> Text:
-        style = "accent" if not self.finished else "bad" if self.finished.is_error else "good"
-        mark = "○ " if not self.finished else "✗ " if self.finished.is_error else "● "
+        mark = ("○ ", "accent")
+        if self.finished:
+            mark = ("✗ ", "bad") if self.finished.is_error else ("● ", "good")
         maker = (f"{self.agent}: " if self.agent else "", "dim")
-        return line((mark, style), maker, (self.decided.call.name, "bold"), f" {self.subject(root)}".rstrip())
+        return line(mark, maker, (self.decided.call.name, "bold"), f" {self.subject(root)}".rstrip())
 
     def while_running(self, root: str, width: int) -> Rows:
         return [clipped(self.title(root), width), *_last_lines(self.output, _LIVE_LINES, width)]

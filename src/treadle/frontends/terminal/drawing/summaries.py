@@ -89,7 +89,7 @@ def changed_files(changes: Sequence[NetChange], reasons: Mapping[str, Sequence[s
         rows += wrapped(line(change_title(change, root), (f"  {why}", "")), width, "  ", "    ")
         if names := [unbroken(path.removeprefix(f"{root}/")) for path in change.dependents]:
             importers = tr(f"imported by {count(len(names), 'file')}")
-            listed = ", ".join(names[:_MOST_IMPORTERS]) + ", …" * (len(names) > _MOST_IMPORTERS)
+            listed = ", ".join(names[:_MOST_IMPORTERS]) + (", …" if len(names) > _MOST_IMPORTERS else "")
             rows.append(clipped(line((f"    {importers}: {listed}", "dim")), width))
     if rest := changes[MOST_FILES_LISTED:]:
         rows += paragraph(tr(f"and {len(rest):,} more"), width, "dim", "  ")

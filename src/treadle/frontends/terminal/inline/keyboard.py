@@ -54,7 +54,9 @@ class KeySorter:
         """How long until `release` is due, if anything is held."""
         if self._in_brackets or self._in_burst:
             return _BRACKETS if self._in_brackets else _BURST
-        return _SEQUENCE if self._tail[1:] else _KEYS if self._held or self._tail else None
+        if len(self._tail) > 1:
+            return _SEQUENCE
+        return _KEYS if self._held or self._tail else None
 
     def feed(self, text: str, quiet_before: float) -> None:
         is_late = self._after_escape and quiet_before < _SEQUENCE and _LATE_SEQUENCE.match(text)
