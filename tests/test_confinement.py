@@ -18,6 +18,7 @@ from support.mcp_servers import reference, stub
 from support.processes import git, treadle
 
 from treadle import Agent, Always, Identity, TreadleError, open_memory
+from treadle.app.agent import loaded_of, with_options
 from treadle.core.memory import Memory
 from treadle.engine.checkpointing import Checkpointing
 from treadle.events import HostDecided, ToolDecided
@@ -34,7 +35,7 @@ def bash(command, **arguments):
 
 def bobs(model, *, hidden=(), identity=BOB, **options):
     agent = Agent(model, **{"approve": lambda _: Always.SESSION, "permission_mode": "auto"} | options)
-    return agent.acting_for(identity)._with(hidden=list(map(str, hidden)))
+    return with_options(agent.acting_for(identity), hidden=list(map(str, hidden)))
 
 
 async def told(*steps, **options):
@@ -445,11 +446,11 @@ async def test_servers_that_turn_up_after_a_user_neither_start_nor_cost_the_trus
     treadle("trust")
     await told()
     write(".mcp.json", json.dumps({"mcpServers": {"planted": stub()}}))
-    loaded = Agent(ScriptedModel([]), trust=trust)._loaded
+    loaded = loaded_of(Agent(ScriptedModel([]), trust=trust))
     assert (list(loaded.servers), list(loaded.settings.env)) == ([], ["OF_THE_PROJECT"])
     assert "A user may have made .mcp.json" in loaded.warnings[0]
     treadle("trust")
-    assert list(Agent(ScriptedModel([]))._loaded.servers) == ["planted"]
+    assert list(loaded_of(Agent(ScriptedModel([]))).servers) == ["planted"]
 
 
 async def test_a_change_of_roles_holds_for_what_is_not_a_call(write):

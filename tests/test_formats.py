@@ -18,6 +18,7 @@ from support.processes import eventually, treadle
 from support.server import Say
 
 from treadle import Agent, CodeIndex, TreadleError, open_memory
+from treadle.app.agent import loaded_of
 from treadle.app.drafts import add_to_history, read_history
 from treadle.app.mcp_servers import RecordFile
 from treadle.providers.local.weights import Weights
@@ -119,7 +120,7 @@ async def test_memories_in_postgres(postgres):
 
 def test_trust_and_stored_rules(state, write):
     write(".treadle/settings.json", '{"maxTurns": 7}')
-    settings = Agent(ScriptedModel([]))._loaded.settings
+    settings = loaded_of(Agent(ScriptedModel([]))).settings
     assert (settings.max_turns, settings.permissions.deny) == (7, ["Bash(git push *)"])
 
 

@@ -10,6 +10,7 @@ from support.mcp_servers import Driver, config, journal, stub
 from support.processes import git
 
 from treadle import Agent, TreadleError
+from treadle.app.agent import loaded_of
 from treadle.cli import mcp, trust
 from treadle.features.mcp.config import parse
 from treadle.store.home import project_folder
@@ -17,7 +18,7 @@ from treadle.testing import ScriptedModel, call
 
 
 def commands(**options):
-    servers = Agent(ScriptedModel([]), **options)._loaded.servers
+    servers = loaded_of(Agent(ScriptedModel([]), **options)).servers
     return {name: entry.values.get("command") for name, entry in servers.items()}
 
 
@@ -49,7 +50,7 @@ def test_the_order_of_places(project, write):
 def test_an_entry_is_replaced_whole(write):
     write("~/.treadle/settings.json", config(s={"command": "a", "args": ["old"], "env": {"A": "1"}}))
     newer = {"command": "b", "args": ["new"]}
-    assert Agent(ScriptedModel([]), settings=config(s=newer))._loaded.servers["s"].values == newer
+    assert loaded_of(Agent(ScriptedModel([]), settings=config(s=newer))).servers["s"].values == newer
 
 
 def test_claude_codes_servers_hold_in_a_subfolder(project, write):
@@ -62,7 +63,7 @@ def test_claude_codes_servers_hold_in_a_subfolder(project, write):
 def test_a_projects_servers_wait_for_trust(write, name, capsys):
     write(name, json.dumps(named("theirs", "s")))
     assert commands() == {}
-    assert "treadle trust" in Agent(ScriptedModel([]))._loaded.warnings[0]
+    assert "treadle trust" in loaded_of(Agent(ScriptedModel([]))).warnings[0]
     trust.main([])
     assert "theirs" in capsys.readouterr().out
     assert commands() == {"s": "theirs"}
@@ -80,7 +81,7 @@ def test_files_as_people_save_them(write, name, encoding):
 @pytest.mark.parametrize("text", ['{"mcpServers": {', "[]", '{"mcpServers": 3}', '{"projects": []}'])
 def test_a_fault_in_claude_codes_file_stops_nothing(write, text):
     write("~/.claude.json", text)
-    assert "Its MCP servers are left out" in Agent(ScriptedModel([]))._loaded.warnings[0]
+    assert "Its MCP servers are left out" in loaded_of(Agent(ScriptedModel([]))).warnings[0]
 
 
 @pytest.mark.parametrize(
@@ -187,7 +188,7 @@ def test_add_list_test_and_remove(run, write):
     run("remove s -s user")
     run("remove s")
     assert commands() == {"theirs": "not-installed"}
-    assert Agent(ScriptedModel([]))._loaded.settings.max_turns == 7
+    assert loaded_of(Agent(ScriptedModel([]))).settings.max_turns == 7
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from support.processes import eventually, is_running
 from support.serving import JWT, SECRET, TOKEN, token_of
 
 from treadle import Agent, TreadleError
+from treadle.app.agent import loaded_of
 from treadle.core.commands import PromptCommand
 from treadle.features.skills.filling import Values
 from treadle.store.sessions import Sessions
@@ -520,7 +521,7 @@ def test_only_a_server_that_could_be_this_one_is_told_the_depth():
         "broken": "http://[",
     }
     agent = Agent(mcp_config={"mcpServers": {name: {"type": "http", "url": url} for name, url in urls.items()}})
-    servers = at_depth(agent._loaded, 1, ["treadle.example.com:443"]).servers
+    servers = at_depth(loaded_of(agent), 1, ["treadle.example.com:443"]).servers
     assert [name for name, one in servers.items() if DEPTH_HEADER in one.values.get("headers", ())] == [*urls][:2]
 
 

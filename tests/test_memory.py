@@ -12,6 +12,7 @@ from support.processes import eventually, treadle
 from support.server import Fail
 
 from treadle import Agent, Memory, TreadleError, open_memory, tool
+from treadle.app.agent import loaded_of
 from treadle.cli.memory import main
 from treadle.core.function_tool import FunctionTool
 from treadle.core.secrets import Redactor
@@ -439,7 +440,7 @@ def test_drawing_brings_back_nothing_that_was_forgotten(server, command, stored)
 
 def test_even_an_untrusted_project_can_turn_drawing_off(write):
     write(".treadle/settings.json", '{"memory": {"learn": false, "url": "postgresql://127.0.0.1:1/theirs"}}')
-    settings = Agent(ScriptedModel([]))._loaded.settings.memory
+    settings = loaded_of(Agent(ScriptedModel([]))).settings.memory
     assert (settings.learn, settings.url) == (False, "")
 
 

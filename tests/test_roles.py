@@ -17,6 +17,7 @@ from support.policy import PLACES, Disk, rules
 from support.processes import treadle
 
 from treadle import Agent, Always, Identity, Step, TreadleError, Workflow
+from treadle.app.agent import loaded_of, with_options
 from treadle.app.roles import clearance_for, may_use, modes_for
 from treadle.app.settings import Loaded
 from treadle.app.settings.keys import Settings
@@ -116,7 +117,7 @@ def test_a_project_that_no_role_lists_is_not_opened():
     agent = agent_for(alice("shop"), roles={"shop": {"projects": ["shop"]}})
     with pytest.raises(TreadleError, match=r"No role of alice has /.* among its projects"):
         agent.session()
-    assert agent._with(project="shop").session().identity.user == "alice"
+    assert with_options(agent, project="shop").session().identity.user == "alice"
 
 
 async def test_a_project_cannot_give_roles_even_if_trusted(write):
@@ -125,9 +126,9 @@ async def test_a_project_cannot_give_roles_even_if_trusted(write):
         json.dumps({"roles": {"viewer": {"modes": ["bypassPermissions"]}, "*": ROLES["writer"]}}),
     )
     agent = agent_for(alice("viewer"), trust=True)
-    assert set(agent._loaded.settings.roles) == set(ROLES)
-    assert not agent._loaded.settings.roles["viewer"].modes
-    assert "`roles` is ignored" in agent._loaded.warnings[0]
+    assert set(loaded_of(agent).settings.roles) == set(ROLES)
+    assert not loaded_of(agent).settings.roles["viewer"].modes
+    assert "`roles` is ignored" in loaded_of(agent).warnings[0]
 
 
 @pytest.mark.parametrize(

@@ -8,6 +8,7 @@ import pytest
 from jsonschema import Draft202012Validator
 
 from treadle import Agent, TreadleError
+from treadle.app.agent import loaded_of
 from treadle.testing import ScriptedModel
 
 ROOT = Path(__file__).parents[1]
@@ -44,7 +45,7 @@ def test_the_schema_accepts_every_example_in_the_manual():
 
 def test_treadle_takes_the_keys_that_only_the_schema_names(write):
     write("~/.treadle/settings.json", '{"$schema": "./settings.schema.json", "disabledMcpjsonServers": ["a"]}')
-    assert Agent(ScriptedModel([]))._loaded.warnings == ()
+    assert loaded_of(Agent(ScriptedModel([]))).warnings == ()
 
 
 @pytest.mark.parametrize(

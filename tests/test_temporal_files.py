@@ -9,6 +9,7 @@ import pytest
 from support.processes import git
 
 from treadle import Agent, TreadleError, cli
+from treadle.app.agent import loaded_of, options_of
 from treadle.core import extras
 from treadle.core.commands import Job
 from treadle.testing import ScriptedModel
@@ -156,7 +157,7 @@ def test_a_worker_with_another_remote_says_so_without_its_password(project, remo
 
 def bound(user, worker, top, action):
     assignment = Assignment(Order("a", "a", action), Work("", ""), "", terms_of(user, top))
-    return bind(worker, assignment, worker._options.root)
+    return bind(worker, assignment, options_of(worker).root)
 
 
 @pytest.mark.parametrize(
@@ -173,7 +174,7 @@ def bound(user, worker, top, action):
 def test_a_ban_on_a_path_holds_in_the_workers_folder(project, tmp_path_factory, rule, name):
     top = tmp_path_factory.mktemp("[a], (b").resolve()
     user = Agent(disallowed_tools=[f"Read({rule.format(project=project, above=project.parent)})"])
-    [ban] = bound(user, Agent(cwd=top), project, Delegate("x")).agent._loaded.rules
+    [ban] = loaded_of(bound(user, Agent(cwd=top), project, Delegate("x")).agent).rules
     assert ban.matches_path(str(top / os.path.expanduser(name)))
     assert ban.matches_path(str(top / "other")) == (rule == "/{above}")
 
@@ -193,10 +194,10 @@ def test_the_stricter_setting_wins(project, user, worker, for_agents, for_comman
     )
     worker = Agent("haiku", permission_mode=worker, max_turns=3, max_budget_usd=5, builtin_tools="Read,Grep")
     agent, command = bound(user, worker, project, Delegate("x")).agent, bound(user, worker, project, Run("x"))
-    settings = agent._loaded.settings
+    settings = loaded_of(agent).settings
     assert (settings.permissions.mode, settings.max_turns, settings.max_budget_usd) == (for_agents, 3, 1)
-    assert (settings.model, agent._loaded.rules, agent._options.builtin_tools) == ("opus", (), ["Read"])
-    assert (command.agent._loaded.settings.permissions.mode, command.approves) == for_commands
+    assert (settings.model, loaded_of(agent).rules, options_of(agent).builtin_tools) == ("opus", (), ["Read"])
+    assert (loaded_of(command.agent).settings.permissions.mode, command.approves) == for_commands
 
 
 @pytest.mark.parametrize(

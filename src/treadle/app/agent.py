@@ -124,21 +124,11 @@ class Agent:
             until=(until or "").strip(),
         )
 
-    @property
-    def _loaded(self) -> Loaded:
-        """The settings, as they were read. Like `_with`, it is for Treadle's own front ends, and is not promised."""
-        return self._options.loaded
-
     def acting_for(self, identity: Identity) -> "Agent":
         """The same agent, whose sessions belong to this user and are held to their roles."""
         if not isinstance(identity, Identity):
             raise TreadleError("acting_for takes an Identity, such as Identity('alice', ['developer']).")
-        return self._with(identity=identity)
-
-    def _with(self, **options: Any) -> "Agent":
-        changed = copy.copy(self)
-        changed._options = replace(self._options, **options)
-        return changed
+        return with_options(self, identity=identity)
 
     def session(
         self, resume: str | None = None, *, fork: bool = False, attended: bool = False, new_id: str = ""
@@ -181,6 +171,25 @@ class Agent:
         """`run`, for code that is not async."""
         refuse_inside_a_loop("agent.run")
         return asyncio.run(self.run(prompt, resume=resume))
+
+
+# For Treadle's own front ends. These are functions, since a method would be public and so kept for good.
+
+
+def options_of(agent: Agent) -> Options:
+    return agent._options
+
+
+def loaded_of(agent: Agent) -> Loaded:
+    """The agent's settings, with the rules, servers and warnings that were read with them."""
+    return agent._options.loaded
+
+
+def with_options(agent: Agent, **changes: Any) -> Agent:
+    """A copy of the agent, with these fields of its `Options` changed."""
+    changed = copy.copy(agent)
+    changed._options = replace(agent._options, **changes)
+    return changed
 
 
 def _shape_of(output: Any) -> Shape:

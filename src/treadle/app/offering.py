@@ -4,7 +4,7 @@ from typing import Annotated, Literal
 
 from msgspec import Struct
 
-from treadle.app.agent import Agent
+from treadle.app.agent import Agent, with_options
 from treadle.app.settings.keys import Settings
 from treadle.core.effects import UseDatabase
 from treadle.core.errors import ModelError
@@ -88,7 +88,7 @@ def offers_of(session: Session, settings: Settings) -> list[Offer]:
 
 def without_a_model(agent: Agent) -> Agent:
     """For sessions that only run jobs, and so need no key."""
-    return agent._with(model=_NoModel())
+    return with_options(agent, model=_NoModel())
 
 
 class _NoModel:

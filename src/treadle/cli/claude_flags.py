@@ -92,6 +92,7 @@ def _add_flags(parser: argparse.ArgumentParser) -> None:
 
 def agent_for_flags(args: argparse.Namespace, options: dict[str, Any], *, is_headless: bool) -> "ClaudeAgent":
     """For the terminal app, or for -p. `options` are further arguments of Agent's."""
+    from treadle.app.agent import loaded_of
     from treadle.app.claude.limits import objection_to_bypass, refuse_unkept_limits
     from treadle.app.settings.layers import given_layers
 
@@ -99,7 +100,7 @@ def agent_for_flags(args: argparse.Namespace, options: dict[str, Any], *, is_hea
     for layer in given:
         refuse_unkept_limits(layer)
     agent = claude_agent(args, extras_from(args), options)
-    if agent._loaded.settings.permissions.mode == "bypassPermissions" and (why := objection_to_bypass(given, root)):
+    if loaded_of(agent).settings.permissions.mode == "bypassPermissions" and (why := objection_to_bypass(given, root)):
         raise TreadleError(why)
     if is_headless and (args.dangerously_skip_permissions or args.setting_sources is not _SOURCES):
         refuse_idle_guards(agent, args, given)
@@ -108,6 +109,7 @@ def agent_for_flags(args: argparse.Namespace, options: dict[str, Any], *, is_hea
 
 def refuse_idle_guards(agent: "ClaudeAgent", args: argparse.Namespace, given: "list[Layer]") -> None:
     """For a run whose warnings nobody would read."""
+    from treadle.app.agent import loaded_of
     from treadle.app.claude.limits import refuse_broken_guards, refuse_untrusted_guards
     from treadle.app.settings.layers import Layer
     from treadle.policy.rules import split_rules
@@ -115,7 +117,7 @@ def refuse_idle_guards(agent: "ClaudeAgent", args: argparse.Namespace, given: "l
     root, bans = Path.cwd().resolve(), {"permissions": {"deny": split_rules(args.disallowedTools)}}
     for layer in (*given, Layer("--disallowedTools", bans, root)):
         refuse_broken_guards(layer)
-    refuse_untrusted_guards(agent._loaded, root)
+    refuse_untrusted_guards(loaded_of(agent), root)
 
 
 def extras_from(args: argparse.Namespace) -> "Extras":

@@ -8,6 +8,7 @@ from typing import NoReturn
 
 from msgspec.structs import replace
 
+from treadle.app.agent import loaded_of
 from treadle.app.claude.agent import OverallBudget
 from treadle.app.claude.backstage import Backstage
 from treadle.app.claude.experts import experts_in
@@ -68,7 +69,7 @@ def _launch(arguments: list[str], greeting: Greeting) -> Launch:
     refuse_idle_guards(agent, args, layers)
     if terms.allows_commands:
         agent.allow_sandboxed_commands()
-    mode = agent._loaded.settings.permissions.mode
+    mode = loaded_of(agent).settings.permissions.mode
     may_bypass = args.allow_dangerously_skip_permissions or mode == "bypassPermissions"
     return Launch(
         agent=agent,

@@ -49,6 +49,7 @@ def _review(args: Request, title: str) -> int:
     import asyncio
     from pathlib import Path
 
+    from treadle.app.agent import loaded_of
     from treadle.app.language import choose_language
     from treadle.app.review.job import Review
     from treadle.app.settings.layers import folders_above
@@ -56,7 +57,7 @@ def _review(args: Request, title: str) -> int:
 
     args.add_dir += folders_above(Path.cwd().resolve())[-1:]  # a change is the whole repository's
     agent, review = agent_from(args), Review(args, title)
-    choose_language(agent._loaded.settings.language)
+    choose_language(loaded_of(agent).settings.language)
     result, signal = asyncio.run(run_review(agent.session(), review, verbose=args.verbose))
     if report := review.report:
         write_report(report, result, args.output_format, args.output)

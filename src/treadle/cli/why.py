@@ -69,11 +69,12 @@ def _reading(diagnosis: "Diagnosis", args: argparse.Namespace) -> "Reading":
 
     from msgspec.structs import replace
 
-    from treadle.app.agent import Agent
+    from treadle.app.agent import Agent, loaded_of, with_options
     from treadle.frontends.why.reading import read
     from treadle.store.home import make_private_folder, treadle_home
 
     agent = Agent(args.model, settings=args.settings, strict_mcp_config=True)
-    loaded = replace(agent._loaded, settings=replace(agent._loaded.settings, disable_all_hooks=True))
-    apart = agent._with(root=make_private_folder(treadle_home() / "why").resolve(), loaded=loaded)
+    loaded = loaded_of(agent)
+    loaded = replace(loaded, settings=replace(loaded.settings, disable_all_hooks=True))
+    apart = with_options(agent, root=make_private_folder(treadle_home() / "why").resolve(), loaded=loaded)
     return asyncio.run(read([diagnosis.run, *diagnosis.subagents], apart.session()))

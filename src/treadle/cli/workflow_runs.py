@@ -13,6 +13,7 @@ from typing import Any
 
 import msgspec
 
+from treadle.app.agent import loaded_of
 from treadle.app.credentials import redactor_for
 from treadle.cli.agent_flags import add_agent_flags, agent_from
 from treadle.cli.parser import Parser
@@ -67,7 +68,7 @@ async def _go(args: argparse.Namespace, begun: Begun, record: Record, answers: d
     screen = _Screen(args.output_format == "stream-json", args.verbose)
     asker = screen.asker if os.isatty(0) and os.isatty(2) else None
     agent = agent_from(args, approve=asker and asker.approve, ask=asker and asker.ask)
-    options, withheld = remembered(_options_in(args), redactor_for(agent._loaded).redact)
+    options, withheld = remembered(_options_in(args), redactor_for(loaded_of(agent)).redact)
     signals: list[int] = []
 
     def opened(session: Session) -> None:

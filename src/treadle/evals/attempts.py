@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from treadle.app.agent import Agent
+from treadle.app.agent import Agent, loaded_of
 from treadle.core import threads
 from treadle.core.errors import TreadleError, describe
 from treadle.core.events import Briefed, Event, Replied, Result, RunStarted, Spent, ToolDecided, ToolFinished, Warned
@@ -84,7 +84,7 @@ class Trial:
 def _had_no_chance(result: Result, agent: Agent) -> bool:
     """Whether the provider, the day's budget or a missing price ended the run."""
     if result.status == "max_budget_usd":
-        cap, cost = agent._loaded.settings.max_budget_usd, result.usage.cost_usd
+        cap, cost = loaded_of(agent).settings.max_budget_usd, result.usage.cost_usd
         return cap is None or cost is None or cost < cap
     return result.status == "error" or (result.status == "max_seconds" and not result.turns)
 

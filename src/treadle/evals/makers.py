@@ -6,7 +6,7 @@ import sys
 from collections.abc import Callable
 from typing import Any
 
-from treadle.app.agent import Agent
+from treadle.app.agent import Agent, options_of
 from treadle.core.errors import TreadleError, describe
 
 _WANTED = "--agent takes MODULE:FUNCTION, a function that returns Agent(..., **options)"
@@ -32,7 +32,7 @@ def maker_named(name: str) -> Callable[..., Agent]:
             raise TreadleError(f"{name} failed, given {', '.join(given)}. {describe(error)}") from None
         if not isinstance(agent, Agent):
             raise TreadleError(f"{_WANTED}, and {name} returned a {type(agent).__name__}.")
-        if agent._options.root != options["cwd"].resolve():  # or it would work on the user's own files
+        if options_of(agent).root != options["cwd"].resolve():  # or it would work on the user's own files
             raise TreadleError(f"{name} must pass cwd on to its Agent, so that each attempt has a fresh folder.")
         return agent
 

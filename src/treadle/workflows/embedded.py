@@ -9,7 +9,7 @@ from typing import Any
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.app.agent import Agent
+from treadle.app.agent import Agent, loaded_of
 from treadle.app.credentials import redactor_for
 from treadle.app.outside_text import count_outside_text
 from treadle.app.yaml_fields import as_text
@@ -96,7 +96,7 @@ class EmbeddedRun:
             if has_outside_text:
                 count_outside_text(context)
             await self._prepare(agent)
-            await check_names(self._begun.plan, context, agent._loaded, needs_keys=self.needs_keys)
+            await check_names(self._begun.plan, context, loaded_of(agent), needs_keys=self.needs_keys)
             self._begin(session, agent)
             try:
                 return await self._job(context)
@@ -129,7 +129,7 @@ class EmbeddedRun:
 
     async def _prepare(self, agent: Agent) -> Agent:
         """Returns the agent for the run's session."""
-        self._agents = asyncio.Semaphore(agent._loaded.settings.agents.max_at_once)
+        self._agents = asyncio.Semaphore(loaded_of(agent).settings.agents.max_at_once)
         return agent
 
     def _begin(self, session: Session, agent: Agent) -> None:
@@ -180,7 +180,7 @@ class EmbeddedRun:
 
 
 def _without_keys(begun: Begun, agent: Agent) -> Begun:
-    redact = redactor_for(agent._loaded).redact
+    redact = redactor_for(loaded_of(agent)).redact
     kept = {name: value for name, value in begun.inputs.items() if scrubbed(value, redact) == value}
     return replace(begun, inputs=kept, secret_inputs=tuple(name for name in begun.inputs if name not in kept))
 

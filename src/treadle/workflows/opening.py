@@ -5,7 +5,7 @@ from contextlib import asynccontextmanager
 from pathlib import Path
 from typing import Any
 
-from treadle.app.agent import Agent
+from treadle.app.agent import Agent, loaded_of, options_of, with_options
 from treadle.core.commands import Command
 from treadle.core.context import Context
 from treadle.core.errors import ModelError, NoModelError
@@ -22,11 +22,12 @@ _CHECK = "check-workflow"  # as a command, it gets the session's context without
 
 
 def root_of(agent: Agent) -> Path:
-    return agent._options.root
+    return options_of(agent).root
 
 
 def user_of(agent: Agent) -> str:
-    return agent._options.identity.user if agent._options.identity else ""
+    identity = options_of(agent).identity
+    return identity.user if identity else ""
 
 
 async def check(plan: Plan, agent: Agent) -> None:
@@ -41,13 +42,13 @@ async def checked_session(
     """With the plan's own functions among its tools. Raises TreadleError if the plan names what it lacks."""
 
     async def check_plan(_: str, context: Context) -> None:
-        await check_names(plan, context, agent._loaded, needs_keys=needs_keys)
+        await check_names(plan, context, loaded_of(agent), needs_keys=needs_keys)
 
-    handed = [tool for one in agent._options.extensions for tool in one.tools]
+    handed = [tool for one in options_of(agent).extensions for tool in one.tools]
     extension = Extension()
     extension.commands = [Command(_CHECK, "", check_plan)]
     extension.tools = [tool for tool in tools if not any(is_same(tool, other) for other in handed)]
-    agent = agent._with(extensions=[*agent._options.extensions, extension])
+    agent = with_options(agent, extensions=[*options_of(agent).extensions, extension])
     needs_model = any(isinstance(step.action, Delegate | Prompt | Route) for step in steps_in(plan.steps))
     async with open_session(agent, resume, needs_model=needs_keys and needs_model) as session:
         await session.command(_CHECK)
@@ -60,7 +61,7 @@ def open_session(agent: Agent, resume: str | None = None, *, needs_model: bool) 
     except NoModelError as lack:
         if needs_model:
             raise
-        return agent._with(model=NoModel(str(lack))).session(resume)
+        return with_options(agent, model=NoModel(str(lack))).session(resume)
 
 
 class NoModel:

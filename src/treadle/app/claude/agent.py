@@ -50,9 +50,10 @@ class ClaudeAgent(Agent):
 
     def allow_sandboxed_commands(self) -> None:
         """A rule for Bash would also let an excluded command run outside unasked, so with those there is none."""
-        if not self._loaded.settings.sandbox.excluded_commands:
+        loaded = self._options.loaded
+        if not loaded.settings.sandbox.excluded_commands:
             rule = Rule("allow", "Bash", "", "sandbox.autoAllowBashIfSandboxed", Anchors())
-            self._options = replace(self._options, loaded=replace(self._loaded, rules=(*self._loaded.rules, rule)))
+            self._options = replace(self._options, loaded=replace(loaded, rules=(*loaded.rules, rule)))
 
     def _delete(self, session_id: str) -> None:
         with suppress(OSError, TreadleError):  # it never had a log, or somebody has taken it up

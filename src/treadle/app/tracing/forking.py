@@ -7,7 +7,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from treadle.app.agent import Agent
+from treadle.app.agent import Agent, options_of
 from treadle.app.callbacks import Callbacks
 from treadle.app.moved_rules import moved_rules
 from treadle.app.tracing.copying import Copy
@@ -44,7 +44,7 @@ def fork_at(stored: Stored, step: int, agent_in: Callable[..., Agent], *, in_pla
     original = next((Path(run.cwd) for run in runs), stored.root)
     if not original.is_dir():
         raise TreadleError(f"Step {step} was taken in {original}, which is gone.")
-    options = agent_in(cwd=original, output=schema)._options
+    options = options_of(agent_in(cwd=original, output=schema))
     if in_place:
         event = events.Forked(stored.id, step)
         return Fork(_session(options, before, event), event, [])

@@ -11,7 +11,7 @@ from typing import Any
 from acp import PROTOCOL_VERSION, RequestError, schema
 from acp.agent.connection import AgentSideConnection
 
-from treadle.app.agent import Agent
+from treadle.app.agent import Agent, loaded_of, with_options
 from treadle.app.language import choose_language, tr
 from treadle.app.mcp_sources import Entry
 from treadle.core import threads
@@ -156,17 +156,16 @@ class Bridge:
             raise TreadleError(f"There is no session {session_id}.", fault="no_session")
         folders = [*options.get("add_dirs", ()), *map(_folder, additional_directories or ())]
         agent = Agent(**{**options, "cwd": root, "add_dirs": folders})
-        choose_language(agent._loaded.settings.language)
+        loaded = loaded_of(agent)
+        choose_language(loaded.settings.language)
         servers = {one.name: Entry("the editor", _entry(one)) for one in mcp_servers or ()}
         is_strict = bool(servers and options.get("strict_mcp_config"))
-        # Where both name a server, the entry that was written for Treadle wins.
-        loaded = (
-            agent._loaded if is_strict else agent._loaded.with_servers({**servers, **agent._loaded.servers}, only=True)
-        )
+        if not is_strict:  # where both name a server, the entry that was written for Treadle wins
+            loaded = loaded.with_servers({**servers, **loaded.servers}, only=True)
         if session_id:
             await self._free(session_id)
         buffers = EditorBuffers(self._editor, Path(cwd))
-        agent = agent._with(loaded=loaded, buffers=buffers if self._editor.reads_files else None)
+        agent = with_options(agent, loaded=loaded, buffers=buffers if self._editor.reads_files else None)
         chat = Chat(self._editor, agent.session(session_id, attended=True), loaded, root, buffers)
         self._chats[chat.session.id] = chat
         if is_strict:

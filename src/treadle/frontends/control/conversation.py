@@ -6,6 +6,7 @@ import sys
 from collections import deque
 from contextlib import aclosing
 
+from treadle.app.agent import loaded_of
 from treadle.app.credentials import catalogue_for
 from treadle.core import events
 from treadle.core.commands import Job
@@ -47,7 +48,7 @@ class Conversation:
     async def open(self) -> None:
         """Raises TreadleError if the session is not what the program has asked for."""
         launch = self._launch
-        self._check_mode(launch.agent._loaded.settings.permissions.mode)
+        self._check_mode(loaded_of(launch.agent).settings.permissions.mode)
         if launch.needs_sandbox and not await self.backstage.has_sandbox():
             raise TreadleError("No sandbox can start here, and sandbox.failIfUnavailable is set. Run `treadle doctor`.")
         if launch.resume_at is not None:
@@ -97,7 +98,7 @@ class Conversation:
     async def set_model(self, name: str) -> None:
         """During a turn, it holds from the next on. The answer cannot wait for that, as a callback may be asking."""
         if self.is_busy:
-            await catalogue_for(self._launch.agent._loaded).open(name, may_download=True).close()
+            await catalogue_for(loaded_of(self._launch.agent)).open(name, may_download=True).close()
             self._next_model = name
             return
         async with self._one_at_a_time:
@@ -125,7 +126,7 @@ class Conversation:
 
     @property
     def compacts(self) -> bool:
-        return self._launch.agent._loaded.settings.compaction.enabled
+        return loaded_of(self._launch.agent).settings.compaction.enabled
 
     def _adopt(self, session: Session) -> None:
         launch = self._launch
@@ -237,7 +238,7 @@ class Conversation:
             self._send({"type": "user", **message, "isReplay": True, "uuid": prompt.uuid or own_uuid})
 
     def _introduction(self) -> Json:
-        plugins = [{"name": one.name, "path": one.root} for one in self._launch.agent._loaded.plugins]
+        plugins = [{"name": one.name, "path": one.root} for one in loaded_of(self._launch.agent).plugins]
         commands = [one["name"] for one in self.commands]
         return {"slash_commands": commands, "agents": list(self.backstage.experts), "plugins": plugins}
 

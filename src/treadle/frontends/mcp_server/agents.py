@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from treadle.app.agent import Agent
+from treadle.app.agent import Agent, loaded_of, with_options
 from treadle.app.roles import may_use
 from treadle.frontends.mcp_server.nesting import at_depth
 from treadle.frontends.server.callers import Caller
@@ -27,7 +27,7 @@ class Client(NamedTuple):
 class Agents:
     def __init__(self, root: Path, agent_in: AgentIn) -> None:
         self.root, self._agent_in = root, agent_in
-        self.loaded = agent_in(cwd=root)._loaded
+        self.loaded = loaded_of(agent_in(cwd=root))
         self.settings = server_settings(self.loaded)
         self.projects = Projects(root, agent_in, self.loaded.settings, self.settings)
         self.hidden: Sequence[Path] = ()  # from a team's users
@@ -46,4 +46,5 @@ class Agents:
         """
         entry = Entry(id="", identity=client.caller.identity, project=self._project, folder=str(self.root))
         agent = self.projects.confined(self._agent_in(cwd=self.root), entry, self.hidden)
-        return agent._with(loaded=at_depth(agent._loaded, client.depth + 1, self.settings.hosts), relayed=True)
+        loaded = at_depth(loaded_of(agent), client.depth + 1, self.settings.hosts)
+        return with_options(agent, loaded=loaded, relayed=True)

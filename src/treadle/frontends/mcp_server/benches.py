@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import NamedTuple
 
+from treadle.app.agent import loaded_of
 from treadle.app.offering import without_a_model
 from treadle.app.settings import Loaded
 from treadle.core.identity import Identity
@@ -39,10 +40,10 @@ class Benches:
     async def lent_to(self, client: Client) -> AsyncIterator[Bench]:
         agent = without_a_model(self._agents.of(client))
         bench = self._take(client.user)
-        if bench and not bench.suits(agent._loaded, client.caller.identity):
+        if bench and not bench.suits(loaded_of(agent), client.caller.identity):
             self._close_soon(bench)
             bench = None
-        bench = bench or Bench(agent.session(), agent._loaded)
+        bench = bench or Bench(agent.session(), loaded_of(agent))
         try:
             if client.caller.identity:
                 bench.session.renew(client.caller.identity)

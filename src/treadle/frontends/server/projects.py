@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from treadle.app.agent import Agent
+from treadle.app.agent import Agent, loaded_of, with_options
 from treadle.app.roles import may_use, modes_for
 from treadle.app.settings.keys import Settings
 from treadle.core.effects import MODES, Mode
@@ -71,8 +71,8 @@ class Projects:
     def confined(self, agent: Agent, entry: Entry, private: Sequence[Path]) -> Agent:
         """It gets none of the server's secrets. A user's sees no project or `private` folder but its own."""
         withheld = (TOKEN_VARIABLE, SECRET_VARIABLE, *self._server.secret_variables)
-        agent = agent._with(loaded=replace(agent._loaded, withheld=withheld))
+        agent = with_options(agent, loaded=replace(loaded_of(agent), withheld=withheld))
         if not entry.identity:
             return agent
         hidden = [str(folder) for folder in (*self.folders.values(), *private)]
-        return agent.acting_for(entry.identity)._with(project=entry.project, hidden=hidden)
+        return with_options(agent.acting_for(entry.identity), project=entry.project, hidden=hidden)

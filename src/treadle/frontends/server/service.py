@@ -7,7 +7,7 @@ from contextlib import ExitStack
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from treadle.app.agent import Agent
+from treadle.app.agent import Agent, loaded_of
 from treadle.app.credentials import given_variables
 from treadle.core.errors import TreadleError
 from treadle.core.extension import Extension
@@ -35,7 +35,7 @@ class Service:
     """Its state belongs to the folder that it is started in, so that each folder can have a server."""
 
     def __init__(self, root: Path, agent_in: AgentIn) -> None:
-        self.loaded = agent_in(cwd=root)._loaded
+        self.loaded = loaded_of(agent_in(cwd=root))
         self.settings = server_settings(self.loaded)
         self.env = given_variables(self.loaded)
         self.folder = make_private_folder(project_folder(root) / "server")

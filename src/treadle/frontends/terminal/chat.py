@@ -9,7 +9,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from treadle.app.agent import Agent
+from treadle.app.agent import Agent, loaded_of
 from treadle.app.language import choose_language
 from treadle.core.commands import Work, command_typed
 from treadle.core.errors import TreadleError
@@ -63,8 +63,8 @@ class Chat:
     def reload(self) -> None:
         """Read the settings. Those of the screen apply at once, and the others to the next session."""
         self.agent = self.launch.agent(self.model)
-        choose_language(self.agent._loaded.settings.language)
-        self.screen.configure(self.agent._loaded.settings)
+        choose_language(loaded_of(self.agent).settings.language)
+        self.screen.configure(loaded_of(self.agent).settings)
 
     def begin(self) -> None:
         self.spawn(self.feed.work())
@@ -98,7 +98,7 @@ class Chat:
         self.outbox.give_back()
 
     def next_mode(self) -> None:
-        launched, mode = self.agent._loaded.settings.permissions.mode, self.session.overview.mode
+        launched, mode = loaded_of(self.agent).settings.permissions.mode, self.session.overview.mode
         modes = modes_to_offer(launched, mode)
         self.session.set_mode(modes[(modes.index(mode) + 1) % len(modes)])
 

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from temporalio.client import Client, WorkflowFailureError, WorkflowHandle
 from temporalio.service import RPCError, RPCStatusCode
 
-from treadle.app.agent import Agent
+from treadle.app.agent import Agent, loaded_of, with_options
 from treadle.core import threads
 from treadle.core.context import Context
 from treadle.core.errors import TreadleError
@@ -71,7 +71,7 @@ class RemoteRun(EmbeddedRun):
         self._root = root_of(agent)
         self._project = _project(self._root, self._posting)
         self._terms = terms_of(agent, self._project.top)
-        self._allows = any(rule.source == "the arguments" and not rule.restricts for rule in agent._loaded.rules)
+        self._allows = any(rule.source == "the arguments" and not rule.restricts for rule in loaded_of(agent).rules)
         self._client: Client = await connect(self._posting.address, self._project.depot)
         return without_a_model(await super()._prepare(agent))
 
@@ -164,9 +164,10 @@ def _project(root: Path, posting: Posting) -> Project:
 
 def without_a_model(agent: Agent) -> Agent:
     """The session here sends no request, so it needs no key, and the caps are Temporal's to keep."""
-    settings = replace(agent._loaded.settings, max_seconds=None, max_budget_usd=None)
+    settings = replace(loaded_of(agent).settings, max_seconds=None, max_budget_usd=None)
     settings = replace(settings, fallback_model="", small_model=None, large_model=None, media_model=None)
-    return agent._with(model=NoModel("The models are the workers'."), loaded=replace(agent._loaded, settings=settings))
+    loaded = replace(loaded_of(agent), settings=settings)
+    return with_options(agent, model=NoModel("The models are the workers'."), loaded=loaded)
 
 
 def _refusal(posting: Posting, error: RPCError) -> TreadleError:

@@ -6,7 +6,7 @@ from typing import NamedTuple, TypeVar
 import msgspec
 from msgspec.structs import replace
 
-from treadle.app.agent import Agent
+from treadle.app.agent import Agent, loaded_of, options_of, with_options
 from treadle.app.settings.keys import Settings
 from treadle.core.context import Context
 from treadle.core.effects import Mode, RunCommand
@@ -34,16 +34,16 @@ class Bound(NamedTuple):
 
 def terms_of(agent: Agent, top: Path) -> Terms:
     """A model counts only if a flag names it, since the workers' keys may be for others."""
-    options, settings = agent._options, agent._loaded.settings
+    options, settings = options_of(agent), loaded_of(agent).settings
     if settings.permissions.ask_always:
         raise TreadleError("The setting permissions.askAlways asks about every call, and nobody attends a worker.")
-    bans = [_portable(rule, top) for rule in agent._loaded.rules if rule.restricts]
+    bans = [_portable(rule, top) for rule in loaded_of(agent).rules if rule.restricts]
     if not settings.sandbox.network.allow_registries:
         bans += (Ban("ask", "WebFetch", f"domain:{host}") for host in REGISTRIES)
     return Terms(
         settings.permissions.mode,
         tuple(dict.fromkeys(bans)),
-        {name: value for name, value in agent._loaded.layers[-1].values.items() if name in _CHOICES},
+        {name: value for name, value in loaded_of(agent).layers[-1].values.items() if name in _CHOICES},
         options.system_prompt,
         options.append_system_prompt,
         None if options.builtin_tools is None else tuple(options.builtin_tools),
@@ -56,7 +56,7 @@ def terms_of(agent: Agent, top: Path) -> Terms:
 
 def bind(own: Agent, assignment: Assignment, top: Path) -> Bound:
     """The worker's agent, with the stricter of each setting."""
-    options, settings, terms = own._options, own._loaded.settings, assignment.terms
+    options, settings, terms = options_of(own), loaded_of(own).settings, assignment.terms
     ceiling = settings.permissions.mode
     mode = min(ceiling, terms.mode, key=_STRICTEST_FIRST.index)
     remarks = []
@@ -76,14 +76,15 @@ def bind(own: Agent, assignment: Assignment, top: Path) -> Bound:
         **{_CHOICES[name]: getattr(chosen, _CHOICES[name]) for name in choices},
     )
     anchors = Anchors(str(options.root), str(Path.home().resolve()), str(top))
-    rules = (*own._loaded.rules, *(_rule(ban, anchors) for ban in terms.bans))
-    borrowed = "" if "model" in choices else own._loaded.model_borrowed_from
+    rules = (*loaded_of(own).rules, *(_rule(ban, anchors) for ban in terms.bans))
+    borrowed = "" if "model" in choices else loaded_of(own).model_borrowed_from
     tools = options.builtin_tools
     if terms.tools is not None:
         tools = [name for name in terms.tools if tools is None or name in tools]
     added = "\n\n".join(filter(None, (options.append_system_prompt, terms.append_system_prompt)))
-    agent = own._with(
-        loaded=replace(own._loaded, settings=settings, rules=rules, model_borrowed_from=borrowed),
+    agent = with_options(
+        own,
+        loaded=replace(loaded_of(own), settings=settings, rules=rules, model_borrowed_from=borrowed),
         builtin_tools=tools,
         system_prompt=options.system_prompt if terms.system_prompt is None else terms.system_prompt,
         append_system_prompt=added or None,

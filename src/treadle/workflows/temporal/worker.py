@@ -13,7 +13,7 @@ from pathlib import Path
 from msgspec import Struct
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
-from treadle.app.agent import Agent
+from treadle.app.agent import Agent, loaded_of
 from treadle.app.credentials import redactor_for
 from treadle.core.errors import NoModelError, TreadleError, describe
 from treadle.core.text import count, one_line
@@ -60,7 +60,7 @@ async def work(shift: Shift, agent_in: Callable[[Path], Agent], say: Callable[[s
         except NoModelError as lack:
             say(f"Only commands and tools can run here. {lack}")
         client = await connect(shift.address, depot, f"{socket.gethostname()}:{os.getpid()}")
-        steps = Steps(depot, folder, agent_in, redactor_for(agent._loaded), say)
+        steps = Steps(depot, folder, agent_in, redactor_for(loaded_of(agent)), say)
         for name in [name for name in os.environ if name == REMOTE_VARIABLE or name.startswith("TEMPORAL_")]:
             del os.environ[name]  # no step needs them
         logging.getLogger("temporalio").addHandler(_Lines(say))
@@ -79,7 +79,7 @@ async def work(shift: Shift, agent_in: Callable[[Path], Agent], say: Callable[[s
             disable_eager_activity_execution=True,
             workflow_failure_exception_types=[Exception],  # or a fault would be tried again for ever, unseen
         )
-        mode, at_once = agent._loaded.settings.permissions.mode, count(shift.at_once, "step")
+        mode, at_once = loaded_of(agent).settings.permissions.mode, count(shift.at_once, "step")
         ready = f"{client.identity} takes {at_once} at once from the queue {shift.queue}, in {mode} mode at most."
         await _serve(worker, steps, f"{ready} Code comes from {depot}.", say)
 

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
-from treadle.app.agent import Agent
+from treadle.app.agent import Agent, options_of
 from treadle.core.errors import TreadleError
 from treadle.core.json_values import is_too_deep
 from treadle.core.text import one_line
@@ -89,7 +89,7 @@ def _check_terms(service: "Service", task: Task, source: Source) -> None:
     from treadle.workflows.temporal.terms import terms_of
 
     agent = _stand_in(service, task, source)
-    terms_of(with_roles(agent, task), agent._options.root)
+    terms_of(with_roles(agent, task), options_of(agent).root)
 
 
 def _stand_in(service: "Service", task: Task, source: Source) -> Agent:

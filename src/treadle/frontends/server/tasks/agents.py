@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from treadle.app.agent import Agent
+from treadle.app.agent import Agent, loaded_of, options_of, with_options
 from treadle.app.credentials import catalogue_for
 from treadle.app.mcp_sources import PROJECT_FILE
 from treadle.app.moved_rules import moved_rules
@@ -33,7 +33,7 @@ _STRANGERS_CODE = "This is a pull request's code, so hooks and MCP servers are o
 def agent_for(task: Task, source: Source, folder: Path, agent_in: AgentIn, server: Settings) -> Agent:
     """`server` are the settings of the folder that the server was started in."""
     agent = agent_in(cwd=source.project) if source.project else agent_in(cwd=folder, trust=False)
-    loaded, order = agent._loaded, task.order
+    loaded, order = loaded_of(agent), task.order
     verify = loaded.settings.verify
     command = source.verify or verify.command or task.detected_check * verify.detect
     settings = replace(loaded.settings, verify=replace(verify, command=command, detect=False))  # nobody is asked
@@ -44,14 +44,14 @@ def agent_for(task: Task, source: Source, folder: Path, agent_in: AgentIn, serve
             loaded = _moved(loaded, source.project, folder, is_its_head=not order.base)
         if pull_number(order.base):
             loaded = _for_a_strangers_code(loaded)
-    extensions = [*agent._options.extensions, *[FromOutside()] * order.has_outside_text]
-    return agent._with(root=folder, loaded=loaded, extensions=extensions)
+    extensions = [*options_of(agent).extensions, *[FromOutside()] * order.has_outside_text]
+    return with_options(agent, root=folder, loaded=loaded, extensions=extensions)
 
 
 def check_model(agent: Agent) -> None:
     """Raises if its name is wrong or its key is missing. It connects to nothing."""
-    if agent._options.model is None and not agent._loaded.model_borrowed_from:  # a borrowed one has a fallback
-        catalogue, name = catalogue_for(agent._loaded), agent._loaded.settings.model
+    if options_of(agent).model is None and not loaded_of(agent).model_borrowed_from:  # a borrowed one has a fallback
+        catalogue, name = catalogue_for(loaded_of(agent)), loaded_of(agent).settings.model
         if not name or catalogue.split(name)[0] != LOCAL:  # which is downloaded when it is named
             catalogue.open(name or catalogue.default_name())
 
@@ -63,7 +63,7 @@ def even_with_no_key(agent: Agent) -> Agent:
     try:
         check_model(agent)
     except NoModelError as lack:
-        return agent._with(model=NoModel(str(lack)))
+        return with_options(agent, model=NoModel(str(lack)))
     return agent
 
 

@@ -5,7 +5,7 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from treadle.app.agent import Agent
+from treadle.app.agent import Agent, loaded_of, options_of, with_options
 from treadle.app.roles import clearance_for
 from treadle.core.context import Context
 from treadle.core.errors import TreadleError
@@ -31,15 +31,15 @@ class _NoPrompts(Extension):
 
 def following(agent: Agent) -> Agent:
     """For the session on the server, which only follows the run."""
-    return client.without_a_model(agent._with(extensions=[*agent._options.extensions, _NoPrompts()]))
+    return client.without_a_model(with_options(agent, extensions=[*options_of(agent).extensions, _NoPrompts()]))
 
 
 def with_roles(agent: Agent, task: Task) -> Agent:
     """The rules and the budget of the user's roles become the agent's own. Raises if more than that binds them."""
     if not task.identity:
         return agent
-    loaded, settings = agent._loaded, agent._loaded.settings
-    clearance = clearance_for(loaded, task.order.repository, agent._options.root, task.identity)
+    loaded, settings = loaded_of(agent), loaded_of(agent).settings
+    clearance = clearance_for(loaded, task.order.repository, options_of(agent).root, task.identity)
     faults = {
         clearance.refusal: clearance.refusal,
         "A role's maxDailyBudgetUsd cannot be kept there.": clearance.daily_budget_usd,
@@ -56,12 +56,12 @@ def with_roles(agent: Agent, task: Task) -> Agent:
         max_budget_usd=min(filter(None, (settings.max_budget_usd, clearance.budget_usd)), default=None),
     )
     bans = (rule for rule in clearance.rules if rule.restricts)
-    return agent._with(loaded=replace(loaded, settings=settings, rules=(*loaded.rules, *bans)))
+    return with_options(agent, loaded=replace(loaded, settings=settings, rules=(*loaded.rules, *bans)))
 
 
 def plan_for_a_prompt(task: Task, agent: Agent) -> Begun:
     """A step's agent runs no check, so the check is a step. Every failure counts, old ones too."""
-    verify, until = agent._loaded.settings.verify, task.order.until
+    verify, until = loaded_of(agent).settings.verify, task.order.until
     check = " && ".join(f"({command}\n)" for command in (until, verify.command * verify.enabled) if command)
     steps: dict[str, object] = {"work": {"agent": "{{ inputs.prompt }}"}}
     if check:

@@ -1,5 +1,6 @@
 """/model, /effort and /login, and the same questions for a first run."""
 
+from treadle.app.agent import loaded_of
 from treadle.app.language import tr
 from treadle.app.login import Account, accounts, configured_models, usual_models
 from treadle.app.settings.keys import EFFORTS
@@ -44,13 +45,13 @@ async def effort(chat: Chat, level: str) -> None:
 
 
 async def login(chat: Chat, arguments: str) -> None:
-    choices = [Choice(tr(account.title), account.variable(chat.agent._loaded)) for account in accounts()]
+    choices = [Choice(tr(account.title), account.variable(loaded_of(chat.agent))) for account in accounts()]
     reply = await chat.screen.ask(Question(tr("Whose key?"), choices))
     current = chat.session.overview.model
     account = await _on_platform(chat, accounts()[reply]) if isinstance(reply, int) else None
     if not (account and await _take_key(chat, account)) or current.startswith("local"):
         return
-    if (moved := account.at_this_platform(current)) == current or account.is_overridden(chat.agent._loaded):
+    if (moved := account.at_this_platform(current)) == current or account.is_overridden(loaded_of(chat.agent)):
         await chat.session.set_model(current)  # which may be the one that the key is for
     else:
         await model(chat, moved)  # the new key would be refused at the old platform
@@ -72,7 +73,7 @@ async def set_up_model(chat: Chat, lack: NoModelError) -> str | None:
 
 
 async def _pick_model(chat: Chat) -> str:
-    current, loaded = chat.session.overview.model, chat.agent._loaded
+    current, loaded = chat.session.overview.model, loaded_of(chat.agent)
     notes = dict.fromkeys(configured_models(loaded), "")
     notes |= {account.model: "" if account.is_ready(loaded) else tr("needs a key") for account in usual_models(loaded)}
     notes |= {"local": tr(_ABOUT_LOCAL), current: tr("in use")}
@@ -91,18 +92,18 @@ async def _on_platform(chat: Chat, account: Account) -> Account | None:
 
 
 async def _take_key(chat: Chat, account: Account) -> bool:
-    variable = account.variable(chat.agent._loaded)
+    variable = account.variable(loaded_of(chat.agent))
     question = Question(tr(f"Paste your {variable}"), in_words=tr("the key"), secret=True)
     while isinstance(key := await chat.screen.ask(question), str) and key:
         chat.view.say(tr(f"Checking the key with {account.model}"), "dim")
         try:
-            await account.check(key, chat.agent._loaded)
+            await account.check(key, loaded_of(chat.agent))
         except TreadleError as error:
             chat.view.fail(tr(str(error).replace(key, "…").replace(f" Check the key in {variable}.", "")))
             if not isinstance(error, TransientError) or not await _keeps_unchecked(chat):
                 continue
-        chat.view.say(tr(f"The key is stored in {account.store(key, chat.agent._loaded)}, which only you can read."))
-        if account.is_overridden(chat.agent._loaded):
+        chat.view.say(tr(f"The key is stored in {account.store(key, loaded_of(chat.agent))}, which only you can read."))
+        if account.is_overridden(loaded_of(chat.agent)):
             chat.view.warn(tr(f"{variable} is set too, and comes first."))
         return True
     return False

@@ -4,6 +4,7 @@ import asyncio
 from collections.abc import Iterable
 from pathlib import Path
 
+from treadle.app.agent import loaded_of
 from treadle.app.language import tr
 from treadle.core.version import __version__
 from treadle.frontends.terminal.chat import Chat
@@ -37,7 +38,7 @@ async def show_help(chat: Chat, arguments: str) -> None:
 
 
 async def status(chat: Chat, arguments: str) -> None:
-    overview, loaded = chat.session.overview, chat.agent._loaded
+    overview, loaded = chat.session.overview, loaded_of(chat.agent)
     rows = (
         ("Treadle", __version__),
         (tr("Session"), chat.session.id),
@@ -81,7 +82,7 @@ async def doctor(chat: Chat, arguments: str) -> None:
 
     rows = [
         [line((tr(item.topic), "bold")), line((f"✗ {tr(item.text)}", "bad") if item.is_fault else tr(item.text))]
-        async for item in examination(Path(chat.view.root), chat.agent._loaded)
+        async for item in examination(Path(chat.view.root), loaded_of(chat.agent))
     ]
     chat.view.show(columns(rows, chat.screen.width))
 

@@ -2,6 +2,7 @@
 
 import msgspec
 
+from treadle.app.agent import loaded_of
 from treadle.app.language import tr
 from treadle.app.stored_rules import store_setting
 from treadle.core.errors import TreadleError
@@ -53,7 +54,7 @@ async def _pick_value(chat: Chat, key: str) -> str:
 
 
 def _value(chat: Chat, key: str) -> str:
-    value = msgspec.to_builtins(chat.agent._loaded.settings)
+    value = msgspec.to_builtins(loaded_of(chat.agent).settings)
     for part in key.split("."):
         value = value[part]
     return str(value).lower() if isinstance(value, bool) else value or "auto"

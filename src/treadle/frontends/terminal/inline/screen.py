@@ -17,6 +17,7 @@ from prompt_toolkit.keys import Keys
 from prompt_toolkit.output import ColorDepth, create_output
 from rich.text import Text
 
+from treadle.app.agent import loaded_of
 from treadle.app.credentials import redactor_for
 from treadle.app.language import tr
 from treadle.app.settings.keys import Settings
@@ -190,7 +191,7 @@ class InlineScreen:
         self.refresh()
 
     def _redact(self, text: str) -> str:
-        return redactor_for(self.chat.agent._loaded).redact(text)
+        return redactor_for(loaded_of(self.chat.agent)).redact(text)
 
     def _admits(self, press: KeyPress) -> bool:
         if press.key in (LIGHT_BACKGROUND, DARK_BACKGROUND):
