@@ -85,8 +85,8 @@ class Context(PublicContext, Protocol):
     def model_name(self) -> str: ...
 
     @property
-    def past(self) -> list[LoggedEvent]:
-        """The events that no rewind has taken back, with those that were compacted."""
+    def past(self) -> Sequence[LoggedEvent]:
+        """The events that no rewind has taken back, with those that were compacted. It grows in place."""
 
     @property
     def has_read_foreign_text(self) -> bool:

@@ -229,7 +229,7 @@ class SessionContext:
         return self.lineup.at_work.model.name
 
     @property
-    def past(self) -> list[LoggedEvent]:
+    def past(self) -> Sequence[LoggedEvent]:
         return self.history.events
 
     @property

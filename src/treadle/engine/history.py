@@ -110,7 +110,8 @@ class History:
         self._notes: list[str] = []
         self._said: list[str] = []
         self._awaiting_reply = False
-        self._line = line  # the events that the conversation now rests on, each with the number of its run
+        self._line = line  # the events that no rewind has taken back, each with the number of its run
+        self.events = [event for _, event in line]
         for _, event in line:
             self._converse(event)
 
@@ -118,11 +119,6 @@ class History:
     def runs(self) -> list[int]:
         """The numbers of the prompts that are part of the conversation."""
         return [number for number, event in self._line if isinstance(event, RunStarted)]
-
-    @property
-    def events(self) -> list[LoggedEvent]:
-        """Those that no rewind has taken back."""
-        return [event for _, event in self._line]
 
     @property
     def has_news(self) -> bool:
@@ -182,6 +178,7 @@ class History:
         elif isinstance(event, ToolFinished):
             self.users_open_calls.pop(event.call_id, None)
         self._line.append((self._runs_ever, event))
+        self.events.append(event)
         self._converse(event)
 
     def _converse(self, event: LoggedEvent) -> None:

@@ -84,7 +84,7 @@ class Session:
     @property
     def past(self) -> list[LoggedEvent]:
         """The events that the conversation rests on."""
-        return self._context.history.events
+        return list(self._context.past)
 
     @property
     def commands(self) -> dict[str, Command]:

@@ -30,7 +30,7 @@ async def ripgrep(
 ) -> None:
     """Give each line of its output to `take`."""
     host = context.host
-    flags = ["--no-config", "--no-messages", "--hidden", "--glob=!.git"]
+    flags = ["--no-config", "--no-messages", "--no-mmap", "--hidden", "--glob=!.git"]
     if not any(host.stat(parent / ".git") for parent in (folder, *folder.parents)):
         # With no repository, the project's own .gitignore still counts, but not one above the project.
         flags += ["--no-require-git", "--no-ignore-parent"]
