@@ -84,7 +84,8 @@ def _answer(fields: Fields, kind: str, title: str) -> Assertion:
 
 def _command(fields: Fields, kind: str, title: str) -> Assertion:
     wordings = [one for way in _WAYS for one in _wordings(fields, f"output_{way}", way)]
-    exit_code, seconds = fields.number("exit_code", 0, 255) or 0, fields.seconds("timeout") or _COMMAND_SECONDS
+    exit_code = fields.number("exit_code", 0, 255) or 0
+    seconds = fields.seconds("timeout") or _COMMAND_SECONDS
     return assertions.Command(title, fields.text(kind), exit_code, wordings, seconds)
 
 

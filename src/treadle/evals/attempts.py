@@ -91,7 +91,9 @@ def _had_no_chance(result: Result, agent: Agent) -> bool:
 
 def _conduct(folder: Path, attempt: Attempt) -> Conduct:
     """From the logs, since a subagent's calls count too."""
-    sessions, timed, turns = Sessions(folder), list[tuple[str, Call]](), 0
+    sessions = Sessions(folder)
+    timed: list[tuple[str, Call]] = []
+    turns = 0
     tools: Toolkit = {}
     for session_id in (attempt.session_id, *sessions.children(attempt.session_id)):
         records = [entry for entry in sessions.read(session_id) if isinstance(entry, Record)]

@@ -19,7 +19,8 @@ _MOST_PATHS = 1_000
 
 def fetch(commit: Commit, suite: Path, store: Path) -> list[Path]:
     """Into a new repository, as its HEAD. Returns the paths on this machine that hold what came later."""
-    git, source = git_in(store, GIT_INDEX_FILE=str(store / "index")), _local(commit.repo)
+    git = git_in(store, GIT_INDEX_FILE=str(store / "index"))
+    source = _local(commit.repo)
     git.run("init", "--quiet", "--template=")
     repo, wanted = commit.repo, commit.name
     if source:

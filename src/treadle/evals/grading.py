@@ -24,7 +24,10 @@ class Bench:
     """The folder of one attempt."""
 
     def __init__(self, case: Case, contender: Contender, folder: Path, store: Path | None, later: list[Path]) -> None:
-        self.case, self.contender, self.folder, self._store = case, contender, folder, store
+        self.case = case
+        self.contender = contender
+        self.folder = folder
+        self._store = store
         self.answers = [Path(case.source).resolve(), *later]  # what the agent must not read
         self._before: dict[str, str] | None = None
 

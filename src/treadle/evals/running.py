@@ -58,17 +58,23 @@ class Evaluation:
         terms: Terms,
         tell: Callable[[Progress], None] = lambda _: None,
     ) -> None:
-        self._cases, self._contenders, self._terms, self._tell = cases, list(contenders), terms, tell
+        self._cases = cases
+        self._contenders = list(contenders)
+        self._terms = terms
+        self._tell = tell
         self._purse = Purse(terms.budget_usd)
         self._judge = Judge(contenders[0], terms.judge, self._purse)  # one judge for both, or it would be no comparison
         self._lacking = {case.name: [one for one in case.needs if not shutil.which(one)] for case in cases}
         self._attempts: dict[tuple[int, str], list[Attempt]] = defaultdict(list)
         self._workers: list[asyncio.Task[None]] = []
-        self._done, self._errors, self._stopped = 0, 0, ""
+        self._done = 0
+        self._errors = 0
+        self._stopped = ""
 
     async def run(self) -> Results:
         """Raises TreadleError if a model cannot be had. After `stop`, it returns what there is."""
-        started, began = datetime.now(UTC).isoformat(timespec="seconds"), time.monotonic()
+        started = datetime.now(UTC).isoformat(timespec="seconds")
+        began = time.monotonic()
         if not self._terms.checks_cases:
             await self._open_models()
         runnable = [case for case in self._cases if not self._lacking[case.name]]
@@ -166,7 +172,8 @@ def _worst_of(attempts: Sequence[Attempt]) -> Attempt:
 
 
 def _totals_of(cases: Sequence[CaseResult], seconds: float) -> Totals:
-    outcomes, attempts = [case.outcome for case in cases], [one for case in cases for one in case.attempts]
+    outcomes = [case.outcome for case in cases]
+    attempts = [one for case in cases for one in case.attempts]
     return Totals(
         passed=outcomes.count("passed"),
         failed=outcomes.count("failed"),

@@ -114,7 +114,9 @@ def _rows_in(log: str, records: Iterable[Record], *, inherited: bool) -> list[Ro
                 sandboxed = not maker or maker.sandboxed
                 rows.append(_connection(record.time, session_id, user, event, sandboxed=sandboxed))
             case ToolFinished() as event if row := waiting.pop(event.call_id, None):
-                row.result, row.ok, row.duration_ms = event.text, not event.is_error, event.duration_ms
+                row.result = event.text
+                row.ok = not event.is_error
+                row.duration_ms = event.duration_ms
     for row in rows:
         row.agent_id = agent_id
     return rows

@@ -72,7 +72,8 @@ class Treadle(BaseInstalledAgent):
             result = msgspec.json.decode(summary.read_bytes(), type=Result)
             usage = result.usage
             context.n_input_tokens = usage.total_tokens - usage.output_tokens
-            context.n_cache_tokens, context.n_output_tokens = usage.cache_read_tokens, usage.output_tokens
+            context.n_cache_tokens = usage.cache_read_tokens
+            context.n_output_tokens = usage.output_tokens
             context.cost_usd = usage.cost_usd
             context.metadata = {"status": result.status, "turns": result.turns, "session_id": result.session_id}
 

@@ -12,7 +12,11 @@ from treadle.providers.settings import ModelSettings
 from treadle.providers.vendors import PROVIDERS
 
 # The files of a trial, in the folder that Harbor brings back.
-TASK, STEPS, SUMMARY, TRACE, PROCESS = "task.md", "steps.txt", "summary.json", "trace.html", "treadle.pid"
+TASK = "task.md"
+STEPS = "steps.txt"
+SUMMARY = "summary.json"
+TRACE = "trace.html"
+PROCESS = "treadle.pid"
 
 
 def install_command(folder: PurePath) -> str:

@@ -102,7 +102,8 @@ class Workflow:
         """From a YAML file."""
         workflow = cls.__new__(cls)
         workflow._plan = load_plan(path)
-        workflow._file, workflow._functions = str(Path(path).expanduser().absolute()), Functions()
+        workflow._file = str(Path(path).expanduser().absolute())
+        workflow._functions = Functions()
         return workflow
 
     async def run(
@@ -121,7 +122,8 @@ class Workflow:
         from treadle.workflows.embedded import new_run_id
         from treadle.workflows.opening import root_of
 
-        agent, bound = agent or _usual_agent(), bind(self._plan, plain(dict(inputs or {})))
+        agent = agent or _usual_agent()
+        bound = bind(self._plan, plain(dict(inputs or {})))
         with closing(Record.new(root_of(agent), run_id or new_run_id())) as record:
             return await self._go(bound, record, agent, on_step, {})
 

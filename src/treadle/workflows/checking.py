@@ -143,7 +143,8 @@ class _Checker:
 
     def _step(self, name: str, fields: Fields, sight: Sight) -> Step:
         values = fields.values
-        needs, on_failure = fields.names("needs") or (), fields.names("on_failure") or ()
+        needs = fields.names("needs") or ()
+        on_failure = fields.names("on_failure") or ()
         if len(kinds := [kind for kind in _KINDS if kind in values]) != 1:
             fields.allow([*_KINDS, *_COMMON, *dict.fromkeys(key for keys in _KINDS.values() for key in keys)], "A step")
             found = f"has {' and '.join(kinds)}, but takes only" if kinds else "needs"

@@ -47,7 +47,9 @@ class _ForSteps(Tool[Any]):
 
     def __init__(self, inner: Tool[Any]) -> None:
         self.inner = inner
-        self.name, self.input_type, self.foreign = inner.name, inner.input_type, inner.foreign
+        self.name = inner.name
+        self.input_type = inner.input_type
+        self.foreign = inner.foreign
         self.description = "Only the workflow can call this."
 
     def parse(self, arguments: Json) -> Any:

@@ -104,7 +104,8 @@ class _Scheduler:
             after = _joined(ends[name].last for name in step.before) if step.before else spot.after
             here = inside.within(step.name)._replace(after=after, may_fail=standing.may_fail(step.name))
             ends[step.name] = end = await self._step(step, here, standing.verdict(step))
-            standing.reports[step.name], views[step.name] = end.report, asdict(end.report)
+            standing.reports[step.name] = end.report
+            views[step.name] = asdict(end.report)
             ended[step.name].set()
 
         await _together(map(take, steps))

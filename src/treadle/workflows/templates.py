@@ -27,7 +27,9 @@ class Template(NamedTuple):
 
 @lru_cache(maxsize=4096)
 def template(source: str) -> Template:
-    texts, holes, at = [], [], 0
+    texts = []
+    holes = []
+    at = 0
     while (start := source.find("{{", at)) >= 0:
         if not (hole := re.compile(_HOLE).match(source, start)):
             raise TemplateError(f"`{one_line(source[start:], 40)}` is not closed.{_BRACES}")

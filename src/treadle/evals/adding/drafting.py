@@ -26,7 +26,8 @@ def draft(story: Story, suite: Path | None) -> tuple[Json, list[str]]:
     def cleaned(text: str) -> str:
         return snapshot.redacted(text.replace(f"{story.root}/", ""))
 
-    prompts, made = list(map(cleaned, story.prompts)), snapshot.made() if story.went_well else {}
+    prompts = list(map(cleaned, story.prompts))
+    made = snapshot.made() if story.went_well else {}
     case: Json = {"description": f"From session {story.session_id}"}
     case["prompt"] = prompts[0] if len(prompts) == 1 else prompts
     if commit := snapshot.commit:

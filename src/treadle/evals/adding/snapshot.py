@@ -38,11 +38,14 @@ _PASSWORD_IN_ADDRESS = r"(://[^\s:/@]{0,100}:)[^\s/@${]{3,200}@"
 class Snapshot:
     def __init__(self, story: Story, suite: Path | None) -> None:
         self.remarks: dict[str, list[str]] = {}  # the paths that each is about
-        self._story, self._suite, self._size = story, suite, 0
+        self._story = story
+        self._suite = suite
+        self._size = 0
         if not story.root.is_dir():
             raise TreadleError(f"The session's folder, {story.root}, is gone.")
         loaded = load(story.root, None, {}, trust=False)
-        self._redactor, self._bans = redactor_for(loaded), [rule for rule in loaded.rules if rule.guards_reading]
+        self._redactor = redactor_for(loaded)
+        self._bans = [rule for rule in loaded.rules if rule.guards_reading]
         self._git, self.commit = _repository(story)
 
     def before(self) -> dict[str, File | None]:
@@ -198,7 +201,8 @@ def _repository(story: Story) -> tuple[Git | None, Commit | None]:
         whole = Git.around(story.root, shutil.which("git"), os.environ)
     except GitError:
         return None, None
-    git, folder = replace(whole, top=story.root), "/".join(story.root.relative_to(whole.top).parts)
+    git = replace(whole, top=story.root)
+    folder = "/".join(story.root.relative_to(whole.top).parts)
     if folder and git.run("check-ignore", ".", fine=(0, 1)):
         return None, None
     if not git.head():

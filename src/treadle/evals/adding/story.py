@@ -70,7 +70,8 @@ def story_of(name: str, first_prompt: int) -> Story:
     result = next((record.event for record in told[-1] if isinstance(record.event, Result)), None)
     opening = runs[asked[0].number - 1][0]
     assert isinstance(opening.event, RunStarted)
-    root, began = Path(opening.event.cwd), datetime.fromisoformat(opening.time).timestamp()
+    root = Path(opening.event.cwd)
+    began = datetime.fromisoformat(opening.time).timestamp()
     went_well = bool(standing and result and result.status == "done")
     forks = [record.event for record in records if isinstance(record.event, Forked)]
     copies = [fork.copy for fork in forks if fork.copy]

@@ -43,7 +43,8 @@ def table_of(results: Results) -> list[list[str]]:
 
 
 def summary_of(results: Results) -> Iterator[str]:
-    totals, attempts = results.summary, [one for case in results.cases for one in case.attempts]
+    totals = results.summary
+    attempts = [one for case in results.cases for one in case.attempts]
     others = {"failed": totals.failed, "with an error": totals.errors, "skipped": totals.skipped}
     counts = [f"{totals.passed:,} passed", *(f"{number:,} {word}" for word, number in others.items() if number)]
     yield f"{', '.join(counts)}, of {count(len(results.cases), 'case')} in {totals.seconds:,.1f} s."
@@ -70,11 +71,9 @@ def conclusion_of(comparison: Comparison) -> Iterator[str]:
         yield "No case was graded on both sides."
         return
     changes: list[str] = [pair.change for pair in comparison.cases]
-    better, worse, same = (
-        changes.count("better"),
-        sum(map(changes.count, ("worse", "regressed"))),
-        changes.count("same"),
-    )
+    better = changes.count("better")
+    worse = sum(map(changes.count, ("worse", "regressed")))
+    same = changes.count("same")
     rates = f"from {comparison.before_rate} to {comparison.after_rate}"
     yield f"On {count(better + worse + same, 'case')}, the pass rate goes {rates}: {better} better, {worse} worse."
     test = f"paired test, p {'< 0.001' if comparison.p_value < 0.001 else f'= {comparison.p_value:.3f}'}"

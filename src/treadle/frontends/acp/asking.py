@@ -27,7 +27,10 @@ _ANSWERS: dict[str, Answer] = {"allow": True, "allow_project": Always.PROJECT, "
 class Asker:
     def __init__(self, editor: Editor, session: Session, feed: Feed, cancel: Callable[[], None]) -> None:
         self.asked_for_words = asyncio.Event()  # which ends the turn, while the work waits for the next message
-        self._editor, self._session, self._feed, self._cancel = editor, session, feed, cancel
+        self._editor = editor
+        self._session = session
+        self._feed = feed
+        self._cancel = cancel
         self._asking: dict[str, asyncio.Task[None]] = {}
         self._words: asyncio.Future[str] | None = None
 
@@ -112,7 +115,8 @@ class Asker:
         return reply.outcome.option_id if reply.outcome.option_id in buttons else ""
 
     async def _by_buttons(self, title: str, buttons: Buttons) -> str | None:
-        card_id, card = f"question:{uuid.uuid4()}", {"title": title, "kind": "other", "status": "pending"}
+        card_id = f"question:{uuid.uuid4()}"
+        card = {"title": title, "kind": "other", "status": "pending"}
         self._feed.card(card_id, card)
         picked = None
         try:

@@ -27,7 +27,9 @@ Server = schema.HttpMcpServer | schema.SseMcpServer | schema.AcpMcpServer | sche
 
 _LOGIN = "login"
 _PAGE = 50
-_AUTH_REQUIRED, _NOT_FOUND, _FAILED = -32000, -32002, -32603
+_AUTH_REQUIRED = -32000
+_NOT_FOUND = -32002
+_FAILED = -32603
 
 
 class Bridge:

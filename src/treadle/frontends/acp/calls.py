@@ -113,7 +113,8 @@ class Cards:
         return card
 
     def _card(self, tool: str, subject: str, effects: Sequence[Effect], agent: str, display: Display | None) -> Card:
-        kind, subject = kind_of(effects, display), subject.removeprefix(f"{self._root}/")
+        kind = kind_of(effects, display)
+        subject = subject.removeprefix(f"{self._root}/")
         title = subject if kind == "execute" and subject else f"{tool} {subject}".strip()
         title = harmless(f"{agent}: {title}" if agent else title)
         return {"title": title, "kind": kind, "locations": self._locations(effects, display)}
@@ -137,7 +138,8 @@ class Cards:
 
     def _path_of(self, diff: Diff, effects: Sequence[Effect]) -> str:
         """A subagent's may be in a worktree."""
-        path, written = str(self._root / diff.path), [one.path for one in effects if isinstance(one, WritePath)]
+        path = str(self._root / diff.path)
+        written = [one.path for one in effects if isinstance(one, WritePath)]
         return path if path in written else next((one for one in written if one.endswith(f"/{diff.path}")), path)
 
     async def _proposed(self, diff: Diff, effects: Sequence[Effect]) -> Iterable[Content]:
@@ -164,7 +166,8 @@ class Cards:
     def _made(self, changes: Sequence[FileChange]) -> Iterator[Content]:
         files = (one for one in changes if not (one.is_of_folder or one.is_of_cache))
         for change in islice((one for one in files if Inside(self._session).may_read(one.path)), _MOST_FILES_SHOWN):
-            old, new = Inside(self._session).text_of(change.before), Inside(self._session).text_of(change.after)
+            old = Inside(self._session).text_of(change.before)
+            new = Inside(self._session).text_of(change.after)
             if old is not None and new is not None and old != new and max(len(old), len(new)) <= diffs.LARGEST_WHOLE:
                 yield diffs.whole(change.path, old if change.before else None, new)
 

@@ -51,7 +51,8 @@ class Chat:
 
     async def prompt(self, blocks: Sequence[Block]) -> StopReason:
         """During a run, a message answers the question that waits for words, or else steers."""
-        message, cancellations = read_message(blocks, self.session, self.root), self._cancellations
+        message = read_message(blocks, self.session, self.root)
+        cancellations = self._cancellations
         for warning in (*self.warnings, *message.warnings):
             self.feed.warn(warning)
         self.warnings = []

@@ -46,7 +46,8 @@ def in_pieces(path: str, diff: Diff, *, is_new: bool) -> Iterator[FileEditToolCa
 
 def patched(text: str, diff: Diff) -> str | None:
     """None unless the diff is complete, and was made from this text."""
-    lines, hunks = [line.removesuffix("\n") for line in lines_of(_tidy(text))], hunks_of(diff.patch)
+    lines = [line.removesuffix("\n") for line in lines_of(_tidy(text))]
+    hunks = hunks_of(diff.patch)
     rows = diff.patch.split("\n")
     if [sum(row.startswith(mark) for row in rows) for mark in "+-"] != [diff.added, diff.removed]:
         return None

@@ -38,7 +38,9 @@ class EditorBuffers:
         """`folder` is the project by the editor's name for it, which may hold a link."""
         self.can_write, self.agreed = editor.writes_files, editor.agreed
         self.is_slow = False  # and so is asked nothing more in this run
-        self._editor, self._folder, self._root = editor, folder, folder.resolve()
+        self._editor = editor
+        self._folder = folder
+        self._root = folder.resolve()
 
     async def read(self, path: Path) -> str | None:
         if self.is_slow or not self._editor.reads_files:

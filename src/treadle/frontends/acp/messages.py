@@ -59,7 +59,8 @@ def place_of(uri: str) -> Place:
     """Not every editor escapes a path, and some put it in a scheme of their own."""
     parts = re.fullmatch(_URI, uri)
     assert parts
-    raw, is_file = uri[parts.start("path") :], (parts["scheme"] or "file").lower() == "file"
+    raw = uri[parts.start("path") :]
+    is_file = (parts["scheme"] or "file").lower() == "file"
     names = [unquote(parts["path"], errors="surrogateescape"), parts["path"], raw.rpartition("#")[0], raw]
     paths = [name for name in names if name and "\0" not in name]
     in_query = [value for _, value in parse_qsl(parts["query"] or "") if value.startswith("/") and "\0" not in value]

@@ -75,7 +75,9 @@ class Updates:
         return self.say(markdown.quoted(tr(text)))
 
     def end_cards(self) -> list[Update]:
-        self._decided, self._changes, self._agents = {}, {}, {}
+        self._decided = {}
+        self._changes = {}
+        self._agents = {}
         return [self.card(card_id, {"status": "failed"}) for card_id in list(self._open)]
 
     def _of_call(self, event: events.Event, agent_id: str) -> Iterator[Update]:
@@ -92,7 +94,8 @@ class Updates:
                 yield self.card(own_card, {"content": [words(reply.text)]})
 
     async def _finished(self, finished: events.ToolFinished, agent_id: str) -> list[Update]:
-        card_id, changes = _card_id(agent_id, finished.call_id), self._changes.pop(finished.call_id, ())
+        card_id = _card_id(agent_id, finished.call_id)
+        changes = self._changes.pop(finished.call_id, ())
         if not (decided := self._decided.pop(card_id, None)):  # the run has ended before its turn, or its approval
             return [self.card(card_id, {"status": "failed"})] if card_id in self._open else []
         updates = [self.card(card_id, await self._cards.finished(decided, finished, changes))]
@@ -104,7 +107,9 @@ class Updates:
     def _of_conversation(self, event: events.Event) -> Iterator[Update]:
         match event:
             case events.RunStarted():
-                self._has_job, self._needs_gap, self._progress = False, False, ""
+                self._has_job = False
+                self._needs_gap = False
+                self._progress = ""
                 yield from self.end_cards()  # of a run that was killed
             case events.UserSaid(text, pictures):
                 yield from self._prompted(text, pictures)
@@ -171,7 +176,9 @@ class Updates:
                     yield schema.UserMessageChunk(content=image, message_id=message_id)
 
     def _begin_reply(self) -> None:
-        self._message_id, self._has_thought, self._has_written = str(uuid.uuid4()), False, False
+        self._message_id = str(uuid.uuid4())
+        self._has_thought = False
+        self._has_written = False
 
     def _thought(self, text: str) -> Iterator[Update]:
         if text:

@@ -40,7 +40,10 @@ class Asker:
     def __init__(
         self, channel: Channel, session: Session, backstage: Backstage, set_mode: Callable[[Mode], None]
     ) -> None:
-        self._channel, self._session, self._backstage, self._set_mode = channel, session, backstage, set_mode
+        self._channel = channel
+        self._session = session
+        self._backstage = backstage
+        self._set_mode = set_mode
         self._asking: dict[str, asyncio.Task[None]] = {}
         self._running: dict[str, ToolCall] = {}
         self._decided: dict[str, Decision | RefusedError] = {}  # by call, for one that asks several times
@@ -53,7 +56,9 @@ class Asker:
             case events.ApprovalRequested() | events.QuestionAsked():
                 self._asking[event.id] = asyncio.create_task(self._answer(event))
             case events.Replied(reply):
-                self._latest_words, self._running, self._decided = reply.text, {}, {}
+                self._latest_words = reply.text
+                self._running = {}
+                self._decided = {}
             case events.ToolDecided(call, allowed=True):
                 self._running[call.id] = call
             case events.ToolFinished(call_id):

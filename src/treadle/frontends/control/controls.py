@@ -68,7 +68,8 @@ class Controls:
     def _about_session(self, *, is_first: bool) -> Json:
         if not is_first:
             raise TreadleError("`initialize` must be the first line of input.")
-        conversation, overview = self._conversation, self._conversation.session.overview
+        conversation = self._conversation
+        overview = self._conversation.session.overview
         experts = conversation.backstage.experts.values()
         return {
             "commands": conversation.commands,

@@ -34,7 +34,9 @@ class Conversation:
 
     def __init__(self, launch: Launch, channel: Channel) -> None:
         self.has_failed = False  # in its latest turn
-        self._launch, self._channel, self.backstage = launch, channel, launch.backstage
+        self._launch = launch
+        self._channel = channel
+        self.backstage = launch.backstage
         self._reporter = Reporter(sys.stderr, detailed=False)
         self._queue: deque[Prompt] = deque()
         self._news = asyncio.Event()

@@ -36,7 +36,9 @@ class Messages(Output):
 
     def begin_turn(self, prompt: int) -> None:
         self._prompt, self._replies = prompt, 0
-        self._denials, self._stop_reason, self.answered = [], None, []
+        self._denials = []
+        self._stop_reason = None
+        self.answered = []
 
     def _fields(self, event: Event) -> Json | None:
         fields = super()._fields(event)

@@ -51,7 +51,9 @@ def prompt_in(line: Json | TreadleError) -> Prompt:
 
 def _parts(blocks: list[Any]) -> tuple[str, str, tuple[bytes, ...]]:
     """All of the text, that of it which is no document's, and the pictures."""
-    texts, documents, pictures = [], [], []
+    texts = []
+    documents = []
+    pictures = []
     for block in blocks:
         match block:
             case {"type": "text", "text": str(text)}:

@@ -12,7 +12,10 @@ from treadle.core.framing import Frames, FramingError, framed
 from treadle.core.messages import Json
 from treadle.frontends.lsp.messages import Id, Message
 
-PARSE_ERROR, INVALID_REQUEST, NO_SUCH_METHOD, INVALID_PARAMS = -32700, -32600, -32601, -32602
+PARSE_ERROR = -32700
+INVALID_REQUEST = -32600
+NO_SUCH_METHOD = -32601
+INVALID_PARAMS = -32602
 NOT_INITIALIZED, CANCELLED = -32002, -32800
 
 _CHUNK = 1 << 16

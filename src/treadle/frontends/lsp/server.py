@@ -117,7 +117,8 @@ class Server:
         else:
             method = "textDocument/completion"
             offers["completionProvider"] = {"triggerCharacters": [".", "("]}
-        self._requests[method], self._is_initialized = (messages.AtPosition, self._complete), True
+        self._requests[method] = (messages.AtPosition, self._complete)
+        self._is_initialized = True
         self._editor.answer(
             request, {"capabilities": offers, "serverInfo": {"name": "treadle", "version": __version__}}
         )
@@ -128,7 +129,8 @@ class Server:
         self._editor.answer(request, None)
 
     def _change_folders(self, params: messages.FoldersChanged) -> None:
-        workspaces, removed = self._completer.workspaces, _paths_of(params.event.removed)
+        workspaces = self._completer.workspaces
+        removed = _paths_of(params.event.removed)
         workspaces.folders = [one for one in workspaces.folders if one not in removed] + _paths_of(params.event.added)
         for document in self._documents.values():
             document.move_to(*workspaces.root_of(document.path))

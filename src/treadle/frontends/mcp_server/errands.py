@@ -177,7 +177,8 @@ class Errands:
             await asyncio.wait(tasks)
 
     def _check_room(self, user: str) -> None:
-        limits, users = self._limits, [errand.client.user for errand in self._at_work.values()]
+        limits = self._limits
+        users = [errand.client.user for errand in self._at_work.values()]
         if self._is_closed:
             raise TreadleError("The server is stopping.")
         if len(users) >= limits.runs:

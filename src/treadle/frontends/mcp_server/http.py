@@ -62,7 +62,8 @@ class Server(HttpServer):
         self._doorman = Doorman(agents.settings.jwt, given_variables(agents.loaded), folder)
         sources = Sources(agents.root, agents.projects, agents.loaded.settings, agents.settings)
         agents.hidden = hidden_from_a_team(agents.loaded, agents.projects, sources, self._doorman)
-        self._rates, self._megabytes = Rates(limits.requests_per_minute), limits.body_megabytes
+        self._rates = Rates(limits.requests_per_minute)
+        self._megabytes = limits.body_megabytes
         self._most_clients = limits.streams_per_user if self._doorman.serves_a_team else DEFAULT_MAX_SESSIONS
         self._managers: dict[str, _Manager] = {}  # by user
 

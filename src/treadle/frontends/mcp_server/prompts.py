@@ -31,7 +31,8 @@ class Prompts:
     async def get(self, name: str, arguments: Mapping[str, str], errand: Errand) -> types.GetPromptResult:
         async with self._session(errand.client) as session:
             if not isinstance(command := Inside(session).command_named(name), PromptCommand):
-                name, known = one_line(name), [one.name for one in _prompts_of(session)]
+                name = one_line(name)
+                known = [one.name for one in _prompts_of(session)]
                 raise TreadleError(f"There is no prompt {name}.{suggestion(name, known)}")
             job = Job(f"/{command.name} for an MCP client", partial(command.text_for, _typed(arguments, command)))
             result = await errand.follow(session, session.stream(job))

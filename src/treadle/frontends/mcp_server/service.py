@@ -44,8 +44,10 @@ _Retriable = types.CallToolRequestParams | types.GetPromptRequestParams
 class Service:
     def __init__(self, root: Path, agent_in: AgentIn) -> None:
         self.agents = Agents(root, agent_in)
-        self.errands, self._benches = Errands(self.agents.settings.limits), Benches(self.agents)
-        self._tools, self._prompts = Tools(self.agents, self._benches, self.errands), Prompts(self.agents)
+        self.errands = Errands(self.agents.settings.limits)
+        self._benches = Benches(self.agents)
+        self._tools = Tools(self.agents, self._benches, self.errands)
+        self._prompts = Prompts(self.agents)
         self._listeners = Listeners(self.agents.settings.limits.streams_per_user)
         choose_language(self.agents.loaded.settings.language)
         self.server = AnnouncingServer(
@@ -116,7 +118,8 @@ class Service:
         """A retry starts nothing: it goes back to the errand, or to its result."""
         client, request = _client_of(context), _digest(context.method, params)
         if params.request_state is not None:
-            errand, responses = self.errands.find(client, request, params.request_state), params.input_responses
+            errand = self.errands.find(client, request, params.request_state)
+            responses = params.input_responses
             errand.take_token_of(client)
         elif params.input_responses:
             raise TreadleError("inputResponses need the requestState that came with the questions. Nothing was run.")

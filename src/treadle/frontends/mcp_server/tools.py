@@ -49,7 +49,8 @@ class Tools:
 
     async def listed_for(self, client: Client) -> list[types.Tool]:
         async with self._benches.lent_to(client) as bench:
-            offers, mode = offers_of(bench.session, bench.loaded.settings), bench.session.overview.mode
+            offers = offers_of(bench.session, bench.loaded.settings)
+            mode = bench.session.overview.mode
         run = Offer(RUN, "Run Treadle", _RUN.format(mode=mode), RunInput, only_reads=False)
         return [_listed(run, RunResult), *(_listed(offer, CallResult) for offer in offers)]
 

@@ -84,7 +84,8 @@ class _Endpoint:
         return Response(status_code=204) if value is None else as_json(value, route.status)
 
     async def _admit(self, route: Route, request: Request) -> Caller:
-        service, authorization = self._service, request.headers.get("authorization", "")
+        service = self._service
+        authorization = request.headers.get("authorization", "")
         service.hub.check_running()
         if route.access == "open":
             if route.method != "GET":

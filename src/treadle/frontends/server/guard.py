@@ -46,7 +46,8 @@ class Guard:
         await app(scope, receive, send_with_headers)
 
     def _complaint(self, headers: Headers) -> str:
-        host, origin = headers.get("host", "").lower(), headers.get("origin", "").lower()
+        host = headers.get("host", "").lower()
+        origin = headers.get("origin", "").lower()
         name = _name_in(f"//{host}")
         if not (name in self._hosts or name in self._own_names or _is_a_number(name)):
             return "This server does not answer to that Host. Add its name to the setting server.hosts."

@@ -109,7 +109,8 @@ class Hub:
             raise RefusalError("conflict", "A task's clone cannot be shared. Start a task from its branch instead.")
         now = time.time()
         entry = replace(original.entry, id=str(uuid.uuid4()), created=now, updated=now, task="", archived=False)
-        entry.has_open_run, entry.identity = False, caller.identity  # and not a trigger's
+        entry.has_open_run = False
+        entry.identity = caller.identity  # the original's may be a trigger's
         self._seen.add(entry.id)
         agent = self._agent_for(entry, self._brake)
         session = await threads.call(agent.session, original.entry.id, fork=True, attended=True, new_id=entry.id)
@@ -148,7 +149,8 @@ class Hub:
 
     def lack_of_room(self, owner: str) -> str:
         """Why no further run may start now, if none may."""
-        limits, owners = self._limits, [one.entry.owner for one in self._open.values() if one.is_working]
+        limits = self._limits
+        owners = [one.entry.owner for one in self._open.values() if one.is_working]
         if len(owners) >= limits.runs:
             return f"The server is at its limit of {limits.runs} runs at once (server.limits.runs)."
         if owner and owners.count(owner) >= limits.runs_per_user:

@@ -81,7 +81,8 @@ class KeySet:
         for entry in entries if isinstance(entries, list) else ():
             with suppress(jwt.PyJWTError, AttributeError, TypeError, ValueError, KeyError):
                 if entry.get("use", "sig") == "sig" and entry["kty"] != "oct" and "d" not in entry:
-                    key, is_open = jwt.PyJWK(entry), entry["kty"] == "RSA" and "alg" not in entry
+                    key = jwt.PyJWK(entry)
+                    is_open = entry["kty"] == "RSA" and "alg" not in entry
                     keys[key.key_id] = key.key, _RSA if is_open else [key.algorithm_name]
         if not keys:
             raise TreadleError(f"{self._source} holds no public key for signatures.")

@@ -22,7 +22,9 @@ def greeting(service: Service, listener: socket.socket) -> Iterator[str]:
 class Server(HttpServer):
     def __init__(self, service: Service, host: str, is_up: Callable[[], None]) -> None:
         super().__init__(Guard(router(service, ROUTES), host, service.settings.hosts))
-        self._service, self._is_up, self._hurry = service, is_up, asyncio.Event()
+        self._service = service
+        self._is_up = is_up
+        self._hurry = asyncio.Event()
 
     def stop(self) -> None:
         """The second time, it waits for no call."""

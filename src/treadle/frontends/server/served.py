@@ -166,8 +166,12 @@ class Served:
                 self._busy_with = ""
 
     def adopt(self, session: Session) -> Session:
-        self.session, self.last_used, overview = session, time.monotonic(), session.overview
-        self._model, self.entry.mode, self.entry.cost_usd = overview.model, overview.mode, overview.usage.cost_usd
+        self.session = session
+        self.last_used = time.monotonic()
+        overview = session.overview
+        self._model = overview.model
+        self.entry.mode = overview.mode
+        self.entry.cost_usd = overview.usage.cost_usd
         session.watch(self._notice)
         if (identity := self.entry.identity) and identity != session.identity:  # renewed while its log was read
             session.renew(identity)
@@ -207,7 +211,8 @@ class Served:
                 self._save_or_warn()
                 self._begin(session.take_up())
             else:  # the server died between the log and the register
-                self.entry.has_open_run, self.entry.status = False, last.status if last else None
+                self.entry.has_open_run = False
+                self.entry.status = last.status if last else None
                 self._save_or_warn()
 
     def interrupt(self) -> None:
@@ -289,8 +294,12 @@ class Served:
     async def _see_through(self, stream: Stream) -> events.Result:
         [result] = [event async for event in stream if isinstance(event, events.Result)]
         entry = self.entry
-        entry.status, entry.has_open_run, entry.crashes = result.status, entry.has_open_run and result.suspended, 0
-        self._run, self._is_expired, self.last_used = None, False, time.monotonic()
+        entry.status = result.status
+        entry.has_open_run = entry.has_open_run and result.suspended
+        entry.crashes = 0
+        self._run = None
+        self._is_expired = False
+        self.last_used = time.monotonic()
         self.hitch = "" if self._is_end_logged else result.reason
         self._has_begun.set()
         self._save_or_warn()

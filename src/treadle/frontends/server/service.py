@@ -41,7 +41,8 @@ class Service:
         self.folder = make_private_folder(project_folder(root) / "server")
         self.projects = Projects(root, agent_in, self.loaded.settings, self.settings)
         self.sources = Sources(root, self.projects, self.loaded.settings, self.settings)
-        self.rates, self.metrics = Rates(self.settings.limits.requests_per_minute), Metrics()
+        self.rates = Rates(self.settings.limits.requests_per_minute)
+        self.metrics = Metrics()
         self.streams = Counter[str]()  # by user
         self._desk: Desk | None = None
         with ExitStack() as unless_started:

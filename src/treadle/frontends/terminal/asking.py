@@ -56,7 +56,8 @@ async def _answer(chat: "Chat", asked: QuestionAsked) -> str | None:
     if asked.draft:
         return await _edited(chat, asked.draft)
     worded, width = tr if asked.own else str, chat.screen.width
-    title, choices = worded(asked.question), [Choice(worded(option)) for option in asked.options]
+    title = worded(asked.question)
+    choices = [Choice(worded(option)) for option in asked.options]
     title = f"{asked.agent}: {title}" if asked.agent else title
     if len(rows := paragraph(title, width)) > _MOST_TITLE_ROWS:
         chat.view.show(rows)

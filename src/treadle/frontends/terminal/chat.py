@@ -108,7 +108,8 @@ class Chat:
         try:
             if old and old.id == resume and not fork:
                 await old.close()  # for its lock
-            self.session, self.has_session = self.agent.session(resume, fork=fork, attended=True), True
+            self.session = self.agent.session(resume, fork=fork, attended=True)
+            self.has_session = True
             if self.effort:
                 await self.session.set_model(effort=self.effort)
             if old:
@@ -219,7 +220,8 @@ class Chat:
         if not (isinstance(prompt, QuestionAsked) and prompt.aside):
             if self._runs_question:  # the session puts one at a time, so nobody waits for that any more
                 self._runs_question.cancel()
-            self._runs_question, self._asker = task, prompt.id.partition("/")[0] if prompt.agent else ""
+            self._runs_question = task
+            self._asker = prompt.id.partition("/")[0] if prompt.agent else ""
 
     def _withdraw(self, agent_id: str) -> None:
         if self._runs_question and agent_id == self._asker:

@@ -19,7 +19,10 @@ class Feed:
         self, screen: Screen, view: View, ask: Callable[[Prompt], None], withdraw: Callable[[str], None]
     ) -> None:
         """`withdraw` takes back any question of the subagent with that id."""
-        self._screen, self._view, self._ask, self._withdraw = screen, view, ask, withdraw
+        self._screen = screen
+        self._view = view
+        self._ask = ask
+        self._withdraw = withdraw
         self._events: asyncio.Queue[events.Event] = asyncio.Queue()
         self._allowance: int | None = None
 

@@ -54,7 +54,9 @@ class PlainScreen:
         self._bell = settings.bell
 
     async def run(self, chat: Chat) -> None:
-        self._chat, self._is_reading, loop = chat, True, asyncio.get_running_loop()
+        self._chat = chat
+        self._is_reading = True
+        loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGINT, self._interrupt)
         loop.add_reader(0, self._read)
         self.refresh()
@@ -145,7 +147,9 @@ class PlainScreen:
         return None
 
     def _take_lines(self) -> None:
-        fresh, self._typed, self._at_prompt = bytes(self._typed + _unfinished_line()), bytearray(), False
+        fresh = bytes(self._typed + _unfinished_line())
+        self._typed = bytearray()
+        self._at_prompt = False
         if max(map(len, fresh.split(b"\n"))) >= _LONGEST_LINE:
             self._chat.view.fail(
                 tr("This terminal cuts a line that long, so it was not sent. Put it in a file and name that.")

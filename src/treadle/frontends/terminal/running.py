@@ -31,7 +31,8 @@ async def run_terminal(launch: Launch, screen: Screen) -> int:
         chat.submit(Message(launch.prompt, launch.prompt))
 
     # The welcome goes first: if it has nothing to ask, the first frame already has the session.
-    serving, showing = asyncio.create_task(_serve(chat)), asyncio.create_task(screen.run(chat))
+    serving = asyncio.create_task(_serve(chat))
+    showing = asyncio.create_task(screen.run(chat))
     tasks = [serving, showing, asyncio.create_task(chat.over.wait())]
     try:
         await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)

@@ -106,7 +106,10 @@ class View:
         self._family.take(event)
         match event:
             case events.RunStarted():
-                self._began, self._has_prompt, self._calls, self._reasons = time.monotonic(), False, {}, {}
+                self._began = time.monotonic()
+                self._has_prompt = False
+                self._calls = {}
+                self._reasons = {}
                 self._activity, self._narration = line(tr("Working")), ""
                 self._has_job = False
             case events.JobStarted():
@@ -119,7 +122,9 @@ class View:
             case events.RequestSent():
                 self._end_steering()
                 self._activity = line(tr("Waiting for the model"))
-                self._has_thought, self._has_written, self._call_size = False, False, 0
+                self._has_thought = False
+                self._has_written = False
+                self._call_size = 0
             case events.CallDelta(tool, text):
                 self._end_thinking()
                 self._end_answer()
@@ -227,7 +232,10 @@ class View:
     def end_turn(self) -> None:
         self.settle()
         self._end_steering()
-        self._began, self._running, self._has_prompt, self._family = None, {}, False, Family()
+        self._began = None
+        self._running = {}
+        self._has_prompt = False
+        self._family = Family()
 
     def _spinner(self, seconds: float, width: int) -> Text:
         frame = SPINNER[int(seconds * 10) % len(SPINNER)]
@@ -249,7 +257,8 @@ class View:
     def _think(self, text: str) -> None:
         if not self._thinking:
             self._end_answer()
-            self._thinking_since, self._activity = time.monotonic(), line(tr("Thinking"))
+            self._thinking_since = time.monotonic()
+            self._activity = line(tr("Thinking"))
         self._thinking.append(text)
         self._has_thought = True
 
@@ -263,7 +272,8 @@ class View:
             if not text.strip():
                 return
             self.settle()
-            self._answer, self._activity = MarkdownStream(lambda: self._screen.width), line(tr("Writing"))
+            self._answer = MarkdownStream(lambda: self._screen.width)
+            self._activity = line(tr("Writing"))
             self._last_kind = ""
         self._has_written = True
         self._add(self._answer.feed(text), "answer")

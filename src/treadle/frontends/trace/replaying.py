@@ -21,8 +21,11 @@ _ENDS = (events.Result, events.Forked)
 
 
 def play(moments: Iterable[Moment], session_id: str, output_format: str, *, speed: float | None, steps: bool) -> None:
-    reporter, output = Reporter(sys.stderr, detailed=steps), Output(output_format, session_id)
-    notes, is_running, before = dict[str, str](), False, 0.0
+    reporter = Reporter(sys.stderr, detailed=steps)
+    output = Output(output_format, session_id)
+    notes: dict[str, str] = {}
+    is_running = False
+    before = 0.0
     for moment in moments:
         event = moment.event
         if not moment.agent and isinstance(event, events.RunStarted):

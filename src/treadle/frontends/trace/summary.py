@@ -59,7 +59,8 @@ class Trace:
         def number(kind: str) -> int:
             return sum(span.kind == kind for span in self.spans)
 
-        steps, agents = sum(span.is_step for span in self.spans), {span.agent for span in self.spans} - {""}
+        steps = sum(span.is_step for span in self.spans)
+        agents = {span.agent for span in self.spans} - {""}
         counts = [count(len(self.runs), "run"), count(steps, "step"), count(number("tool"), "call")]
         rare = ((len(agents), "subagent", ""), (number("retry"), "retry", "retries"))
         yield ", ".join(counts + [count(*one) for one in (*rare, (number("compaction"), "compaction", "")) if one[0]])

@@ -42,7 +42,8 @@ def missing_program(outcome: Outcome) -> Iterator[Finding]:
     calls, weight = outcome.standing(lacking)
     if not calls and outcome.checked and outcome.checked[1].verdict == "failed":
         own_check = (call for call in outcome.run.all_calls if call.id == outcome.checked[1].call_id)
-        calls, weight = [call for call in own_check if commands.missing_program(call.text)], Weight.HIGH
+        calls = [call for call in own_check if commands.missing_program(call.text)]
+        weight = Weight.HIGH
     if not calls:
         return
     name = lacking(calls[0])
@@ -132,7 +133,8 @@ def ignored_settings(outcome: Outcome) -> Iterator[Finding]:
         else:
             continue
         weight = Weight.LOW if outcome.went_wrong and not lacking else Weight.MEDIUM
-        role, evidence = Role.CAUSE if lacking else Role.ASIDE, [cite(log, at), *outcome.showing(lacking)]
+        role = Role.CAUSE if lacking else Role.ASIDE
+        evidence = [cite(log, at), *outcome.showing(lacking)]
         yield Finding("wrong_settings", "application", role, weight, run.start, summary, remedy, evidence)
         return
 
@@ -170,7 +172,8 @@ def lost_history(outcome: Outcome) -> Iterator[Finding]:
         role = Role.CAUSE if is_missed else Role.ASIDE
         yield Finding("lost_history", "application", role, Weight.HIGH, run.start, summary, remedy, evidence)
     elif run.answer and not run.changes and "/" not in log.session_id and _starts_afresh(outcome):
-        refers_back, is_forgotten = speech.refers_back(run.prompt), speech.says_forgotten(run.answer)
+        refers_back = speech.refers_back(run.prompt)
+        is_forgotten = speech.says_forgotten(run.answer)
         if (refers_back and is_missed and not outcome.unmended) or (is_forgotten and not run.calls):
             summary = "The prompt builds on an earlier conversation, which this session does not have."
             remedy = "Go on with that one by `--continue` or `--resume`. In a program, keep one `Session`."

@@ -26,7 +26,8 @@ def broken_cache(outcome: Outcome) -> Iterator[Finding]:
     has_hit = False
     for (before, last), (at, reply) in pairwise(replies):
         has_hit = reply.model == last.model and (has_hit or last.usage.cache_read_tokens > 0)
-        repeated, read = min(_prompt(last.usage), _prompt(reply.usage)), reply.usage.cache_read_tokens
+        repeated = min(_prompt(last.usage), _prompt(reply.usage))
+        read = reply.usage.cache_read_tokens
         if at < run.start or reply.model != last.model or 2 * read >= repeated or _is_due(outcome, before, at):
             continue
         was_written = last.usage.cache_write_tokens > 0

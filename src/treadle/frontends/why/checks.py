@@ -118,7 +118,8 @@ def _as_run(outcome: Outcome) -> Failing | None:
     if not ran or outcome.is_verified:
         return None
     last = ran[-1]
-    names, before = commands.failed_tests(last.text), _before_changes(outcome, last.purpose or "")
+    names = commands.failed_tests(last.text)
+    before = _before_changes(outcome, last.purpose or "")
     if before is None or before is last:
         is_said_to_be_old = speech.says_it_was_so(outcome.run.answer) and not _is_about_changes(names, outcome)
         return Failing(names, cite_calls(outcome.log, [last]), last.at, is_old=is_said_to_be_old)

@@ -34,10 +34,12 @@ def missing_instructions(outcome: Outcome) -> Iterator[Finding]:
         evidence = [cite(log, listing[0])]
     elif outcome.complaint and speech.states_convention(outcome.complaint.prompt) and not paths.has_instructions:
         summary = "The project has a convention that no instructions tell the model of."
-        remedy, evidence = "Write it in AGENTS.md, which `treadle -p /init` drafts.", []
+        remedy = "Write it in AGENTS.md, which `treadle -p /init` drafts."
+        evidence = []
     elif listing and outcome.went_wrong and (guides := [name for name in _OTHER_GUIDES if name in at_top]):
         summary = f"The project has {code(guides[0])}, but the model was not given it."
-        remedy, evidence = f"Bring it into AGENTS.md with the line {code('@' + guides[0])}.", [cite(log, listing[0])]
+        remedy = f"Bring it into AGENTS.md with the line {code('@' + guides[0])}."
+        evidence = [cite(log, listing[0])]
         weight = Weight.MEDIUM if outcome.complaint else Weight.LOW
         yield from hindrance("missing_instructions", weight, run.start, summary, remedy, [*evidence, *outcome.signs])
         return

@@ -42,7 +42,8 @@ def cut_output(outcome: Outcome) -> Iterator[Finding]:
         later = [one for one in run.calls if one.at > call.at and not one.failed]
         if any(blob in one.arguments if blob else one.path == call.path for one in later):
             continue  # the model went back for the rest
-        whole, known = _saved(outcome.log.blobs / blob) if blob else "", "\n".join(one.text for one in [call, *later])
+        whole = _saved(outcome.log.blobs / blob) if blob else ""
+        known = "\n".join(one.text for one in [call, *later])
         is_denied = _denies_unseen(known + call.arguments, outcome)
         fact = _fact_in(whole, f"{known}\n{run.answer}", outcome, is_missed=outcome.went_wrong or is_denied)
         is_missed = outcome.went_wrong or speech.says_not_found(run.answer) or is_denied
@@ -80,7 +81,8 @@ def _saved(path: Path) -> str:
 
 def _fact_in(lost: str, known: str, outcome: Outcome, *, is_missed: bool) -> str:
     """A line that is about the prompt as few others are, and that says something which is not `known`."""
-    topic, folded = sorted(outcome.topic, key=lambda term: (-len(term), term))[:20], lost.lower()
+    topic = sorted(outcome.topic, key=lambda term: (-len(term), term))[:20]
+    folded = lost.lower()
     rare = [term for term in topic if 0 < folded.count(term) <= _MOST_LINES]
     if not rare:
         return ""
@@ -116,7 +118,9 @@ def compacted_away(outcome: Outcome) -> Iterator[Finding]:
 
 def _still_known(outcome: Outcome) -> dict[str, str]:
     """What the model could see at the end: each result by its call's id, and all else under no name."""
-    history, known, others = History(outcome.log.events[: outcome.run.closing]), dict[str, str](), list[str]()
+    history = History(outcome.log.events[: outcome.run.closing])
+    known: dict[str, str] = {}
+    others: list[str] = []
     for message in (*history.messages, history.next_turn()):
         if isinstance(message, Turn):
             known |= {result.call_id: result.text for result in message.results}

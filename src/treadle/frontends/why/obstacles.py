@@ -29,13 +29,17 @@ def denial(outcome: Outcome) -> Iterator[Finding]:
     if not calls:
         return
     call, evidence = calls[0], outcome.showing(calls)
-    what, by, mode = code(title(call)), call.decided.decided_by, outcome.run.started.mode
+    what = code(title(call))
+    by = call.decided.decided_by
+    mode = outcome.run.started.mode
     only_reads = by == "role" and call.decided.reason.endswith("This agent only reads.")
     if (only_reads or mode == "plan") and not outcome.went_wrong and not speech.claims_work(outcome.run.answer):
         return  # it was meant only to read, and did
-    rule, summary = "permission", f"The call {what} was denied, and the run did not get past that."
+    rule = "permission"
+    summary = f"The call {what} was denied, and the run did not get past that."
     if by == "hook":
-        rule, summary = "hook", f"A hook refused the call {what}, and the run did not get past that."
+        rule = "hook"
+        summary = f"A hook refused the call {what}, and the run did not get past that."
         remedy = "Mend the hook or its matcher in the setting `hooks`, or try without hooks by `disableAllHooks`."
         hooks = [at for at, one in outcome.run.each(events.HookRan) if one.call_id == call.id]
         evidence = [*(cite(outcome.log, at) for at in hooks[-1:]), *evidence]
@@ -133,15 +137,12 @@ def dead_server(outcome: Outcome) -> Iterator[Finding]:
     elif gone := [name for name in dead if not _has_answered(name, outcome)]:
         sought = " ".join([run.prompt, run.answer, *(call.arguments for call in outcome.unmended[-10:])])
         named = [name for name in gone if re.search(rf"(?ia)\bmcp|\b{re.escape(name)}\b", sought)]
-        name, is_missed = (
-            (named or gone)[0],
-            outcome.went_wrong or (speech.mentions_trouble(run.answer) and not run.changes),
-        )
+        name = (named or gone)[0]
+        is_missed = outcome.went_wrong or (speech.mentions_trouble(run.answer) and not run.changes)
         onset = dead[name]
+        weight = Weight.LOW if outcome.went_wrong else Weight.NONE
         if named and is_missed:
             weight = Weight.MEDIUM
-        else:
-            weight = Weight.LOW if outcome.went_wrong else Weight.NONE
         evidence = [cite(outcome.log, onset, f"{name}: failed" if onset == run.start else ""), *outcome.signs]
         onset = run.start
     else:
@@ -162,7 +163,8 @@ def vague_tool(outcome: Outcome) -> Iterator[Finding]:
         return
     described = {tool.name: tool.description for tool in run.briefing[1].tools}
     described |= (found for call in own if "query" in call.input for found in re.findall(_DEFINITION, call.text))
-    vague, used = _vague_among(described, run.briefing[1].style), {call.tool for call in run.calls}
+    vague = _vague_among(described, run.briefing[1].style)
+    used = {call.tool for call in run.calls}
     chosen = [call for call in own if call.tool in vague and call.fault not in ("server", "bad_call")]
     rivals = [name for name in described if name not in used and (name in vague or not _is_built_in(name))]
     if not chosen or not rivals:

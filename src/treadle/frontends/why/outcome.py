@@ -20,7 +20,9 @@ class Outcome:
     """What every rule is given. `complaint` is a later run, whose prompt says that this one went wrong."""
 
     def __init__(self, run: Run, complaint: Run | None = None) -> None:
-        self.run, self.log, self.complaint = run, run.log, complaint
+        self.run = run
+        self.log = run.log
+        self.complaint = complaint
         self.paths = Paths(run)
         self.is_done = run.status == "done"
         self.last_change = max(run.changes, default=-1)

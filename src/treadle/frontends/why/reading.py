@@ -83,7 +83,8 @@ async def read(runs: list[Run], session: Session) -> Reading:
         raise TreadleError(f"{model} gave no reading. {result.reason if isinstance(result, events.Result) else ''}")
     answer, evidence = answers[0], []
     for citation in answer.citations:
-        found, quote = shown.get(citation.label.strip("[] ")), " ".join(citation.quote.split())
+        found = shown.get(citation.label.strip("[] "))
+        quote = " ".join(citation.quote.split())
         if found and len(quote) >= _SHORTEST_QUOTE and quote in found[2]:
             evidence.append(cite(found[0], found[1], quote))
     return Reading(

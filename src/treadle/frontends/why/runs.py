@@ -47,7 +47,9 @@ class Call:
 
     def __init__(self, at: int, decided: events.ToolDecided, result: events.ToolFinished, *, changed: bool) -> None:
         self.at, self.decided, self.result = at, decided, result
-        self.id, self.tool, self.input = result.call_id, decided.call.name, decided.call.input
+        self.id = result.call_id
+        self.tool = decided.call.name
+        self.input = decided.call.input
         self.text, self.fault = result.text, result.fault
         self.command = next((one.command for one in decided.effects if isinstance(one, RunCommand)), "")
         self.path = next((one.path for one in decided.effects if isinstance(one, ReadPath | WritePath)), "")
@@ -76,7 +78,10 @@ class Call:
 
 class Run:
     def __init__(self, log: Log, number: int, start: int, end: int) -> None:
-        self.log, self.number, self.start, self.end = log, number, start, end
+        self.log = log
+        self.number = number
+        self.start = start
+        self.end = end
         started = log.events[start]
         assert isinstance(started, events.RunStarted)
         self.started = started

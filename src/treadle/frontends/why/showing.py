@@ -51,7 +51,8 @@ def lines_of(diagnosis: Diagnosis) -> Iterator[Line]:
 
 
 def _finding_lines(finding: Finding, diagnosis: Diagnosis) -> Iterator[Line]:
-    layer, is_cause = LAYERS[finding.layer], finding is diagnosis.findings[0] and diagnosis.layer
+    layer = LAYERS[finding.layer]
+    is_cause = finding is diagnosis.findings[0] and diagnosis.layer
     yield Line("")
     if is_cause:
         yield Line(tr(finding.summary))

@@ -28,7 +28,8 @@ def address_of(remote: str, git: Git | None) -> str:
     """`remote` is a URL, a path, or the name of one of the repository's remotes."""
     base = os.getcwd()
     if git and remote in git.run("remote").split():
-        remote, base = git.run("remote", "get-url", "--push", "--", remote), str(git.top)
+        remote = git.run("remote", "get-url", "--push", "--", remote)
+        base = str(git.top)
     is_url = ":" in remote.partition("/")[0] and not remote.startswith("-")
     return remote if is_url else os.path.normpath(os.path.join(base, os.path.expanduser(remote)))
 

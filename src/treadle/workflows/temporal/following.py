@@ -40,7 +40,10 @@ class Follower:
         warn: Callable[[str], None],
         ask: Callable[[Order], Awaitable[Report]],
     ) -> None:
-        self._handle, self._watcher, self._warn, self._ask = handle, watcher, warn, ask
+        self._handle = handle
+        self._watcher = watcher
+        self._warn = warn
+        self._ask = ask
         self._shown = 0
         self._running: dict[str, tuple[int, str]] = {}  # each activity's attempt and worker
         self._asking: tuple[str, asyncio.Task[None]] | None = None
@@ -48,7 +51,8 @@ class Follower:
 
     async def follow(self) -> Ending:
         """The end is waited for apart from the news, as only the news needs a worker."""
-        polling, ended = asyncio.create_task(self._poll()), asyncio.create_task(self._handle.result())
+        polling = asyncio.create_task(self._poll())
+        ended = asyncio.create_task(self._handle.result())
         try:
             await asyncio.wait([polling, ended], return_when=asyncio.FIRST_COMPLETED)
             ending = ended.result() if ended.done() else polling.result()
@@ -86,7 +90,8 @@ class Follower:
         self._put(news.question)
         # After the news, so that no step is shown to start once it has been shown to end.
         for one in (await self._handle.describe(rpc_timeout=_PATIENCE)).raw_description.pending_activities:
-            place, before = one.activity_id.partition(":")[2], self._running.get(one.activity_id)
+            place = one.activity_id.partition(":")[2]
+            before = self._running.get(one.activity_id)
             if place and before and before[0] < one.attempt:
                 why = "has fallen silent" if one.last_failure.HasField("timeout_failure_info") else "has given it back"
                 self._warn(f"{place} starts again, as the worker {before[1]} {why}.")

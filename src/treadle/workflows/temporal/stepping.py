@@ -49,7 +49,11 @@ class Steps:
     def __init__(
         self, depot: Depot, folder: Path, agent_in: Callable[[Path], Agent], keys: Redactor, say: Callable[[str], None]
     ) -> None:
-        self._depot, self._folder, self._agent_in, self._keys, self._say = depot, folder, agent_in, keys, say
+        self._depot = depot
+        self._folder = folder
+        self._agent_in = agent_in
+        self._keys = keys
+        self._say = say
         self._idle: list[Checkout] = []
         self._checkouts = 0
         self._working: set[asyncio.Future[Any]] = set()
@@ -76,7 +80,9 @@ class Steps:
         return merged
 
     async def _step(self, assignment: Assignment, attempt: "_Attempt") -> Done:
-        run, place, began = _run(), assignment.order.place, time.monotonic()
+        run = _run()
+        place = assignment.order.place
+        began = time.monotonic()
         if not self._idle:
             self._checkouts += 1
             self._idle.append(Checkout(self._folder / str(self._checkouts), self._depot))
@@ -90,7 +96,8 @@ class Steps:
             try:
                 work = await threads.call(checkout.send, run, assignment.work, place[:200])
             except (TreadleError, OSError) as error:  # as with a file that is too large, to run it again would not help
-                work, report = None, Report("failed", error=f"Its changes could not be sent. {describe(error)}")
+                work = None
+                report = Report("failed", error=f"Its changes could not be sent. {describe(error)}")
         finally:
             self._idle.append(checkout)
         session = f", session {attempt.session.id}" if attempt.session else ""

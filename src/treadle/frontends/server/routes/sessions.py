@@ -105,7 +105,9 @@ async def create_session(service: Service, caller: Caller, body: NewSession) -> 
     if body.prompt:
         service.hub.check_room(caller.user)
     entry = service.hub.new_entry(caller, body.project)
-    entry.title, entry.mode, entry.model = one_line(body.title), body.mode, body.model
+    entry.title = one_line(body.title)
+    entry.mode = body.mode
+    entry.model = body.model
     session = await service.hub.create(entry)
     if body.prompt:
         try:

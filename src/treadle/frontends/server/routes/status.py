@@ -42,9 +42,11 @@ async def health() -> Health:
 @routes.add("GET /metrics", access="operator", media="text/plain")
 async def read_metrics(service: Service) -> Response:
     """Counts for Prometheus. It takes the server's own token, and no user's."""
-    sessions, states = service.hub.everybodys, Counter[str](dict.fromkeys(get_args(State), 0))
+    sessions = service.hub.everybodys
+    states = Counter[str](dict.fromkeys(get_args(State), 0))
     states.update(one.state for one in sessions)
-    opened, streams = sum(one.session is not None for one in sessions), service.streams.total()
+    opened = sum(one.session is not None for one in sessions)
+    streams = service.streams.total()
     return Response(service.metrics.text(states, opened=opened, streams=streams), media_type=metrics.MEDIA)
 
 

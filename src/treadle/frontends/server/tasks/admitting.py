@@ -54,7 +54,8 @@ def admitted(desk: "Desk", task: Task) -> tuple[Task, Plan | None]:
 
 
 def check_order(service: "Service", task: Task) -> Source:
-    order, source = task.order, service.sources.choose(task.caller, task.order.repository)
+    order = task.order
+    source = service.sources.choose(task.caller, task.order.repository)
     service.projects.check_choices(task.caller, order.mode, order.model)
     check_base(order.base)
     if not (order.workflow or order.prompt.strip()):

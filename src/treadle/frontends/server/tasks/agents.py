@@ -79,7 +79,9 @@ def usual_check(clone: Path) -> str:
 def _for_a_clone(loaded: Loaded, source: Source, clone: Path, server: Settings) -> Settings:
     settings = loaded.settings
     has_a_mode = any("defaultMode" in layer.values.get("permissions", {}) for layer in loaded.layers)
-    roles, permissions, sandbox = settings.roles or server.roles, settings.permissions, settings.sandbox
+    roles = settings.roles or server.roles
+    permissions = settings.permissions
+    sandbox = settings.sandbox
     permissions = replace(permissions, additional_directories=_outside(source, permissions.additional_directories))
     filesystem = replace(sandbox.filesystem, allow_write=_outside(source, sandbox.filesystem.allow_write))
     return replace(

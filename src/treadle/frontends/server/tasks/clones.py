@@ -53,7 +53,9 @@ class Clone:
     def __init__(self, folder: Path, private: Path, branch: str, env: Mapping[str, str]) -> None:
         if not (program := trusted_program("git", env, [str(folder)])):
             raise TreadleError("A task needs git, which is not installed.")
-        self.folder, self._bare, self._branch = folder, private / "git", branch
+        self.folder = folder
+        self._bare = private / "git"
+        self._branch = branch
         self._outward = Git(program, private, own_variables(env) | _UNATTENDED, _SECONDS)
         self._plain = _with(self._outward, **_NO_CONFIG, GIT_CONFIG_COUNT="0")
         self.git = _with(self._plain, GIT_DIR=str(self._bare))

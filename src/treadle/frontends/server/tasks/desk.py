@@ -135,7 +135,9 @@ class Desk:
             await asyncio.wait([driving[1]], timeout=_CANCELLING_SECONDS)
 
     def view(self, task: Task) -> TaskView:
-        served, order, states = self.session_of(task), task.order, {one.state for one in task.notices}
+        served = self.session_of(task)
+        order = task.order
+        states = {one.state for one in task.notices}
         cost_usd = served.entry.cost_usd if served else 0
         return TaskView(
             id=task.id,
@@ -226,7 +228,9 @@ class Desk:
                 self._revive(task)
 
     def _revive(self, task: Task) -> None:
-        task.stage, task.is_cancelled, task.reason = "working", False, ""
+        task.stage = "working"
+        task.is_cancelled = False
+        task.reason = ""
         self.save_or_warn(task)
         self._drive(task)
 
@@ -234,7 +238,8 @@ class Desk:
         """In the order that they came, for each user. Nothing tells when a session makes room, so it looks again."""
         if self._next_look:
             self._next_look.cancel()
-        at_work, full = Counter(self._tasks[key].caller.user for key in self._driving), set[str]()
+        at_work = Counter(self._tasks[key].caller.user for key in self._driving)
+        full = set[str]()
         for task in [] if self.service.hub.is_stopping else list(self._queue.values()):
             user = task.caller.user
             is_at_the_limit = at_work[user] >= self._limits.tasks_per_user or at_work.total() >= self._limits.runs

@@ -37,7 +37,9 @@ _FROM_A_FORK = "No branch is pushed, as it could carry a stranger's code into th
 
 class Driver:
     def __init__(self, desk: "Desk", task: Task) -> None:
-        self._desk, self._service, self._task = desk, desk.service, task
+        self._desk = desk
+        self._service = desk.service
+        self._task = task
         self._tether = Tether()
         self._private, self._order = desk.shelf.folder_of(task), task.order
         self.has_news = False  # whether the session has done more since its files were taken
@@ -84,7 +86,9 @@ class Driver:
             if task.is_cancelled:
                 return
             raise
-        task.has_clone, task.base_commit, task.base_branch = True, start.commit, well_formed(start.branch)
+        task.has_clone = True
+        task.base_commit = start.commit
+        task.base_branch = well_formed(start.branch)
         if may_run_commands(self._service.loaded.settings, task.identity, source):
             task.detected_check = await threads.call(usual_check, clone.folder)
         self._desk.move(task, "working")
@@ -148,7 +152,9 @@ class Driver:
     async def _run_steps(self, served: Served) -> None:
         from treadle.workflows.embedded import EmbeddedRun
 
-        task, folder, progress = self._task, Path(served.entry.folder), Progress(self._task.steps)
+        task = self._task
+        folder = Path(served.entry.folder)
+        progress = Progress(self._task.steps)
         with closing(Record.own(folder, task.id)) as record:
             begun = Begun(stored_plan(self._private), self._order.inputs) if self._order.workflow else None
             if task.on_workers:
@@ -162,7 +168,8 @@ class Driver:
                 run: EmbeddedRun = workers.remote_run(task, begun, record, progress, folder, temporal)
             else:
                 assert begun
-                agent, run = self._service.agent_for(served.entry), EmbeddedRun(begun, record, progress)
+                agent = self._service.agent_for(served.entry)
+                run = EmbeddedRun(begun, record, progress)
                 # Any user of the project may have written the file, and anybody the code of a pull request.
                 run.approves = not (task.identity or pull_number(self._order.base))
             task.steps.update({one.name: StepView(one.name, "pending") for one in begun.plan.steps})
@@ -175,11 +182,14 @@ class Driver:
             await served.ended()
 
     def _take_result(self, served: Served) -> Stage:
-        task, last = self._task, next(reversed(_skim(served, events.RunStarted, events.Result)), None)
+        task = self._task
+        last = next(reversed(_skim(served, events.RunStarted, events.Result)), None)
         if not isinstance(last, events.Result) or last.suspended:
             task.reason = "" if task.is_cancelled else well_formed(f"Its run was cut short. {served.hitch}".strip())
             return "cancelled" if task.is_cancelled else "failed"
-        task.answer, task.reason, task.checks = last.text[:_LONGEST_ANSWER], last.reason, last.checks
+        task.answer = last.text[:_LONGEST_ANSWER]
+        task.reason = last.reason
+        task.checks = last.checks
         if task.is_cancelled or last.status == "interrupted":
             return "cancelled"
         return "done" if last.status == "done" else "failed"

@@ -38,7 +38,9 @@ class _Comment(Struct):
 
 class OnGitHub:
     def __init__(self, repository: str, env: Mapping[str, str]) -> None:
-        self._api, self._name, self._env = GitHub(env), repository, env
+        self._api = GitHub(env)
+        self._name = repository
+        self._env = env
         self._path = f"/repos/{repository}"
         if not self._api.token:
             raise TreadleError(f"Pull requests in {repository} need a token. Set GITHUB_TOKEN or GH_TOKEN.")

@@ -31,7 +31,9 @@ class _GoneError(TreadleError):
 
 class Reporter:
     def __init__(self, desk: "Desk") -> None:
-        self._desk, self._settings, self._env = desk, desk.service.settings, desk.service.env
+        self._desk = desk
+        self._settings = desk.service.settings
+        self._env = desk.service.env
 
     def notices_of(self, task: Task) -> list[Notice]:
         key, notices = f"{task.id}-{len(task.notices) + 1}", []
@@ -71,7 +73,9 @@ class Reporter:
     async def _post(self, task: Task, notice: Notice) -> None:
         if not (receiver := self._receiver(task)):
             raise _GoneError("The settings no longer name a receiver.")
-        body, now, http = notice.body.encode(), str(int(time.time())), Http(self._env)
+        body = notice.body.encode()
+        now = str(int(time.time()))
+        http = Http(self._env)
         signed = signature(key_in(receiver.secret_variable, self._env), notice.id, now, body)
         headers = {"webhook-id": notice.id, "webhook-timestamp": now, "webhook-signature": signed}
         headers["content-type"] = "application/json"

@@ -56,7 +56,9 @@ class Board:
         return Receipt("ignored", reason=occasion) if isinstance(occasion, str) else self._triggers[name].fire(occasion)
 
     def _add(self, trigger: Trigger) -> None:
-        name, settings, env = trigger.name, trigger.settings, self._service.env
+        name = trigger.name
+        settings = trigger.settings
+        env = self._service.env
         self._triggers[name] = trigger
         if settings.webhook:
             self._hooks[name] = Webhook(settings.webhook, env)
@@ -81,7 +83,9 @@ class Board:
                 await asyncio.sleep(_PAUSE_SECONDS)
 
     def _view(self, trigger: Trigger) -> TriggerView:
-        clock, last, order = self._clocks.get(trigger.name), trigger.last, trigger.order
+        clock = self._clocks.get(trigger.name)
+        last = trigger.last
+        order = trigger.order
         described = clock or self._hooks.get(trigger.name)
         return TriggerView(
             name=trigger.name,

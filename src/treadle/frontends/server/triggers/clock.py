@@ -24,7 +24,9 @@ class Clock:
     """All the runs that were missed while the server was down make one, as soon as it is up."""
 
     def __init__(self, trigger: Trigger, file: Path) -> None:
-        self._trigger, self._file, settings = trigger, file, trigger.settings
+        self._trigger = trigger
+        self._file = file
+        settings = trigger.settings
         self.when = f"{settings.schedule} ({settings.time_zone})"
         self._schedule = Schedule(settings.schedule, settings.time_zone, now := time.time())
         stored = load(file, _Stored)

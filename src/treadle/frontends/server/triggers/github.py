@@ -82,8 +82,10 @@ class _Delivery(Struct):
 
 class GitHubHook:
     def __init__(self, settings: GitHubSettings, repository: str | None, env: Mapping[str, str]) -> None:
-        self._settings, self._secret = settings, env.get(settings.secret_variable, "").strip().encode()
-        self._repository, self.when = settings.repository or repository or "", ", ".join(settings.events)
+        self._settings = settings
+        self._secret = env.get(settings.secret_variable, "").strip().encode()
+        self._repository = settings.repository or repository or ""
+        self.when = ", ".join(settings.events)
         if len(self._secret) < _SHORTEST_SECRET:
             variable = settings.secret_variable
             raise TreadleError(f"{variable} must hold the webhook's secret, of {_SHORTEST_SECRET} characters or more.")

@@ -73,7 +73,9 @@ class Lookout:
     def __init__(self, trigger: Trigger) -> None:
         if not (root := trigger.source.project):
             raise TreadleError("`files` are watched in a project, and its `repository` is none.")
-        self._trigger, self._root, self._globs = trigger, root, Globs(root, trigger.settings.files)
+        self._trigger = trigger
+        self._root = root
+        self._globs = Globs(root, trigger.settings.files)
         self._quiet = trigger.settings.quiet_seconds
         self._stamps, self._cost = self._globs.scan()
         self._echoes = 0  # runs in a row that came of changes during the one before
@@ -103,7 +105,8 @@ class Lookout:
 
     async def _look(self, after: float = 0) -> set[str]:
         await asyncio.sleep(after and max(after, self._cost / _SHARE))
-        before, (self._stamps, self._cost) = self._stamps, await threads.call(self._globs.scan)
+        before = self._stamps
+        self._stamps, self._cost = await threads.call(self._globs.scan)
         return set() if before == self._stamps else {name for name, _ in before.items() ^ self._stamps.items()}
 
     def _own_changes(self, task: Task) -> set[str]:

@@ -68,7 +68,8 @@ async def leave(chat: Chat, arguments: str) -> None:
 
 
 async def pick_session(chat: Chat) -> str | None:
-    stored, current = Conversations(Path(chat.view.root)), chat.session.id if chat.has_session else ""
+    stored = Conversations(Path(chat.view.root))
+    current = chat.session.id if chat.has_session else ""
     listed: list[Conversation] = [one for one in await threads.call(stored.newest) if one.id != current]
     if not listed:
         chat.view.say(tr("There is no earlier conversation in this folder."))

@@ -48,7 +48,9 @@ class Highlighter:
 
 def _highlighted(lines: Sequence[str], lexer: Lexer) -> tuple[Rows, bool]:
     """The rows, and whether they end inside a string or a comment."""
-    source, text, style = "\n".join(lines) + "\n", Text(), ""
+    source = "\n".join(lines) + "\n"
+    text = Text()
+    style = ""
     for _, kind, value in lexer.get_tokens_unprocessed(source):
         if value:
             text.append(value, style := _style(kind))

@@ -61,7 +61,8 @@ def next_items(items: Sequence[Item], width: int) -> Rows:
 def _table_rows(table: Table, width: int, most_lines: int | None) -> Rows:
     if not table.heading:
         return columns([[plain(row[0], "bold"), *map(plain, row[1:])] for row in table.rows], width)
-    heading, body = [plain(name, "bold") for name in table.heading], [list(map(plain, row)) for row in table.rows]
+    heading = [plain(name, "bold") for name in table.heading]
+    body = [list(map(plain, row)) for row in table.rows]
     rows = boxed(heading, body, ["left"] * len(heading), width)
     if most_lines is None or len(rows) <= most_lines:
         return rows

@@ -103,7 +103,9 @@ class MarkdownStream:
         elif fence := re.match(_FENCE, source):
             from treadle.frontends.terminal.drawing.code import Highlighter
 
-            lead, mark, name = fence["lead"], fence["mark"], fence["name"]
+            lead = fence["lead"]
+            mark = fence["mark"]
+            name = fence["name"]
             self._fence = _Fence(len(lead), bool(fence["quote"]), mark, Highlighter(name), name in ("md", "markdown"))
             label = source[len(lead) :].strip(" `~")
             self._add([line(lead, ((f"── {label} " if label else "").ljust(_RULE_WIDTH, "─"), "dim"))])

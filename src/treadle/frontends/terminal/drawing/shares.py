@@ -18,7 +18,9 @@ _FIGURES = 24  # cells, with the indent of a part
 
 def share_rows(display: Shares, width: int) -> Rows:
     marks = [mark for mark, _ in zip(cycle(_MARKS), display.shares)]
-    cells, drawn, bar = min(width, _WIDEST), 0, Text()
+    cells = min(width, _WIDEST)
+    drawn = 0
+    bar = Text()
     for (glyph, style), amount in zip(marks, accumulate(share.amount for share in display.shares), strict=True):
         end = min(max(round(amount / display.whole * cells), drawn + 1), cells)
         bar, drawn = line(bar, (glyph * (end - drawn), style)), end

@@ -27,7 +27,9 @@ _MOST_STEPS_LISTED = 1_000
 
 class Actions:
     def __init__(self, screen: "InlineScreen") -> None:
-        self._screen, self._chat, self._composer = screen, screen.chat, screen.composer
+        self._screen = screen
+        self._chat = screen.chat
+        self._composer = screen.composer
         self._buffer, self._menu = screen.composer.buffer, screen.suggestions
         self._once = ("", 0.0)  # what was last pressed once, and when
         self._expanding: Dialog | None = None
@@ -47,7 +49,8 @@ class Actions:
             self._chat.submit(self._take(), later=True)
 
     def pick_suggestion(self) -> None:
-        is_command, is_typed_out = self._menu.typed.startswith("/"), self._menu.chosen.text == self._menu.typed
+        is_command = self._menu.typed.startswith("/")
+        is_typed_out = self._menu.chosen.text == self._menu.typed
         stands = is_typed_out or self._menu.is_a_guess
         is_sure = is_command and not self._menu.is_one_of_several
         if not stands:

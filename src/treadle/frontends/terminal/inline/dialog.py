@@ -48,13 +48,17 @@ class Dialog:
 
     def move(self, step: int) -> None:
         places = len(self._found) + bool(self.question.in_words)
-        wanted, self._digits, self._has_drifted = self._place + step, "", False
+        wanted = self._place + step
+        self._digits = ""
+        self._has_drifted = False
         self._place = wanted % max(places, 1) if abs(step) == 1 else max(0, min(wanted, places - 1))
 
     def type(self, text: str) -> None:
         """With no field in use, digits choose. They may turn out to be the start of an answer in words."""
-        is_quick, self._typed_at = time.monotonic() - self._typed_at < _ONE_NUMBER_SECONDS, time.monotonic()
-        question, typed = self.question, self._digits + text if is_quick or not text.isdigit() else text
+        is_quick = time.monotonic() - self._typed_at < _ONE_NUMBER_SECONDS
+        self._typed_at = time.monotonic()
+        question = self.question
+        typed = self._digits + text if is_quick or not text.isdigit() else text
         number = int(typed) if typed.isascii() and typed.isdigit() else 0
         if text == " " and question.multiple:
             self._tick()
@@ -136,7 +140,8 @@ class Dialog:
         ]
         for row in blocks[self._marked] if blocks and is_focused else ():
             row.stylize_before("chosen")
-        rows, end = [row for block in blocks for row in block], sum(map(len, blocks[: self._place + 1]))
+        rows = [row for block in blocks for row in block]
+        end = sum(map(len, blocks[: self._place + 1]))
         return rows[max(end - room, 0) :][:room]
 
     def _results(self, width: int, number: int) -> Rows:

@@ -35,7 +35,10 @@ _GOES_ON_AFTER_A_LINE = re.compile(r"[\r\n][^\r\n]|[^\r\n]\r?\n")
 _LONGER_THAN_KEYS = 64
 
 # How long to wait for more, in seconds.
-_KEYS, _BURST, _SEQUENCE, _BRACKETS = 0.025, 0.2, 0.2, 3.0
+_WAIT_FOR_KEYS = 0.025
+_WAIT_IN_A_BURST = 0.2
+_WAIT_IN_A_SEQUENCE = 0.2
+_WAIT_IN_BRACKETS = 3.0
 _ENTER_AFTER_A_BURST = 0.04
 
 
@@ -53,13 +56,13 @@ class KeySorter:
     def patience(self) -> float | None:
         """How long until `release` is due, if anything is held."""
         if self._in_brackets or self._in_burst:
-            return _BRACKETS if self._in_brackets else _BURST
+            return _WAIT_IN_BRACKETS if self._in_brackets else _WAIT_IN_A_BURST
         if len(self._tail) > 1:
-            return _SEQUENCE
-        return _KEYS if self._held or self._tail else None
+            return _WAIT_IN_A_SEQUENCE
+        return _WAIT_FOR_KEYS if self._held or self._tail else None
 
     def feed(self, text: str, quiet_before: float) -> None:
-        is_late = self._after_escape and quiet_before < _SEQUENCE and _LATE_SEQUENCE.match(text)
+        is_late = self._after_escape and quiet_before < _WAIT_IN_A_SEQUENCE and _LATE_SEQUENCE.match(text)
         text, self._after_escape = ("\x1b" if is_late else self._tail) + text, False
         cut = match.start() if (match := _UNFINISHED.search(text, max(len(text) - 50, 0))) else len(text)
         text, self._tail = text[:cut], text[cut:]
@@ -76,7 +79,8 @@ class KeySorter:
 
     def release(self) -> None:
         self._release_held()
-        tail, self._tail, self._after_escape = self._tail, "", self._tail == "\x1b"
+        tail, self._tail = self._tail, ""
+        self._after_escape = tail == "\x1b"
         self._press(tail)
 
     def _sort(self, text: str, quiet_before: float) -> None:
@@ -102,7 +106,9 @@ class KeySorter:
             self._press(text[len(text.rstrip("\r")) :])
         else:
             self._press(text)
-        self._held, self._in_brackets, self._in_burst = [], False, False
+        self._held = []
+        self._in_brackets = False
+        self._in_burst = False
 
     def _press(self, text: str) -> None:
         text = _NEW_LINE_KEYS.sub("\n", text).replace("\x1bOM", "\r")

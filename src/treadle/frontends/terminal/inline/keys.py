@@ -19,7 +19,9 @@ _PAGE = 7
 
 def bindings(screen: "InlineScreen", actions: "Actions") -> KeyBindings:
     """Where two apply, the later wins."""
-    keys, composer, menu = KeyBindings(), screen.composer, screen.suggestions
+    keys = KeyBindings()
+    composer = screen.composer
+    menu = screen.suggestions
     asking = Condition(lambda: screen.dialog is not None)
     writing = ~asking & has_focus(composer.buffer)
     empty = writing & Condition(lambda: not composer.buffer.text)

@@ -47,7 +47,8 @@ class Layout(ToolkitLayout):
 def move_by_row(buffer: Buffer, step: int, width: int) -> bool:
     """Up or down among the rows that the text is wrapped to. False if there is none that way."""
     document = buffer.document
-    rows, column = chop_cells(document.current_line, width) or [""], document.cursor_position_col
+    rows = chop_cells(document.current_line, width) or [""]
+    column = document.cursor_position_col
     starts = list(accumulate(map(len, rows[:-1]), initial=0))
     row = bisect_right(starts, column) - 1
     if 0 <= row + step < len(rows):

@@ -31,7 +31,9 @@ class Region(Renderer):
 
     def forget(self) -> None:
         """Something else has written to the terminal, so the next frame starts wherever the cursor is."""
-        self._cursor_pos, self._last_screen, self._last_size = Point(0, 0), None, None
+        self._cursor_pos = Point(0, 0)
+        self._last_screen = None
+        self._last_size = None
         self._bracketed_paste_enabled = False
 
     def begin_frame(self, lines: Sequence[str], rows_above: Sequence[Text], field: str) -> None:
@@ -52,11 +54,15 @@ class Region(Renderer):
         output.cursor_up(self._rows_above_cursor())
         output.write_raw(ERASE_FROM_THIS_ROW)
         output.write_raw("".join(f"{line}\r\n" for line in lines))
-        self._cursor_pos, self._last_screen, self._last_size = Point(0, 0), None, None
+        self._cursor_pos = Point(0, 0)
+        self._last_screen = None
+        self._last_size = None
 
     def _rows_above_cursor(self) -> int:
         """Most terminals wrap long rows anew when they get narrower, which moves the region's top."""
-        cursor, screen, width = self._cursor_pos, self._last_screen, self.output.get_size().columns
+        cursor = self._cursor_pos
+        screen = self._last_screen
+        width = self.output.get_size().columns
         if not (screen and self.was_resized) or "XTERM_VERSION" in os.environ:
             return cursor.y
         rows = (screen.data_buffer[y] for y in range(cursor.y))

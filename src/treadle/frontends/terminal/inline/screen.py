@@ -249,8 +249,10 @@ class InlineScreen:
                 below = self._hint_rows(self._passing_hint(), width) or below
             prompt, placeholder = line(("> ", "chosen")), Text()
         else:
-            above, below = self._above_prompt(width, height), self._below_prompt(width, height // 2)
-            prompt, placeholder = line(("❯ ", "caution" if self._is_shell else "chosen")), self._placeholder(width - 3)
+            above = self._above_prompt(width, height)
+            below = self._below_prompt(width, height // 2)
+            prompt = line(("❯ ", "caution" if self._is_shell else "chosen"))
+            placeholder = self._placeholder(width - 3)
         text, below = self.app.current_buffer.text, below[: height - 2]
         room = height - len(below) - min(text.count("\n") + 2 * len(text) // width + 1, layout.field_rows)
         above = above[-max(room, 1) :]

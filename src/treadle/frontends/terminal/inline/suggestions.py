@@ -57,7 +57,8 @@ class Suggestions:
         return not self._has_moved and sum(one.text.startswith(self.typed) for one in self.found) > 1
 
     def update(self) -> None:
-        text, before = self._buffer.text, self._buffer.document.text_before_cursor[-500:]
+        text = self._buffer.text
+        before = self._buffer.document.text_before_cursor[-500:]
         was_mention = self.typed.startswith("@")
         self.close()
         if not self._chat.has_session or text.startswith("!"):
@@ -71,7 +72,10 @@ class Suggestions:
                 self._chat.spawn(self._list_names())
 
     def close(self) -> None:
-        self.typed, self._found, self._place, self._has_moved = "", [], 0, False
+        self.typed = ""
+        self._found = []
+        self._place = 0
+        self._has_moved = False
 
     def move(self, step: int) -> None:
         self._place, self._has_moved = (self._place + step) % len(self.found), True
