@@ -17,7 +17,7 @@ from statistics import median
 
 from treadle import Agent
 from treadle.app import settings
-from treadle.app.embedding import ready_embedder
+from treadle.app.models.embedding import ready_embedder
 from treadle.core.memory import Memory, MemoryStore
 from treadle.core.retrieval import Embedder
 from treadle.store.memory.files import FileMemory

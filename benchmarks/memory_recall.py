@@ -11,7 +11,7 @@ import tempfile
 from pathlib import Path
 
 from treadle.app import settings
-from treadle.app.embedding import ready_embedder
+from treadle.app.models.embedding import ready_embedder
 from treadle.core.memory import Memory
 from treadle.core.retrieval import Embedder
 from treadle.store.memory.files import FileMemory

@@ -20,7 +20,7 @@ from pathlib import Path
 from corpus import installed
 
 from treadle import CodeIndex
-from treadle.app.embedding import ready_embedder
+from treadle.app.models.embedding import ready_embedder
 from treadle.app.settings import load
 from treadle.core.relevance import keywords
 from treadle.core.words import terms

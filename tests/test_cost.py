@@ -14,7 +14,7 @@ from support.processes import treadle
 from support.server import use
 
 from treadle import Agent, Extension, cli
-from treadle.app.spending import record_spending
+from treadle.app.features.spending import record_spending
 from treadle.core.events import ModelSwitched, Replied, RunStarted, Spent, Stripped, Warned
 from treadle.core.messages import Reply, Usage
 from treadle.core.spending import Breakdown, Charge, dollars

@@ -12,7 +12,7 @@ from support.server import Fail, Loopback
 
 from treadle import TreadleError
 from treadle.app import settings
-from treadle.app.embedding import ready_embedder, set_up_embedder
+from treadle.app.models.embedding import ready_embedder, set_up_embedder
 
 KEY = "a-made-up-key-0123"
 

@@ -20,7 +20,7 @@ from support.server import Say
 from treadle import Agent, CodeIndex, TreadleError, open_memory
 from treadle.app.agent import loaded_of
 from treadle.app.drafts import add_to_history, read_history
-from treadle.app.mcp_servers import RecordFile
+from treadle.app.features.mcp import RecordFile
 from treadle.providers.local.weights import Weights
 from treadle.store.completion_log import CompletionLog, Entry
 from treadle.store.home import project_folder

@@ -450,7 +450,7 @@ def test_even_an_untrusted_project_can_turn_drawing_off(write):
 )
 async def test_when_a_drawing_starts(server, monkeypatch, prompt, attended, learn, starts):
     errands = []
-    monkeypatch.setattr("treadle.app.learning_later._detach", errands.append)
+    monkeypatch.setattr("treadle.app.memory.learning_later._detach", errands.append)
     for model in (MODEL, ScriptedModel(["ok"])):
         async with Agent(model, settings={"memory": {"learn": learn}}).session(attended=attended) as session:
             await session.run(prompt)

@@ -14,7 +14,7 @@ from support.postgres import PASSWORD
 from support.processes import eventually, treadle
 
 from treadle import Agent, TreadleError, open_memory
-from treadle.app.shared_memory import shared_name
+from treadle.app.memory.shared import shared_name
 from treadle.core.memory import Memory
 from treadle.store.memory.checking import checked
 from treadle.store.memory.files import FileMemory

@@ -486,7 +486,7 @@ def test_it_costs_nothing_until_it_is_used():
 treadle.Agent(model := treadle.testing.ScriptedModel(["Hi."])).run_sync("Hello.")
 first = model.requests[0]
 print([name for name in sys.modules if "review" in name], "review" in first.system + str(first.tools))"""
-    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "['treadle.app.reviewing'] False\n"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True) == "['treadle.app.features.review'] False\n"
 
 
 def test_the_command_over_a_real_wire(review, write, server):

@@ -18,7 +18,7 @@ from support.processes import treadle
 
 from treadle import Agent, Always, Identity, Step, TreadleError, Workflow
 from treadle.app.agent import loaded_of, with_options
-from treadle.app.roles import clearance_for, may_use, modes_for
+from treadle.app.safety.roles import clearance_for, may_use, modes_for
 from treadle.app.settings import Loaded
 from treadle.app.settings.keys import Settings
 from treadle.core.context import Context

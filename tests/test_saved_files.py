@@ -13,11 +13,11 @@ from hypothesis import strategies as st
 from support.processes import treadle
 
 from treadle import Agent, TreadleError
-from treadle.app.mcp_sources import given_servers
 from treadle.app.settings import load
 from treadle.app.settings.layers import Extras
+from treadle.app.settings.mcp_sources import given_servers
+from treadle.app.settings.skill_places import skills_with_rights
 from treadle.app.shapes import shape_of
-from treadle.app.skill_places import skills_with_rights
 from treadle.cli.claude_flags import _experts, _text_in
 from treadle.cli.run import _schema
 from treadle.core.text import slip_of

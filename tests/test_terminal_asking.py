@@ -9,7 +9,7 @@ import pytest
 from support.processes import treadle
 from support.server import Fail, ModelServer, Say, bash, use
 
-from treadle.app.login import accounts
+from treadle.app.models.login import accounts
 
 KEY = "sk-made-up-0123456789"
 

@@ -7,7 +7,7 @@ from support.processes import treadle
 from support.server import Say, bash
 
 from treadle import Agent, TreadleError, events
-from treadle.app.verifying import detected_check
+from treadle.app.features.verify import detected_check
 from treadle.core.events import WeakerTest
 from treadle.features.project.kinds import Folder
 from treadle.features.verify import checking, running

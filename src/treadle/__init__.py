@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from treadle import events
     from treadle.app.agent import Agent
     from treadle.app.code_index import CodeIndex
-    from treadle.app.remembering import open_memory
+    from treadle.app.features.memory import open_memory
     from treadle.core.commands import Command, Job
     from treadle.core.context import PublicContext as Context
     from treadle.core.errors import ToolError, TreadleError
@@ -85,7 +85,7 @@ _HOMES = {
     "TreadleError": "core.errors",
     "Usage": "core.messages",
     "Workflow": "workflows.api",
-    "open_memory": "app.remembering",
+    "open_memory": "app.features.memory",
     "tool": "core.function_tool",
 }
 

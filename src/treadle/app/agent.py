@@ -10,10 +10,10 @@ from typing import Any
 from msgspec.structs import replace
 
 from treadle.app.callbacks import Approve, Ask, Callbacks
-from treadle.app.mcp_sources import given_servers
 from treadle.app.settings import Loaded, load
 from treadle.app.settings.keys import checked_effort
 from treadle.app.settings.layers import Extras, SettingsSource
+from treadle.app.settings.mcp_sources import given_servers
 from treadle.app.setup import existing_folder
 from treadle.app.wiring import Options, wire
 from treadle.core.commands import Job

@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Self
 
-from treadle.app.credentials import redactor_for
-from treadle.app.embedding import ready_embedder
+from treadle.app.models.embedding import ready_embedder
 from treadle.app.safety import safety
 from treadle.app.settings import Loaded, load
+from treadle.app.settings.credentials import redactor_for
 from treadle.app.settings.layers import SettingsSource
 from treadle.app.setup import existing_folder
 from treadle.core.retrieval import Hit

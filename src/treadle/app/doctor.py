@@ -9,12 +9,12 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from treadle.app.computer_use import display_of, new_browser, open_screen
-from treadle.app.credentials import chosen_model
-from treadle.app.diagnosing import launcher_for
-from treadle.app.inspection import trial
+from treadle.app.features.computer_use import display_of, new_browser, open_screen
+from treadle.app.features.language_servers import launcher_for
 from treadle.app.safety import Safety
+from treadle.app.safety.inspection import trial
 from treadle.app.settings import Loaded
+from treadle.app.settings.credentials import chosen_model
 from treadle.core.errors import TreadleError
 from treadle.core.extras import extras_installed
 from treadle.core.text import count, some
@@ -53,7 +53,7 @@ async def examination(root: Path, loaded: Loaded) -> AsyncIterator[Item]:
         yield await _browser(machine, loaded)
     yield await _desktop(loaded)
     if settings.databases:
-        from treadle.app.databases import checks
+        from treadle.app.features.sql import checks
 
         async for text, is_fault in checks(root, loaded):
             yield Item("Database", text, is_fault)

@@ -9,27 +9,27 @@ from typing import TYPE_CHECKING, Any
 from msgspec import Struct, field
 from msgspec.structs import replace
 
-from treadle.app.browsing import web_features
-from treadle.app.budgets import Bookkeeper
 from treadle.app.callbacks import Callbacks
-from treadle.app.computer_use import computer_features
-from treadle.app.credentials import fault_in_stored_keys, redactor_for
-from treadle.app.delegating import LazyTeam
-from treadle.app.diagnosing import diagnosis_features
-from treadle.app.instructing import project_features
-from treadle.app.lineups import Lineups
-from treadle.app.outfitting import Outfitter, tools_of
-from treadle.app.remembering import memory_features
-from treadle.app.reviewing import Reviewing
+from treadle.app.features.budgets import Bookkeeper
+from treadle.app.features.code_search import search_features
+from treadle.app.features.computer_use import computer_features
+from treadle.app.features.instructions import project_features
+from treadle.app.features.language_servers import diagnosis_features
+from treadle.app.features.memory import memory_features
+from treadle.app.features.review import Reviewing
+from treadle.app.features.skills import scripts_of_hooks, skill_catalogue, skills_and_hooks
+from treadle.app.features.spending import spending_features
+from treadle.app.features.subagents import LazyTeam
+from treadle.app.features.verify import verify_features
+from treadle.app.features.web import web_features
+from treadle.app.models.lineups import Lineups
+from treadle.app.models.outfits import Outfitter, tools_of
 from treadle.app.safety import safety
-from treadle.app.searching import search_features
 from treadle.app.settings import Loaded
+from treadle.app.settings.credentials import fault_in_stored_keys, redactor_for
 from treadle.app.settings.keys import Settings
+from treadle.app.settings.stored_rules import BINDS_OTHERS, change_rules, settings_file
 from treadle.app.setup import Companion, Setup
-from treadle.app.skilling import scripts_of_hooks, skill_catalogue, skills_and_hooks
-from treadle.app.spending import spending_features
-from treadle.app.stored_rules import BINDS_OTHERS, change_rules, settings_file
-from treadle.app.verifying import verify_features
 from treadle.core.effects import Mode
 from treadle.core.errors import TreadleError
 from treadle.core.events import Always, Forked, QuestionAsked
@@ -117,7 +117,7 @@ def features(
         *spending_features(setup),
     ]
     if setup.loaded.settings.databases:
-        from treadle.app.databases import database_features
+        from treadle.app.features.sql import database_features
 
         extensions += database_features(setup)
     if callbacks.attended:
@@ -125,7 +125,7 @@ def features(
 
         extensions.append(Plans())
     if callbacks.attended and setup.loaded.settings.small_model:
-        from treadle.app.titling import Titling
+        from treadle.app.features.titles import Titling
 
         extensions.append(Titling())
     if options.background:
@@ -161,7 +161,7 @@ def _telemetry(setup: Setup, opened: Opened, warnings: list[str]) -> list[Extens
 def _mcp(setup: Setup, callbacks: Callbacks) -> "Mcp | NoServers":
     if not setup.loaded.servers:
         return NoServers()
-    from treadle.app.mcp_servers import mcp_feature
+    from treadle.app.features.mcp import mcp_feature
 
     return mcp_feature(setup, can_ask=callbacks.can_answer(QuestionAsked))
 
@@ -181,7 +181,7 @@ def wire(options: Options, opened: Opened, callbacks: Callbacks) -> Session:
     loaded = replace(options.loaded, rules=(*options.loaded.rules, *options.stored_since))
     safe = safety(options.root, loaded, opened.log.session_id, opened.blob_folders, journal.redactor, handed, hidden)
     if authority:
-        from treadle.app.confining import confined
+        from treadle.app.safety.confinement import confined
 
         safe = confined(safe, authority, hidden)
     host = Machine(options.root, safe.sandbox.plan.env, safe.sandbox)
@@ -259,8 +259,8 @@ def _authority(options: Options, callbacks: Callbacks) -> "tuple[Authority | Non
     """With what is hidden from its user. Raises TreadleError if they may not use the project."""
     if not options.identity:
         return None, ()
-    from treadle.app.confining import check_added_folders, hidden_paths, note_what_is_absent
-    from treadle.app.roles import clearance_for
+    from treadle.app.safety.confinement import check_added_folders, hidden_paths, note_what_is_absent
+    from treadle.app.safety.roles import clearance_for
     from treadle.engine.authority import Authority
 
     clear = partial(clearance_for, options.loaded, options.project, options.root)

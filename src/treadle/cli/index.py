@@ -11,7 +11,7 @@ from msgspec.structs import asdict
 
 from treadle.app import settings
 from treadle.app.code_index import project_at
-from treadle.app.embedding import ready_embedder, set_up_embedder
+from treadle.app.models.embedding import ready_embedder, set_up_embedder
 from treadle.cli.meter import Meter
 from treadle.cli.parser import Parser
 from treadle.core.retrieval import Embedder

@@ -70,11 +70,11 @@ def main(arguments: list[str]) -> int:
         parser.error(f"unknown arguments: {' '.join(unknown)}. A server's own go after --")
 
     if args.command == "new":
-        from treadle.app.mcp_scaffold import scaffold
+        from treadle.app.mcp.scaffold import scaffold
 
         print(harmless(scaffold(Path(args.name))))
     elif args.command in ("add", "add-json"):
-        from treadle.app.stored_servers import add_server
+        from treadle.app.settings.stored_servers import add_server
         from treadle.store.jsonfile import parse_object
 
         if args.command == "add":
@@ -87,7 +87,7 @@ def main(arguments: list[str]) -> int:
         )
         print(harmless(f"Stored in {path}. {next_step}"))
     elif args.command == "remove":
-        from treadle.app.stored_servers import remove_server
+        from treadle.app.settings.stored_servers import remove_server
 
         print(harmless(f"Removed from {remove_server(root, args.scope, args.name)}"))
     else:
@@ -143,8 +143,8 @@ def _given(values: Json) -> Json:
 
 async def _connected(root: Path, args: argparse.Namespace) -> int:
     from treadle.app import settings
-    from treadle.app.mcp_servers import standalone
-    from treadle.app.mcp_sources import given_servers
+    from treadle.app.features.mcp import standalone
+    from treadle.app.settings.mcp_sources import given_servers
     from treadle.core.display import Table
     from treadle.features.mcp import NO_SERVERS, managing
     from treadle.features.mcp.tools import server_named

@@ -10,9 +10,9 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from treadle.app.credentials import redactor_for
-from treadle.app.remembering import Stores
+from treadle.app.features.memory import Stores
 from treadle.app.settings import Loaded, load
+from treadle.app.settings.credentials import redactor_for
 from treadle.cli.parser import Parser
 from treadle.core.encoding import as_typed
 from treadle.core.errors import TreadleError
@@ -146,7 +146,7 @@ async def _planned(args: argparse.Namespace, memories: Memories) -> Change:
 
 
 async def _learn(args: argparse.Namespace, root: Path, loaded: Loaded) -> int:
-    from treadle.app.learning import drawings_as_table, drawings_in, learn
+    from treadle.app.memory.learning import drawings_as_table, drawings_in, learn
 
     if args.command == "learned":
         drawings, otherwise = drawings_in(root), "Nothing has been drawn from a session yet."

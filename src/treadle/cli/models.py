@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from treadle.app import settings
-from treadle.app.reachable import Offer, Shelf, shelves
+from treadle.app.models.reachable import Offer, Shelf, shelves
 from treadle.cli.parser import Parser
 from treadle.core.text import harmless, one_line
 

@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 from treadle.app import settings
-from treadle.app.inspection import explain
-from treadle.app.stored_rules import add_rule, change_rules, settings_file, stored_rules
+from treadle.app.safety.inspection import explain
+from treadle.app.settings.stored_rules import add_rule, change_rules, settings_file, stored_rules
 from treadle.cli.parser import Parser
 from treadle.core.effects import MODES
 from treadle.core.errors import TreadleError

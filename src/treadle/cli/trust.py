@@ -5,7 +5,7 @@ import json
 from pathlib import Path
 
 from treadle.app.settings.layers import project_layers, stored_layers
-from treadle.app.trust import runnable_files, set_trust, trusted_content
+from treadle.app.settings.trust import runnable_files, set_trust, trusted_content
 from treadle.cli.parser import Parser
 from treadle.core.text import harmless
 from treadle.host.sandbox.credentials import small_text

@@ -14,7 +14,7 @@ from typing import Any
 import msgspec
 
 from treadle.app.agent import loaded_of
-from treadle.app.credentials import redactor_for
+from treadle.app.settings.credentials import redactor_for
 from treadle.cli.agent_flags import add_agent_flags, agent_from
 from treadle.cli.parser import Parser
 from treadle.cli.workflow_fleet import posting_for

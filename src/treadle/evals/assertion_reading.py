@@ -4,7 +4,7 @@ import re
 from collections.abc import Callable
 from typing import Any, get_args
 
-from treadle.app.yaml_fields import Fields, as_text
+from treadle.app.yaml.fields import Fields, as_text
 from treadle.core.errors import TreadleError
 from treadle.core.events import Status
 from treadle.core.globs import glob_matcher

@@ -7,7 +7,7 @@ from typing import ClassVar, Literal
 
 from msgspec import Struct
 
-from treadle.app.yaml_fields import as_text
+from treadle.app.yaml.fields import as_text
 from treadle.core.encoding import read_text
 from treadle.core.errors import TreadleError, describe
 from treadle.core.globs import glob_matcher

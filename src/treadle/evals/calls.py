@@ -7,7 +7,7 @@ from typing import Any
 
 from msgspec import Struct
 
-from treadle.app.yaml_fields import as_text
+from treadle.app.yaml.fields import as_text
 from treadle.core.errors import ToolError
 from treadle.core.messages import Json, ToolCall
 from treadle.core.text import suggestion

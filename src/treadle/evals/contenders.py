@@ -9,8 +9,8 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.app.agent import Agent
-from treadle.app.credentials import chosen_model
 from treadle.app.settings import load
+from treadle.app.settings.credentials import chosen_model
 from treadle.app.settings.layers import Layer, given_layers, impersonal, merged_values, project_layers
 from treadle.core.messages import Json
 from treadle.core.protocols import Model

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from msgspec import Struct
 
-from treadle.app.yaml_fields import as_text
+from treadle.app.yaml.fields import as_text
 from treadle.core.encoding import read_text
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json

@@ -11,8 +11,8 @@ from pathlib import Path
 
 import msgspec
 
-from treadle.app.yaml_fields import Faults, Fields
-from treadle.app.yaml_reading import Document
+from treadle.app.yaml.fields import Faults, Fields
+from treadle.app.yaml.reading import Document
 from treadle.core.errors import TreadleError
 from treadle.core.text import suggestion, well_formed
 from treadle.evals.assertion_reading import amount, checked_path, inner, read_assertion, texts

@@ -8,7 +8,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, Self
 
-from treadle.app.yaml_fields import plain
+from treadle.app.yaml.fields import plain
 from treadle.core.errors import TreadleError, describe
 from treadle.core.events import Event, Result, Warned
 from treadle.core.spelling import Trail

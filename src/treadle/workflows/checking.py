@@ -7,8 +7,8 @@ from typing import Any, get_args
 
 from msgspec.structs import replace
 
-from treadle.app.yaml_fields import Faults, Fields, plain
-from treadle.app.yaml_reading import Document
+from treadle.app.yaml.fields import Faults, Fields, plain
+from treadle.app.yaml.reading import Document
 from treadle.core.errors import TreadleError
 from treadle.core.spelling import Trail
 from treadle.core.text import one_line

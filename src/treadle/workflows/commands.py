@@ -4,7 +4,7 @@ import re
 from functools import lru_cache
 from typing import Literal
 
-from treadle.app.yaml_fields import as_text
+from treadle.app.yaml.fields import as_text
 from treadle.workflows.expressions import TemplateError, evaluate
 from treadle.workflows.templates import Scope, template, woven
 

@@ -4,7 +4,7 @@ import heapq
 from collections.abc import Iterator, Sequence
 from graphlib import TopologicalSorter
 
-from treadle.app.yaml_fields import as_text
+from treadle.app.yaml.fields import as_text
 from treadle.core.text import count, one_line
 from treadle.workflows.plan import Approve, Delegate, Group, Nested, Plan, Route, Run, Step, Use
 

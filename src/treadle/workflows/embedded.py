@@ -10,9 +10,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 
 from treadle.app.agent import Agent, loaded_of
-from treadle.app.credentials import redactor_for
-from treadle.app.outside_text import count_outside_text
-from treadle.app.yaml_fields import as_text
+from treadle.app.safety.outside_text import count_outside_text
+from treadle.app.settings.credentials import redactor_for
+from treadle.app.yaml.fields import as_text
 from treadle.core.commands import Job
 from treadle.core.context import Context
 from treadle.core.errors import TreadleError

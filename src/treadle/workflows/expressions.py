@@ -7,7 +7,7 @@ from collections.abc import Callable, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from treadle.app.yaml_fields import as_text
+from treadle.app.yaml.fields import as_text
 from treadle.core.errors import TreadleError
 from treadle.core.text import one_line, some, suggestion
 

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 from msgspec.structs import replace
 
-from treadle.app.yaml_fields import as_text
+from treadle.app.yaml.fields import as_text
 from treadle.core.text import one_line
 from treadle.workflows.commands import fill_command
 from treadle.workflows.expressions import TemplateError

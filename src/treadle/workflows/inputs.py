@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from treadle.app.yaml_fields import as_text
+from treadle.app.yaml.fields import as_text
 from treadle.core.errors import TreadleError
 from treadle.core.text import one_line, suggestion
 from treadle.workflows.plan import Input, Plan

@@ -4,9 +4,9 @@ import re
 from collections.abc import Iterator
 from copy import deepcopy
 
-from treadle.app.credentials import catalogue_for
 from treadle.app.settings import Loaded
-from treadle.app.yaml_fields import refuse
+from treadle.app.settings.credentials import catalogue_for
+from treadle.app.yaml.fields import refuse
 from treadle.core.context import Context
 from treadle.core.errors import NoModelError, ToolError, TreadleError
 from treadle.core.messages import USERS_CALL, Json, ToolCall

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
-from treadle.app.yaml_fields import Faults
+from treadle.app.yaml.fields import Faults
 from treadle.core.spelling import Trail
 from treadle.core.text import one_line, some, suggestion
 from treadle.workflows.expressions import Expression, Path, parts_of, statuses_in

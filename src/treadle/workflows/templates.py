@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
-from treadle.app.yaml_fields import as_text
+from treadle.app.yaml.fields import as_text
 from treadle.core.text import one_line
 from treadle.workflows.expressions import TEXT, Expression, TemplateError, evaluate, parse
 

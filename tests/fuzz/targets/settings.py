@@ -5,9 +5,9 @@ import re
 import tempfile
 from pathlib import Path
 
-from treadle.app.mcp_sources import Entry, slips_in_servers
 from treadle.app.settings.checking import check as check_layer
 from treadle.app.settings.layers import Layer
+from treadle.app.settings.mcp_sources import Entry, slips_in_servers
 from treadle.app.settings.rules import rules_in
 from treadle.core.errors import TreadleError
 from treadle.features.hooks.config import read_hooks

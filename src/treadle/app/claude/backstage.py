@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING
 
-from treadle.app.delegating import LazyTeam
+from treadle.app.features.subagents import LazyTeam
+from treadle.app.settings.stored_rules import change_rules, settings_file
 from treadle.app.setup import Companion, Setup
-from treadle.app.stored_rules import change_rules, settings_file
 from treadle.core.context import Context
 from treadle.core.errors import TreadleError
 from treadle.core.events import Always, RuleAdded
@@ -65,7 +65,7 @@ class Backstage(Companion):
 
     def as_claudes(self, call: ToolCall, agent_id: str) -> list[tuple[str, Json]]:
         """Names and inputs as hooks are shown them: with real paths, and a patch as one Edit or Write for each file."""
-        from treadle.app.hooking import equivalents
+        from treadle.app.features.hooks import equivalents
         from treadle.features.hooks.payloads import about_call
 
         host = self._hosts.get(agent_id, self._context.host)

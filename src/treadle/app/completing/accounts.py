@@ -2,8 +2,8 @@
 
 from msgspec.structs import replace
 
-from treadle.app.budgets import day_is_spent
 from treadle.app.completing.workspace import Terms
+from treadle.app.features.budgets import day_is_spent
 from treadle.core.errors import TreadleError
 from treadle.core.gaps import Gap
 from treadle.core.messages import Usage

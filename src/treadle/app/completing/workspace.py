@@ -10,10 +10,10 @@ from pathlib import Path
 
 from treadle.app.completing.bans import Bans
 from treadle.app.completing.finding import Finder, Given
-from treadle.app.credentials import catalogue_for, redactor_for
 from treadle.app.settings import Loaded, load
+from treadle.app.settings.credentials import catalogue_for, redactor_for
 from treadle.app.settings.layers import possible_files
-from treadle.app.trust import trust_file
+from treadle.app.settings.trust import trust_file
 from treadle.core.errors import NoModelError, TransientError, TreadleError
 from treadle.core.gaps import Filler
 from treadle.core.messages import Usage

@@ -9,13 +9,13 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import NoReturn
 
-from treadle.app.confining import check_repository
-from treadle.app.credentials import given_variables
+from treadle.app.features.review import Reviewing
 from treadle.app.language import tr
 from treadle.app.review.gathering import Gathering
 from treadle.app.review.pulls import PullRequest, address_of, names_a_pull
 from treadle.app.review.targets import local_target
-from treadle.app.reviewing import Reviewing
+from treadle.app.safety.confinement import check_repository
+from treadle.app.settings.credentials import given_variables
 from treadle.app.setup import Setup
 from treadle.core import threads
 from treadle.core.commands import Job

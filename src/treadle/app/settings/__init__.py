@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING
 import msgspec
 from msgspec import Struct
 
-from treadle.app.mcp_sources import PROJECT_FILE, Entry, slips_in_servers, stored_servers
 from treadle.app.settings.checking import check
 from treadle.app.settings.keys import (
     Settings,
@@ -29,8 +28,9 @@ from treadle.app.settings.layers import (
     stored_layers,
     without_roles,
 )
+from treadle.app.settings.mcp_sources import PROJECT_FILE, Entry, slips_in_servers, stored_servers
 from treadle.app.settings.rules import rules_in
-from treadle.app.trust import had_no_servers, is_trusted, runnable_files, trusted_content
+from treadle.app.settings.trust import had_no_servers, is_trusted, runnable_files, trusted_content
 from treadle.core.errors import TreadleError, describe
 from treadle.core.messages import Json
 from treadle.policy.rules import Rule

@@ -7,7 +7,7 @@ from contextlib import aclosing
 
 from msgspec.structs import replace
 
-from treadle.app.delegating import LazyTeam
+from treadle.app.features.subagents import LazyTeam
 from treadle.app.teams.wiring import PROMPTS, Order, Workplace, wire_child
 from treadle.core.errors import TreadleError, describe
 from treadle.core.events import AgentEnded, AgentStarted, Result, ToolFinished

@@ -9,9 +9,9 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from treadle.app.confining import check_added_folders, check_repository, confined
-from treadle.app.moved_rules import moved_rules
 from treadle.app.safety import safety
+from treadle.app.safety.confinement import check_added_folders, check_repository, confined
+from treadle.app.safety.moved_rules import moved_rules
 from treadle.app.teams.wiring import Order, Workplace
 from treadle.core import threads
 from treadle.core.effects import WritePath, is_within

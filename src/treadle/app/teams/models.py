@@ -2,7 +2,7 @@
 
 from msgspec.structs import replace
 
-from treadle.app.credentials import catalogue_for
+from treadle.app.settings.credentials import catalogue_for
 from treadle.app.settings.keys import checked_effort
 from treadle.app.setup import Setup
 from treadle.core.errors import TreadleError

@@ -5,7 +5,7 @@ from collections import defaultdict
 
 from msgspec.structs import replace
 
-from treadle.app.delegating import LazyTeam
+from treadle.app.features.subagents import LazyTeam
 from treadle.app.teams.child import Subagent
 from treadle.app.teams.models import Models
 from treadle.app.teams.wiring import Allowance, Order, Workplace

@@ -6,17 +6,17 @@ from typing import TYPE_CHECKING
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.app.browsing import web_features
-from treadle.app.budgets import Bookkeeper
-from treadle.app.computer_use import computer_features
-from treadle.app.delegating import LazyTeam
-from treadle.app.instructing import project_features
-from treadle.app.lineups import Lineups
-from treadle.app.outfitting import Outfitter, tools_of
-from treadle.app.reviewing import Reviewing
+from treadle.app.features.budgets import Bookkeeper
+from treadle.app.features.computer_use import computer_features
+from treadle.app.features.instructions import project_features
+from treadle.app.features.review import Reviewing
+from treadle.app.features.skills import skill_features
+from treadle.app.features.subagents import LazyTeam
+from treadle.app.features.web import web_features
+from treadle.app.models.lineups import Lineups
+from treadle.app.models.outfits import Outfitter, tools_of
 from treadle.app.safety import Safety
 from treadle.app.setup import Setup
-from treadle.app.skilling import skill_features
 from treadle.app.teams.lending import lent, role_filter
 from treadle.core.effects import Invoke
 from treadle.core.errors import ToolError
@@ -146,7 +146,7 @@ def _features(order: Order, setup: Setup, team: LazyTeam) -> list[Extension]:
     parent, shell, hooks = order.parent, Shell(), None
     servers = _servers_of(parent.main, setup)
     if parents_hooks := next((one for one in parent.parts.extensions if isinstance(one, Hooks)), None):
-        from treadle.app.hooking import subagents_hooks
+        from treadle.app.features.hooks import subagents_hooks
 
         hooks = subagents_hooks(parents_hooks, order.started, setup, shell, (servers or NoServers()).names_of)
     # The index is of the main agent's files, as its rules show them.
@@ -169,7 +169,7 @@ def _features(order: Order, setup: Setup, team: LazyTeam) -> list[Extension]:
         *lent(_of_main(parent, Bookkeeper)),
     ]
     if setup.loaded.settings.databases:
-        from treadle.app.databases import database_features
+        from treadle.app.features.sql import database_features
 
         extensions += database_features(setup)
     may_call = order.tools is None or any(name.lower().startswith(("mcp", "*")) for name in order.tools)

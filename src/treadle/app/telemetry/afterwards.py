@@ -1,7 +1,7 @@
 """Exports a stored session. Asking for that is consent enough, so it needs no setting."""
 
-from treadle.app.credentials import redactor_for
 from treadle.app.settings import load
+from treadle.app.settings.credentials import redactor_for
 from treadle.app.telemetry.options import options_from
 from treadle.app.tracing.stored import Stored
 from treadle.core.errors import TreadleError

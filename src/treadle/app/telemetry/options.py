@@ -6,8 +6,8 @@ from urllib.parse import unquote, urlsplit
 
 from msgspec import Struct
 
-from treadle.app.credentials import given_variables
 from treadle.app.settings import Loaded
+from treadle.app.settings.credentials import given_variables
 from treadle.core.errors import TreadleError
 from treadle.core.extras import require_extra
 

@@ -9,7 +9,7 @@ from msgspec.structs import replace
 
 from treadle.app.agent import Agent, options_of
 from treadle.app.callbacks import Callbacks
-from treadle.app.moved_rules import moved_rules
+from treadle.app.safety.moved_rules import moved_rules
 from treadle.app.tracing.copying import Copy
 from treadle.app.tracing.sent import sent_at
 from treadle.app.tracing.stored import Moment, Stored

@@ -116,8 +116,8 @@ def aside_in(stored: Stored, log: str, consulted: events.Consulted) -> Sent:
 
 def body_of(sent: Sent, root: Path, settings: str | None) -> Json:
     """As the model's wire spells it. The log has the options, and the settings give the rest of the profile."""
-    from treadle.app.credentials import catalogue_for
     from treadle.app.settings import load
+    from treadle.app.settings.credentials import catalogue_for
     from treadle.providers.catalogue import LOCAL, wire_class
     from treadle.providers.local.wire import ConstrainedWire
     from treadle.providers.wires.wire import Wire

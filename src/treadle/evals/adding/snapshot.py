@@ -10,8 +10,8 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from treadle.app.credentials import redactor_for
 from treadle.app.settings import load
+from treadle.app.settings.credentials import redactor_for
 from treadle.core.effects import ReadPath
 from treadle.core.encoding import decode, detect
 from treadle.core.errors import TreadleError

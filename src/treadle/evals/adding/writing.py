@@ -7,7 +7,7 @@ from typing import Any
 
 import yaml
 
-from treadle.app.yaml_reading import Document
+from treadle.app.yaml.reading import Document
 from treadle.core.encoding import detect
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json

@@ -13,7 +13,7 @@ from acp.agent.connection import AgentSideConnection
 
 from treadle.app.agent import Agent, loaded_of, with_options
 from treadle.app.language import choose_language, tr
-from treadle.app.mcp_sources import Entry
+from treadle.app.settings.mcp_sources import Entry
 from treadle.core import threads
 from treadle.core.errors import NoModelError, TreadleError, describe, fault_of
 from treadle.core.text import harmless

@@ -6,7 +6,7 @@ from typing import Any
 from acp import schema
 
 from treadle.app.language import tr
-from treadle.app.login import configured_models, usual_models
+from treadle.app.models.login import configured_models, usual_models
 from treadle.app.settings import Loaded
 from treadle.app.settings.keys import EFFORTS, checked_effort
 from treadle.core.effects import Mode

@@ -7,7 +7,7 @@ from collections import deque
 from contextlib import aclosing
 
 from treadle.app.agent import loaded_of
-from treadle.app.credentials import catalogue_for
+from treadle.app.settings.credentials import catalogue_for
 from treadle.core import events
 from treadle.core.commands import Job
 from treadle.core.effects import Mode

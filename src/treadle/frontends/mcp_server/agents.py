@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from treadle.app.agent import Agent, loaded_of, with_options
-from treadle.app.roles import may_use
+from treadle.app.safety.roles import may_use
 from treadle.frontends.mcp_server.nesting import at_depth
 from treadle.frontends.server.callers import Caller
 from treadle.frontends.server.projects import AgentIn, Projects

@@ -6,7 +6,7 @@ from contextlib import asynccontextmanager
 from typing import NamedTuple
 
 from treadle.app.agent import loaded_of
-from treadle.app.offering import without_a_model
+from treadle.app.mcp.offered_tools import without_a_model
 from treadle.app.settings import Loaded
 from treadle.core.identity import Identity
 from treadle.engine.session import Session

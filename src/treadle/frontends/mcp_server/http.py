@@ -9,7 +9,7 @@ from starlette.datastructures import Headers
 from starlette.requests import Request
 from starlette.types import Message, Receive, Scope, Send
 
-from treadle.app.credentials import given_variables
+from treadle.app.settings.credentials import given_variables
 from treadle.frontends.mcp_server.agents import Client
 from treadle.frontends.mcp_server.nesting import DEPTH_HEADER, depth_of
 from treadle.frontends.mcp_server.service import CLIENT, Service

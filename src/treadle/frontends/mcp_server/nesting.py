@@ -6,9 +6,9 @@ from urllib.parse import urlsplit
 
 from msgspec.structs import replace
 
-from treadle.app.credentials import given_variables
-from treadle.app.mcp_sources import Entry
 from treadle.app.settings import Loaded
+from treadle.app.settings.credentials import given_variables
+from treadle.app.settings.mcp_sources import Entry
 from treadle.core.addresses import scope_of
 from treadle.core.errors import TreadleError
 from treadle.features.mcp import config

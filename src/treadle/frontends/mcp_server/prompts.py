@@ -5,7 +5,7 @@ from functools import partial
 
 import mcp_types as types
 
-from treadle.app.offering import without_a_model
+from treadle.app.mcp.offered_tools import without_a_model
 from treadle.core.commands import Job, PromptCommand
 from treadle.core.errors import TreadleError
 from treadle.core.text import one_line, suggestion

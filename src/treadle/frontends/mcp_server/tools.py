@@ -7,7 +7,7 @@ import mcp_types as types
 import msgspec
 from msgspec import Struct
 
-from treadle.app.offering import Offer, offers_of
+from treadle.app.mcp.offered_tools import Offer, offers_of
 from treadle.core import schema, threads
 from treadle.core.commands import Job
 from treadle.core.context import Context

@@ -2,7 +2,7 @@
 
 from pathlib import Path
 
-from treadle.app.roles import check_roles_hold
+from treadle.app.safety.roles import check_roles_hold
 from treadle.app.settings import Loaded
 from treadle.frontends.server.callers import Doorman
 from treadle.frontends.server.projects import Projects

@@ -7,7 +7,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from treadle.app.agent import Agent, loaded_of, with_options
-from treadle.app.roles import may_use, modes_for
+from treadle.app.safety.roles import may_use, modes_for
 from treadle.app.settings.keys import Settings
 from treadle.core.effects import MODES, Mode
 from treadle.core.errors import TreadleError

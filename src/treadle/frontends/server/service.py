@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from treadle.app.agent import Agent, loaded_of
-from treadle.app.credentials import given_variables
+from treadle.app.settings.credentials import given_variables
 from treadle.core.errors import TreadleError
 from treadle.core.extension import Extension
 from treadle.frontends.server.callers import Caller, Doorman

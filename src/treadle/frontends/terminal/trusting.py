@@ -4,8 +4,8 @@ from pathlib import Path
 
 from treadle.app.language import tr
 from treadle.app.settings.layers import project_layers, stored_layers
-from treadle.app.trust import runnable_files, set_trust, trusted_content
-from treadle.app.trust_report import what_it_would_do
+from treadle.app.settings.trust import runnable_files, set_trust, trusted_content
+from treadle.app.settings.trust_report import what_it_would_do
 from treadle.frontends.terminal.chat import Chat
 from treadle.frontends.terminal.drawing.text import folded, indented, line, plain, wrapped
 from treadle.frontends.terminal.screen import Choice, Question

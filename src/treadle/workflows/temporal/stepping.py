@@ -14,7 +14,7 @@ from temporalio.exceptions import ApplicationError
 from temporalio.service import RPCError
 
 from treadle.app.agent import Agent
-from treadle.app.outside_text import count_outside_text
+from treadle.app.safety.outside_text import count_outside_text
 from treadle.core import threads
 from treadle.core.commands import Job
 from treadle.core.context import Context

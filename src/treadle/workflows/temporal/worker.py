@@ -14,7 +14,7 @@ from msgspec import Struct
 from temporalio.worker import UnsandboxedWorkflowRunner, Worker
 
 from treadle.app.agent import Agent, loaded_of
-from treadle.app.credentials import redactor_for
+from treadle.app.settings.credentials import redactor_for
 from treadle.core.errors import NoModelError, TreadleError, describe
 from treadle.core.text import count, one_line
 from treadle.host.git import Git, GitError

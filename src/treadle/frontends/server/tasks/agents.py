@@ -7,15 +7,15 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from treadle.app.agent import Agent, loaded_of, options_of, with_options
-from treadle.app.credentials import catalogue_for
-from treadle.app.mcp_sources import PROJECT_FILE
-from treadle.app.moved_rules import moved_rules
-from treadle.app.outside_text import FromOutside
-from treadle.app.roles import may_use, modes_for
+from treadle.app.features.verify import detected_check
+from treadle.app.safety.moved_rules import moved_rules
+from treadle.app.safety.outside_text import FromOutside
+from treadle.app.safety.roles import may_use, modes_for
 from treadle.app.settings import Loaded
+from treadle.app.settings.credentials import catalogue_for
 from treadle.app.settings.keys import Role, Settings
-from treadle.app.trust import trusted_content
-from treadle.app.verifying import detected_check
+from treadle.app.settings.mcp_sources import PROJECT_FILE
+from treadle.app.settings.trust import trusted_content
 from treadle.core.effects import is_within
 from treadle.core.errors import NoModelError
 from treadle.core.identity import Identity

@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from treadle.app.agent import Agent
-from treadle.app.confining import check_config
-from treadle.app.credentials import redactor_for
+from treadle.app.safety.confinement import check_config
+from treadle.app.settings.credentials import redactor_for
 from treadle.core import events, threads
 from treadle.core.errors import TreadleError, describe
 from treadle.core.text import well_formed

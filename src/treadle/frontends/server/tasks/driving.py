@@ -5,7 +5,7 @@ from contextlib import closing
 from pathlib import Path
 from typing import TYPE_CHECKING, get_args
 
-from treadle.app.confining import check_repository
+from treadle.app.safety.confinement import check_repository
 from treadle.core import events, threads
 from treadle.core.errors import TreadleError
 from treadle.core.text import well_formed

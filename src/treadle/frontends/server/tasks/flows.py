@@ -8,7 +8,7 @@ from typing import Literal
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.app.yaml_fields import as_text
+from treadle.app.yaml.fields import as_text
 from treadle.core.errors import TreadleError, describe
 from treadle.core.events import QuestionAsked
 from treadle.core.text import suggestion, well_formed

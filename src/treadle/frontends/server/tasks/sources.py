@@ -5,7 +5,7 @@ import re
 from pathlib import Path
 from typing import NamedTuple
 
-from treadle.app.roles import may_use
+from treadle.app.safety.roles import may_use
 from treadle.app.settings.keys import Settings
 from treadle.core.errors import TreadleError
 from treadle.core.text import suggestion

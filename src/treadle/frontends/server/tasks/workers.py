@@ -6,7 +6,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from treadle.app.agent import Agent, loaded_of, options_of, with_options
-from treadle.app.roles import clearance_for
+from treadle.app.safety.roles import clearance_for
 from treadle.core.context import Context
 from treadle.core.errors import TreadleError
 from treadle.core.extension import Extension

@@ -2,7 +2,7 @@
 
 from treadle.app.agent import loaded_of
 from treadle.app.language import tr
-from treadle.app.login import Account, accounts, configured_models, usual_models
+from treadle.app.models.login import Account, accounts, configured_models, usual_models
 from treadle.app.settings.keys import EFFORTS
 from treadle.core.errors import NoModelError, TransientError, TreadleError
 from treadle.frontends.terminal.chat import Chat

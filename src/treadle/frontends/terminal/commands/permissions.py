@@ -3,7 +3,7 @@
 from pathlib import Path
 
 from treadle.app.language import tr
-from treadle.app.stored_rules import Action, add_rule, change_rules, stored_rules, users_rules
+from treadle.app.settings.stored_rules import Action, add_rule, change_rules, stored_rules, users_rules
 from treadle.core.effects import MODES
 from treadle.core.events import Always
 from treadle.engine.inside import Inside

@@ -4,7 +4,7 @@ import msgspec
 
 from treadle.app.agent import loaded_of
 from treadle.app.language import tr
-from treadle.app.stored_rules import store_setting
+from treadle.app.settings.stored_rules import store_setting
 from treadle.core.errors import TreadleError
 from treadle.core.text import suggestion
 from treadle.frontends.terminal.chat import Chat

@@ -18,8 +18,8 @@ from prompt_toolkit.output import ColorDepth, create_output
 from rich.text import Text
 
 from treadle.app.agent import loaded_of
-from treadle.app.credentials import redactor_for
 from treadle.app.language import tr
+from treadle.app.settings.credentials import redactor_for
 from treadle.app.settings.keys import Settings
 from treadle.core.text import one_line
 from treadle.frontends.terminal.chat import Chat

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from treadle.app.credentials import catalogue_for, given_variables
 from treadle.app.settings import Loaded
+from treadle.app.settings.credentials import catalogue_for, given_variables
 from treadle.core.errors import TransientError, TreadleError
 from treadle.core.events import Billed, LiveEvent
 from treadle.core.messages import Request, Turn

@@ -9,8 +9,8 @@ from urllib.parse import unquote
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.app.credentials import given_variables
 from treadle.app.settings import Loaded
+from treadle.app.settings.credentials import given_variables
 from treadle.app.setup import Setup
 from treadle.core.databases import TITLES, Connection
 from treadle.core.errors import TreadleError

@@ -7,10 +7,10 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from treadle.app.browsing import search_service
-from treadle.app.credentials import chosen_model, redactor_for
+from treadle.app.features.web import search_service
 from treadle.app.safety import Safety, safety
 from treadle.app.settings import Loaded
+from treadle.app.settings.credentials import chosen_model, redactor_for
 from treadle.core.addresses import parse_address, scope_of
 from treadle.core.effects import Connect, Effect, RunCommand, Unknown, UseBrowser, UseDatabase, UseDesktop
 from treadle.core.errors import TreadleError

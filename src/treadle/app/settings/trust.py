@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from pathlib import Path
 
-from treadle.app.skill_places import head_of, skills_with_rights
+from treadle.app.settings.skill_places import head_of, skills_with_rights
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
 from treadle.store.formats import refuse_newer

@@ -5,9 +5,9 @@ from functools import partial
 
 from msgspec.structs import replace
 
-from treadle.app.credentials import catalogue_for, fault_in_stored_keys, known_secrets
-from treadle.app.outfitting import Outfitter
+from treadle.app.models.outfits import Outfitter
 from treadle.app.settings import Loaded
+from treadle.app.settings.credentials import catalogue_for, fault_in_stored_keys, known_secrets
 from treadle.app.settings.keys import checked_effort
 from treadle.core.errors import NoModelError, TreadleError
 from treadle.core.events import LoggedEvent, RunStarted

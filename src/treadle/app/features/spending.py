@@ -5,7 +5,7 @@ from datetime import datetime
 from functools import partial
 from pathlib import Path
 
-from treadle.app.budgets import Bookkeeper
+from treadle.app.features.budgets import Bookkeeper
 from treadle.app.setup import Setup
 from treadle.core.errors import TreadleError
 from treadle.core.extension import Extension

@@ -9,11 +9,11 @@ from pathlib import Path
 
 from msgspec.structs import replace
 
-from treadle.app.mcp_sources import PROJECT_FILE
 from treadle.app.safety import Safety, bans_among
 from treadle.app.settings import Loaded
 from treadle.app.settings.keys import Settings
-from treadle.app.trust import had_no_servers
+from treadle.app.settings.mcp_sources import PROJECT_FILE
+from treadle.app.settings.trust import had_no_servers
 from treadle.core.effects import is_within
 from treadle.core.errors import TreadleError
 from treadle.engine.authority import Authority
@@ -24,7 +24,7 @@ from treadle.policy.places import PROTECTED_NAMES
 from treadle.policy.rules import Rule
 from treadle.store.home import make_private_folder, project_folder
 
-_NEEDED_BY_TREADLE = (sys.base_prefix, sys.prefix, Path(__file__).parents[1])
+_NEEDED_BY_TREADLE = (sys.base_prefix, sys.prefix, Path(__file__).parents[2])
 
 
 def hidden_paths(root: Path, loaded: Loaded, folders: Sequence[str]) -> tuple[str, ...]:

@@ -25,7 +25,7 @@ def search_features(setup: Setup, retriever: Retriever | None) -> list[Extension
 
 
 def _open_index(setup: Setup, context: Context) -> Index:
-    from treadle.app.embedding import ready_embedder
+    from treadle.app.models.embedding import ready_embedder
     from treadle.core.errors import TreadleError
     from treadle.retrieval.index import ProjectIndex
     from treadle.retrieval.updating import Project

@@ -1,4 +1,4 @@
-"""Offers /review. What runs it is in `review/`, and loads when it is used."""
+"""Offers /review. What runs it is in `app/review/`, and loads when it is used."""
 
 from functools import partial
 

@@ -13,11 +13,11 @@ from pathlib import Path
 import msgspec
 from msgspec.structs import replace
 
-from treadle.app.credentials import catalogue_for, chosen_model, redactor_for
-from treadle.app.learning_later import Errand
-from treadle.app.remembering import Stores
+from treadle.app.features.memory import Stores
+from treadle.app.features.spending import record_spending
+from treadle.app.memory.learning_later import Errand
 from treadle.app.settings import Loaded
-from treadle.app.spending import record_spending
+from treadle.app.settings.credentials import catalogue_for, chosen_model, redactor_for
 from treadle.core.display import Table
 from treadle.core.errors import TreadleError, describe
 from treadle.core.events import LoggedEvent, RunStarted, SessionStarted, UserSaid

@@ -8,7 +8,7 @@ import msgspec
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.app.briefing import LateInstructions, brief, spec_for
+from treadle.app.models.briefing import LateInstructions, brief, spec_for
 from treadle.core.errors import TreadleError
 from treadle.core.extension import Briefer, Extension, Supplier
 from treadle.core.protocols import Model

@@ -8,7 +8,7 @@ from pathlib import Path
 from treadle.core.errors import TreadleError
 from treadle.core.extras import has_modules
 
-_TEMPLATE = Path(__file__).with_name("mcp_template")
+_TEMPLATE = Path(__file__).with_name("template")
 
 
 def scaffold(folder: Path) -> str:

@@ -3,8 +3,8 @@
 from functools import partial
 from typing import TYPE_CHECKING
 
-from treadle.app.credentials import catalogue_for, given_variables
 from treadle.app.settings import Loaded
+from treadle.app.settings.credentials import catalogue_for, given_variables
 from treadle.app.setup import Setup
 from treadle.core.context import Context
 from treadle.core.extension import Extension

@@ -7,9 +7,9 @@ from pathlib import Path
 from msgspec import Struct
 from msgspec.structs import replace
 
-from treadle.app.credentials import given_variables
+from treadle.app.features.skills import skill_folders
 from treadle.app.settings import Loaded
-from treadle.app.skilling import skill_folders
+from treadle.app.settings.credentials import given_variables
 from treadle.core.effects import is_within
 from treadle.core.secrets import Redactor
 from treadle.host.checkpoints import FileCheckpoints
@@ -65,7 +65,7 @@ def safety(
     writable = real(settings.sandbox.filesystem.allow_write)
     config = [*loaded.files, *linked_parts(str(root))]
     if loaded.hook_layers:
-        from treadle.app.hooking import hook_scripts
+        from treadle.app.features.hooks import hook_scripts
 
         config += hook_scripts(root, loaded)
     if any(is_within(home, folder) for folder in (*folders, *writable)):
@@ -73,7 +73,7 @@ def safety(
     temp = next(filter(os.path.isdir, [os.environ.get("TMPDIR", "")]), "/tmp")
     keys = set(settings.key_variables)
     if settings.databases:
-        from treadle.app.databases import secrecy
+        from treadle.app.features.sql import secrecy
 
         secret = secrecy(root, loaded, redactor)
         loaded, keys = replace(loaded, rules=(*loaded.rules, *secret.rules)), keys | secret.variables

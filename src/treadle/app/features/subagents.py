@@ -1,10 +1,10 @@
-"""Offers subagents to a session. What runs them is in `teams/`, and loads with the first child."""
+"""Offers subagents to a session. What runs them is in `app/teams/`, and loads with the first child."""
 
 from collections.abc import Mapping
 from functools import partial
 from typing import TYPE_CHECKING
 
-from treadle.app.experts import Experts
+from treadle.app.features.experts import Experts
 from treadle.app.safety import Safety
 from treadle.app.setup import Setup
 from treadle.core.effects import Invoke

@@ -57,7 +57,7 @@ class LearningLater(Extension):
 
 def _detach(errand: Errand) -> None:
     process = subprocess.Popen(
-        [sys.executable, "-P", "-m", "treadle.app.learning"],
+        [sys.executable, "-P", "-m", "treadle.app.memory.learning"],
         stdin=subprocess.PIPE,
         stdout=subprocess.DEVNULL,
         stderr=subprocess.DEVNULL,

@@ -6,8 +6,8 @@ from contextlib import suppress
 
 from msgspec import Struct
 
-from treadle.app.credentials import catalogue_for, redactor_for
 from treadle.app.settings import Loaded
+from treadle.app.settings.credentials import catalogue_for, redactor_for
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
 from treadle.core.text import suggestion

@@ -7,8 +7,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from treadle.app.credentials import redactor_for
 from treadle.app.settings import Loaded, load
+from treadle.app.settings.credentials import redactor_for
 from treadle.app.settings.layers import SettingsSource
 from treadle.app.setup import Setup, existing_folder
 from treadle.core.display import Table
@@ -34,7 +34,7 @@ def memory_features(setup: Setup, store: MemoryStore | None) -> list[Extension]:
     features: list[Extension] = [Remembering(Stores(setup.root, setup.loaded, setup.redactor, store))]
     # Another process could not reach a store that is the program's own.
     if setup.attended and settings.learn and store is None and os.environ.get("TREADLE_MEMORY_LEARN") != "0":
-        from treadle.app.learning_later import LearningLater
+        from treadle.app.memory.learning_later import LearningLater
 
         features.append(LearningLater(setup.root, setup.loaded))
     return features
@@ -80,7 +80,7 @@ class Stores:
         self._loaded, self._given, self._url = loaded, given, loaded.settings.memory.url
         self._shared: PostgresMemory | None = None
         if self._url:
-            from treadle.app.shared_memory import guard_password
+            from treadle.app.memory.shared import guard_password
 
             guard_password(loaded, redactor)
 
@@ -93,7 +93,7 @@ class Stores:
         if self._given is not None:
             return self._given
         if self._url:
-            from treadle.app.shared_memory import open_shared
+            from treadle.app.memory.shared import open_shared
 
             self._shared = open_shared(self.root, self._loaded, self.embedder)
             return self._shared
@@ -105,7 +105,7 @@ class Stores:
         return await self._sessions.search(query, besides=besides)
 
     def drawings(self) -> Table:
-        from treadle.app.learning import drawings_as_table, drawings_in
+        from treadle.app.memory.learning import drawings_as_table, drawings_in
 
         return drawings_as_table(drawings_in(self.root))
 
@@ -118,7 +118,7 @@ class Stores:
 
     @cached_property
     def embedder(self) -> Embedder | None:
-        from treadle.app.embedding import ready_embedder
+        from treadle.app.models.embedding import ready_embedder
 
         return ready_embedder(self._loaded)
 

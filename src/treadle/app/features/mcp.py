@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any
 
 import msgspec
 
-from treadle.app.credentials import given_variables, redactor_for
 from treadle.app.language import tr
 from treadle.app.settings import Loaded
+from treadle.app.settings.credentials import given_variables, redactor_for
 from treadle.app.setup import Setup
 from treadle.core.errors import TreadleError
 from treadle.core.extras import require_extra

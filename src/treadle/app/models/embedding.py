@@ -2,8 +2,8 @@
 
 from typing import TYPE_CHECKING
 
-from treadle.app.credentials import redactor_for, variables
 from treadle.app.settings import Loaded
+from treadle.app.settings.credentials import redactor_for, variables
 from treadle.core.errors import TreadleError
 from treadle.core.extras import require_extra
 from treadle.core.protocols import Publish

@@ -4,9 +4,9 @@ import os
 from pathlib import Path
 
 from treadle.app import settings
-from treadle.app.mcp_servers import RecordFile
-from treadle.app.mcp_sources import PROJECT_FILE
-from treadle.app.stored_rules import settings_file
+from treadle.app.features.mcp import RecordFile
+from treadle.app.settings.mcp_sources import PROJECT_FILE
+from treadle.app.settings.stored_rules import settings_file
 from treadle.core.errors import TreadleError
 from treadle.core.events import Always
 from treadle.core.messages import Json

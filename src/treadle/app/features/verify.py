@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from treadle.app.settings.stored_rules import settings_file, store_setting
 from treadle.app.setup import Setup
-from treadle.app.stored_rules import settings_file, store_setting
 from treadle.core.errors import TreadleError
 from treadle.core.events import Always
 from treadle.core.extension import Extension

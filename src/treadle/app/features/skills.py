@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING, Any
 
 from treadle.app.settings import Loaded, awaits_trust
 from treadle.app.settings.layers import folders_above
+from treadle.app.settings.skill_places import places_in
+from treadle.app.settings.trust import runnable_files
 from treadle.app.setup import Setup
-from treadle.app.skill_places import places_in
-from treadle.app.trust import runnable_files
 from treadle.core.context import Context
 from treadle.core.effects import Invoke, ReadPath
 from treadle.core.extension import Extension
@@ -51,7 +51,7 @@ def skills_and_hooks(
     hooks = None
     has_hooks = setup.loaded.hook_layers or setup.loaded.extras.hooks
     if has_hooks or any("hooks" in skill.fields for skill in setup.skills.skills().values()):
-        from treadle.app.hooking import hooks_feature
+        from treadle.app.features.hooks import hooks_feature
 
         hooks = hooks_feature(setup, shell, names_of)
     return skill_features(setup, hooks), hooks

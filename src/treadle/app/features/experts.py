@@ -4,12 +4,12 @@ import re
 from collections.abc import Iterator
 from pathlib import Path
 
+from treadle.app.features.skills import may_follow
 from treadle.app.settings import awaits_trust
 from treadle.app.settings.layers import folders_above
+from treadle.app.settings.skill_places import agent_places_in
+from treadle.app.settings.trust import runnable_files
 from treadle.app.setup import Setup
-from treadle.app.skill_places import agent_places_in
-from treadle.app.skilling import may_follow
-from treadle.app.trust import runnable_files
 from treadle.core.errors import TreadleError, describe
 from treadle.core.front_matter import split_front_matter
 from treadle.core.teams import Expert

@@ -1,0 +1,1 @@
+"""YAML as workflows and eval suites are written in it, with faults that name their line."""
