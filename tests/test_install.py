@@ -34,6 +34,6 @@ def test_a_plain_install_is_lean_and_works_outside_the_checkout(server, tmp_path
     assert "Extras       none\n" in treadle("doctor").stdout
     for extra, command in {"acp": ["acp"], "mcp": ["mcp", "serve"], "search": ["index", "map"]}.items():
         assert f"`{extra}` extra: uv pip install" in treadle(*command).stderr
-    check = "from treadle.providers.needs import require_modules; require_modules('gguf')"
+    check = "from treadle.providers.requirements import require_modules; require_modules('gguf')"
     refusal = subprocess.run([tmp_path / "env/bin/python", "-c", check], capture_output=True, text=True).stderr
     assert "`local` extra: uv pip install" in refusal

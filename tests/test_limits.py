@@ -37,7 +37,7 @@ ROWS = {
     "A stream": "providers/streaming.py:LONGEST_REPLY providers/wires:LONGEST_EVENT",
     "A call's arguments": "core/json_values.py:DEEPEST",
     "Files in a request": "core:MOST_IN_A_REQUEST core:ROOM_IN_A_REQUEST",
-    "A key command": "providers/endpoint.py:COMMAND_SECONDS providers/endpoint.py:MOST_BYTES",
+    "A key command": "providers/key_command.py:COMMAND_SECONDS providers/key_command.py:MOST_BYTES",
     "Settings and other JSON": "store/jsonfile.py:LARGEST",
     "Claude Code's `~/.claude.json`": "app/settings/mcp_sources.py:LARGEST_CLAUDE_FILE",
     "Instructions, a skill, an agent, a system prompt": "core:LARGEST_TEXT",

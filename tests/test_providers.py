@@ -11,7 +11,7 @@ from support.processes import eventually, is_running, start_treadle, treadle
 from support.server import Fail, ModelServer, bash
 
 from treadle import Agent, RunError, TreadleError
-from treadle.providers import endpoint
+from treadle.providers import key_command
 from treadle.providers.catalogue import Catalogue
 from treadle.providers.settings import ModelSettings
 
@@ -113,7 +113,7 @@ def test_a_key_command_runs_once_and_again_when_its_key_is_refused(server, mine,
     ids=["fails", "relative", "silent", "chatty", "flood", "hangs"],
 )
 def test_a_key_command_that_gives_no_key(server, mine, write, monkeypatch, command, says):
-    monkeypatch.setattr(endpoint, "_COMMAND_SECONDS", 2 if "no key" in says else 30)
+    monkeypatch.setattr(key_command, "_COMMAND_SECONDS", 2 if "no key" in says else 30)
     write("key.sh", f"echo {KEY}").chmod(0o755)
     with pytest.raises(RunError, match=says) as caught:
         mine(keyCommand=command.replace("61.25", f"61.25{len(says)}")).run_sync("Go.")
@@ -122,7 +122,7 @@ def test_a_key_command_that_gives_no_key(server, mine, write, monkeypatch, comma
 
 
 def test_a_key_command_may_leave_an_agent_running(server, mine, write, monkeypatch):
-    monkeypatch.setattr(endpoint, "_COMMAND_SECONDS", 10)
+    monkeypatch.setattr(key_command, "_COMMAND_SECONDS", 10)
     held = write("~/held", "")
     try:
         mine(keyCommand=f"while [ -e held ]; do sleep .1; done >/dev/null & echo {KEY}").run_sync("Go.")
@@ -142,7 +142,7 @@ def test_a_signal_ends_a_key_command(server, home):
 
 @pytest.mark.parametrize("ticks", range(1, 6))
 async def test_a_key_command_that_is_interrupted_as_it_starts_leaves_no_child(home, ticks):
-    command = endpoint.KeyCommand(f"sleep 5.7{ticks}$((0)) >/dev/null & touch began; wait", os.environ, print)
+    command = key_command.KeyCommand(f"sleep 5.7{ticks}$((0)) >/dev/null & touch began; wait", os.environ, print)
     asking = asyncio.create_task(command.key())
     for _ in range(ticks):
         await asyncio.sleep(0)

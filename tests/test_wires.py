@@ -306,9 +306,9 @@ def test_a_long_conversation_is_sent_as_a_fresh_wire_would_send_it_and_spelled_o
     class Counting(kind):
         spellings = 0
 
-        def spelled(self, message, place):
+        def message_items(self, message, place):
             self.spellings += 1
-            return super().spelled(message, place)
+            return super().message_items(message, place)
 
     chance, wire = random.Random(1), Counting("m", "m", Profile(binds_thinking=True))
     messages, carried = [Turn((), (), ("Go.",))], 0

@@ -1,1 +1,4 @@
-"""Models: one module for each wire format, with the differences between vendors held as data."""
+"""Talks to models, with the differences between vendors held as data in `vendors.py` and `quirks.py`.
+
+Start at `catalogue.py`, which turns a name into a model. `wires` builds its requests, and `streaming.py` sends them.
+"""

@@ -56,11 +56,13 @@ def http_failure(status: int, headers: Mapping[str, str], body: str, key_variabl
     if status == 413 or (status in (400, 422) and re.search(_TOO_LONG, body, re.IGNORECASE)):
         text = f"{message} {body}"
         return ContextFullError(message, tokens=_number(_TOKENS, text), window=_number(_WINDOW, text))
-    broke = re.search(_OUT_OF_CREDIT, body, re.IGNORECASE) and not re.search(_RATE_LIMIT, body, re.IGNORECASE)
-    worth_retrying = (status in (408, 409, 429) or status >= 500) and status != 501 and not broke
+    out_of_credit = re.search(_OUT_OF_CREDIT, body, re.IGNORECASE) and not re.search(_RATE_LIMIT, body, re.IGNORECASE)
+    worth_retrying = (status in (408, 409, 429) or status >= 500) and status != 501 and not out_of_credit
     if {"true": True, "false": False}.get(headers.get("x-should-retry", ""), worth_retrying):
         return TransientError(message, busy=status in (429, 503, 529), retry_after=_retry_after(headers))
-    return ModelError(message, fault="credit" if broke or status == 402 else "key" if status == 403 else "")
+    if out_of_credit or status == 402:
+        return ModelError(message, fault="credit")
+    return ModelError(message, fault="key" if status == 403 else "")
 
 
 def stream_failure(error: Any) -> ModelError:
@@ -74,8 +76,10 @@ def stream_failure(error: Any) -> ModelError:
 
 
 def _number(pattern: str, text: str) -> int:
-    """Long runs of digits are cut first, as the search would start anew at each of them."""
-    match = re.search(pattern, re.sub(r"(?<=\d{12})\d+", "", re.sub(r"(?<=\d),(?=\d{3})", "", text)))
+    """The number that the pattern finds in any of its groups, or 0."""
+    text = re.sub(r"(?<=\d),(?=\d{3})", "", text)
+    text = re.sub(r"(?<=\d{12})\d+", "", text)  # the search would start anew at each digit of a long run
+    match = re.search(pattern, text)
     return int(next(filter(None, match.groups()))) if match else 0
 
 
@@ -87,6 +91,7 @@ def unescaped(body: str) -> str:
 
 
 def message_in(body: str) -> str:
+    """The message in an error's body, however deeply it is nested, as one sentence."""
     found: Any = body
     with suppress(ValueError):
         found = parse_json(body)

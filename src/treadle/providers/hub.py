@@ -12,7 +12,7 @@ from treadle.core.events import Progress
 from treadle.core.protocols import Publish
 from treadle.host.download import Remote, download, get, is_intact
 from treadle.host.http import Http, NetworkError
-from treadle.providers.needs import size_text
+from treadle.providers.requirements import size_text
 
 REPOSITORY_NAME = r"(?a)\w[\w.-]*/\w[\w.-]*"
 

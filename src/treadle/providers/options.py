@@ -21,17 +21,20 @@ _ROOM_TO_ANSWER = 8_000
 
 
 class Options:
-    """`remarks` say which wishes cannot be met."""
+    """The request options that a model gets: our defaults and the user's wishes, as far as it supports them.
+
+    `remarks` tell the user of each wish that cannot be met.
+    """
 
     def __init__(self, profile: Profile, model: str, *, for_asides: bool = False) -> None:
         self._profile, self._model = profile, model
         wishes: Json = msgspec.to_builtins(profile.request)
         self._wishes = {name: value for name, value in wishes.items() if name in _IN_ASIDES or not for_asides}
         defaults: Json = msgspec.to_builtins(profile.defaults)
-        self.values = {name: value for name, value in defaults.items() if self._spelt(name, value) is not None}
+        self.values = {name: value for name, value in defaults.items() if self._fields_for(name, value) is not None}
         self.remarks = [profile.remark] if profile.remark else []
         self.server_tools = list(filter(None, map(self._server_tool, self._wishes.pop("serverTools", ()))))
-        self._grant_wishes()
+        self._apply_wishes()
         self._settle_clashes()
         self._settle_thinking()
 
@@ -47,10 +50,10 @@ class Options:
         if request.session_id:
             values["session"] = request.session_id
         if request.output_schema and not values.get("citations"):  # Anthropic refuses the two together
-            values |= self._format(request.output_schema, with_tools)
+            values |= self._output_format(request.output_schema, with_tools)
         fields: Json = {}
         for name, value in values.items():
-            fields = overlaid(fields, self._spelt(name, value) or {})
+            fields = overlaid(fields, self._fields_for(name, value) or {})
         return fields
 
     @property
@@ -58,7 +61,7 @@ class Options:
         return self.values.get("toolChoice", "auto") not in _UNFORCED
 
     def _may_force(self, request: Request) -> bool:
-        """Only a prompt's first step, or the model could never answer."""
+        """A tool is forced only in a prompt's first step, or the model could never answer."""
         wanted, names = self.values["toolChoice"], [tool.name for tool in request.tools]
         if wanted not in ("any", *names, *(tool.get("name") for tool in self.server_tools)):
             hint = suggestion(wanted, [*names, *_UNFORCED, "any"])
@@ -66,7 +69,7 @@ class Options:
         newest = request.messages[-1]
         return isinstance(newest, Turn) and bool(newest.said) and not newest.results
 
-    def _format(self, schema: Json, with_tools: bool) -> Json:
+    def _output_format(self, schema: Json, with_tools: bool) -> Json:
         """The strictest way that both the model and the schema allow. The answer is checked in any case."""
         from treadle.providers.wires.schemas import closed, plain
 
@@ -76,46 +79,44 @@ class Options:
             "strictSchema": closed(schema, all_required=True),
             "closedSchema": closed(schema, all_required=False),
             "schema": plain(schema, keeps_null=True),
-            "schemaWithoutTools": None
-            if with_tools
-            else plain(schema, self._profile.refused_keywords, keeps_null=True),
         }
+        if not with_tools:
+            forms["schemaWithoutTools"] = plain(schema, self._profile.refused_keywords, keeps_null=True)
         return next(({name: form} for name, form in forms.items() if form and self._profile.options.get(name)), {})
 
-    def _spelt(self, name: str, value: Any) -> Json | None:
-        """None if the model lacks it."""
+    def _fields_for(self, name: str, value: Any) -> Json | None:
+        """The request's fields for this value of an option. None if the model lacks it."""
         spelling = self._profile.options.get(name)
         if not isinstance(spelling, dict):
             return field_at(spelling, value) if spelling else None
-        word = value if isinstance(value, str) else str(value).lower() if isinstance(value, bool) else "*"
-        template = spelling.get(word, spelling.get("*"))
+        template = spelling.get(_key_of(value), spelling.get("*"))
         return None if template is None else _filled(template, value)
 
     def _server_tool(self, wanted: str | Json) -> Json | None:
-        tool = wanted if isinstance(wanted, dict) else self._spelt("serverTools", wanted)
+        tool = wanted if isinstance(wanted, dict) else self._fields_for("serverTools", wanted)
         if tool is None:
-            self._lacks("serverTools", wanted)
+            self._remark_on_missing("serverTools", wanted)
         return tool
 
-    def _grant_wishes(self) -> None:
+    def _apply_wishes(self) -> None:
         if "thinkingBudget" in self._wishes:
             self._wishes.setdefault("thinking", "enabled")
         if "effort" in self._wishes and self.values.get("thinking") == "off" and self._profile.options.get("effort"):
             del self.values["thinking"]
         for name, value in self._wishes.items():
-            if self._spelt(name, value) is not None:
+            if self._fields_for(name, value) is not None:
                 self.values[name] = value
             elif name == "effort" and (level := self._nearest_effort(value)):
                 self.values[name] = level
                 self.remarks.append(f"{self._model} has no effort {value}, so it gets {level}.")
             else:
-                self._lacks(name, value)
+                self._remark_on_missing(name, value)
 
     def _nearest_effort(self, wanted: str) -> str:
-        levels = [level for level in reversed(_EFFORTS) if self._spelt("effort", level) is not None]
+        levels = [level for level in reversed(_EFFORTS) if self._fields_for("effort", level) is not None]
         return min(levels, key=lambda level: abs(_EFFORTS.index(level) - _EFFORTS.index(wanted)), default="")
 
-    def _lacks(self, name: str, value: Any) -> None:
+    def _remark_on_missing(self, name: str, value: Any) -> None:
         if isinstance(spelling := self._profile.options.get(name), dict):
             others = ", ".join(spelling)
             self.remarks.append(f"{self._model} has no {name} {value}, so that is left out. It has: {others}.")
@@ -129,7 +130,7 @@ class Options:
         if not clashing or self.values.get("thinking") == "off":
             return
         names = ", ".join(clashing)
-        if self._spelt("thinking", "off") is not None and not {"thinking", "effort"} & self._wishes.keys():
+        if self._fields_for("thinking", "off") is not None and not {"thinking", "effort"} & self._wishes.keys():
             self.values["thinking"] = "off"
             self.remarks.append(f"{self._model} cannot have {names} while it thinks, so thinking is off.")
         else:
@@ -160,8 +161,15 @@ class Options:
             self.remarks.append(f"The thinkingBudget of {self._model} must be below its maxTokens, so {outcome}.")
 
 
-def _filled(template: Json, value: Any) -> Json:
-    return {
-        key: value if item == "$" else _filled(item, value) if isinstance(item, dict) else item
-        for key, item in template.items()
-    }
+def _key_of(value: Any) -> str:
+    """The key under which a spelling lists the value."""
+    if isinstance(value, bool):
+        return "true" if value else "false"
+    return value if isinstance(value, str) else "*"
+
+
+def _filled(template: Any, value: Any) -> Any:
+    """The template, with the value in the place of each "$"."""
+    if isinstance(template, dict):
+        return {key: _filled(item, value) for key, item in template.items()}
+    return value if template == "$" else template

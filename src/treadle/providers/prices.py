@@ -26,18 +26,18 @@ class Extras(Struct, frozen=True):
     service_tier: str = ""
 
 
-class _Written(Struct, frozen=True, rename="camel", forbid_unknown_fields=True, omit_defaults=True):
+class _Setting(Struct, frozen=True, rename="camel", forbid_unknown_fields=True, omit_defaults=True):
     """What users write in their settings too."""
 
 
-class LongPrompt(_Written, frozen=True):
+class LongPrompt(_Setting, frozen=True):
     """The price of a whole request whose prompt has more tokens than `above`."""
 
     above: Annotated[int, Meta(ge=0)]
     price: "Price"
 
 
-class Hours(_Written, frozen=True):
+class Hours(_Setting, frozen=True):
     """The price during a part of each day, in UTC."""
 
     start: time
@@ -52,7 +52,7 @@ class Hours(_Written, frozen=True):
         return is_within and (self.weekends or moment.weekday() < _SATURDAY)
 
 
-class Price(_Written, frozen=True):
+class Price(_Setting, frozen=True):
     """Dollars per million tokens. Without a rate of its own, the cache costs what input does."""
 
     input: Rate
@@ -119,7 +119,7 @@ def listing_of(vendor: str, model_id: str, *, mainland: bool = False, on: date |
     """What is known of a model on a day, by default today. Mainland China has prices of its own."""
     abroad = _find(vendor, model_id)
     entry = _find(f"{vendor}-mainland", model_id) if mainland else abroad
-    window = (entry and entry.window) or (abroad and abroad.window) or None
+    window = next((found.window for found in (entry, abroad) if found and found.window), None)
     if entry is None:
         return Listing(None, window)
     prices = msgspec.json.decode(entry.prices, type=dict[date, Price | None])
@@ -133,8 +133,11 @@ def listed_ids(vendor: str) -> list[str]:
 
 
 def _find(vendor: str, model_id: str) -> _Entry | None:
-    entries, given = _entries(vendor), model_id.lower()
-    for name in (given, re.sub(r"-(20\d\d)(\d\d)(\d\d)\b", r"-\1-\2-\3", given) if "-20" in given else given):
+    entries = _entries(vendor)
+    names = [model_id.lower()]
+    if "-20" in model_id:  # a date may be listed with hyphens
+        names.append(re.sub(r"-(20\d\d)(\d\d)(\d\d)\b", r"-\1-\2-\3", names[0]))
+    for name in names:
         found = next((entry for entry in entries if name == entry.id or name in entry.aliases), None)
         found = found or next((entry for entry in entries if entry.pattern and re.search(entry.pattern, name)), None)
         if found:

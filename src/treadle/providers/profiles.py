@@ -78,8 +78,8 @@ class Profile(Struct, frozen=True, rename="camel"):
 
     request: RequestOptions = RequestOptions()  # the user's wishes
     defaults: RequestOptions = RequestOptions()  # ours, which are dropped in silence where they do not fit
-    options: dict[str, Spelling] = field(default_factory=dict)  # it lacks any other
-    not_while_thinking: tuple[str, ...] = ()  # options
+    options: dict[str, Spelling] = field(default_factory=dict)  # the model lacks any option that is not here
+    not_while_thinking: tuple[str, ...] = ()  # the options that it refuses while it thinks
     body: Json = field(default_factory=dict)  # joins every request, last
 
     plain_schemas: bool = False  # whether a tool's schema must do without references and mixed types
@@ -110,19 +110,21 @@ def profile_of(layers: Iterable[Json], wire: WireName) -> Profile:
     """A layer's part that is named after a wire counts only on that wire."""
     merged: Json = {}
     for layer in layers:
-        for part in ({key: value for key, value in layer.items() if key not in get_args(WireName)}, layer.get(wire)):
-            merged = _with_part(merged, part or {})
+        merged = _with_part(merged, {key: value for key, value in layer.items() if key not in get_args(WireName)})
+        merged = _with_part(merged, layer.get(wire) or {})
     return msgspec.convert(merged, Profile)
 
 
 def _with_part(merged: Json, part: Json) -> Json:
     """The nulls in a body or a spelling are kept, since they are meant for the request."""
     kept = {key: {**merged.get(key, {}), **part[key]} for key in ("options", "body") if part.get(key)}
-    return overlaid(merged | {"price": None} if "price" in part else merged, part) | kept  # no price is half ours
+    if "price" in part:  # a price is replaced whole, never mixed with an earlier one
+        merged = merged | {"price": None}
+    return overlaid(merged, part) | kept
 
 
 def check_layer(layer: Json, place: str) -> None:
-    """Raise for one in the settings that is wrong."""
+    """Raise TreadleError if a layer from the settings is wrong. `place` says where it is written."""
     known = (*Profile.__struct_encode_fields__, *get_args(WireName))
     try:
         parts = [layer, *(msgspec.convert(layer.get(wire, {}), Json) for wire in get_args(WireName))]
@@ -136,5 +138,6 @@ def check_layer(layer: Json, place: str) -> None:
 
 
 def _check_keys(values: Json, known: tuple[str, ...]) -> None:
-    for key in values.keys() - known:
+    if unknown := [key for key in values if key not in known]:
+        key = unknown[0]
         raise msgspec.ValidationError(f"The key {key!r} is unknown.{suggestion(key, known)}")

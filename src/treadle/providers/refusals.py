@@ -30,7 +30,7 @@ _TOOL_NUMBER = r"(?:.*function.?declarations|tools)[\[.](\d+)"  # Gemini has the
 
 
 def refused_part(status: int, complaint: str, request: Request, takes: Container[Kind]) -> tuple[Part, str] | None:
-    """With the tool's name, if it is one."""
+    """The part that the complaint is about, with the tool's name if it is a tool. None if it names no part."""
     complaint = unescaped(complaint)
 
     def says(pattern: str) -> bool:

@@ -1,6 +1,5 @@
 """A model behind HTTP: send the request, and feed the event stream to the wire's reader."""
 
-import re
 import time
 from collections.abc import AsyncIterator, Mapping
 from contextlib import AbstractAsyncContextManager, asynccontextmanager, suppress
@@ -57,6 +56,7 @@ class StreamingModel:
 
     @asynccontextmanager
     async def served(self, publish: Publish) -> AsyncIterator["StreamingModel"]:
+        """A remote server is always up. See `ServedModel`."""
         yield self
 
     async def count_tokens(self, request: Request) -> int:
@@ -81,9 +81,11 @@ class StreamingModel:
 
     @asynccontextmanager
     async def _post(self, path: str, fields: Json, request: Request | None) -> AsyncIterator[Response]:
-        """Gives a response whose status is 200."""
-        body, patience = msgspec.json.encode(fields), self._idle_seconds * _FIRST_TOKEN_FACTOR
-        url, command = self.endpoint.url(path), self.endpoint.key_command
+        """Yields a response whose status is 200. A refused key from a command is fetched again, once."""
+        url = self.endpoint.url(path)
+        body = msgspec.json.encode(fields)
+        patience = self._idle_seconds * _FIRST_TOKEN_FACTOR
+        command = self.endpoint.key_command
         try:
             for may_renew in (command is not None, False):
                 headers = {"content-type": "application/json"} | self.wire.headers(await self.endpoint.with_key())
@@ -111,23 +113,28 @@ class StreamingModel:
         return error
 
     async def _read(self, response: Response, reader: Reader) -> None:
-        if re.match(r"text/html|application/json", kind := response.headers.get("content-type", "")):
+        kind = response.headers.get("content-type", "")
+        if kind.startswith(("text/html", "application/json")):
             start = (await response.read(200)).decode(errors="replace")
             wrong = f"Expected an event stream, but got {kind}. Check the base URL. It began: {start!r}"
             raise ModelError(wrong, fault="address")
         events = LineSplitter() if "ndjson" in kind else EventSplitter()
-        size, pieces, last_piece_at = 0, 0, time.monotonic()
+        size = pieces = 0
+        last_piece_at = time.monotonic()
         while not reader.ended:
             chunk = await response.next_chunk()
             for data in events.feed(b"\n\n" if chunk is None else chunk):  # some servers omit the last blank line
                 _feed(reader, data)
             if chunk is None:
                 return
-            if (size := size + len(chunk)) > LONGEST_REPLY:
+            size += len(chunk)
+            if size > LONGEST_REPLY:
                 endless = f"The model's server sent over {LONGEST_REPLY // 10**6} MB without ending its reply."
                 raise ModelError(endless, fault="bad_reply")
             if reader.pieces > pieces:
-                pieces, last_piece_at, response.patience = reader.pieces, time.monotonic(), self._idle_seconds
+                pieces = reader.pieces
+                last_piece_at = time.monotonic()
+                response.patience = self._idle_seconds
             elif not reader.ended and (waited := time.monotonic() - last_piece_at) > self._idle_seconds * _PINGS_FACTOR:
                 raise TransientError(f"The model's server sent only keep-alives for {waited:.0f} s.")
         response.patience = _LINGER_SECONDS

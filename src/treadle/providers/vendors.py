@@ -18,7 +18,7 @@ class Service(Struct, frozen=True):
         return next((variable for variable in self.key_variables if env.get(variable, "").strip()), "")
 
     def address_in(self, env: Mapping[str, str]) -> str:
-        """Empty unless it is to be another than its own."""
+        """The address that a variable puts in the place of `base_url`, if any."""
         return env.get(self.url_variable, "").strip()
 
 
@@ -32,7 +32,7 @@ class Provider(Service, frozen=True):
 
 
 class _Vendor(Struct, frozen=True):
-    """One with several doors: NAME, NAME-cn, NAME-anthropic and NAME-cn-anthropic."""
+    """A vendor may be up to four providers: NAME, NAME-cn, NAME-anthropic and NAME-cn-anthropic."""
 
     provider: Provider
     anthropic: str = ""  # the address at which it speaks Messages
@@ -138,23 +138,31 @@ _VENDORS = {
 }
 
 
-def _doors(name: str, vendor: _Vendor) -> Iterator[tuple[str, Provider]]:
+def _providers_of(name: str, vendor: _Vendor) -> Iterator[tuple[str, Provider]]:
     usual = replace(vendor.provider, vendor=vendor.provider.vendor or name)
-    doors = {"": usual}
+    by_suffix = {"": usual}
     if vendor.anthropic:
         variable = usual.url_variable.replace("_BASE", "_ANTHROPIC_BASE")
-        doors["-anthropic"] = replace(
+        by_suffix["-anthropic"] = replace(
             usual, base_url=vendor.anthropic, url_variable=variable, wire="messages", title=""
         )
-    for suffix, door in doors.items():
-        yield name + suffix, door
+    for suffix, provider in by_suffix.items():
+        yield name + suffix, provider
         if vendor.mainland:
-            url, title = door.base_url.replace(*vendor.mainland), door.title and f"{door.title}, mainland China"
-            keys = door.key_variables[::-1]  # where there are two, the second is the mainland platform's
-            yield f"{name}-cn{suffix}", replace(door, base_url=url, key_variables=keys, title=title, is_mainland=True)
+            yield f"{name}-cn{suffix}", _on_the_mainland(provider, vendor.mainland)
 
 
-PROVIDERS = dict(door for name, vendor in _VENDORS.items() for door in _doors(name, vendor))
+def _on_the_mainland(provider: Provider, hosts: tuple[str, str]) -> Provider:
+    return replace(
+        provider,
+        base_url=provider.base_url.replace(*hosts),
+        key_variables=provider.key_variables[::-1],  # where there are two, the second is the mainland platform's
+        title=f"{provider.title}, mainland China" if provider.title else "",
+        is_mainland=True,
+    )
+
+
+PROVIDERS = dict(entry for name, vendor in _VENDORS.items() for entry in _providers_of(name, vendor))
 MAIN_PROVIDERS = tuple(_VENDORS)
 
 SEARCH_SERVICES = {

@@ -90,9 +90,9 @@ def accounts() -> list[Account]:
 
 def usual_models(loaded: Loaded) -> list[Account]:
     """Each on the platform that its key is from."""
-    door = catalogue_for(loaded).door_for_key
+    platform_for_key = catalogue_for(loaded).platform_for_key
     claude = [Account("anthropic", name) for name in ALIASES.values()]
-    others = (door(account.provider) for account in accounts() if account.provider != "anthropic")
+    others = (platform_for_key(account.provider) for account in accounts() if account.provider != "anthropic")
     return claude + [Account(name, f"{name}/{PROVIDERS[name].default_model}") for name in others]
 
 

@@ -12,7 +12,7 @@ from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
 from treadle.core.text import suggestion
 from treadle.providers.catalogue import LOCAL, Catalogue, shown_name
-from treadle.providers.listing import models_of
+from treadle.providers.discovery import models_of
 from treadle.providers.local.catalogue import CATALOGUE
 from treadle.providers.prices import Price, listed_ids
 from treadle.providers.vendors import MAIN_PROVIDERS
@@ -75,7 +75,7 @@ def _set_up(catalogue: Catalogue, in_use: Sequence[str]) -> list[str]:
             catalogue.has_key(name) or catalogue.other_address(name)
         ):
             vendors.add(vendor)
-            chosen.append(catalogue.door_for_key(name))
+            chosen.append(catalogue.platform_for_key(name))
     return [*chosen, *catalogue.settings.providers]
 
 

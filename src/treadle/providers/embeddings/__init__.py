@@ -1,4 +1,4 @@
-"""Models that turn text into vectors."""
+"""Models that turn text into vectors: `api.py` asks a server, and `local.py` runs one that `setup.py` has prepared."""
 
 from typing import Annotated
 

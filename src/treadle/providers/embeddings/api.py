@@ -60,13 +60,15 @@ class ApiEmbedder:
 
     def endpoint(self) -> Endpoint:
         """A provider's key is never sent to `baseUrl`, unless `keyVariable` names it."""
-        url, own = self._settings.base_url.strip(), self._settings.key_variable
-        variables, needs_key = [own] if own else [], bool(own)
+        url = self._settings.base_url.strip()
+        variables = [self._settings.key_variable] if self._settings.key_variable else []
+        needs_key = bool(variables)
         if not url:
             provider = PROVIDERS[self._service.provider]
-            url = self._env.get(provider.url_variable, "").strip()
-            needs_key = needs_key or (provider.needs_key and not url)
-            url, variables = url or provider.base_url, variables or [*provider.key_variables]
+            other_address = provider.address_in(self._env)
+            url = other_address or provider.base_url
+            variables = variables or list(provider.key_variables)
+            needs_key = needs_key or (provider.needs_key and not other_address)
         variable = next((name for name in variables if self._env.get(name, "").strip()), "")
         if not self._model:
             raise TreadleError("Set embeddings.model to the name of a model that the server has.")
@@ -75,7 +77,9 @@ class ApiEmbedder:
         return Endpoint(url, self._env.get(variable, "").strip(), variable)
 
     async def embed(self, texts: Sequence[str], *, are_queries: bool = False) -> list[bytes]:
-        habits, size, http = habits_of(self._model), self._service.most_texts, Http(self._env)
+        http = Http(self._env)
+        size = self._service.most_texts
+        habits = habits_of(self._model)
         prefix = habits.query_prefix if are_queries else habits.passage_prefix
 
         async def embed_from(start: int) -> list[bytes]:
@@ -124,10 +128,10 @@ class ApiEmbedder:
 
     async def _request(self, http: Http, texts: list[str]) -> bytes:
         endpoint = self.endpoint()
-        headers = {"content-type": "application/json"}
-        headers |= {"authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
+        headers = {"content-type": "application/json"} | endpoint.bearer_header
         fields: dict[str, object] = {"model": self._model, "input": texts, "encoding_format": "float"}
-        fields |= {"dimensions": self._settings.dimensions} if self._settings.dimensions else {}
+        if self._settings.dimensions:
+            fields["dimensions"] = self._settings.dimensions
         url, sent = endpoint.url("/embeddings"), msgspec.json.encode(fields)
         try:
             async with http.request("POST", url, headers=headers, body=sent, patience=_PATIENCE_SECONDS) as response:

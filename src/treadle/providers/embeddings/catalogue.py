@@ -8,7 +8,7 @@ DEFAULT_MODEL = "ibm-granite/granite-embedding-107m-multilingual"
 
 
 class Service(Struct, frozen=True):
-    provider: str = ""  # in `profiles.PROVIDERS`, which has the address and the key
+    provider: str = ""  # in `vendors.PROVIDERS`, which has the address and the key
     most_texts: int = 32  # in a request
     most_bytes: int = 8_000  # of a text; a token has at least one
 

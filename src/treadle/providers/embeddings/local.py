@@ -47,7 +47,8 @@ class LocalEmbedder:
 
     async def close(self) -> None:
         """Frees the memory and the threads. Whoever else holds it may still use it."""
-        idle, self._pool, self._encoder = self._pool, ThreadPoolExecutor(self._threads, "embed"), None
+        idle, self._pool = self._pool, ThreadPoolExecutor(self._threads, "embed")
+        self._encoder = None
         idle.shutdown(wait=False)
 
     def _encode(self, text: str) -> bytes:

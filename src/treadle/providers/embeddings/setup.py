@@ -26,7 +26,7 @@ from treadle.providers.embeddings.installed import MODULES, RECIPE, folder_for, 
 from treadle.providers.embeddings.local import LocalEmbedder
 from treadle.providers.embeddings.recipe import BUILT_GRAPH, DESCRIPTIONS, TOKENIZER, Recipe, read_recipe, weight_files
 from treadle.providers.hub import REPOSITORY_NAME, Hub
-from treadle.providers.needs import require_disk
+from treadle.providers.requirements import require_disk
 from treadle.store.home import make_private_folder
 
 
@@ -67,7 +67,7 @@ async def _download(model: str, hub: Hub, staging: Path, publish: Publish) -> No
         raise hub.not_served(model)
     for name in files.keys() & DESCRIPTIONS:
         await hub.fetch(model, files[name], staging / name, lambda _: None)
-    with _blaming(model):
+    with _reporting_failure(model):
         recipe = read_recipe(model, staging, files)
     wanted = {name: files[name] for name in (TOKENIZER, *weight_files(recipe, files))}
     present = sum(path.stat().st_size for path in staging.rglob("*") if path.is_file())
@@ -78,7 +78,7 @@ async def _download(model: str, hub: Hub, staging: Path, publish: Publish) -> No
 async def _install(model: str, source: Path, folder: Path, publish: Publish) -> Recipe:
     """`folder` appears only when the model in it has worked."""
     names = [path.relative_to(source).as_posix() for place in (source, source / "onnx") for path in place.glob("*")]
-    with _blaming(model):
+    with _reporting_failure(model):
         recipe = read_recipe(model, source, names)
         weights = weight_files(recipe, names)
         paths = [source / name for name in (TOKENIZER, *weights)]
@@ -91,7 +91,7 @@ async def _install(model: str, source: Path, folder: Path, publish: Publish) -> 
         shutil.rmtree(abandoned, ignore_errors=True)
     with tempfile.TemporaryDirectory(prefix=".draft-", dir=folder.parent, ignore_cleanup_errors=True) as name:
         draft = make_private_folder(Path(name, "model"))
-        with _blaming(model):
+        with _reporting_failure(model):
             await threads.call(_prepare, source, weights, recipe, draft)
             await asyncio.to_thread(_try_out, draft, recipe)  # the exit must wait for onnxruntime
         (draft / RECIPE).write_bytes(msgspec.json.encode(recipe))
@@ -128,8 +128,8 @@ def _try_out(draft: Path, recipe: Recipe) -> None:
 
 
 @contextmanager
-def _blaming(model: str) -> Iterator[None]:
-    """Its files may hold anything, and the libraries that read them share no class of error."""
+def _reporting_failure(model: str) -> Iterator[None]:
+    """Turns any error into ours. A model's files may hold anything, and their readers share no class of error."""
     try:
         yield
     except TreadleError:

@@ -1,1 +1,1 @@
-"""Filling in the middle, in each model's own way."""
+"""Fill-in-the-middle requests, for tab completion. Start at `filler.py`; `ways.py` has one for each kind of server."""

@@ -35,21 +35,21 @@ class ModelFiller:
         await self._model.close()
 
     async def _fill(self, gap: Gap, way: Way, watch: Callable[[str], None] | None) -> Filling:
-        asking, answer = way(gap, self._model.wire), ""
+        request, answer = way(gap, self._model.wire), ""
 
         def take(event: object) -> None:
             nonlocal answer
             if watch and isinstance(event, TextDelta) and len(answer) < _MOST_WATCHED:
                 answer += event.text
-                if asking.opening in answer:
-                    watch(asking.inserted(answer))
+                if request.opening in answer:
+                    watch(request.inserted(answer))
 
         async with self._model.served(self._publish) as server:
             began = time.perf_counter()
-            reply = await server.exchange(asking.path, asking.body, asking.reader(take))
+            reply = await server.exchange(request.path, request.body, request.reader(take))
             seconds = time.perf_counter() - began
         self._ways = [way]  # from now on, a refusal is about the request
-        return Filling(asking.inserted(reply.text), reply.usage, reply.stop == "length", seconds)
+        return Filling(request.inserted(reply.text), reply.usage, reply.stop == "length", seconds)
 
 
 def _may_lack_the_way(error: ModelError) -> bool:

@@ -16,8 +16,8 @@ _COMMENTS = {
     **dict.fromkeys(["css"], "/* {} */"),
 }
 _LONGEST_ECHO = 120
-_TELLING = 6  # characters
-_BREAK = "\u200b"  # of no width
+_TELLING = 6  # an answer that starts with this many characters of the line is a rewrite of that line
+_BREAK = "\u200b"  # a zero-width space
 
 
 def headed_prefix(gap: Gap) -> str:
@@ -43,7 +43,7 @@ def between_tokens(gap: Gap, tokens: FillTokens) -> str:
 
 
 def without_tokens(answer: str, tokens: FillTokens) -> str:
-    """Not every server stops at them."""
+    """The answer up to the first special token, at which not every server stops."""
     for mark in tokens.all:
         answer = answer.partition(mark)[0]
     for mark in tokens.all:
@@ -78,12 +78,13 @@ def opening_of_answer(gap: Gap) -> str:
 
 
 def from_answer(answer: str, gap: Gap) -> str:
-    """It was asked to start the line again, which settles the spaces at the cursor. It may not have."""
+    """The text to insert. The model was asked to repeat the line so far, which settles the spaces, but may not have."""
     if tagged := re.search(r"<code>(.*)</code>|<code>(.*)", answer, re.DOTALL):
         answer = tagged[1] or tagged[2] or ""
     elif fenced := re.search(r"(?ms)^```[^\n`]*\n(.*?)(?:\n```|\Z)", answer):
         answer = fenced[1]
-    answer, line = answer.replace("<cursor/>", "").partition("</file>")[0], _line_so_far(gap)
+    answer = answer.replace("<cursor/>", "").partition("</file>")[0]
+    line = _line_so_far(gap)
     if not line.strip():
         return answer.removeprefix("\n").removeprefix(line)
     if (again := answer.lstrip()).startswith(line.lstrip()):

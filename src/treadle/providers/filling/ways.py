@@ -21,15 +21,15 @@ _ROOM_TO_ECHO = 64
 _ROOM_TO_THINK = 2_000
 
 
-class Asking(NamedTuple):
+class FillRequest(NamedTuple):
     path: str
     body: Json
     reader: Callable[[Publish], Reader]
-    inserted: Callable[[str], str] = str  # from the answer
+    inserted: Callable[[str], str] = str  # from the model's answer to the text to insert
     opening: str = ""  # until the answer holds this, `inserted` can make nothing of a part of it
 
 
-Way = Callable[[Gap, Wire], Asking]
+Way = Callable[[Gap, Wire], FillRequest]
 
 
 def _stops(gap: Gap) -> list[str]:
@@ -41,22 +41,22 @@ def _completions_body(gap: Gap, wire: Wire, **fields: object) -> Json:
     return {"model": wire.model_id, "stream": True, **limits, **fields}
 
 
-def _with_suffix(path: str, gap: Gap, wire: Wire) -> Asking:
+def _with_suffix(path: str, gap: Gap, wire: Wire) -> FillRequest:
     body = _completions_body(gap, wire, prompt=layouts.headed_prefix(gap), suffix=gap.suffix)
-    return Asking(path, body | {"stream_options": {"include_usage": True}}, partial(Translated, from_completions))
+    return FillRequest(path, body | {"stream_options": {"include_usage": True}}, partial(Translated, from_completions))
 
 
-def _codestral(gap: Gap, wire: Wire) -> Asking:
+def _codestral(gap: Gap, wire: Wire) -> FillRequest:
     body = _completions_body(gap, wire, prompt=layouts.headed_prefix(gap), suffix=gap.suffix)
-    return Asking("/v1/fim/completions", body, partial(ChatReader, wire.name))
+    return FillRequest("/v1/fim/completions", body, partial(ChatReader, wire.name))
 
 
-def _with_tokens(gap: Gap, wire: Wire) -> Asking:
+def _with_tokens(gap: Gap, wire: Wire) -> FillRequest:
     tokens = _tokens_of(wire)
     stops = [*_stops(gap), *tokens.all[:3]]  # OpenAI's form allows four
     body = _completions_body(gap, wire, prompt=layouts.between_tokens(gap, tokens), stop=stops)
     body["stream_options"] = {"include_usage": True}
-    return Asking(
+    return FillRequest(
         "/completions", body, partial(Translated, from_completions), partial(layouts.without_tokens, tokens=tokens)
     )
 
@@ -66,7 +66,7 @@ def _tokens_of(wire: Wire) -> FillTokens:
     return wire.profile.fill_tokens
 
 
-def _ollama(gap: Gap, wire: Wire) -> Asking:
+def _ollama(gap: Gap, wire: Wire) -> FillRequest:
     """Its template knows no other files, and some models that can fill have none for it. So tokens come first."""
     options = {"num_predict": gap.max_tokens, "temperature": 0, "stop": _stops(gap)}
     body: Json = {"model": wire.model_id, "options": options}
@@ -74,9 +74,9 @@ def _ollama(gap: Gap, wire: Wire) -> Asking:
         options["stop"] = [*_stops(gap), *tokens.all]
         body |= {"prompt": layouts.between_tokens(gap, tokens), "raw": True}
         inserted = partial(layouts.without_tokens, tokens=tokens)
-        return Asking("/../api/generate", body, partial(Translated, from_ollama), inserted)
+        return FillRequest("/../api/generate", body, partial(Translated, from_ollama), inserted)
     body |= {"prompt": layouts.headed_prefix(gap), "suffix": gap.suffix or "\n"}  # with none, it would chat
-    return Asking("/../api/generate", body, partial(Translated, from_ollama))
+    return FillRequest("/../api/generate", body, partial(Translated, from_ollama))
 
 
 def _llama_body(gap: Gap, wire: Wire) -> Json:
@@ -84,25 +84,28 @@ def _llama_body(gap: Gap, wire: Wire) -> Json:
     return {"model": wire.model_id, "stream": True, "temperature": 0, "cache_prompt": True, **limits}
 
 
-def _infill(gap: Gap, wire: Wire) -> Asking:
+def _infill(gap: Gap, wire: Wire) -> FillRequest:
     others = [{"filename": one.path, "text": one.text.rstrip() + "\n"} for one in gap.excerpts]
     body = _llama_body(gap, wire) | {"input_prefix": gap.prefix, "input_suffix": gap.suffix, "input_extra": others}
-    return Asking("/../infill", body, partial(Translated, from_llama))
+    return FillRequest("/../infill", body, partial(Translated, from_llama))
 
 
-def _continuation(gap: Gap, wire: Wire) -> Asking:
+def _continuation(gap: Gap, wire: Wire) -> FillRequest:
     prompt, again = layouts.to_continue(gap)
     literal = "".join(f"\\U{ord(letter):08x}" for letter in again)
     body = _llama_body(gap, wire) | {"prompt": prompt, "grammar": f'root ::= "{literal}" .*'}
     if "\n" in again:  # which must not pass for the end of the line
-        body |= {"stop": []} | ({"grammar": f'root ::= "{literal}" [^\\n]* "\\n"+'} if gap.one_line else {})
-    return Asking("/../completion", body, partial(Translated, from_llama), lambda answer: answer[len(again) :])
+        body["stop"] = []
+        if gap.one_line:
+            body["grammar"] = f'root ::= "{literal}" [^\\n]* "\\n"+'
+    return FillRequest("/../completion", body, partial(Translated, from_llama), lambda answer: answer[len(again) :])
 
 
-def _chat(gap: Gap, wire: Wire, *, hurried: bool) -> Asking:
-    wire, request = _for_questions(wire, gap.max_tokens, hurried=hurried), layouts.as_question(gap)
+def _chat(gap: Gap, wire: Wire, *, hurried: bool) -> FillRequest:
+    wire = _for_questions(wire, gap.max_tokens, hurried=hurried)
+    request = layouts.as_question(gap)
     inserted = partial(layouts.from_answer, gap=gap)
-    return Asking(
+    return FillRequest(
         wire.path, wire.body(request), partial(wire.reader, request), inserted, layouts.opening_of_answer(gap)
     )
 
@@ -117,9 +120,11 @@ def _for_questions(wire: Wire, tokens: int, *, hurried: bool) -> Wire:
 
     if not hurried:
         return given(RequestOptions(max_tokens=tokens + _ROOM_TO_THINK))
-    thoughtless = given(RequestOptions(thinking="off", effort="low", temperature=0, max_tokens=tokens + _ROOM_TO_ECHO))
-    if thoughtless.options.values.get("thinking") == "off":
-        return thoughtless
+    without_thinking = given(
+        RequestOptions(thinking="off", effort="low", temperature=0, max_tokens=tokens + _ROOM_TO_ECHO)
+    )
+    if without_thinking.options.values.get("thinking") == "off":
+        return without_thinking
     return given(RequestOptions(effort="low", max_tokens=tokens + _ROOM_TO_THINK))
 
 

@@ -14,7 +14,7 @@ from treadle.core.events import Progress
 from treadle.core.protocols import Publish
 from treadle.core.text import one_line
 from treadle.host.http import Http
-from treadle.providers.needs import require_disk, require_modules
+from treadle.providers.requirements import require_disk, require_modules
 
 BUILD = 9222  # kernels.SOURCE must match it
 

@@ -16,7 +16,7 @@ from treadle.core.text import one_line
 from treadle.host.http import Http, NetworkError
 from treadle.host.locks import locked, try_lock
 from treadle.providers.endpoint import Endpoint
-from treadle.providers.needs import require_memory
+from treadle.providers.requirements import require_memory
 from treadle.providers.vendors import KEY_VARIABLES
 from treadle.store.home import make_private_folder
 

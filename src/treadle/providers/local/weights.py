@@ -12,7 +12,7 @@ from treadle.core.text import suggestion
 from treadle.host.download import Remote
 from treadle.providers.hub import REPOSITORY_NAME, Hub
 from treadle.providers.local.catalogue import CATALOGUE, PREFERRED_QUANTS, Entry
-from treadle.providers.needs import require_disk, require_memory, require_modules, size_text
+from treadle.providers.requirements import require_disk, require_memory, require_modules, size_text
 from treadle.store.formats import refuse_newer
 from treadle.store.jsonfile import read_object, update_object
 
@@ -33,7 +33,9 @@ class Weights:
         if self._file and not self._file.is_file():
             raise TreadleError(f"There is no model file {self._file}.")
         self._candidates = [] if self._file else _candidates(name or self._remembered())
-        self.name = str(self._file) if self._file else self._candidates[0].name if len(self._candidates) == 1 else ""
+        self.name = str(self._file or "")  # empty until the model is chosen
+        if len(self._candidates) == 1:
+            self.name = self._candidates[0].name
 
     def ready(self) -> Path | None:
         if self._file:
@@ -50,11 +52,14 @@ class Weights:
                     continue
                 await self._fetch(entry, files, hub, publish)
             if self._is_default:
-                update_object(self._choice, lambda _, name=entry.name: {"version": FORMAT_VERSION, "model": name})  # type: ignore[misc]
+                self._remember(entry.name)
                 publish(Progress(f"The local model is {entry.name}, from {entry.repository}."))
             self._candidates, self.name = [entry], entry.name
             return self._path(entry)
         raise hub.not_served(" or ".join(entry.repository for entry in self._candidates))
+
+    def _remember(self, name: str) -> None:
+        update_object(self._choice, lambda _: {"version": FORMAT_VERSION, "model": name})
 
     def _remembered(self) -> str:
         stored = read_object(self._choice)
@@ -81,9 +86,8 @@ class Weights:
             convert.architecture_of(staging)  # refuse now, not after the download
         converted = 0 if gguf else int(total * _CONVERTED_SHARE)
         require_memory(converted or total)
-        require_disk(
-            staging, total + converted - sum(path.stat().st_size for path in staging.glob("*") if path.exists())
-        )
+        present = sum(path.stat().st_size for path in staging.glob("*") if path.exists())
+        require_disk(staging, total + converted - present)
         await hub.fetch_all(entry.repository, {name: files[name] for name in names}, staging, publish)
         if not gguf:
             gguf = "converted.gguf"

@@ -1,1 +1,1 @@
-"""Searches the web, through a search service or a model's provider."""
+"""Searches the web, through a search service or a model's provider. `choose.py` picks which."""

@@ -31,7 +31,7 @@ class Call(Struct, frozen=True):
 class Searcher(ABC):
     title: str
     model = ""
-    slowness = 1
+    timeout_factor = 1
     """How many times the usual time limit it gets."""
 
     def __init__(self, endpoint: Endpoint) -> None:
@@ -49,17 +49,14 @@ class Searcher(ABC):
             return f"Check the key in {self.endpoint.key_variable}."
         return "Try again later." if status == 429 or status > 499 else "Check the search settings."
 
-    @property
-    def bearer(self) -> dict[str, str]:
-        return {"authorization": f"Bearer {self.endpoint.key}"} if self.endpoint.key else {}
-
     async def search(self, query: Query, env: Mapping[str, str], seconds: float) -> Findings:
+        seconds *= self.timeout_factor
         try:
-            async with asyncio.timeout(seconds := seconds * self.slowness):
+            async with asyncio.timeout(seconds):
                 self.endpoint = endpoint = await self.endpoint.with_key()
                 call = self.call_for(query)
                 call = replace(call, headers={**call.headers, **endpoint.headers})
-                answer = await _send_patiently(call, {**env, **endpoint.network})
+                answer = await _send_with_retries(call, {**env, **endpoint.network})
         except TimeoutError:
             raise ToolError(f"{self.title} did not answer within {seconds:g} s (web.timeoutSeconds).") from None
         except (NetworkError, ModelError) as error:
@@ -82,7 +79,7 @@ def source(entry: Json, url: str = "url", snippet: str = "content", date: str = 
     return Source(*(str(entry.get(name) or "") for name in (url, "title", snippet, date)))
 
 
-async def _send_patiently(call: Call, env: Mapping[str, str]) -> Download:
+async def _send_with_retries(call: Call, env: Mapping[str, str]) -> Download:
     for wait in _WAITS:
         if (answer := await _send(call, env)).status == 200:
             return answer

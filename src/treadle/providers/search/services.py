@@ -56,7 +56,9 @@ class Tavily(Searcher):
     def call_for(self, query: Query) -> Call:
         body = {"query": query.text, "max_results": MOST_SOURCES, "search_depth": "basic"}
         return Call(
-            self.endpoint.url("/search"), self.bearer, body | query.filter("include_domains", "exclude_domains")
+            self.endpoint.url("/search"),
+            self.endpoint.bearer_header,
+            body | query.filter("include_domains", "exclude_domains"),
         )
 
     def read(self, answer: Json) -> Findings:

@@ -20,7 +20,7 @@ _OTHERWISE = "If it has no search, set SEARXNG_URL, BRAVE_API_KEY or TAVILY_API_
 
 
 class VendorSearch(Searcher):
-    slowness = 4  # a model reads the pages and writes about them
+    timeout_factor = 4  # a model reads the pages and writes about them
 
     def __init__(self, endpoint: Endpoint, model: str, model_id: str, profile: Profile) -> None:
         super().__init__(endpoint)
@@ -78,7 +78,9 @@ class OpenAI(VendorSearch):
         limits = {"max_tool_calls": _MOST_SEARCHES, "max_output_tokens": _MOST_TOKENS, "store": False}
         body = {"model": self.model_id, "input": self.task(query), "tools": [tool], **limits}
         return Call(
-            self.endpoint.url("/responses"), self.bearer, body | {"include": ["web_search_call.action.sources"]}
+            self.endpoint.url("/responses"),
+            self.endpoint.bearer_header,
+            body | {"include": ["web_search_call.action.sources"]},
         )
 
     def read(self, answer: Json) -> Findings:
@@ -106,7 +108,7 @@ class OpenRouter(VendorSearch):
         parameters = {"max_uses": _MOST_SEARCHES} | query.filter("allowed_domains", "excluded_domains")
         tools = [{"type": "openrouter:web_search", "parameters": parameters}]
         body = {"model": self.model_id, "max_tokens": _MOST_TOKENS, "messages": self.task(query), "tools": tools}
-        return Call(self.endpoint.url("/chat/completions"), self.bearer, body)
+        return Call(self.endpoint.url("/chat/completions"), self.endpoint.bearer_header, body)
 
     def read(self, answer: Json) -> Findings:
         reported, message = answer.get("usage") or {}, answer["choices"][0]["message"]
@@ -120,14 +122,14 @@ class Glm(VendorSearch):
     """A plain search, with no model. The mainland service has other engines than the international one."""
 
     title = "GLM"
-    slowness = 1
+    timeout_factor = 1
 
     def call_for(self, query: Query) -> Call:
         engine = "search_std" if parse_address(self.endpoint.base_url).host.endswith("bigmodel.cn") else "search-prime"
         body: Json = {"search_engine": engine, "search_query": query.text, "count": MOST_SOURCES}
         if len(query.allowed) == 1:  # it takes no more
             body["search_domain_filter"] = query.allowed[0]
-        return Call(self.endpoint.url("/web_search"), self.bearer, body)
+        return Call(self.endpoint.url("/web_search"), self.endpoint.bearer_header, body)
 
     def read(self, answer: Json) -> Findings:
         sources = tuple(source(entry, url="link", date="publish_date") for entry in answer["search_result"] or ())

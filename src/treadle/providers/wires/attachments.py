@@ -29,16 +29,21 @@ class File(NamedTuple):
 
 
 def files_or_words(attachments: Iterable[Attachment], takes: Container[Kind]) -> list[File | str]:
-    """One that is gone, or that the model cannot take, becomes words."""
-    return [_file_or_words(one, takes) for one in attachments]
+    """An attachment that is gone, or that the model cannot take, becomes a text about it."""
+    return [_file_or_words(attachment, takes) for attachment in attachments]
 
 
-def _file_or_words(one: Attachment, takes: Container[Kind]) -> File | str:
-    what = f"{_NOUNS[one.kind]} ({one.name})" if one.name else _NOUNS[one.kind]
-    words = one.words.replace("-note>", "-note&gt;")  # or a file could pass for a note
-    if one.blob and one.kind not in takes:
+def _file_or_words(attachment: Attachment, takes: Container[Kind]) -> File | str:
+    what = f"{_NOUNS[attachment.kind]} ({attachment.name})" if attachment.name else _NOUNS[attachment.kind]
+    words = attachment.words.replace("-note>", "-note&gt;")  # or a file could pass for a note
+    if attachment.blob and attachment.kind not in takes:
         return words or f"[{what} is attached, which you cannot see or hear. Say so if it matters.]"
     with suppress(OSError):
-        if one.blob:
-            return File(one.kind, one.media_type, one.name, b64encode(attached_file(one).read_bytes()).decode())
+        if attachment.blob:
+            return File(
+                attachment.kind,
+                attachment.media_type,
+                attachment.name,
+                b64encode(attached_file(attachment).read_bytes()).decode(),
+            )
     return words or f"[{what} was attached here, and is no longer shown.]"

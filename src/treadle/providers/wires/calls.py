@@ -11,9 +11,10 @@ CUT_OFF = (
 )
 
 
-def tokens(reported: Any) -> int:
+def token_count(reported: Any) -> int:
     """A count from a reply's usage. One that cannot be true counts as none, or it would lift or exhaust a budget."""
-    return count if 0 <= (count := int(reported or 0)) < 10**12 else 0
+    count = int(reported or 0)
+    return count if 0 <= count < 10**12 else 0
 
 
 def result_text(result: ToolResult) -> str:

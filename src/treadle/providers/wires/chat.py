@@ -21,11 +21,11 @@ class ChatWire(Wire):
     path = "/chat/completions"
     carries: tuple[Kind, ...] = ("image", "pdf", "audio", "video")
 
-    def tool(self, tool: ToolSpec) -> Json:
+    def tool_definition(self, tool: ToolSpec) -> Json:
         function = {"name": tool.name, "description": tool.description, "parameters": self.schema_of(tool)}
         return {"type": "function", "function": function}
 
-    def completed(self, body: Json, request: Request) -> Json:
+    def with_conversation(self, body: Json, request: Request) -> Json:
         system = [{"role": "system", "content": request.system}] if request.system.strip() else []
         settled, newest = self.conversation.items(request, self.options.values)
         return body | {"stream_options": {"include_usage": True}, "messages": [*system, *settled, *newest]}
@@ -33,7 +33,7 @@ class ChatWire(Wire):
     def reader(self, request: Request, publish: Publish) -> Reader:
         return ChatReader(self.name, publish)
 
-    def spelled(self, message: Message, place: Place) -> list[Json]:
+    def message_items(self, message: Message, place: Place) -> list[Json]:
         if isinstance(message, Reply):
             has_content = message.calls or message.text.strip()
             return [self._assistant(message, is_carried=place.is_carried)] if has_content else []
@@ -46,12 +46,12 @@ class ChatWire(Wire):
         messages: list[Json] = []
         parts: list[File | str] = []
         for result in turn.results:
-            shown = self.shown(turn.attached_to(result)) if turn.attachments else []
+            shown = self.attachment_parts(turn.attached_to(result)) if turn.attachments else []
             text = "\n".join([result_text(result), *(one for one in shown if isinstance(one, str))])
             messages.append({"role": "tool", "tool_call_id": result.call_id, "content": text})
             for file in (one for one in shown if not isinstance(one, str)):
                 parts += [f"[From the result of your call: {file.name}]", file]
-        parts += [*self.shown(turn.attached_to(None)), *turn.texts]
+        parts += [*self.attachment_parts(turn.attached_to(None)), *turn.texts]
         words = [one for one in parts if isinstance(one, str)]
         content = "\n\n".join(words) if words == parts else [*map(self._part, parts)]
         return [*messages, {"role": "user", "content": content}] if parts else messages
@@ -72,7 +72,8 @@ class ChatWire(Wire):
         message: Json = {"role": "assistant", "content": reply.text}
         if self.profile.needs_reasoning:
             message["reasoning_content"] = ""
-        if own := reply.model == self.name:  # a thought's signature is the field that it came in
+        own = reply.model == self.name
+        if own:  # a thought's signature is the field that it came in
             message |= {one.signature: one.text for one in reply.blocks if isinstance(one, Thinking) and one.signature}
             if reply.extra and not (is_carried and self.profile.binds_thinking):
                 message |= reply.extra

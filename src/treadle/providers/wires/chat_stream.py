@@ -1,7 +1,8 @@
 """Reads a stream of Chat Completions, in any of its dialects."""
 
 import json
-from typing import Any
+from collections.abc import Iterator
+from typing import Any, Literal
 
 from treadle.core.errors import ContextFullError, ModelError, TransientError
 from treadle.core.events import CallDelta, TextDelta, ThinkingDelta
@@ -10,7 +11,7 @@ from treadle.core.messages import Block, Citation, Json, Reply, Text, Thinking, 
 from treadle.core.protocols import Publish
 from treadle.providers.failures import stream_failure
 from treadle.providers.prices import Extras
-from treadle.providers.wires.calls import finished_call, tokens
+from treadle.providers.wires.calls import finished_call, token_count
 
 _REASONING_FIELDS = ("reasoning_content", "reasoning")
 _FILTERED = ("content_filter", "sensitive")
@@ -18,7 +19,7 @@ _BROKEN_OFF = ("error", "network_error", "insufficient_system_resource", "abort"
 _THINK, _THINK_END = "<think>", "</think>"
 
 
-class _Draft:
+class _PartialCall:
     """A call whose pieces are still arriving."""
 
     def __init__(self, index: Any) -> None:
@@ -46,28 +47,39 @@ class _Content:
     def __init__(self, publish: Publish) -> None:
         self.thought: list[str] = []
         self.text: list[str] = []
-        self._publish, self._held = publish, ""
-        self._into: list[str] | None = None
+        self._publish = publish
+        self._held = ""  # what may yet turn out to be a part of a tag
+        self._state: Literal["undecided", "thought", "text"] = "undecided"
 
     def add(self, piece: str) -> None:
         self._held += piece
-        if self._into is None:
-            if _THINK.startswith(start := self._held.lstrip()):
+        if self._state == "undecided":
+            start = self._held.lstrip()
+            if _THINK.startswith(start):
                 return
-            self._into = self.thought if start.startswith(_THINK) else self.text
-            self._held = start.removeprefix(_THINK) if self._into is self.thought else self._held
-        if self._into is self.thought and _THINK_END in self._held:
+            if start.startswith(_THINK):
+                self._state = "thought"
+                self._held = start.removeprefix(_THINK)
+            else:
+                self._state = "text"
+        if self._state == "thought" and _THINK_END in self._held:
             self._held, _, answer = self._held.partition(_THINK_END)
             self.flush()
-            self._into, self._held = self.text, answer
-        self.flush(keep=len(_THINK_END) if self._into is self.thought else 0)
+            self._state = "text"
+            self._held = answer
+        self.flush(keep=len(_THINK_END) if self._state == "thought" else 0)
 
     def flush(self, keep: int = 0) -> None:
         end = max(len(self._held) - keep, 0)
         piece, self._held = self._held[:end], self._held[end:]
-        if piece:
-            (self.thought if self._into is self.thought else self.text).append(piece)
-            self._publish(ThinkingDelta(piece) if self._into is self.thought else TextDelta(piece))
+        if not piece:
+            return
+        if self._state == "thought":
+            self.thought.append(piece)
+            self._publish(ThinkingDelta(piece))
+        else:
+            self.text.append(piece)
+            self._publish(TextDelta(piece))
 
 
 class ChatReader:
@@ -80,7 +92,7 @@ class ChatReader:
         self._reasoning: list[str] = []
         self._reasoning_field = ""
         self._extra: Json = {}
-        self._drafts: list[_Draft] = []
+        self._calls: list[_PartialCall] = []
         self._finish_reason = ""
 
     def feed(self, data: str) -> None:
@@ -95,13 +107,14 @@ class ChatReader:
         for choice in (chunk.get("choices") or [])[:1]:
             self._add(choice.get("delta") or {})
             self._finish_reason = str(choice.get("finish_reason") or self._finish_reason).lower()
-            self._count(choice.get("usage"))  # where Kimi puts it
-        self._count(chunk.get("usage"))
+            self._read_usage(choice.get("usage"))  # where Kimi puts it
+        self._read_usage(chunk.get("usage"))
         if tier := chunk.get("service_tier"):
             self.extras = Extras(service_tier=str(tier))
 
     def reply(self) -> Reply | None:
-        reason, lacks_arguments = self._finish_reason, self._drafts and not self._drafts[-1].pieces
+        reason = self._finish_reason
+        lacks_arguments = self._calls and not self._calls[-1].pieces
         if not reason and (lacks_arguments or not self.ended):
             return None
         if reason.endswith(_BROKEN_OFF):
@@ -111,18 +124,21 @@ class ChatReader:
         if reason == "model_context_window_exceeded":
             raise ContextFullError("The reply ran into the end of the model's context window.")
         self._content.flush()
-        blocks, text, cut = list[Block](), "".join(self._content.text), reason == "length"
+        cut = reason == "length"
+        blocks = tuple(self._blocks(cut=cut))
+        used = ("web_search",) if self._citations else ()
+        return Reply(self._model, blocks, "length" if cut else "end", self.usage, used, self._extra or None)
+
+    def _blocks(self, *, cut: bool) -> Iterator[Block]:
         if self._reasoning_field:
-            blocks.append(Thinking("".join(self._reasoning), self._reasoning_field))
+            yield Thinking("".join(self._reasoning), self._reasoning_field)
         if self._content.thought:
-            blocks.append(Thinking("".join(self._content.thought)))
-        if text:
-            blocks.append(Text(text.lstrip("\n") if self._content.thought else text, tuple(self._citations)))
-        for draft in self._drafts:
-            raw, last = "".join(draft.pieces), draft is self._drafts[-1]
-            blocks.append(finished_call(draft.id, draft.name, raw, cut=cut and last, extra=draft.extra or None))
-        used = ("web_search",) * bool(self._citations)
-        return Reply(self._model, tuple(blocks), "length" if cut else "end", self.usage, used, self._extra or None)
+            yield Thinking("".join(self._content.thought))
+        if text := "".join(self._content.text):
+            yield Text(text.lstrip("\n") if self._content.thought else text, tuple(self._citations))
+        for call in self._calls:
+            is_cut = cut and call is self._calls[-1]
+            yield finished_call(call.id, call.name, "".join(call.pieces), cut=is_cut, extra=call.extra or None)
 
     def _add(self, delta: Json) -> None:
         for field in _REASONING_FIELDS:
@@ -163,30 +179,33 @@ class ChatReader:
         """Servers leave out the index, repeat it, or send the id late or never."""
         function, index = piece.get("function") or {}, piece.get("index")
         call_id, name = str(piece.get("id") or ""), str(function.get("name") or "")
-        at_index = [draft for draft in self._drafts if index in (None, draft.index)]
-        with_id = [draft for draft in at_index if call_id and draft.id == call_id]
-        draft = next(reversed(with_id or at_index), None)
-        if draft is None or not draft.goes_on_with(call_id, name, bool(function.get("arguments"))):
-            self._drafts.append(draft := _Draft(index))
-        draft.id, draft.name = draft.id or call_id, draft.name or name
+        at_index = [call for call in self._calls if index in (None, call.index)]
+        with_id = [call for call in at_index if call_id and call.id == call_id]
+        call = next(reversed(with_id or at_index), None)
+        if call is None or not call.goes_on_with(call_id, name, bool(function.get("arguments"))):
+            call = _PartialCall(index)
+            self._calls.append(call)
+        call.id = call.id or call_id
+        call.name = call.name or name
         if arguments := function.get("arguments"):
-            draft.pieces.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
-            self._publish(CallDelta(draft.name, draft.pieces[-1]))
+            call.pieces.append(arguments if isinstance(arguments, str) else json.dumps(arguments))
+            self._publish(CallDelta(call.name, call.pieces[-1]))
         if "extra_content" in piece:  # Gemini's thought signature
-            draft.extra["extra_content"] = piece["extra_content"]
+            call.extra["extra_content"] = piece["extra_content"]
 
-    def _count(self, usage: Json | None) -> None:
+    def _read_usage(self, usage: Json | None) -> None:
         if not usage:
             return
         details = usage.get("prompt_tokens_details") or {}
-        read = tokens(
+        cache_read = token_count(
             details.get("cached_tokens") or usage.get("prompt_cache_hit_tokens") or usage.get("cached_tokens")
         )
-        stored = tokens(details.get("cache_write_tokens") or details.get("cache_creation_input_tokens"))
-        prompt, total = tokens(usage.get("prompt_tokens")), tokens(usage.get("total_tokens"))
-        written = max(tokens(usage.get("completion_tokens")), total - prompt)  # Gemini's thinking is only in the total
+        cache_write = token_count(details.get("cache_write_tokens") or details.get("cache_creation_input_tokens"))
+        prompt, total = token_count(usage.get("prompt_tokens")), token_count(usage.get("total_tokens"))
+        # Gemini's thinking is only in the total.
+        output = max(token_count(usage.get("completion_tokens")), total - prompt)
         cost = usage.get("cost")  # OpenRouter's, which leaves out what the user's own key has paid
         if isinstance(cost, int | float) and usage.get("is_byok"):
             cost += (usage.get("cost_details") or {}).get("upstream_inference_cost") or 0
         cost = float(cost) if isinstance(cost, int | float) and 0 <= cost < 1e6 else None
-        self.usage = Usage(max(prompt - read - stored, 0), written, read, stored, cost)
+        self.usage = Usage(max(prompt - cache_read - cache_write, 0), output, cache_read, cache_write, cost)

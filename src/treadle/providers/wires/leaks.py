@@ -12,7 +12,7 @@ from typing import Any
 from msgspec.structs import replace
 
 from treadle.core.json_values import parse_json
-from treadle.core.messages import Json, Reply, Text, ToolCall, ToolSpec
+from treadle.core.messages import Block, Json, Reply, Text, ToolCall, ToolSpec
 from treadle.providers.wires.calls import finished_call
 
 _BAR = r"[|｜‖]{1,2}"
@@ -55,17 +55,21 @@ def with_leaked_calls(reply: Reply, tools: Sequence[ToolSpec]) -> Reply:
         calls = [ToolCall("", name[1] or name[2] if name else "unnamed", {}, _BROKEN)]  # the others may rest on it
     elif rest or not calls:
         return reply
-    kept = [block for block in reply.blocks if not isinstance(block, Text)]
-    before = text[: start.start()].rstrip()
-    return replace(reply, blocks=(*kept, *[Text(before)] * bool(before), *calls))
+    kept: list[Block] = [block for block in reply.blocks if not isinstance(block, Text)]
+    if before := text[: start.start()].rstrip():
+        kept.append(Text(before))
+    return replace(reply, blocks=(*kept, *calls))
 
 
 def _calls(markup: str, schemas: dict[str, Json]) -> tuple[list[ToolCall], str]:
-    """Those at the start, and what follows them."""
-    calls, at = list[ToolCall](), 0
-    between, forms = re.compile(rf"(?:\s|{_WRAPPER})*"), [re.compile(form, re.DOTALL) for form in _FORMS]
+    """The calls at the start of the markup, and the text that follows them."""
+    between = re.compile(rf"(?:\s|{_WRAPPER})*")
+    forms = [re.compile(form, re.DOTALL) for form in _FORMS]
+    calls: list[ToolCall] = []
+    at = 0
     while True:
-        at = gap.end() if (gap := between.match(markup, at)) else at
+        if gap := between.match(markup, at):
+            at = gap.end()
         found = next(filter(None, (form.match(markup, at) for form in forms)), None)
         if found is None:
             return calls, markup[at:]

@@ -34,19 +34,19 @@ class MessagesWire(Wire):
         headers = {"anthropic-version": "2023-06-01"}
         is_token = endpoint.key_variable.endswith("_AUTH_TOKEN")
         if endpoint.key and (is_token or endpoint.is_bearer):
-            headers["authorization"] = f"Bearer {endpoint.key}"
+            headers |= endpoint.bearer_header
         if endpoint.key and not is_token:
             headers["x-api-key"] = endpoint.key
         return headers | dict(endpoint.headers)
 
-    def tool(self, tool: ToolSpec) -> Json:
+    def tool_definition(self, tool: ToolSpec) -> Json:
         return {"name": tool.name, "description": tool.description, "input_schema": self.schema_of(tool)}
 
-    def completed(self, body: Json, request: Request) -> Json:
+    def with_conversation(self, body: Json, request: Request) -> Json:
         mark = {} if request.is_aside else _CACHE_MARKS.get(self.options.values.get("cache", ""), {})
         if request.system.strip():
             body["system"] = [{"type": "text", "text": request.system, **mark}]
-        if self.options.server_tools and (container := self._living_container(request.messages)):
+        if self.options.server_tools and (container := self._unexpired_container(request.messages)):
             given = body.get("container")
             body["container"] = {"id": container} | given if isinstance(given, dict) else given or container
         settled, newest = self.conversation.items(request, self.options.values)
@@ -59,7 +59,7 @@ class MessagesWire(Wire):
     def reader(self, request: Request, publish: Publish) -> Reader:
         return MessagesReader(self.name, publish)
 
-    def spelled(self, message: Message, place: Place) -> list[Json]:
+    def message_items(self, message: Message, place: Place) -> list[Json]:
         if isinstance(message, Turn):
             role, content = "user", self._user(message)
         else:
@@ -69,14 +69,14 @@ class MessagesWire(Wire):
 
     def may_change(self, message: Message) -> bool:
         blocks = message.blocks if isinstance(message, Reply) else ()
-        return any(isinstance(block, Opaque) and _providers_call(block.data) for block in blocks)
+        return any(isinstance(block, Opaque) and _server_call_id(block.data) for block in blocks)
 
     def _user(self, turn: Turn) -> list[Json]:
         content: list[Json] = []
-        by_result, following = self.divided(turn)
+        by_result, following = self.split_attachments(turn)
         for result, files in zip(turn.results, by_result, strict=True):
             said = [*map(self._block, (result.text, *files))] if files else result.text
-            block: Json = {"type": "tool_result", "tool_use_id": _legal(result.call_id), "content": said}
+            block: Json = {"type": "tool_result", "tool_use_id": _escaped_id(result.call_id), "content": said}
             content.append(block | {"is_error": True} if result.is_error else block)
         return [*content, *map(self._block, (*following, *turn.texts))]
 
@@ -96,7 +96,12 @@ class MessagesWire(Wire):
                 case Text(text, _, extra) if text.strip():
                     content.append({"type": "text", "text": text, **(extra if own and extra else {})})
                 case ToolCall(call_id, name, arguments, _, extra):
-                    call = {"type": "tool_use", "id": _legal(call_id), "name": _legal(name), "input": arguments}
+                    call = {
+                        "type": "tool_use",
+                        "id": _escaped_id(call_id),
+                        "name": _escaped_id(name),
+                        "input": arguments,
+                    }
                     content.append(call | extra if own and extra else call)
                 case Thinking(text, signature) if own:
                     content.append({"type": "thinking", "thinking": text, "signature": signature})
@@ -106,27 +111,30 @@ class MessagesWire(Wire):
             content.insert(0, _BLANK_THOUGHT)
         return content
 
-    def _living_container(self, messages: Sequence[Message]) -> str:
+    def _unexpired_container(self, messages: Sequence[Message]) -> str:
         """So that the files which the provider's code has made are still there in the next step."""
         replies = (one for one in reversed(messages) if isinstance(one, Reply) and one.model == self.name)
         container: Json = next((reply.extra["container"] for reply in replies if reply.extra), {})
         return str(container["id"]) if container.get("expires_at", "") > datetime.now(UTC).isoformat() else ""
 
 
-def _providers_call(block: Json) -> str:
-    """The id of the call that the provider ran itself, if the block is such a call or its result."""
+def _server_call_id(block: Json) -> str:
+    """The id of a call that the provider ran itself, if the block is such a call or its result."""
     kind = str(block.get("type"))
-    return str(block.get("id" if kind.endswith("_tool_use") else "tool_use_id", "")) if kind != "tool_result" else ""
+    if kind == "tool_result":
+        return ""
+    return str(block.get("id" if kind.endswith("_tool_use") else "tool_use_id", ""))
 
 
 def _without_orphans(messages: list[Json]) -> list[Json]:
-    """The provider refuses a call of its own that words came into the middle of, or whose first half is gone."""
+    """Drops the provider's own calls that it would refuse: the user spoke before the result, or the call is gone."""
     orphans, waiting = set[str](), set[str]()
     for message in messages:
         for block in message["content"]:
             if message["role"] == "user" and block["type"] == "text":
-                orphans, waiting = orphans | waiting, set()
-            elif (call := _providers_call(block)) and "tool_use_id" not in block:
+                orphans |= waiting
+                waiting.clear()
+            elif (call := _server_call_id(block)) and "tool_use_id" not in block:
                 waiting.add(call)
             elif call in waiting:
                 waiting.remove(call)
@@ -134,10 +142,10 @@ def _without_orphans(messages: list[Json]) -> list[Json]:
                 orphans.add(call)
     if not orphans:
         return messages
-    kept = ((one, [block for block in one["content"] if _providers_call(block) not in orphans]) for one in messages)
+    kept = ((one, [block for block in one["content"] if _server_call_id(block) not in orphans]) for one in messages)
     return [message | {"content": content} for message, content in kept if content]
 
 
-def _legal(name: str) -> str:
+def _escaped_id(name: str) -> str:
     """Other providers use ids such as `functions.Read:0`, which this API refuses."""
     return _ILLEGAL.sub(lambda match: f"_{ord(match[0]):x}", name)

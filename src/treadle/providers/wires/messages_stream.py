@@ -13,7 +13,7 @@ from treadle.core.messages import Block, Citation, Json, Opaque, Reply, Stop, Te
 from treadle.core.protocols import Publish
 from treadle.providers.failures import stream_failure
 from treadle.providers.prices import Extras
-from treadle.providers.wires.calls import finished_call, tokens
+from treadle.providers.wires.calls import finished_call, token_count
 
 _DELTA_FIELDS = {
     "text_delta": "text",
@@ -34,13 +34,13 @@ _CALL_FIELDS = ("type", "id", "name", "input")
 
 
 def usage_in(reported: Json) -> tuple[Usage, Extras]:
-    fresh, written, read, stored = (tokens(reported.get(name)) for name in _TOKENS)
+    fresh, output, cache_read, cache_write = (token_count(reported.get(name)) for name in _TOKENS)
     extras = Extras(
-        long_cache_write_tokens=tokens((reported.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")),
-        searches=tokens((reported.get("server_tool_use") or {}).get("web_search_requests")),
+        long_cache_write_tokens=token_count((reported.get("cache_creation") or {}).get("ephemeral_1h_input_tokens")),
+        searches=token_count((reported.get("server_tool_use") or {}).get("web_search_requests")),
         service_tier="fast" if reported.get("speed") == "fast" else str(reported.get("service_tier") or ""),
     )
-    return Usage(fresh, written, read, stored, None), extras
+    return Usage(fresh, output, cache_read, cache_write, None), extras
 
 
 class MessagesReader:
@@ -77,13 +77,14 @@ class MessagesReader:
         if reason == "refusal":
             details = self._message.get("stop_details") or {}
             why = ": ".join(str(details[key]).rstrip(".") for key in ("category", "explanation") if details.get(key))
+            why = f" ({why})" if why else ""
             raise ModelError(
-                f"The model declined to go on{f' ({why})' * bool(why)}. Reword the task, or try another model.",
-                fault="refusal",
+                f"The model declined to go on{why}. Reword the task, or try another model.", fault="refusal"
             )
         if reason == "model_context_window_exceeded":
             raise ContextFullError("The reply ran into the end of the model's context window.")
-        stop, last = _STOPS.get(reason, "end"), max(self._openings, default=0)
+        stop = _STOPS.get(reason, "end")
+        last = max(self._openings, default=0)
         blocks = [self._block(index, cut=stop != "end" and index == last) for index in sorted(self._openings)]
         if reason == "schema_enforcement_failed":
             problem = "Not run: the arguments broke the tool's schema. Send them again."
@@ -98,7 +99,8 @@ class MessagesReader:
         self.usage, self.extras = usage_in(self._reported)
 
     def _open(self, index: int, block: Json) -> None:
-        self.pieces += "tool_use_id" in block  # a slow search is no stall
+        if "tool_use_id" in block:  # the result of the provider's own tool, so that a slow search is no stall
+            self.pieces += 1
         self._openings[index] = block
         if block.get("type") == "server_tool_use":
             self._publish(Progress(f"The provider is running {block.get('name')}"))
@@ -143,6 +145,8 @@ def _citation(cited: Json) -> Citation:
     if first := cited.get("start_page_number"):
         last = (cited.get("end_page_number") or first) - 1  # the end is exclusive
         if part := re.fullmatch(r"(.*), pages (\d+)-\d+", title):  # of a file, and it counts from that part's start
-            title, first, last = part[1], first + int(part[2]) - 1, last + int(part[2]) - 1
+            title = part[1]
+            skipped = int(part[2]) - 1
+            first, last = first + skipped, last + skipped
         place = f"pages {first}-{last}" if last > first else f"page {first}"
     return Citation(title, str(place), str(cited.get("cited_text") or "").strip())

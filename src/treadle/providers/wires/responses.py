@@ -22,13 +22,13 @@ class ResponsesWire(Wire):
     counting_path = "/responses/input_tokens"
     counted_fields = ("model", "input", "tools", "tool_choice", "parallel_tool_calls", "reasoning", "text")
 
-    def tool(self, tool: ToolSpec) -> Json:
+    def tool_definition(self, tool: ToolSpec) -> Json:
         named = {"name": tool.name, "description": tool.description}
         if tool.name in self.profile.freeform_tools:
             return {"type": "custom", **named}
         return {"type": "function", **named, "parameters": self.schema_of(tool), "strict": False}
 
-    def completed(self, body: Json, request: Request) -> Json:
+    def with_conversation(self, body: Json, request: Request) -> Json:
         # Not as `instructions`, which the newest models put after the input, where no cache holds it.
         system = [_message("developer", [_part(request.system)])] if request.system.strip() else []
         settled, newest = self.conversation.items(request, self.options.values)
@@ -40,14 +40,14 @@ class ResponsesWire(Wire):
     def reader(self, request: Request, publish: Publish) -> Reader:
         return ResponsesReader(self.name, publish, self.profile.freeform_tools)
 
-    def spelled(self, message: Message, place: Place) -> list[Json]:
+    def message_items(self, message: Message, place: Place) -> list[Json]:
         if isinstance(message, Reply):
             return self._assistant(message)
         return self._user(message, {item["call_id"]: item["type"] for item in place.before if "call_id" in item})
 
     def _user(self, turn: Turn, kinds: dict[str, str]) -> list[Json]:
         items: list[Json] = []
-        by_result, following = self.divided(turn)
+        by_result, following = self.split_attachments(turn)
         for result, files in zip(turn.results, by_result, strict=True):
             call_id = _short(result.call_id)
             kind = f"{kinds.get(call_id, 'function_call')}_output"
@@ -57,7 +57,8 @@ class ResponsesWire(Wire):
 
     def _assistant(self, reply: Reply) -> list[Json]:
         """An item with an id is refused without the reasoning that led to it, so another model's have none."""
-        own, items = reply.model == self.name, list[Json]()
+        own = reply.model == self.name
+        items: list[Json] = []
         for block in reply.blocks:
             match block:
                 case Text(text, _, extra) if text.strip():

@@ -9,7 +9,7 @@ from treadle.core.messages import Block, Citation, Json, Opaque, Reply, Text, Th
 from treadle.core.protocols import Publish
 from treadle.providers.failures import stream_failure
 from treadle.providers.prices import Extras
-from treadle.providers.wires.calls import CUT_OFF, finished_call, tokens
+from treadle.providers.wires.calls import CUT_OFF, finished_call, token_count
 
 FREEFORM = "custom_tool_call"
 
@@ -20,14 +20,14 @@ _KEPT_FIELDS = ("id", "phase", "namespace", "caller")
 def usage_in(response: Json) -> tuple[Usage, Extras]:
     reported = response.get("usage") or {}
     details = reported.get("input_tokens_details") or {}
-    read, stored = (tokens(details.get(name)) for name in ("cached_tokens", "cache_write_tokens"))
-    fresh = max(tokens(reported.get("input_tokens")) - read - stored, 0)
+    cache_read, cache_write = (token_count(details.get(name)) for name in ("cached_tokens", "cache_write_tokens"))
+    fresh = max(token_count(reported.get("input_tokens")) - cache_read - cache_write, 0)
     extras = Extras(
-        long_cache_write_tokens=tokens((details.get("cache_write_tokens_details") or {}).get("ttl_12h_tokens")),
+        long_cache_write_tokens=token_count((details.get("cache_write_tokens_details") or {}).get("ttl_12h_tokens")),
         searches=sum(item.get("type") == "web_search_call" for item in response.get("output") or ()),
         service_tier=str(response.get("service_tier") or ""),
     )
-    return Usage(fresh, tokens(reported.get("output_tokens")), read, stored, None), extras
+    return Usage(fresh, token_count(reported.get("output_tokens")), cache_read, cache_write, None), extras
 
 
 class ResponsesReader:
@@ -44,7 +44,8 @@ class ResponsesReader:
             return
         event = parse_json(data)
         kind = str(event.get("type", "")).removeprefix("response.")
-        self.pieces += kind.endswith((".delta", ".done"))
+        if kind.endswith((".delta", ".done")):
+            self.pieces += 1
         match kind:
             case "output_text.delta" | "refusal.delta":
                 self._publish(TextDelta(str(event["delta"])))
@@ -96,9 +97,8 @@ class ResponsesReader:
             case "custom_tool_call":
                 name = str(item.get("name"))
                 arguments = {self._freeform_tools.get(name, "input"): str(item.get("input") or "")}
-                yield ToolCall(
-                    str(item.get("call_id") or ""), name, arguments, CUT_OFF * cut, extra | {"type": FREEFORM}
-                )
+                problem = CUT_OFF if cut else ""
+                yield ToolCall(str(item.get("call_id") or ""), name, arguments, problem, extra | {"type": FREEFORM})
             case kind:
                 parts = (item.get("summary") or item.get("content") or ()) if kind == "reasoning" else ()
                 if thought := "\n\n".join(str(part.get("text") or "") for part in parts):

@@ -10,9 +10,9 @@ from urllib.parse import unquote
 from treadle.core.messages import Json
 
 _MOST_NODES = 5_000  # references can make a small schema unfold without end in sight
-_OF_NAMES = ("properties", "patternProperties")
-_OF_ONE = ("items", "additionalProperties", "propertyNames", "not")
-_OF_SEVERAL = ("anyOf", "prefixItems")
+_HOLD_SCHEMAS_BY_NAME = ("properties", "patternProperties")
+_HOLD_ONE_SCHEMA = ("items", "additionalProperties", "propertyNames", "not")
+_HOLD_SCHEMA_LISTS = ("anyOf", "prefixItems")
 _ABOUT_THE_DOCUMENT = ("$defs", "definitions", "$schema", "$id", "$comment", "$anchor")
 _ABOUT_A_CHOICE = ("description", "title", "default")
 _IN_CLOSED = ("type", "properties", "required", "items", "anyOf", "enum", "description")
@@ -33,7 +33,7 @@ def closed(schema: Json, *, all_required: bool) -> Json | None:
     flat = _Flattening(schema, keeps_null=True).of(schema, ("#",))
     if flat.get("type") != "object" or not all(_can_close(node, all_required) for node in _nodes(flat)):
         return None
-    return _each(flat, _shut)
+    return _each(flat, _closed_node)
 
 
 def _can_close(node: Json, all_required: bool) -> bool:
@@ -45,7 +45,7 @@ def _can_close(node: Json, all_required: bool) -> bool:
     return not is_open and (not all_required or set(node["properties"]) == set(node.get("required", ())))
 
 
-def _shut(node: Json) -> Json:
+def _closed_node(node: Json) -> Json:
     kept = {key: value for key, value in node.items() if key in _IN_CLOSED}
     return kept | {"additionalProperties": False} if node.get("type") == "object" else kept
 
@@ -66,13 +66,13 @@ class _Flattening:
                 return {"type": target["type"] if isinstance(target.get("type"), str) else "object"}
             return self.of(target | node, (*inside, reference))
         parts = [self.of(part, inside) for part in node.pop("allOf", ())]
-        node = _with_children(_in_one_wording(node), lambda child: self.of(child, inside))
+        node = _with_children(_normalised(node), lambda child: self.of(child, inside))
         for part in parts:
             node = _joined(part, node)
         return self._as_choices(node)
 
     def _target(self, reference: str) -> Json:
-        """One that is elsewhere is never fetched, and allows anything."""
+        """What a reference points to. One outside the schema is never fetched, and allows anything."""
         found: Any = self._root if reference == "#" or reference.startswith("#/") else {}
         for step in unquote(reference).split("/")[1:]:
             steps = {str(at): item for at, item in enumerate(found)} if isinstance(found, list) else found
@@ -85,7 +85,9 @@ class _Flattening:
         if not choices:
             return node
         about = {key: node[key] for key in _ABOUT_A_CHOICE if key in node}
-        shared = _without(node, ["anyOf", *about, *["type"] * isinstance(kinds, list)])
+        shared = _without(node, ["anyOf", *about])
+        if isinstance(kinds, list):
+            del shared["type"]
         choices = [one for choice in choices for one in choice.get("anyOf") or [choice]]
         others = [_joined(shared, choice) for choice in choices if choice.get("type") != "null"]
         if len(others) < len(choices) and (self._keeps_null or not others):
@@ -93,7 +95,7 @@ class _Flattening:
         return (others[0] if len(others) == 1 else {"anyOf": others}) | about
 
 
-def _in_one_wording(node: Json) -> Json:
+def _normalised(node: Json) -> Json:
     if "const" in node:
         node["enum"] = [node.pop("const")]
     if "oneOf" in node:
@@ -118,11 +120,11 @@ def _joined(first: Json, second: Json) -> Json:
 def _with_children(node: Json, change: Callable[[Any], Json]) -> Json:
     changed = dict(node)
     for key, value in node.items():
-        if key in _OF_NAMES:
+        if key in _HOLD_SCHEMAS_BY_NAME:
             changed[key] = {name: change(child) for name, child in value.items()}
-        elif key in _OF_SEVERAL:
+        elif key in _HOLD_SCHEMA_LISTS:
             changed[key] = list(map(change, value))
-        elif key in _OF_ONE and isinstance(value, dict):
+        elif key in _HOLD_ONE_SCHEMA and isinstance(value, dict):
             changed[key] = change(value)
     return changed
 

@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 class Reader(Protocol):
     """Builds one reply from the data of its events."""
 
-    pieces: int  # how many of the reply have arrived
+    pieces: int  # how many pieces of the reply have arrived; keep-alives are none
     ended: bool  # the end marker has arrived
     usage: Usage  # so far. Its cost is None unless the provider has named it.
     extras: Extras
@@ -34,6 +34,8 @@ class Reader(Protocol):
 
 
 class Wire(ABC):
+    """Builds one model's requests in one API format, and gives the reader for each reply."""
+
     path: str
     models_path = "/models"
     counting_path = ""
@@ -45,58 +47,62 @@ class Wire(ABC):
         self.model_id, self.name, self.profile = model_id, name, profile
         self.options = Options(profile, name)
         self.takes = tuple(kind for kind in profile.takes if kind in self.carries)
-        self._schemas: dict[str, tuple[Json, Json]] = {}
-        self.conversation = Conversation(self.spelled, self.may_change)
+        self._schemas: dict[str, tuple[Json, Json]] = {}  # by tool: its schema, and the plain form of that
+        self.conversation = Conversation(self.message_items, self.may_change)
 
     @classmethod
     def headers(cls, endpoint: Endpoint) -> dict[str, str]:
-        return ({"authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}) | dict(endpoint.headers)
+        return endpoint.bearer_header | dict(endpoint.headers)
 
     def body(self, request: Request) -> Json:
-        """For msgspec to encode, since its older messages are encoded already."""
+        """The request's JSON. Only msgspec can encode it, since its older messages are `msgspec.Raw`."""
         options = self._options_for_asides if request.is_aside else self.options
-        tools = [*map(self.tool, request.tools), *options.server_tools]
+        tools = [*map(self.tool_definition, request.tools), *options.server_tools]
         body = {"model": self.model_id, "stream": True, **options.fields(request, with_tools=bool(tools))}
-        return overlaid(self.completed(body | {"tools": tools} if tools else body, request), self.profile.body)
+        if tools:
+            body["tools"] = tools
+        return overlaid(self.with_conversation(body, request), self.profile.body)
 
-    def shown(self, attachments: Sequence[Attachment]) -> "list[File | str]":
+    def attachment_parts(self, attachments: Sequence[Attachment]) -> "list[File | str]":
         if not attachments:
             return []
         from treadle.providers.wires.attachments import files_or_words
 
         return files_or_words(attachments, self.takes)
 
-    def divided(self, turn: Turn) -> "tuple[list[list[File | str]], list[File | str]]":
+    def split_attachments(self, turn: Turn) -> "tuple[list[list[File | str]], list[File | str]]":
         """What goes inside each result, and what follows them all. Only a result that worked can hold pictures."""
         if not turn.attachments:
             return [[]] * len(turn.results), []
         worked = {result.call_id for result in turn.results if not result.is_error}
         inside = [one for one in turn.attachments if one.kind == "image" and one.call_id in worked]
-        by_result = [self.shown([one for one in inside if one.call_id == result.call_id]) for result in turn.results]
-        return by_result, self.shown([one for one in turn.attachments if one not in inside])
+        by_result = [
+            self.attachment_parts([one for one in inside if one.call_id == result.call_id]) for result in turn.results
+        ]
+        return by_result, self.attachment_parts([one for one in turn.attachments if one not in inside])
 
     def schema_of(self, tool: ToolSpec) -> Json:
         if not (self.profile.plain_schemas or self.profile.refused_keywords):
             return tool.schema
-        if self._schemas.get(tool.name, (None,))[0] is not tool.schema:
+        if tool.name not in self._schemas or self._schemas[tool.name][0] is not tool.schema:
             from treadle.providers.wires.schemas import plain
 
             self._schemas[tool.name] = tool.schema, plain(tool.schema, self.profile.refused_keywords)
         return self._schemas[tool.name][1]
 
     @abstractmethod
-    def tool(self, tool: ToolSpec) -> Json: ...
+    def tool_definition(self, tool: ToolSpec) -> Json: ...
 
     @abstractmethod
-    def spelled(self, message: Message, place: Place) -> list[Json]: ...
+    def message_items(self, message: Message, place: Place) -> list[Json]: ...
 
     def may_change(self, message: Message) -> bool:
-        """Whether what comes after it can change how it is sent."""
+        """Whether later messages can change how this one is sent."""
         return False
 
     @abstractmethod
-    def completed(self, body: Json, request: Request) -> Json:
-        """With the system prompt and the conversation."""
+    def with_conversation(self, body: Json, request: Request) -> Json:
+        """The body, with the system prompt and the messages added."""
 
     @abstractmethod
     def reader(self, request: Request, publish: Publish) -> Reader: ...
@@ -107,6 +113,6 @@ class Wire(ABC):
 
 
 class WiredModel(Model, Protocol):
-    """One of ours, whose profile and options are on its wire."""
+    """A model of ours, as opposed to a program's own. Its profile and options are on its wire."""
 
     wire: Wire

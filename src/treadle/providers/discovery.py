@@ -27,10 +27,13 @@ _RATES = {"prompt": "input", "completion": "output", "input_cache_read": "cacheR
 
 
 async def models_of(name: str, catalogue: Catalogue) -> dict[str, Json]:
-    """By their ids. Raises TreadleError."""
-    wire, endpoint = wire_class(catalogue.providers[name].wire), await catalogue.endpoint(name).with_key()
-    http, url = Http({**catalogue.env, **endpoint.network}), endpoint.url(wire.models_path)
-    url += ("&" if "?" in url else "?") + "limit=1000" if wire.models_path.startswith("/v1") else ""
+    """What the provider says of each of its models, by id. Raises TreadleError."""
+    wire = wire_class(catalogue.providers[name].wire)
+    endpoint = await catalogue.endpoint(name).with_key()
+    url = endpoint.url(wire.models_path)
+    if wire.models_path.startswith("/v1"):  # Anthropic's list comes in pages
+        url += ("&" if "?" in url else "?") + "limit=1000"
+    http = Http({**catalogue.env, **endpoint.network})
     try:
         async with (
             asyncio.timeout(_SECONDS),
@@ -62,7 +65,8 @@ def _usable(entries: list[Json]) -> Iterator[tuple[str, Json]]:
 
 
 def _facts(entry: Json) -> Iterator[tuple[str, Any]]:
-    if window := next(filter(None, map(((entry.get("meta") or {}) | entry).get, _WINDOWS)), None):
+    fields = (entry.get("meta") or {}) | entry
+    if window := next((fields[name] for name in _WINDOWS if fields.get(name)), None):
         yield "window", window
     if takes := list(_takes(entry)):
         yield "takes", takes
@@ -79,7 +83,7 @@ def _takes(entry: Json) -> Iterator[str]:
 
 
 def _is_sound(fact: tuple[str, Any]) -> bool:
-    """A price of -1, say, stands for one that varies."""
+    """Whether a profile could hold it. Some lists give a price of -1, say, for one that varies."""
     with suppress(TreadleError):
         check_layer(dict([fact]), "")
         return True
