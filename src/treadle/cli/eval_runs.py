@@ -24,7 +24,7 @@ from treadle.evals.reading import chosen, read_cases
 from treadle.evals.reports.text import as_text, progress_line
 from treadle.evals.results import Results
 from treadle.evals.running import Evaluation, Progress, Terms
-from treadle.frontends.headless.signals import on_signals
+from treadle.frontends.signals import exit_code, on_signals
 
 _USUAL_JOBS = 4
 
@@ -56,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
             saved.write_bytes(_json(updated(earlier, results, is_partial=bool(args.only))))
     finally:
         _report(results, args)
-    return 128 + signals[0] if signals else _exit_code(results)
+    return exit_code(signals, otherwise=_verdict_code(results))
 
 
 def compare_stored(args: argparse.Namespace) -> int:
@@ -66,7 +66,7 @@ def compare_stored(args: argparse.Namespace) -> int:
         if (results := read_stored(Path(name), Results))
     )
     _report(results := replace(first, versus=second, comparison=compare(first, second)), args)
-    return _exit_code(results)
+    return _verdict_code(results)
 
 
 def _contender(args: argparse.Namespace, label: str = "") -> Contender:
@@ -120,7 +120,7 @@ def _json(value: Results | Baseline) -> bytes:
     return msgspec.json.format(msgspec.json.encode(value), indent=2) + b"\n"
 
 
-def _exit_code(results: Results) -> int:
+def _verdict_code(results: Results) -> int:
     sides, comparison = results.sides, results.comparison
     if comparison.regressed if comparison else results.summary.failed:
         return 1

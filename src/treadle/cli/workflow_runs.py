@@ -20,16 +20,17 @@ from treadle.cli.parser import Parser
 from treadle.cli.workflow_fleet import posting_for
 from treadle.core.errors import TreadleError
 from treadle.core.events import Event, Result
+from treadle.core.spending import cost_of_a_run
 from treadle.core.text import count, harmless
 from treadle.engine.session import Session
 from treadle.frontends.headless.progress import Reporter
-from treadle.frontends.headless.signals import on_signals
-from treadle.workflows.asking import Asker
+from treadle.frontends.headless.workflow_asking import Asker
+from treadle.frontends.headless.workflow_progress import Board
+from treadle.frontends.signals import on_signals
 from treadle.workflows.embedded import EmbeddedRun, Outcome, new_run_id
 from treadle.workflows.options import flag_of, remembered
 from treadle.workflows.orders import Report
 from treadle.workflows.plan import Plan
-from treadle.workflows.progress import Board
 from treadle.workflows.record import Begun, Record
 from treadle.workflows.resuming import answers_for, inputs_again, plan_again
 
@@ -95,8 +96,7 @@ def _conclude(outcome: Outcome, run_id: str, board: Board) -> None:
     result, again = outcome.result, f"treadle workflow resume {run_id}"
     spent = ""
     if tokens := result.usage.total_tokens:
-        cost = "cost unknown" if result.usage.cost_usd is None else f"${result.usage.cost_usd:.3f}"
-        spent = f"{count(tokens, 'token')}, {cost}, "
+        spent = f"{count(tokens, 'token')}, {cost_of_a_run(result.usage.cost_usd)}, "
     board.line(f"{spent}{result.duration_ms / 1000:.1f} s", "2")
     if outcome.status == "waiting":
         for place, question in outcome.waiting.items():

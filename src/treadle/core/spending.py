@@ -113,6 +113,10 @@ class Breakdown:
 UNNAMED = {"purpose": "conversation", "agent": "main agent", "model": "no model"}  # what an empty field stands for
 
 
+def cost_of_a_run(cost_usd: float | None) -> str:
+    return "cost unknown" if cost_usd is None else f"${cost_usd:.3f}"
+
+
 def dollars(amount: float) -> str:
     """With enough digits that what costs something never looks free."""
     if amount >= 0.1 or not amount:

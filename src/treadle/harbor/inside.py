@@ -18,7 +18,7 @@ from treadle.core.errors import TreadleError
 from treadle.core.events import Result
 from treadle.engine.session import Session
 from treadle.frontends.headless.progress import Reporter
-from treadle.frontends.headless.signals import on_signals
+from treadle.frontends.signals import on_signals
 from treadle.frontends.trace.page import page_of
 from treadle.harbor.commands import PROCESS, STEPS, SUMMARY, TASK, TRACE
 from treadle.store.home import treadle_home

@@ -22,13 +22,13 @@ from treadle.engine.inside import Inside
 from treadle.engine.session import Session
 from treadle.frontends.acp import diffs, markdown
 from treadle.frontends.acp.editor import EditorBuffers
+from treadle.frontends.approvals import command_of, risk_and_reason
 
 Content = schema.ContentToolCallContent | schema.FileEditToolCallContent
 Card = dict[str, Any]
 """Fields that a card's start, its updates and a request for approval all take."""
 
 _MOST_FILES_SHOWN = 20
-_RISKS = {"low": "Low risk.", "medium": "Medium risk.", "high": "High risk."}
 
 
 def words(text: str) -> schema.ContentToolCallContent:
@@ -65,7 +65,7 @@ class Cards:
     async def asking(self, request: ApprovalRequested) -> Card:
         """With nothing left out, since this is what the user approves."""
         call, effects, preview = request.call, request.effects, request.preview
-        command = next((effect for effect in effects if isinstance(effect, RunCommand)), None)
+        command = command_of(request)
         content: list[Content] = []
         for diff in diffs_in(preview):
             content += await self._proposed(diff, effects)
@@ -80,8 +80,7 @@ class Cards:
         ]
         remarks += [tr(f"The model says: {request.purpose}")] if request.purpose else []
         remarks += [tr(f"It starts in {command.folder}")] if command and command.folder else []
-        sandbox = " It runs in the sandbox." if command and request.sandboxed else ""
-        remarks.append(tr(f"{_RISKS[request.risk]} {request.reason}{sandbox}"))
+        remarks.append(tr(risk_and_reason(request)))
         content.append(words(markdown.escaped("\n".join(remarks))))
         card = self._card(call.name, self._subject_of(request), effects, request.agent, preview)
         return card | {"status": "pending", "content": content, "raw_input": call.input}

@@ -10,7 +10,6 @@ from treadle.core.commands import Command, Work, command_typed
 from treadle.core.display import Table
 from treadle.core.errors import TreadleError
 from treadle.core.events import QuestionAsked, Rewound
-from treadle.core.spending import dollars
 from treadle.core.text import some, suggestion
 from treadle.core.version import __version__
 from treadle.engine.inside import Inside
@@ -18,7 +17,7 @@ from treadle.engine.rewinding import Overwrite
 from treadle.engine.session import Session
 from treadle.frontends.acp import markdown
 from treadle.frontends.acp.messages import Message
-from treadle.frontends.modes import MODE_NAMES
+from treadle.frontends.status import session_facts
 
 if TYPE_CHECKING:
     from treadle.frontends.acp.chat import Chat
@@ -105,16 +104,8 @@ async def _diff(chat: "Chat", part_of_name: str) -> None:
 
 
 async def _status(chat: "Chat", arguments: str) -> None:
-    overview = chat.session.overview
-    rows = (
-        (tr("Session"), chat.session.id),
-        (tr("Folder"), str(chat.root)),
-        (tr("Model"), f"{overview.model} ({overview.effort})" if overview.effort else overview.model),
-        (tr("Mode"), f"{tr(MODE_NAMES[overview.mode])} ({overview.mode})"),
-        (tr("Sandbox"), tr("sandbox on" if overview.sandbox == "on" else "no sandbox")),
-        (tr("Context"), tr(f"{overview.context_tokens:,} of {overview.window:,} tokens")),
-        (tr("Cost"), tr("cost unknown") if overview.usage.cost_usd is None else dollars(overview.usage.cost_usd)),
-    )
+    sandbox = "sandbox on" if chat.session.overview.sandbox == "on" else "no sandbox"
+    rows = tuple(session_facts(chat.session, str(chat.root), sandbox=sandbox))
     chat.feed.say(markdown.shown(Table(rows, ("Treadle", __version__))))
 
 

@@ -15,7 +15,7 @@ from treadle.app.language import choose_language
 from treadle.core.errors import TreadleError, describe
 from treadle.core.text import harmless
 from treadle.frontends.acp.bridge import Bridge
-from treadle.frontends.headless.signals import on_signals
+from treadle.frontends.signals import exit_code, on_signals
 from treadle.frontends.streams import divert_streams
 
 LONGEST_MESSAGE = 100_000_000  # bytes
@@ -56,7 +56,7 @@ async def serve(options: Mapping[str, Any]) -> int:
     await talk(options, reader := _Bounded(source), writer)
     if reader.is_overrun:
         raise TreadleError(f"A message from the editor is over the limit of {LONGEST_MESSAGE // 10**6} MB.")
-    return 128 + signals[0] if signals else 0
+    return exit_code(signals, otherwise=0)
 
 
 async def talk(options: Mapping[str, Any], reader: asyncio.StreamReader, writer: asyncio.StreamWriter) -> None:

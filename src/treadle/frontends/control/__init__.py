@@ -12,7 +12,7 @@ from treadle.frontends.control.controls import Controls
 from treadle.frontends.control.conversation import Conversation
 from treadle.frontends.control.launch import Greeting, Launch, greeting_in
 from treadle.frontends.control.messages import Messages, failure
-from treadle.frontends.headless.signals import on_signals
+from treadle.frontends.signals import exit_code, on_signals
 
 
 async def serve(launch_for: Callable[[Greeting], Launch]) -> int:
@@ -26,7 +26,7 @@ async def serve(launch_for: Callable[[Greeting], Launch]) -> int:
         channel.send(Messages("").objects(failure(describe(error), ""))[0])
         code = 1
     await channel.drain()
-    return 128 + signals[0] if signals else code
+    return exit_code(signals, otherwise=code)
 
 
 async def _serve(channel: Channel, launch_for: Callable[[Greeting], Launch]) -> int:

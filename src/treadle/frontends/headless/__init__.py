@@ -10,7 +10,7 @@ from treadle.core.text import mentions_in
 from treadle.engine.session import Session
 from treadle.frontends.headless.formats import Output
 from treadle.frontends.headless.progress import Reporter
-from treadle.frontends.headless.signals import on_signals
+from treadle.frontends.signals import on_signals
 
 
 async def run_headless(session: Session, prompt: str, output: Output, *, typed: str, verbose: bool) -> int:

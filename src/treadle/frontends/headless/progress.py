@@ -7,6 +7,7 @@ from typing import TextIO
 from treadle.core import events
 from treadle.core.display import Checklist, Diff, Diffs, Summary
 from treadle.core.messages import sources_in
+from treadle.core.spending import cost_of_a_run
 from treadle.core.text import count, harmless, one_line
 from treadle.frontends.family import Family, Member
 
@@ -17,11 +18,29 @@ _MOST_DIFF_LINES = 20
 _BAR_WIDTH = 20
 
 
+class Console:
+    """A stream that may be a terminal."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+        self.can_redraw = stream.isatty() and os.environ.get("TERM") != "dumb"
+        self._has_colours = self.can_redraw and not os.environ.get("NO_COLOR")
+
+    def painted(self, text: str, colour: str) -> str:
+        """One whole line that is safe to write. `colour` is an ANSI code, or empty."""
+        text = harmless(text)
+        return f"\x1b[{colour}m{text}\x1b[0m\n" if colour and self._has_colours else f"{text}\n"
+
+    def write(self, text: str) -> None:
+        with suppress(OSError):  # a terminal that went away is no reason to lose the run
+            self._stream.write(text)
+            self._stream.flush()
+
+
 class Reporter:
     def __init__(self, stream: TextIO, *, detailed: bool) -> None:
-        self._stream, self._detailed = stream, detailed
-        self._live = stream.isatty() and os.environ.get("TERM") != "dumb"
-        self._coloured = self._live and not os.environ.get("NO_COLOR")
+        self._console = Console(stream)
+        self._detailed = detailed
         self._status = ""
         self._last_progress = ("", -1)
         self._written = 0
@@ -129,7 +148,7 @@ class Reporter:
             for text, _ in check_lines(result.checks):
                 self._line(f"treadle: {text}")
         if self._detailed and result.turns:
-            cost = "cost unknown" if result.usage.cost_usd is None else f"${result.usage.cost_usd:.3f}"
+            cost = cost_of_a_run(result.usage.cost_usd)
             totals = f"{count(result.turns, 'turn')}, {count(result.usage.total_tokens, 'token')}, {cost}"
             self._line(f"{totals}, {result.duration_ms / 1000:.1f} s", _DIM)
         if result.status != "done":
@@ -142,7 +161,7 @@ class Reporter:
     def _progress(self, event: events.Progress) -> None:
         share = min(event.done / event.total, 1) if event.total else 0
         label, quarter = self._last_progress
-        if self._live:
+        if self._console.can_redraw:
             if label != event.label:
                 self._line(f"treadle: {event.label}")
             bar = ("#" * round(share * _BAR_WIDTH)).ljust(_BAR_WIDTH, ".")
@@ -153,19 +172,13 @@ class Reporter:
 
     def _line(self, text: str, colour: str = "") -> None:
         self._show_status("")
-        text = harmless(text)
-        self._write(f"\x1b[{colour}m{text}\x1b[0m\n" if colour and self._coloured else f"{text}\n")
+        self._console.write(self._console.painted(text, colour))
 
     def _show_status(self, text: str) -> None:
         """One line that the next replaces. Wrapping is off while it is drawn, so it never takes two."""
-        if self._live and text != self._status:
+        if self._console.can_redraw and text != self._status:
             self._status = text
-            self._write(f"\r\x1b[K\x1b[?7l{harmless(text)}\x1b[?7h\r")
-
-    def _write(self, text: str) -> None:
-        with suppress(OSError):  # a terminal that went away is no reason to lose the run
-            self._stream.write(text)
-            self._stream.flush()
+            self._console.write(f"\r\x1b[K\x1b[?7l{harmless(text)}\x1b[?7h\r")
 
 
 def _denial(event: events.ToolDecided) -> str:

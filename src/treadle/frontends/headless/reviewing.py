@@ -14,7 +14,7 @@ from treadle.features.review.report import Report
 from treadle.features.review.sarif import as_sarif
 from treadle.features.review.showing import Plain
 from treadle.frontends.headless.progress import Reporter
-from treadle.frontends.headless.signals import on_signals
+from treadle.frontends.signals import on_signals
 
 
 async def run_review(session: Session, review: Review, *, verbose: bool) -> tuple[Result, int]:

@@ -18,11 +18,11 @@ from treadle.core.errors import ModelError, describe, fault_of
 from treadle.core.messages import Json
 from treadle.core.text import harmless, well_formed
 from treadle.core.version import __version__
-from treadle.frontends.headless.signals import on_signals
 from treadle.frontends.lsp import channel, items, messages
 from treadle.frontends.lsp.channel import Channel
 from treadle.frontends.lsp.messages import Id, Message, path_of
 from treadle.frontends.lsp.positions import Counting
+from treadle.frontends.signals import exit_code, on_signals
 
 _INCREMENTAL = 2
 _WARNING, _INFO = 2, 3
@@ -43,7 +43,7 @@ async def serve(given: Given) -> int:
         await editor.listen(server.take)
     finally:
         await server.close()
-    return 128 + signals[0] if signals else server.exit_code
+    return exit_code(signals, otherwise=server.exit_code)
 
 
 class Server:

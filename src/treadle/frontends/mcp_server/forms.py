@@ -9,14 +9,13 @@ import mcp_types as types
 
 from treadle.app.language import tr
 from treadle.core.display import Diff, Diffs, Table
-from treadle.core.effects import Connect, ReadPath, RunCommand, Unknown, WritePath
+from treadle.core.effects import ReadPath, Unknown, WritePath
 from treadle.core.events import Always, ApprovalRequested, QuestionAsked
 from treadle.core.messages import Json
 from treadle.core.text import harmless, one_line
 from treadle.engine.context import Answer, Prompt
+from treadle.frontends.approvals import command_of, host_of, risk_and_reason
 from treadle.frontends.transcript import fenced
-
-_RISKS = {"low": "Low risk.", "medium": "Medium risk.", "high": "High risk."}
 
 
 class Form(ABC):
@@ -88,14 +87,12 @@ class _Question(Form):
 def _paragraphs(request: ApprovalRequested) -> Iterator[str]:
     """Treadle's words come first and the model's are fenced, so that they cannot pass for Treadle's."""
     name, preview = request.call.name, request.preview
-    command = next((effect for effect in request.effects if isinstance(effect, RunCommand)), None)
+    command = command_of(request)
     title = f"{name} {one_line(command.folder, 500) if command else ''}".strip()
-    match request.effects:
-        case [Connect(host, port)] if request.id != request.call.id:
-            title = tr(f"Let {name} connect to {host}:{port}?")
+    if host := host_of(request):
+        title = tr(f"Let {name} connect to {host}?")
     yield f"{request.agent or 'Treadle'}: {title}"
-    remarks = [_RISKS[request.risk], request.reason, "It runs in the sandbox." if command and request.sandboxed else ""]
-    yield " ".join(tr(" ".join(remarks)).split())
+    yield " ".join(tr(risk_and_reason(request)).split())
     if isinstance(preview, Diff | Diffs):
         yield fenced(f"{preview.heading}\n{preview.patch}" if isinstance(preview, Diff) else preview.patch, "diff")
     elif command:

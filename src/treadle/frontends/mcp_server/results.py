@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Struct
 
 from treadle.core.events import Status
+from treadle.core.spending import cost_of_a_run
 from treadle.core.text import some, well_formed
 from treadle.core.tool import about
 from treadle.frontends.mcp_server.denials import Denial
@@ -33,9 +34,9 @@ class RunResult(Struct, frozen=True):
     warnings: list[str]
 
     def lines(self) -> Iterator[str]:
-        yield from (self.answer, "") if self.answer else ()
-        cost = "cost unknown" if self.cost_usd is None else f"${self.cost_usd:.3f}"
-        yield f"[Session {self.session_id}: {self.status}, {cost}.] {self.reason}".strip()
+        if self.answer:
+            yield from (self.answer, "")
+        yield f"[Session {self.session_id}: {self.status}, {cost_of_a_run(self.cost_usd)}.] {self.reason}".strip()
         if self.changed_files:
             yield f"Changed: {some([f'{one.path} ({one.change})' for one in self.changed_files], _MOST_NAMED)}"
         yield from (*self.checks, *map(str, self.denials), *self.warnings)

@@ -11,8 +11,8 @@ from mcp.server.stdio import stdio_server
 from mcp.shared.message import SessionMessage
 
 from treadle.core import threads
-from treadle.frontends.headless.signals import on_signals
 from treadle.frontends.mcp_server.service import Service
+from treadle.frontends.signals import on_signals
 from treadle.frontends.streams import claim_streams
 
 _LAST_WORDS_SECONDS = 0.1  # for the results of calls that a signal has stopped

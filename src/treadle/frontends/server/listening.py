@@ -12,7 +12,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from treadle.core.errors import TreadleError
-from treadle.frontends.headless.signals import on_signals
+from treadle.frontends.signals import on_signals
 
 _OPEN_FILES = 16_384  # each session holds a few, and the usual limit is 256 or 1,024
 _LAST_WORDS_SECONDS = 1  # for clients to read the end of their streams

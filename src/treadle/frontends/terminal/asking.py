@@ -7,7 +7,8 @@ from treadle.app.language import tr
 from treadle.core.errors import TreadleError
 from treadle.core.events import Always, ApprovalRequested, QuestionAsked
 from treadle.engine.context import Answer, Prompt
-from treadle.frontends.terminal.drawing.requests import host_of, request_rows
+from treadle.frontends.approvals import host_of
+from treadle.frontends.terminal.drawing.requests import request_rows
 from treadle.frontends.terminal.drawing.text import line, paragraph, wrapped
 from treadle.frontends.terminal.screen import Choice, Question
 

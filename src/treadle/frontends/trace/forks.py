@@ -8,7 +8,7 @@ from treadle.app.tracing.forking import Fork
 from treadle.core.events import Result
 from treadle.frontends.headless.formats import Output
 from treadle.frontends.headless.progress import Reporter
-from treadle.frontends.headless.signals import on_signals
+from treadle.frontends.signals import on_signals
 
 
 async def run_fork(fork: Fork, output_format: str, *, exact: bool, verbose: bool) -> int:

@@ -7,8 +7,9 @@ from pathlib import Path
 from treadle.app.agent import loaded_of
 from treadle.app.language import tr
 from treadle.core.version import __version__
+from treadle.frontends.status import session_facts
 from treadle.frontends.terminal.chat import Chat
-from treadle.frontends.terminal.drawing.summaries import change_title, cost_of, mode_name
+from treadle.frontends.terminal.drawing.summaries import change_title
 from treadle.frontends.terminal.drawing.tables import columns
 from treadle.frontends.terminal.drawing.text import indented, line, paragraph, wrapped
 
@@ -41,13 +42,7 @@ async def status(chat: Chat, arguments: str) -> None:
     overview, loaded = chat.session.overview, loaded_of(chat.agent)
     rows = (
         ("Treadle", __version__),
-        (tr("Session"), chat.session.id),
-        (tr("Folder"), chat.view.root),
-        (tr("Model"), f"{overview.model} ({overview.effort})" if overview.effort else overview.model),
-        (tr("Mode"), f"{mode_name(overview.mode)} ({overview.mode})"),
-        (tr("Sandbox"), tr(_SANDBOX[overview.sandbox])),
-        (tr("Context"), tr(f"{overview.context_tokens:,} of {overview.window:,} tokens")),
-        (tr("Cost"), cost_of(overview.usage)),
+        *session_facts(chat.session, chat.view.root, sandbox=_SANDBOX[overview.sandbox]),
         (tr("Settings"), ", ".join(loaded.files) or tr("none")),
     )
     show_pairs(chat, rows)

@@ -2,27 +2,20 @@
 
 from treadle.app.language import tr
 from treadle.core.display import Diff, Diffs, Table
-from treadle.core.effects import Connect, ReadPath, RunCommand, Unknown, WritePath
+from treadle.core.effects import ReadPath, Unknown, WritePath
 from treadle.core.events import ApprovalRequested
+from treadle.frontends.approvals import RISK_SENTENCES, command_of
 from treadle.frontends.terminal.drawing.code import Highlighter
 from treadle.frontends.terminal.drawing.displays import display_rows
 from treadle.frontends.terminal.drawing.steps import argument_rows
 from treadle.frontends.terminal.drawing.text import Rows, folded, indented, line, paragraph, unbroken, wrapped
 
-_RISKS = {"low": ("Low risk.", "good"), "medium": ("Medium risk.", "caution"), "high": ("High risk.", "bad")}
+_RISK_STYLES = {"low": "good", "medium": "caution", "high": "bad"}
 _ROWS_SEEN_AT_ONCE = 10
 
 
-def host_of(request: ApprovalRequested) -> str:
-    """If the request is about one more connection of a call that is already running."""
-    match request.effects:
-        case [Connect(host, port)] if request.id != request.call.id:
-            return f"{host}:{port}"
-    return ""
-
-
 def request_rows(request: ApprovalRequested, width: int) -> Rows:
-    command = next((effect for effect in request.effects if isinstance(effect, RunCommand)), None)
+    command = command_of(request)
     sentences = [request.reason]
     if isinstance(request.preview, Diff):
         subject, body = request.preview.path, display_rows(request.preview, width - 2)
@@ -47,7 +40,7 @@ def request_rows(request: ApprovalRequested, width: int) -> Rows:
             rows += paragraph(unbroken(f"{effect.alias} → {effect.path}"), width, "caution", "  ")
     if request.purpose:
         rows += paragraph(tr(f"The model says: {request.purpose}"), width, "dim", "  ")
-    risk, style = _RISKS[request.risk]
+    risk, style = RISK_SENTENCES[request.risk], _RISK_STYLES[request.risk]
     space = " " if tr(risk).isascii() else ""
     return rows + wrapped(line((tr(risk), style), space, unbroken(tr(" ".join(sentences)))), width, "  ")
 

@@ -2,11 +2,11 @@
 
 import asyncio
 import signal
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 
 
 def on_signals(interrupt: Callable[[], None]) -> list[int]:
-    """The list gets the number of each that comes."""
+    """Call `interrupt` at each signal. The list that is returned grows by each signal's number."""
     received: list[int] = []
 
     def handle(number: int) -> None:
@@ -17,3 +17,8 @@ def on_signals(interrupt: Callable[[], None]) -> list[int]:
         if number != signal.SIGHUP or signal.getsignal(number) != signal.SIG_IGN:  # nohup means what it says
             asyncio.get_running_loop().add_signal_handler(number, handle, number)
     return received
+
+
+def exit_code(signals: Sequence[int], *, otherwise: int) -> int:
+    """As shells have it: 128 plus the number of the first signal, if one has come."""
+    return 128 + signals[0] if signals else otherwise

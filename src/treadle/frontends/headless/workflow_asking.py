@@ -1,4 +1,4 @@
-"""Puts a run's questions to the person at the terminal."""
+"""Puts a workflow's approvals and questions to the person at the terminal."""
 
 import asyncio
 import json
@@ -8,8 +8,8 @@ from contextlib import suppress
 
 from treadle.core.display import Summary, diffs_in
 from treadle.core.events import Always, ApprovalRequested, QuestionAsked
+from treadle.frontends.headless.workflow_progress import Board
 from treadle.workflows.performing import question_for
-from treadle.workflows.progress import Board
 
 
 class Asker:

@@ -1,13 +1,12 @@
-"""Shows how a run goes: a line for each step that ends, and on a terminal, those that are running."""
+"""`treadle workflow run` on stderr: a line for each step that ends, and on a terminal, those that are running."""
 
 import asyncio
-import os
 import time
-from contextlib import suppress
 from typing import TextIO
 
 from treadle.core import events
 from treadle.core.text import harmless, one_line
+from treadle.frontends.headless.progress import Console
 from treadle.workflows.orders import Report
 from treadle.workflows.watching import Watcher
 
@@ -25,9 +24,7 @@ _CLOCK_SECONDS = 1
 
 class Board(Watcher):
     def __init__(self, stream: TextIO) -> None:
-        self._stream = stream
-        self._live = stream.isatty() and os.environ.get("TERM") != "dumb"
-        self._coloured = self._live and not os.environ.get("NO_COLOR")
+        self._console = Console(stream)
         self._running: dict[str, float] = {}
         self._doing: dict[str, str] = {}
         self._places: dict[str, str] = {}  # by agent
@@ -37,7 +34,7 @@ class Board(Watcher):
 
     def started(self, place: str) -> None:
         self._running[place] = time.monotonic()
-        if self._live:
+        if self._console.can_redraw:
             self._draw_in(_FRAME_SECONDS)
         else:
             self.line(f"▸ {place}")
@@ -71,21 +68,20 @@ class Board(Watcher):
                 self._doing[self._places.get(agent_id, "")] = one_line(f"{call.name} {decided.subject}")
 
     def line(self, text: str, colour: str = "") -> None:
-        text = harmless(text)
-        text = f"\x1b[{colour}m{text}\x1b[0m\n" if colour and self._coloured else f"{text}\n"
+        text = self._console.painted(text, colour)
         if self._held is not None:
             self._held.append(text)
         else:
-            self._write(self._erased() + text + self._region())
+            self._console.write(self._erased() + text + self._region())
 
     def hold(self, question: str) -> None:
         """Show this, and then nothing until `release`, so that the answer can be typed in peace."""
-        self._write(self._erased() + harmless(question))
+        self._console.write(self._erased() + harmless(question))
         self._held = self._held or []
 
     def release(self) -> None:
         held, self._held = self._held or [], None
-        self._write(self._erased() + "".join(held) + self._region())
+        self._console.write(self._erased() + "".join(held) + self._region())
 
     def close(self) -> None:
         self._running.clear()
@@ -95,7 +91,7 @@ class Board(Watcher):
 
     def _region(self) -> str:
         """Wrapping is off while it is drawn, so each row takes one line."""
-        if not (self._live and self._running):
+        if not (self._console.can_redraw and self._running):
             return ""
         now, rows = time.monotonic(), list[str]()
         for place, began in self._running.items():
@@ -122,12 +118,7 @@ class Board(Watcher):
     def _draw(self) -> None:
         self._timer = None
         if self._held is None:
-            self._write(self._erased() + self._region())
-
-    def _write(self, text: str) -> None:
-        with suppress(OSError):  # a terminal that went away is no reason to lose the run
-            self._stream.write(text)
-            self._stream.flush()
+            self._console.write(self._erased() + self._region())
 
 
 def _duration(seconds: float, decimals: int = 1) -> str:
