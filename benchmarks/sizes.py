@@ -30,7 +30,7 @@ from support.browser import free_port
 from support.server import Handler, Loopback, Say, bash, messages_events, use
 
 from treadle.core.events import SessionStarted
-from treadle.frontends.server.register import Entry, Register
+from treadle.frontends.server.registry import Entry, Registry
 from treadle.store.home import project_folder
 from treadle.store.sessions import Sessions
 
@@ -266,9 +266,9 @@ def many_sessions(bench: Bench, count: int) -> Jobs:
     yield "Searching them again", bench.run("memory", "sessions", "notes", expect="Work through")
     yield "The server's start and list", bench.serving("/api/sessions", expect=newest)
     with bench.at_home():
-        register = Register(project_folder(bench.project) / "server/sessions")
+        registry = Registry(project_folder(bench.project) / "server/sessions")
         for session in stored.ids():
-            register.save(Entry(id=session, project="project", folder=str(bench.project), title="Notes"))
+            registry.save(Entry(id=session, project="project", folder=str(bench.project), title="Notes"))
     yield "The same, if it made them all", bench.serving("/api/sessions", expect="Notes")
 
 

@@ -194,7 +194,7 @@ async def test_a_client_that_never_answers_gets_a_denial_and_the_run_ends(served
         await until(lambda: any(logged(project, one, "Result") for one in Sessions(project).ids()))
         return filled(ALLOW)
 
-    monkeypatch.setattr("treadle.frontends.mcp_server.errands.WAIT_MINUTES", 0.002)
+    monkeypatch.setattr("treadle.frontends.mcp_server.operations.WAIT_MINUTES", 0.002)
     async with served([WRITE]).client(era, too_late) as client:
         result = await client.call_tool("Run", GO)
     assert (result.is_error, result.structured_content["status"]) == (True, "interrupted")
@@ -478,11 +478,11 @@ async def test_another_program_of_the_user_prolongs_a_run_but_lends_it_no_roles(
     server = team([WRITE], ROLES)
     async with server.client(person=Person(), token=token_of("alice", "dev", region="east")) as client:
         await by_hand(client)
-    (errand,) = server.service.errands._at_work.values()
-    first, seen = errand.session.identity, []
+    (operation,) = server.service.operations._at_work.values()
+    first, seen = operation.session.identity, []
     for roles in (["dev", "admin"], ["dev"]):
         async with server.client(token=token_of("alice", *roles, seconds=900, region="west")):
-            seen.append(errand.session.identity)
+            seen.append(operation.session.identity)
     assert seen[0] == first
     assert (seen[1].expires > first.expires, seen[1].claims["region"]) == (True, "east")
 
@@ -562,7 +562,7 @@ async def test_a_team_is_not_shown_an_unexpected_error(team, monkeypatch, caplog
 
 
 def test_a_body_that_stalls_is_given_up(served, monkeypatch):
-    monkeypatch.setattr("treadle.frontends.server.dispatching._BODY_SECONDS", 0.05)
+    monkeypatch.setattr("treadle.frontends.server.dispatch._BODY_SECONDS", 0.05)
     with closing(HTTPConnection(httpx2.URL(served().url).netloc.decode(), timeout=30)) as connection:
         connection.request("POST", "/mcp", b"{", {"authorization": f"Bearer {TOKEN}", "content-length": "100"})
         assert connection.getresponse().status == 408

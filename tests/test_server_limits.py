@@ -4,7 +4,7 @@ import pytest
 from support.processes import eventually
 from support.serving import TOKEN
 
-from treadle.frontends.server import rates
+from treadle.frontends.server import rate_limiter
 from treadle.frontends.server.refusals import RefusalError
 from treadle.testing import call
 
@@ -22,7 +22,7 @@ def test_a_body_that_is_too_large_or_too_slow_is_refused_before_its_end(serve, m
     api = serve(server={"limits": {"bodyMegabytes": 1}})
     assert status_of(api, "Content-Length: 1000001") == 413
     assert status_of(api, "Transfer-Encoding: chunked", b"fffffff\r\n" + b" " * 1_000_001) == 413
-    monkeypatch.setattr("treadle.frontends.server.dispatching._BODY_SECONDS", 0.05)
+    monkeypatch.setattr("treadle.frontends.server.dispatch._BODY_SECONDS", 0.05)
     assert status_of(api, "Content-Length: 2", b"{") == 408
 
 
@@ -49,8 +49,8 @@ def test_each_user_has_a_rate_of_their_own(team):
 
 
 def test_a_bucket_refills_and_never_holds_more_than_a_minutes(monkeypatch):
-    now, bucket = [0], rates.Rates(60)
-    monkeypatch.setattr(rates, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
+    now, bucket = [0], rate_limiter.RateLimiter(60)
+    monkeypatch.setattr(rate_limiter, "time", type("Clock", (), {"monotonic": lambda: now[0]}))
     for now[0], allowed in ((0, 60), (2, 2), (1_000, 60)):
         for _ in range(allowed):
             bucket.take("alice")

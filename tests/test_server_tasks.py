@@ -14,7 +14,7 @@ from support.server import Say, bash
 from support.serving import InProcess
 from support.tasks import SECRET, Receiver, committed, done, reached
 
-from treadle.frontends.server.tasks import driving, reporting
+from treadle.frontends.server.tasks import driver, reporting
 from treadle.frontends.server.tasks.clones import Clone
 from treadle.frontends.server.tasks.diffs import load_diffs, store_diffs
 from treadle.host.tether import Tether
@@ -254,7 +254,7 @@ class TestWhatTheAgentLeaves:
 
 
 def test_a_pull_request_is_a_draft_if_the_check_fails_and_the_token_stays_out(serve, first, github, monkeypatch):
-    monkeypatch.setattr(driving, "PAUSES", (0,))
+    monkeypatch.setattr(driver, "PAUSES", (0,))
     git("clone", "--quiet", "--bare", ".", str(remote := Path.home() / "shop.git"))
     github.git, github.faults["POST /pulls"] = remote, [(502, {})]
     repositories = {"shop": {"github": "acme/shop", "verify": "test ! -e bad"}}
@@ -342,6 +342,6 @@ from pathlib import Path
 from treadle import Agent
 from treadle.frontends.server import running
 running.Service(Path.cwd(), Agent)
-print([name for name in sys.modules if name.startswith(("cronsim", "treadle.workflows")) or name.endswith(".desk")])
+print([name for name in sys.modules if name.startswith(("cronsim", "treadle.workflows")) or ".tasks.manager" in name])
 """
     assert subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True).stdout == "[]\n"

@@ -10,7 +10,7 @@ from support.tasks import committed, done, reached
 
 from treadle import Context, TreadleError, tool
 from treadle.core import identity
-from treadle.frontends.server.triggers.lookout import Globs
+from treadle.frontends.server.triggers.file_watcher import Globs
 from treadle.store.home import project_folder
 from treadle.testing import call
 

@@ -17,8 +17,8 @@ from support.tasks import SECRET, committed, reached, signed
 from treadle.core.errors import TreadleError
 from treadle.frontends.server.settings import GitHubSettings
 from treadle.frontends.server.tasks.signing import key_in, signature
+from treadle.frontends.server.triggers.file_watcher import Globs
 from treadle.frontends.server.triggers.github import GitHubHook
-from treadle.frontends.server.triggers.lookout import Globs
 from treadle.frontends.server.triggers.schedules import Schedule
 from treadle.testing import call
 

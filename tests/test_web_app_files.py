@@ -36,7 +36,7 @@ def test_the_sentences_that_are_shared_with_the_terminal_have_a_translation():
 
 def test_the_refusals_that_the_app_can_meet_have_a_translation():
     known = {re.sub(r"\{[#*]?\}", "{}", english) for english in catalogue()}
-    paths = ("hub.py", "served.py", "projects.py", "guard.py", "tasks/desk.py")
+    paths = ("hub.py", "served.py", "projects.py", "guard.py", "tasks/manager.py")
     source = "".join((WEB.parent / path).read_text(encoding="utf-8") for path in paths)
     texts = re.findall(r'RefusalError\(\s*"\w+",\s*f?"([^"]+\.)(?:\{[^"]*)?"', source)
     refusals = {one for text in texts for one in sentences(re.sub(r"\{[^}]*\}", "{}", text))}

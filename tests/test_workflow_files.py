@@ -11,10 +11,10 @@ from hypothesis import strategies as st
 
 from treadle import Step, TreadleError, Workflow
 from treadle.workflows.checking import load_plan
-from treadle.workflows.commands import fill_command
 from treadle.workflows.drawing import as_lines, as_mermaid
 from treadle.workflows.inputs import bind
 from treadle.workflows.plan import Plan
+from treadle.workflows.shell_quoting import fill_command
 from treadle.workflows.templates import fill
 
 EXAMPLES = sorted((Path(__file__).parents[1] / "examples/workflows").glob("*.yaml"))

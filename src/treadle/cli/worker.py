@@ -36,11 +36,11 @@ def main(arguments: list[str]) -> int:
     import asyncio
 
     from treadle.core.text import harmless
-    from treadle.workflows.temporal.worker import Shift, work
+    from treadle.workflows.temporal.worker import WorkerOptions, work
 
     def say(text: str) -> None:
         print(harmless(text), file=sys.stderr, flush=True)
 
-    shift = Shift(args.temporal, args.queue, args.remote, args.at_once, args.grace)
-    asyncio.run(work(shift, lambda folder: agent_from(args, cwd=folder), say))
+    options = WorkerOptions(args.temporal, args.queue, args.remote, args.at_once, args.grace)
+    asyncio.run(work(options, lambda folder: agent_from(args, cwd=folder), say))
     return 0

@@ -28,11 +28,11 @@ from treadle.frontends.headless.workflow_asking import Asker
 from treadle.frontends.headless.workflow_progress import Board
 from treadle.frontends.signals import on_signals
 from treadle.workflows.embedded import EmbeddedRun, Outcome, new_run_id
-from treadle.workflows.options import flag_of, remembered
 from treadle.workflows.orders import Report
 from treadle.workflows.plan import Plan
 from treadle.workflows.record import Begun, Record
 from treadle.workflows.resuming import answers_for, inputs_again, plan_again
+from treadle.workflows.stored_flags import flag_of, remembered
 
 _WAITING = 3
 

@@ -14,11 +14,11 @@ from treadle.core.messages import is_users
 from treadle.core.text import well_formed
 from treadle.evals import folders
 from treadle.evals.assertions import doubts_about
+from treadle.evals.budget import Budget, OutOfMoneyError, usage_in
 from treadle.evals.cases import Case, Solution
 from treadle.evals.contenders import Contender
 from treadle.evals.evidence import Call, Conduct, Toolkit
-from treadle.evals.grading import Bench, Benches, Judging
-from treadle.evals.purse import OutOfMoneyError, Purse, usage_in
+from treadle.evals.grading import Judging, Workspace, Workspaces
 from treadle.evals.results import Attempt, worst
 from treadle.store.records import Record
 from treadle.store.sessions import Sessions
@@ -29,23 +29,23 @@ _OUTCOMES = ("files", "commands", "answer")
 class Trial:
     """`attempt` says how far it has got, so one that is cancelled still has its session and its cost."""
 
-    def __init__(self, case: Case, contender: Contender, purse: Purse) -> None:
+    def __init__(self, case: Case, contender: Contender, budget: Budget) -> None:
         self.attempt = Attempt(outcome="skipped", reason="It was stopped.")
-        self._case, self._contender, self._purse = case, contender, purse
+        self._case, self._contender, self._budget = case, contender, budget
 
-    async def run(self, benches: Benches, judge: Judging) -> None:
+    async def run(self, workspaces: Workspaces, judge: Judging) -> None:
         try:
-            async with benches.fresh(self._case, self._contender) as bench:
-                self._note(folder=str(bench.folder) * benches.keeps)
-                await bench.set_up()
-                agent = self._contender.agent(bench.folder, self._case, bench.answers)
+            async with workspaces.fresh(self._case, self._contender) as workspace:
+                self._note(folder=str(workspace.folder) * workspaces.keeps)
+                await workspace.set_up()
+                agent = self._contender.agent(workspace.folder, self._case, workspace.answers)
                 result = await self._work(agent)
-                conduct = await threads.call(_conduct, bench.folder, self.attempt)
+                conduct = await threads.call(_conduct, workspace.folder, self.attempt)
                 self._note(turns=conduct.turns, tool_calls=len(conduct.calls))
                 if _had_no_chance(result, agent):
                     raise TreadleError(result.reason)
                 self._note(warnings=(*self.attempt.warnings, *doubts_about(self._case.assertions, conduct.tools)))
-                verdicts = await bench.grade(self._case.assertions, conduct, judge)
+                verdicts = await workspace.grade(self._case.assertions, conduct, judge)
                 outcome = worst(one.outcome for one in verdicts)
                 self._note(outcome=outcome, passed=outcome == "passed", assertions=(*verdicts,))
                 refused = sum(not one.was_allowed for one in conduct.calls)
@@ -59,9 +59,9 @@ class Trial:
     async def _work(self, agent: Agent) -> Result:
         async with agent.session() as session:
             session.watch(self._follow)
-            self._purse.watch(session)
+            self._budget.watch(session)
             for prompt in self._case.prompts:
-                result = await self._purse.result_of(session, prompt)
+                result = await self._budget.result_of(session, prompt)
                 self._note(answer=result.text, model=session.overview.model)
                 if result.status != "done":
                     break
@@ -118,19 +118,19 @@ def _calls_in(records: Sequence[Record]) -> Iterator[tuple[str, Call]]:
             yield record.time, Call(event.call, event.allowed, results.get(event.call.id, ""))
 
 
-async def check_case(case: Case, contender: Contender, benches: Benches) -> list[Attempt]:
+async def check_case(case: Case, contender: Contender, workspaces: Workspaces) -> list[Attempt]:
     """The case untouched, which passes the check by failing, and then with its solution."""
     assertions = [one for one in case.assertions if one.subject in _OUTCOMES]
 
     async def graded(solution: Solution, status: str) -> Attempt:
         attempt, began = Attempt(outcome="error", status=status), time.monotonic()
         try:
-            async with benches.fresh(case, contender) as bench:
-                attempt = replace(attempt, folder=str(bench.folder) * benches.keeps)
-                await bench.set_up()
+            async with workspaces.fresh(case, contender) as workspace:
+                attempt = replace(attempt, folder=str(workspace.folder) * workspaces.keeps)
+                await workspace.set_up()
                 attempt = replace(attempt, outcome="failed")  # from here on, the fault is the solution's
-                await _apply(solution, bench)
-                verdicts = await bench.grade(assertions, Conduct(solution.answer))
+                await _apply(solution, workspace)
+                verdicts = await workspace.grade(assertions, Conduct(solution.answer))
                 attempt = replace(attempt, outcome=worst(one.outcome for one in verdicts), assertions=(*verdicts,))
         except (TreadleError, OSError) as error:
             attempt = replace(attempt, reason=well_formed(describe(error)))
@@ -153,8 +153,8 @@ async def check_case(case: Case, contender: Contender, benches: Benches) -> list
     return [replace(one, passed=one.outcome == "passed") for one in (untouched, solved)]
 
 
-async def _apply(solution: Solution, bench: Bench) -> None:
-    await threads.call(folders.lay, bench.folder, solution.files)
+async def _apply(solution: Solution, workspace: Workspace) -> None:
+    await threads.call(folders.lay, workspace.folder, solution.files)
     if solution.patch:
-        await threads.call(folders.apply_patch, bench.folder, solution.patch)
-    await bench.must_run("solution", solution.command)
+        await threads.call(folders.apply_patch, workspace.folder, solution.patch)
+    await workspace.must_run("solution", solution.command)

@@ -20,7 +20,7 @@ Judging = Callable[[Rubric, Case, Evidence], Awaitable[Verdict]]
 _SETUP_SECONDS = 1_800
 
 
-class Bench:
+class Workspace:
     """The folder of one attempt."""
 
     def __init__(self, case: Case, contender: Contender, folder: Path, store: Path | None, later: list[Path]) -> None:
@@ -76,7 +76,7 @@ class Bench:
         return aclosing(Shell(self.contender.checker(self.folder), self.folder))
 
 
-class Benches:
+class Workspaces:
     """Each commit is fetched once, however many attempts start from it."""
 
     def __init__(self, *, keep: bool = False) -> None:
@@ -84,14 +84,14 @@ class Benches:
         self._stores: dict[tuple[Commit, Path], tuple[Path, asyncio.Future[list[Path]]]] = {}
 
     @asynccontextmanager
-    async def fresh(self, case: Case, contender: Contender) -> AsyncIterator[Bench]:
+    async def fresh(self, case: Case, contender: Contender) -> AsyncIterator[Workspace]:
         store, later = await self._store_of(case.git, Path(case.source).resolve()) if case.git else (None, [])
-        bench = Bench(case, contender, folders.new_folder(), store, later)
+        workspace = Workspace(case, contender, folders.new_folder(), store, later)
         try:
-            yield bench
+            yield workspace
         finally:
             if not self.keeps:
-                await asyncio.to_thread(folders.discard, bench.folder)  # which an exit waits for
+                await asyncio.to_thread(folders.discard, workspace.folder)  # which an exit waits for
 
     async def aclose(self) -> None:
         for store, fetching in self._stores.values():

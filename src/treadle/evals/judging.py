@@ -15,10 +15,10 @@ from treadle.core.protocols import Model
 from treadle.core.text import fair_share, well_formed
 from treadle.evals import folders
 from treadle.evals.assertions import Rubric
+from treadle.evals.budget import Budget
 from treadle.evals.cases import Case
 from treadle.evals.contenders import Contender
 from treadle.evals.evidence import Evidence
-from treadle.evals.purse import Purse
 from treadle.evals.results import Outcome, Score, Verdict
 
 _PROMPTS = sections(__file__)
@@ -30,7 +30,7 @@ _MOST_PARTS = 100
 class Judge(Struct, frozen=True):
     contender: Contender  # whose settings it reaches its model by
     model: str | Model | None
-    purse: Purse
+    budget: Budget
 
     async def __call__(self, rubric: Rubric, case: Case, evidence: Evidence) -> Verdict:
         given = rubric.criteria or dict.fromkeys(_USUAL_CRITERIA, "")
@@ -39,8 +39,8 @@ class Judge(Struct, frozen=True):
         options = {"system_prompt": _instructions(criteria, rubric.guidance), "output": _schema(criteria)}
         with folders.scratch() as folder:
             async with self.contender.judge(folder, self.model, **options).session() as session:
-                self.purse.watch(session)
-                result = await self.purse.result_of(session, material)
+                self.budget.watch(session)
+                result = await self.budget.result_of(session, material)
                 name = session.overview.model
         if result.status != "done":
             why = f"The judge gave no scores. {result.reason}"

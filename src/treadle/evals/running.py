@@ -19,12 +19,12 @@ from treadle.core.version import __version__
 from treadle.evals import folders
 from treadle.evals.assertions import Rubric
 from treadle.evals.attempts import Trial, check_case
+from treadle.evals.budget import Budget
 from treadle.evals.cases import Case
 from treadle.evals.comparing import compare
 from treadle.evals.contenders import Contender
-from treadle.evals.grading import Benches
+from treadle.evals.grading import Workspaces
 from treadle.evals.judging import Judge
-from treadle.evals.purse import Purse
 from treadle.evals.results import Attempt, CaseResult, Results, Totals, worst
 from treadle.evals.statistics import overall, wilson
 
@@ -62,8 +62,10 @@ class Evaluation:
         self._contenders = list(contenders)
         self._terms = terms
         self._tell = tell
-        self._purse = Purse(terms.budget_usd)
-        self._judge = Judge(contenders[0], terms.judge, self._purse)  # one judge for both, or it would be no comparison
+        self._budget = Budget(terms.budget_usd)
+        self._judge = Judge(
+            contenders[0], terms.judge, self._budget
+        )  # one judge for both, or it would be no comparison
         self._lacking = {case.name: [one for one in case.needs if not shutil.which(one)] for case in cases}
         self._attempts: dict[tuple[int, str], list[Attempt]] = defaultdict(list)
         self._workers: list[asyncio.Task[None]] = []
@@ -82,12 +84,12 @@ class Evaluation:
         # A round at a time, so that a run which is cut short has covered the cases evenly.
         turns = ((side, case) for _ in range(self._terms.repeat) for case in runnable for side in sides)
         total = self._terms.repeat * len(runnable) * len(sides)
-        async with aclosing(Benches(keep=self._terms.keeps_folders)) as benches, asyncio.TaskGroup() as group:
+        async with aclosing(Workspaces(keep=self._terms.keeps_folders)) as workspaces, asyncio.TaskGroup() as group:
             for _ in range(0 if self._stopped else min(self._terms.jobs, total)):
-                self._workers.append(group.create_task(self._work(turns, total, benches)))
+                self._workers.append(group.create_task(self._work(turns, total, workspaces)))
         made = [one for attempts in self._attempts.values() for one in attempts if one.outcome != "skipped"]
         if len(made) < total and not self._stopped:
-            self._stopped = self._purse.why_empty
+            self._stopped = self._budget.why_empty
         first, *others = (self._results(side, started, time.monotonic() - began) for side in sides)
         return replace(first, versus=others[0], comparison=compare(first, others[0])) if others else first
 
@@ -109,18 +111,18 @@ class Evaluation:
                 except TreadleError as error:
                     raise TreadleError(f"The judge cannot be had. {error}") from None
 
-    async def _work(self, turns: Iterator[tuple[int, Case]], total: int, benches: Benches) -> None:
+    async def _work(self, turns: Iterator[tuple[int, Case]], total: int, workspaces: Workspaces) -> None:
         for side, case in turns:
-            if self._stopped or self._purse.why_empty:
+            if self._stopped or self._budget.why_empty:
                 return
             contender, made = self._contenders[side], self._attempts[side, case.name]
             if self._terms.checks_cases:
-                made += await check_case(case, contender, benches)
+                made += await check_case(case, contender, workspaces)
                 attempt = _worst_of(made)
             else:
-                trial = Trial(case, contender, self._purse)
+                trial = Trial(case, contender, self._budget)
                 try:
-                    await trial.run(benches, self._judge)
+                    await trial.run(workspaces, self._judge)
                 finally:
                     made.append(attempt := trial.attempt)
             self._done += 1

@@ -13,8 +13,8 @@ from treadle.core.events import ToolFinished
 from treadle.core.messages import ToolCall
 from treadle.core.text import without_escapes
 from treadle.engine.session import Session
+from treadle.evals.budget import last_of
 from treadle.evals.evidence import Ran
-from treadle.evals.purse import last_of
 from treadle.store.sessions import Sessions
 
 _NO_SANDBOX = "No sandbox can start here; `treadle doctor` says why. Inside a container, set sandbox.enabled to false."

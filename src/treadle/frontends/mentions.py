@@ -6,7 +6,7 @@ from heapq import nsmallest
 from itertools import islice
 
 
-def best(query: str, names: Sequence[tuple[str, str]], most: int = 50) -> Iterator[str]:
+def best_matches(query: str, names: Sequence[tuple[str, str]], most: int = 50) -> Iterator[str]:
     """What is in a folder; else the start of a path or of its last part, then anywhere, then the letters in order.
 
     Each name comes with its folded form, and `query` is folded.

@@ -167,7 +167,7 @@ class Workflow:
 
         earlier = record.past.begun or Begun(self._plan, {})
         begun = Begun(self._plan, inputs, file=self._file, options=earlier.options, withheld=earlier.withheld)
-        run = EmbeddedRun(begun, record, _Telling(on_step), answers)
+        run = EmbeddedRun(begun, record, _OnStepWatcher(on_step), answers)
         result = (await run.run(agent, self._functions.tools())).result
         if result.status == "error":
             raise RunError(result)
@@ -196,7 +196,7 @@ class Workflow:
         return data
 
 
-class _Telling(Watcher):
+class _OnStepWatcher(Watcher):
     def __init__(self, on_step: OnStep | None) -> None:
         self._on_step = on_step
 

@@ -12,7 +12,6 @@ from treadle.app.yaml.reading import Document
 from treadle.core.errors import TreadleError
 from treadle.core.spelling import Trail
 from treadle.core.text import one_line
-from treadle.workflows.commands import quotings
 from treadle.workflows.expressions import NAME, TemplateError, statuses_in
 from treadle.workflows.filling import MOST_ITEMS
 from treadle.workflows.inputs import mismatch, typed
@@ -32,7 +31,8 @@ from treadle.workflows.plan import (
     Use,
     steps_in,
 )
-from treadle.workflows.references import Level, Schemas, Sight, in_order
+from treadle.workflows.references import Level, Namespace, Schemas, in_order
+from treadle.workflows.shell_quoting import quotings
 from treadle.workflows.templates import condition, template
 
 MOST_STEPS = 10_000
@@ -92,7 +92,7 @@ def plan_of(data: Any, name: str, where: Callable[[Trail, str], str], folder: Pa
     top = Fields(data, (), Faults(where))
     top.allow(("name", "description", "inputs", "steps", "result"), "A workflow")
     inputs = tuple(_inputs(top))
-    steps, result = _Checker(folder, files).graph(top, Sight([one.name for one in inputs]))
+    steps, result = _Checker(folder, files).graph(top, Namespace([one.name for one in inputs]))
     top.faults.refuse_if_any()
     return Plan(top.text("name") or name, steps, inputs, result, top.text("description"))
 
@@ -124,7 +124,7 @@ class _Checker:
         self._folder, self._files = folder, files
         self._count = 0
 
-    def graph(self, owner: Fields, sight: Sight) -> tuple[tuple[Step, ...], Any]:
+    def graph(self, owner: Fields, namespace: Namespace) -> tuple[tuple[Step, ...], Any]:
         """The `steps` and the `result` of a workflow or a group."""
         trail, given = (*owner.trail, "steps"), owner.values.get("steps")
         if not isinstance(given, dict) or not given:
@@ -136,12 +136,12 @@ class _Checker:
                 owner.faults.add((*trail, name), f"`{one_line(str(name), 40)}` cannot name a step. {_NAMING}")
             level = Level(schemas, name, [])
             fields = Fields(values if isinstance(values, dict) else {}, (*trail, name), owner.faults)
-            step = self._step(str(name), fields, sight.within(level))
+            step = self._step(str(name), fields, namespace.within(level))
             steps.append(replace(step, reads=tuple(dict.fromkeys(level.reads))))
         _check_branches(steps, trail, owner.faults)
-        return in_order(steps, trail, owner.faults), _data(owner, "result", sight.within(Level(schemas, "", [])))
+        return in_order(steps, trail, owner.faults), _data(owner, "result", namespace.within(Level(schemas, "", [])))
 
-    def _step(self, name: str, fields: Fields, sight: Sight) -> Step:
+    def _step(self, name: str, fields: Fields, namespace: Namespace) -> Step:
         values = fields.values
         needs = fields.names("needs") or ()
         on_failure = fields.names("on_failure") or ()
@@ -155,7 +155,7 @@ class _Checker:
         for key, other in (("until", "max_rounds"), ("at_once", "for_each")):
             if key in values and values.get(other) is None:
                 fields.fault(key, f"`{key}` needs `{other}`.")
-        inner = sight._replace(has_item=True) if "for_each" in values else sight
+        inner = namespace._replace(has_item=True) if "for_each" in values else namespace
         round_steps = _schemas_of(values["steps"] if kind == "steps" else {name: values | {"for_each": None}})
         if "max_rounds" in values or "until" in values:
             inner = inner._replace(previous=round_steps)
@@ -169,9 +169,9 @@ class _Checker:
             self._action(kind, fields, inner),
             needs,
             on_failure,
-            when=_condition(fields, "if", sight),
+            when=_condition(fields, "if", namespace),
             may_fail=fields.flag("may_fail"),
-            for_each=_items(fields, sight),
+            for_each=_items(fields, namespace),
             at_once=fields.number("at_once", 1, MOST_ITEMS),
             until=_condition(fields, "until", inner.within(Level(round_steps, "", []))),
             max_rounds=fields.number("max_rounds", 1, _MOST_ROUNDS),
@@ -182,15 +182,15 @@ class _Checker:
             where=fields.faults.where(fields.trail, ""),
         )
 
-    def _action(self, kind: str, fields: Fields, sight: Sight) -> Leaf | Group | Nested:
+    def _action(self, kind: str, fields: Fields, namespace: Namespace) -> Leaf | Group | Nested:
         def text(key: str) -> str:
-            _check_templates(fields.text(key), (*fields.trail, key), fields.faults, sight)
+            _check_templates(fields.text(key), (*fields.trail, key), fields.faults, namespace)
             return fields.text(key)
 
         if kind == "steps":
-            return Group(*self.graph(fields, sight))
+            return Group(*self.graph(fields, namespace))
         if kind == "workflow":
-            return self._nested(fields, sight)
+            return self._nested(fields, namespace)
         if not (main := text(kind)).strip() and not isinstance(fields.values[kind], list | dict):
             fields.fault(kind, f"`{kind}` is empty.")
         model, read_only = text("model") or None, fields.flag("read_only")
@@ -216,12 +216,12 @@ class _Checker:
                 if main == "Bash" or "{{" in main:
                     why = "For a command, use `run`, which keeps values as data."
                     fields.fault(kind, why if main == "Bash" else "A tool's name cannot be a template.")
-                return Use(main, _arguments(fields, sight))
+                return Use(main, _arguments(fields, namespace))
         _check_command(main, fields)
         return Run(main)
 
-    def _nested(self, fields: Fields, sight: Sight) -> Nested:
-        given, inputs = fields.values["workflow"], _arguments(fields, sight)
+    def _nested(self, fields: Fields, namespace: Namespace) -> Nested:
+        given, inputs = fields.values["workflow"], _arguments(fields, namespace)
         try:
             plan = given if isinstance(given, Plan) else self._files.plan_in(self._folder / fields.text("workflow"))
         except TreadleError as error:
@@ -248,14 +248,14 @@ def _schemas_of(steps: Any) -> Schemas:
     return {name: of(values) for name, values in steps.items() if isinstance(name, str)}
 
 
-def _check_templates(data: Any, trail: Trail, faults: Faults, sight: Sight) -> None:
+def _check_templates(data: Any, trail: Trail, faults: Faults, namespace: Namespace) -> None:
     if isinstance(data, dict | list):
         for key, value in data.items() if isinstance(data, dict) else enumerate(data):
-            _check_templates(value, (*trail, key), faults, sight)
+            _check_templates(value, (*trail, key), faults, namespace)
     elif isinstance(data, str):
         try:
             for hole in template(data).holes:
-                for fault, fragment in sight.faults_in(hole):
+                for fault, fragment in namespace.faults_in(hole):
                     faults.add(trail, fault, fragment)
         except TemplateError as error:
             faults.add(trail, str(error), "".join(re.findall("`([^`…]*)", str(error))[:1]))
@@ -272,21 +272,21 @@ def _check_command(command: str, fields: Fields) -> None:
         fields.fault("run", str(error))
 
 
-def _data(fields: Fields, key: str, sight: Sight) -> Any:
-    _check_templates(data := fields.data(key), (*fields.trail, key), fields.faults, sight)
+def _data(fields: Fields, key: str, namespace: Namespace) -> Any:
+    _check_templates(data := fields.data(key), (*fields.trail, key), fields.faults, namespace)
     return data
 
 
-def _arguments(fields: Fields, sight: Sight) -> dict[str, Any]:
-    _check_templates(arguments := fields.mapping("with"), (*fields.trail, "with"), fields.faults, sight)
+def _arguments(fields: Fields, namespace: Namespace) -> dict[str, Any]:
+    _check_templates(arguments := fields.mapping("with"), (*fields.trail, "with"), fields.faults, namespace)
     return arguments
 
 
-def _condition(fields: Fields, key: str, sight: Sight) -> str:
+def _condition(fields: Fields, key: str, namespace: Namespace) -> str:
     if key not in fields.values:
         return ""
     try:
-        for fault, _ in sight.faults_in(condition(source := fields.text(key))):
+        for fault, _ in namespace.faults_in(condition(source := fields.text(key))):
             fields.fault(key, fault)
     except TemplateError as error:
         fields.fault(key, str(error))
@@ -294,15 +294,15 @@ def _condition(fields: Fields, key: str, sight: Sight) -> str:
     return source
 
 
-def _items(fields: Fields, sight: Sight) -> Any:
+def _items(fields: Fields, namespace: Namespace) -> Any:
     """A list, or an expression with or without its braces."""
     if "for_each" not in fields.values:
         return None
     if not isinstance(given := fields.values["for_each"], str):
-        if not isinstance(items := _data(fields, "for_each", sight), list):
+        if not isinstance(items := _data(fields, "for_each", namespace), list):
             fields.fault("for_each", "`for_each` must be a list, or a template that gives one.")
         return items
-    _condition(fields, "for_each", sight)
+    _condition(fields, "for_each", namespace)
     return given if given.lstrip().startswith("{{") else f"{{{{ {given} }}}}"
 
 

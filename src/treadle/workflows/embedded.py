@@ -51,7 +51,7 @@ def new_run_id() -> str:
 
 
 class EmbeddedRun:
-    """Implements `orders.Crew`."""
+    """Implements `orders.Executor`."""
 
     needs_keys = True
     approves = True  # whether the commands and tools in the plan count as the user's own

@@ -11,9 +11,9 @@ from msgspec.structs import replace
 
 from treadle.app.yaml.fields import as_text
 from treadle.core.text import one_line
-from treadle.workflows.commands import fill_command
 from treadle.workflows.expressions import TemplateError
 from treadle.workflows.plan import Approve, Delegate, Leaf, Route, Run, Use
+from treadle.workflows.shell_quoting import fill_command
 from treadle.workflows.templates import Scope, fill, fill_text
 
 MOST_ITEMS = 10_000

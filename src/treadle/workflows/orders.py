@@ -30,7 +30,7 @@ class Report(Struct, frozen=True, omit_defaults=True):
     expert: str = ""  # whom a router picked
 
 
-class Crew(Protocol):
+class Executor(Protocol):
     async def perform(self, order: Order) -> Report:
         """It is "done", "failed" or "waiting". Calls overlap. An exception cancels the others, and ends the run."""
 

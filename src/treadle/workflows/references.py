@@ -29,7 +29,7 @@ class Level(NamedTuple):
     reads: list[str]  # those that the step's templates refer to
 
 
-class Sight(NamedTuple):
+class Namespace(NamedTuple):
     """What a template can refer to."""
 
     inputs: Sequence[str]
@@ -37,7 +37,7 @@ class Sight(NamedTuple):
     has_item: bool = False
     previous: Schemas | None = None
 
-    def within(self, level: Level) -> "Sight":
+    def within(self, level: Level) -> "Namespace":
         return self._replace(levels=(level, *self.levels))
 
     def faults_in(self, expression: Expression) -> Iterator[tuple[str, str]]:

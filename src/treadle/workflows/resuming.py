@@ -31,12 +31,16 @@ def plan_again(record: Record, *, reload: bool) -> tuple[Plan, str]:
         if reload:
             raise
         return begun.plan, f"{begun.file} is gone, or has a fault. {as_before}"
-    if _essence(plan) == _essence(begun.plan):
+    if _without_lines(plan) == _without_lines(begun.plan):
         return plan, ""
     if not reload:
         return begun.plan, f"{begun.file} has changed. {as_before} To take the new ones, add --reload."
-    before = {step.name: step for step in _essence(begun.plan).steps}
-    kept = [one.name for one in _essence(plan).steps if one.name in record.past.settled and one != before.get(one.name)]
+    before = {step.name: step for step in _without_lines(begun.plan).steps}
+    kept = [
+        one.name
+        for one in _without_lines(plan).steps
+        if one.name in record.past.settled and one != before.get(one.name)
+    ]
     not_again = f" Changed, but finished and not run again: {some(kept)}." if kept else ""
     return plan, f"{begun.file} is reloaded.{not_again}"
 
@@ -70,7 +74,7 @@ def _step_at(place: str) -> str:
     return re.sub(r"\[.*?\]|#\d+", "", place).rpartition("/")[2]
 
 
-def _essence(plan: Plan) -> Plan:
+def _without_lines(plan: Plan) -> Plan:
     """Without line numbers, which a new comment moves."""
 
     def of(step: Step) -> Step:
@@ -78,7 +82,7 @@ def _essence(plan: Plan) -> Plan:
         if isinstance(action, Group):
             action = replace(action, steps=tuple(map(of, action.steps)))
         elif isinstance(action, Nested):
-            action = replace(action, plan=_essence(action.plan))
+            action = replace(action, plan=_without_lines(action.plan))
         return replace(step, action=action, where="")
 
     return replace(plan, steps=tuple(map(of, plan.steps)))

@@ -13,7 +13,7 @@ from treadle.core.text import count
 from treadle.workflows.expressions import TemplateError, evaluate, is_true, statuses_in
 from treadle.workflows.filling import filled, items_of, labels_of
 from treadle.workflows.inputs import bind
-from treadle.workflows.orders import Crew, Order, Report
+from treadle.workflows.orders import Executor, Order, Report
 from treadle.workflows.plan import Approve, Group, Nested, Plan, Step
 from treadle.workflows.templates import Scope, condition, fill
 
@@ -21,11 +21,11 @@ _LONGEST_DELAY = 60
 
 
 async def schedule(
-    plan: Plan, inputs: Mapping[str, Any], crew: Crew, settled: Mapping[str, Report] | None = None
+    plan: Plan, inputs: Mapping[str, Any], executor: Executor, settled: Mapping[str, Report] | None = None
 ) -> Report:
     """Run the plan as far as it goes. `inputs` come from `bind`, and the places in `settled` are not run again."""
     start = _Spot("", {"inputs": inputs, "steps": {}}, ())
-    return (await _Scheduler(crew, settled or {}).graph(plan.steps, plan.result, start)).report
+    return (await _Scheduler(executor, settled or {}).graph(plan.steps, plan.result, start)).report
 
 
 class _Spot(NamedTuple):
@@ -46,7 +46,7 @@ class _End(NamedTuple):
     steps: Mapping[str, Any] = {}  # those inside it, as templates see them
 
 
-class _Standing:
+class _GraphState:
     """What follows from how the steps of one graph have ended."""
 
     def __init__(self, steps: Sequence[Step]) -> None:
@@ -86,8 +86,8 @@ class _Standing:
 
 
 class _Scheduler:
-    def __init__(self, crew: Crew, settled: Mapping[str, Report]) -> None:
-        self._crew = crew
+    def __init__(self, executor: Executor, settled: Mapping[str, Report]) -> None:
+        self._executor = executor
         self._settled = {place: _End(report, ()) for place, report in settled.items()}
         self._tries: dict[str, int] = {}
 
@@ -95,16 +95,16 @@ class _Scheduler:
         ends: dict[str, _End] = {}
         views: dict[str, Any] = {}
         ended = {step.name: asyncio.Event() for step in steps}
-        standing = _Standing(steps)
+        state = _GraphState(steps)
         inside = spot.within("/" if spot.place else "", steps=ChainMap(views, spot.scope["steps"]))
 
         async def take(step: Step) -> None:
             for name in step.before:
                 await ended[name].wait()
             after = _joined(ends[name].last for name in step.before) if step.before else spot.after
-            here = inside.within(step.name)._replace(after=after, may_fail=standing.may_fail(step.name))
-            ends[step.name] = end = await self._step(step, here, standing.verdict(step))
-            standing.reports[step.name] = end.report
+            here = inside.within(step.name)._replace(after=after, may_fail=state.may_fail(step.name))
+            ends[step.name] = end = await self._step(step, here, state.verdict(step))
+            state.reports[step.name] = end.report
             views[step.name] = asdict(end.report)
             ended[step.name].set()
 
@@ -112,7 +112,7 @@ class _Scheduler:
         followed = {name for step in steps for name in step.before}
         last = _joined(ends[step.name].last for step in steps if step.name not in followed)
         reports = {step.name: ends[step.name].report for step in steps}
-        failures = [f"{name} failed: {report.error}" for name, report in reports.items() if standing.is_lost(name)]
+        failures = [f"{name} failed: {report.error}" for name, report in reports.items() if state.is_lost(name)]
         if any(report.status == "waiting" for report in reports.values()):
             return _End(Report("waiting"), last)
         if failures:
@@ -196,7 +196,7 @@ class _Scheduler:
             if end.report.status != "failed" or tried == step.retries:
                 break
             seconds = min(step.retry_delay * 2**tried, max(_LONGEST_DELAY, step.retry_delay))
-            self._crew.retrying(spot.place, end.report, seconds)
+            self._executor.retrying(spot.place, end.report, seconds)
             await asyncio.sleep(seconds)
             spot = spot._replace(after=end.last)
         return end
@@ -215,7 +215,7 @@ class _Scheduler:
             self._tries[spot.place] = number = self._tries.get(spot.place, 0) + 1
             key = spot.place if number == 1 else f"{spot.place}!{number}"
             order = Order(key, spot.place, filled(action, spot.scope), spot.after, step.schema, step.timeout)
-            return _End(await self._crew.perform(order), (key,))
+            return _End(await self._executor.perform(order), (key,))
         try:
             return await asyncio.wait_for(work, step.timeout)
         except TimeoutError:
@@ -231,7 +231,7 @@ class _Scheduler:
         """A failure stands if the workflow has allowed for it, since later steps have then acted on it."""
         stands = end.report.status == "done" or (end.report.status == "failed" and spot.may_fail)
         if spot.place not in self._settled:
-            self._crew.settle(spot.place, end.report, stands=stands)
+            self._executor.settle(spot.place, end.report, stands=stands)
         if stands:
             self._settled[spot.place] = end
         return end

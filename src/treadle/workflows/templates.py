@@ -54,10 +54,10 @@ def condition(source: str) -> Expression:
 
 def fill_text(source: str, scope: Scope) -> str:
     texts, holes = template(source)
-    return woven(texts, [as_text(evaluate(hole, scope)) for hole in holes])
+    return interleave(texts, [as_text(evaluate(hole, scope)) for hole in holes])
 
 
-def woven(texts: tuple[str, ...], values: list[str]) -> str:
+def interleave(texts: tuple[str, ...], values: list[str]) -> str:
     if sum(map(len, values)) > LONGEST_TEXT:
         raise TemplateError(f"The values come to over {LONGEST_TEXT:,} characters. Pass them in a file.")
     return "".join(text + value for text, value in zip(texts, [*values, ""], strict=True))

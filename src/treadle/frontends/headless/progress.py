@@ -9,7 +9,7 @@ from treadle.core.display import Checklist, Diff, Diffs, Summary
 from treadle.core.messages import sources_in
 from treadle.core.spending import cost_of_a_run
 from treadle.core.text import count, harmless, one_line
-from treadle.frontends.family import Family, Member
+from treadle.frontends.subagents import Subagent, Subagents
 
 _MARKS = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
 _COLOURS = {"+": "32", "-": "31"}
@@ -45,12 +45,12 @@ class Reporter:
         self._last_progress = ("", -1)
         self._written = 0
         self._running: dict[str, str] = {}
-        self._family = Family()
+        self._subagents = Subagents()
 
     def show(self, event: events.Event) -> None:
         match event:
-            case events.Relayed(agent_id) | events.AgentEnded(agent_id) if agent_id in self._family.at_work:
-                self._of_subagent(self._family.at_work[agent_id], event)
+            case events.Relayed(agent_id) | events.AgentEnded(agent_id) if agent_id in self._subagents.at_work:
+                self._of_subagent(self._subagents.at_work[agent_id], event)
             case events.Warned(text) if self._detailed or not event.routine:
                 self._line(f"treadle: {text}")
             case events.Retrying(reason, attempt, wait_seconds):
@@ -73,13 +73,13 @@ class Reporter:
                 self._result(event)
             case _ if self._detailed:
                 self._step(event)
-        self._family.take(event)
+        self._subagents.take(event)
 
     def say(self, text: str) -> None:
         self._line(text, _DIM)
 
-    def _of_subagent(self, member: Member, event: events.Event) -> None:
-        name = member.started.name
+    def _of_subagent(self, subagent: Subagent, event: events.Event) -> None:
+        name = subagent.started.name
         match event:
             case events.Relayed(_, events.ToolDecided(allowed=False) as call) if call.decided_by != "validation":
                 if self._detailed or call.decided_by != "role":
@@ -88,10 +88,12 @@ class Reporter:
                 self._line(f"treadle: {name}: {reason} Retrying in {wait_seconds:.1f} s.")
             case events.Relayed(_, events.ModelSwitched() as switch):
                 self._line(f"treadle: {name}: {switch.report}")
-            case events.Relayed(_, events.ToolFinished() as done) if self._detailed and done.call_id in member.running:
-                title = f"{name}: {done.tool} {member.running[done.call_id].subject}"
+            case events.Relayed(_, events.ToolFinished() as done) if (
+                self._detailed and done.call_id in subagent.running
+            ):
+                title = f"{name}: {done.tool} {subagent.running[done.call_id].subject}"
                 self._line(f"  {'✗' if done.is_error else '✓'} {title}", _DIM)
-                self._show_status(f"{count(len(self._family.at_work), 'agent')} at work")
+                self._show_status(f"{count(len(self._subagents.at_work), 'agent')} at work")
             case events.AgentEnded(unmerged=ref) if ref:
                 self._line(f"treadle: The changes of {name} are not merged. `git show {ref}` has them.")
 

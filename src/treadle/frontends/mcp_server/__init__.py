@@ -1,1 +1,1 @@
-"""`treadle mcp serve`. `service.py` has the protocol's handlers, and `errands.py` the calls that are at work."""
+"""`treadle mcp serve`. `service.py` has the protocol's handlers, and `operations.py` the calls that are at work."""

@@ -10,7 +10,7 @@ from treadle.frontends.mcp_server.nesting import at_depth
 from treadle.frontends.server.callers import Caller
 from treadle.frontends.server.projects import AgentIn, Projects
 from treadle.frontends.server.refusals import RefusalError
-from treadle.frontends.server.register import Entry
+from treadle.frontends.server.registry import Entry
 from treadle.frontends.server.settings import server_settings
 
 

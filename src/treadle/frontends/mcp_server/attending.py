@@ -1,4 +1,4 @@
-"""One request's time with an errand: its progress and its questions, in the way of the client's era."""
+"""One request's time with an operation: its progress and its questions, in the way of the client's era."""
 
 import asyncio
 import logging
@@ -13,8 +13,8 @@ from mcp_types.version import MODERN_PROTOCOL_VERSIONS
 from treadle.core.errors import describe
 from treadle.engine.context import Prompt
 from treadle.engine.inside import Inside
-from treadle.frontends.mcp_server.errands import Errand, Outcome
 from treadle.frontends.mcp_server.forms import Form, form_for
+from treadle.frontends.mcp_server.operations import Operation, Outcome
 
 RequestContext = ServerRequestContext[Any, Any]
 
@@ -23,50 +23,50 @@ _FORMS = types.ClientCapabilities(elicitation=types.ElicitationCapability(form=t
 
 
 class Attendant:
-    def __init__(self, errand: Errand, context: RequestContext, *, has_a_conversation: bool) -> None:
+    def __init__(self, operation: Operation, context: RequestContext, *, has_a_conversation: bool) -> None:
         """Only in a conversation is there a rest of the session to allow something for."""
-        self._errand, self._context, self._may_remember = errand, context, has_a_conversation
+        self._operation, self._context, self._may_remember = operation, context, has_a_conversation
         self._can_ask = context.session.check_client_capability(_FORMS)
         self._reports = count(1)
         self._eliciting: tuple[Prompt, asyncio.Task[None]] | None = None
 
     async def attend(self, responses: types.InputResponses) -> Outcome | types.InputRequiredResult:
-        """Until the errand ends, or has a question for a client that answers by a retry."""
-        errand = self._errand
+        """Until the operation ends, or has a question for a client that answers by a retry."""
+        operation = self._operation
         response = responses.get(self._key)  # an answer to an earlier question has another key
-        if (asked := errand.asked) and isinstance(response, types.ElicitResult):
-            errand.answer(asked, self._form(asked).answer_in(response))
-        errand.attendants += 1
+        if (asked := operation.asked) and isinstance(response, types.ElicitResult):
+            operation.answer(asked, self._form(asked).answer_in(response))
+        operation.attendants += 1
         try:
             return await self._until_done_or_asked()
         except asyncio.CancelledError:
-            if errand.attendants == 1:
-                errand.stop("The call was cancelled.")
+            if operation.attendants == 1:
+                operation.stop("The call was cancelled.")
             raise
         finally:
-            errand.attendants -= 1
+            operation.attendants -= 1
             self._stop_eliciting()
 
     async def _until_done_or_asked(self) -> Outcome | types.InputRequiredResult:
-        errand = self._errand
+        operation = self._operation
         while True:
-            while errand.steps:
-                await self._report(errand.steps.popleft())
-            if errand.task.done():
-                return errand.task.result()
-            if (asked := errand.asked) and not self._can_ask:
-                errand.answer(asked, None)
+            while operation.steps:
+                await self._report(operation.steps.popleft())
+            if operation.task.done():
+                return operation.task.result()
+            if (asked := operation.asked) and not self._can_ask:
+                operation.answer(asked, None)
             elif asked and self._context.protocol_version in MODERN_PROTOCOL_VERSIONS:
                 request = types.ElicitRequest(params=self._form(asked).params)
-                return types.InputRequiredResult(input_requests={self._key: request}, request_state=errand.state)
+                return types.InputRequiredResult(input_requests={self._key: request}, request_state=operation.state)
             elif asked is not (self._eliciting and self._eliciting[0]):
                 self._stop_eliciting()
                 self._eliciting = (asked, asyncio.create_task(self._elicit(asked))) if asked else None
             try:
                 async with asyncio.timeout(_PULSE_SECONDS):
-                    await errand.news()
+                    await operation.news()
             except TimeoutError:
-                await self._report("Waiting for an answer" if errand.asked else "Still working")
+                await self._report("Waiting for an answer" if operation.asked else "Still working")
 
     async def _elicit(self, prompt: Prompt) -> None:
         form, answer = self._form(prompt), None
@@ -76,7 +76,7 @@ class Attendant:
         except Exception as error:
             logging.getLogger("treadle").warning("The client gave no answer, which counts as no: %s", describe(error))
         self._eliciting = None
-        self._errand.answer(prompt, answer)
+        self._operation.answer(prompt, answer)
 
     def _stop_eliciting(self) -> None:
         if self._eliciting:
@@ -90,10 +90,10 @@ class Attendant:
     def _form(self, prompt: Prompt) -> Form:
         """A diff holds lines of the file as they are, and the client may show it to a model."""
         form = form_for(prompt, may_remember=self._may_remember)
-        if session := self._errand.session:
+        if session := self._operation.session:
             form.params.message = Inside(session).redacted(form.params.message)
         return form
 
     @property
     def _key(self) -> str:
-        return f"question-{self._errand.prompts}"
+        return f"question-{self._operation.prompts}"

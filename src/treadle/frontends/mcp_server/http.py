@@ -13,14 +13,14 @@ from treadle.app.settings.credentials import given_variables
 from treadle.frontends.mcp_server.agents import Client
 from treadle.frontends.mcp_server.nesting import DEPTH_HEADER, depth_of
 from treadle.frontends.mcp_server.service import CLIENT, Service
-from treadle.frontends.server.answers import refusal
-from treadle.frontends.server.callers import Caller, Doorman
-from treadle.frontends.server.dispatching import body_of
+from treadle.frontends.server.callers import Authenticator, Caller
+from treadle.frontends.server.dispatch import body_of
 from treadle.frontends.server.guard import Guard
-from treadle.frontends.server.hiding import hidden_from_a_team
+from treadle.frontends.server.hidden_paths import hidden_from_a_team
 from treadle.frontends.server.listening import HttpServer, address_of, cautions_about
-from treadle.frontends.server.rates import Rates
+from treadle.frontends.server.rate_limiter import RateLimiter
 from treadle.frontends.server.refusals import RefusalError
+from treadle.frontends.server.responses import refusal
 from treadle.frontends.server.tasks.sources import Sources
 from treadle.store.home import project_folder
 
@@ -59,10 +59,10 @@ class Server(HttpServer):
         self._service, self._is_up = service, is_up
         # Not the token of `treadle serve`, with which a caller could choose its own mode.
         folder = project_folder(agents.root) / "mcp-server"
-        self._doorman = Doorman(agents.settings.jwt, given_variables(agents.loaded), folder)
+        self._doorman = Authenticator(agents.settings.jwt, given_variables(agents.loaded), folder)
         sources = Sources(agents.root, agents.projects, agents.loaded.settings, agents.settings)
         agents.hidden = hidden_from_a_team(agents.loaded, agents.projects, sources, self._doorman)
-        self._rates = Rates(limits.requests_per_minute)
+        self._rate_limiter = RateLimiter(limits.requests_per_minute)
         self._megabytes = limits.body_megabytes
         self._most_clients = limits.streams_per_user if self._doorman.serves_a_team else DEFAULT_MAX_SESSIONS
         self._managers: dict[str, _Manager] = {}  # by user
@@ -96,7 +96,7 @@ class Server(HttpServer):
         except RefusalError as error:
             return await refusal(error)(scope, receive, send)
         client = Client(caller, depth_of(headers.get(DEPTH_HEADER, "")), headers.get("mcp-session-id", ""))
-        self._service.errands.renew(client)
+        self._service.operations.renew(client)
         if caller.user not in self._managers:
             self._managers[caller.user] = _Manager(self._service, self._megabytes, self._most_clients)
         return await self._managers[caller.user].handle({**scope, CLIENT: client}, _replaying(body, receive), send)
@@ -105,7 +105,7 @@ class Server(HttpServer):
         if path.removesuffix("/") != PATH:
             raise RefusalError("not_found", f"This server has only {PATH}.")
         caller = await self._doorman.caller(headers.get("authorization", ""))
-        self._rates.take(caller.user)
+        self._rate_limiter.take(caller.user)
         self._service.agents.check_open_to(caller)
         return caller
 

@@ -12,7 +12,7 @@ from treadle.core.text import one_line, suggestion
 from treadle.engine.inside import Inside
 from treadle.engine.session import Session
 from treadle.frontends.mcp_server.agents import Agents, Client
-from treadle.frontends.mcp_server.errands import Errand
+from treadle.frontends.mcp_server.operations import Operation
 
 _ALL = "arguments"  # the one argument of a skill that names none
 _QUOTES = (('"', '"'), ("'", "'"), ("“", "”"))
@@ -28,17 +28,17 @@ class Prompts:
         async with self._session(client) as session:
             return [_listed(command) for command in _prompts_of(session)]
 
-    async def get(self, name: str, arguments: Mapping[str, str], errand: Errand) -> types.GetPromptResult:
-        async with self._session(errand.client) as session:
+    async def get(self, name: str, arguments: Mapping[str, str], operation: Operation) -> types.GetPromptResult:
+        async with self._session(operation.client) as session:
             if not isinstance(command := Inside(session).command_named(name), PromptCommand):
                 name = one_line(name)
                 known = [one.name for one in _prompts_of(session)]
                 raise TreadleError(f"There is no prompt {name}.{suggestion(name, known)}")
             job = Job(f"/{command.name} for an MCP client", partial(command.text_for, _typed(arguments, command)))
-            result = await errand.follow(session, session.stream(job))
+            result = await operation.follow(session, session.stream(job))
         if result.status != "done":
-            raise TreadleError(" ".join([result.reason, *map(str, errand.denials.listed)]))
-        text = "\n\n".join([result.text, *(f"[{denial}]" for denial in errand.denials.listed)])
+            raise TreadleError(" ".join([result.reason, *map(str, operation.denials.listed)]))
+        text = "\n\n".join([result.text, *(f"[{denial}]" for denial in operation.denials.listed)])
         message = types.PromptMessage(role="user", content=types.TextContent(text=text))
         return types.GetPromptResult(description=command.summary, messages=[message])
 

@@ -19,13 +19,13 @@ from treadle.core.text import well_formed
 from treadle.core.version import __version__
 from treadle.frontends.mcp_server.agents import Agents, Client
 from treadle.frontends.mcp_server.attending import Attendant, RequestContext
-from treadle.frontends.mcp_server.benches import Benches
-from treadle.frontends.mcp_server.errands import Errands, Work
 from treadle.frontends.mcp_server.listeners import AnnouncingServer, Listeners
 from treadle.frontends.mcp_server.nesting import depth_of
+from treadle.frontends.mcp_server.operations import Operations, Work
 from treadle.frontends.mcp_server.prompts import Prompts
 from treadle.frontends.mcp_server.resources import TEMPLATE, Resources
 from treadle.frontends.mcp_server.results import failure
+from treadle.frontends.mcp_server.session_pool import SessionPool
 from treadle.frontends.mcp_server.tools import RUN, Tools
 from treadle.frontends.server.callers import Caller
 from treadle.frontends.server.projects import AgentIn
@@ -44,9 +44,9 @@ _Retriable = types.CallToolRequestParams | types.GetPromptRequestParams
 class Service:
     def __init__(self, root: Path, agent_in: AgentIn) -> None:
         self.agents = Agents(root, agent_in)
-        self.errands = Errands(self.agents.settings.limits)
-        self._benches = Benches(self.agents)
-        self._tools = Tools(self.agents, self._benches, self.errands)
+        self.operations = Operations(self.agents.settings.limits)
+        self._pool = SessionPool(self.agents)
+        self._tools = Tools(self.agents, self._pool, self.operations)
         self._prompts = Prompts(self.agents)
         self._listeners = Listeners(self.agents.settings.limits.streams_per_user)
         choose_language(self.agents.loaded.settings.language)
@@ -71,8 +71,8 @@ class Service:
         await self._prompts.listed_for(Client(Caller(), depth_of()))
 
     async def close(self) -> None:
-        await self.errands.close()
-        await self._benches.close()
+        await self.operations.close()
+        await self._pool.close()
         self._listeners.close()
 
     async def _list_tools(self, context: RequestContext, _: _Page) -> types.ListToolsResult:
@@ -115,17 +115,17 @@ class Service:
     async def _carry_out(
         self, work: Work, context: RequestContext, params: _Retriable, *, has_a_conversation: bool
     ) -> types.Result:
-        """A retry starts nothing: it goes back to the errand, or to its result."""
+        """A retry starts nothing: it goes back to the operation, or to its result."""
         client, request = _client_of(context), _digest(context.method, params)
         if params.request_state is not None:
-            errand = self.errands.find(client, request, params.request_state)
+            operation = self.operations.find(client, request, params.request_state)
             responses = params.input_responses
-            errand.take_token_of(client)
+            operation.take_token_of(client)
         elif params.input_responses:
             raise TreadleError("inputResponses need the requestState that came with the questions. Nothing was run.")
         else:
-            errand, responses = self.errands.start(client, request, work), None
-        return await Attendant(errand, context, has_a_conversation=has_a_conversation).attend(responses or {})
+            operation, responses = self.operations.start(client, request, work), None
+        return await Attendant(operation, context, has_a_conversation=has_a_conversation).attend(responses or {})
 
     def _resources(self, context: RequestContext) -> Resources:
         return Resources(self.agents.root, _client_of(context).user)

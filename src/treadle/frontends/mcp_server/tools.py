@@ -21,10 +21,10 @@ from treadle.engine.session import Session
 from treadle.engine.views import NetChange
 from treadle.frontends.checks import check_lines
 from treadle.frontends.mcp_server.agents import Agents, Client
-from treadle.frontends.mcp_server.benches import Benches
-from treadle.frontends.mcp_server.errands import Errand, Errands
 from treadle.frontends.mcp_server.nesting import DEEPEST
+from treadle.frontends.mcp_server.operations import Operation, Operations
 from treadle.frontends.mcp_server.results import CallResult, ChangedFile, RunResult, tool_result
+from treadle.frontends.mcp_server.session_pool import SessionPool
 from treadle.store.sessions import Sessions
 
 RUN = "Run"
@@ -44,39 +44,39 @@ class RunInput(Struct, forbid_unknown_fields=True):
 
 
 class Tools:
-    def __init__(self, agents: Agents, benches: Benches, errands: Errands) -> None:
-        self._agents, self._benches, self._errands = agents, benches, errands
+    def __init__(self, agents: Agents, pool: SessionPool, operations: Operations) -> None:
+        self._agents, self._pool, self._operations = agents, pool, operations
 
     async def listed_for(self, client: Client) -> list[types.Tool]:
-        async with self._benches.lent_to(client) as bench:
-            offers = offers_of(bench.session, bench.loaded.settings)
-            mode = bench.session.overview.mode
+        async with self._pool.lent_to(client) as pooled:
+            offers = offers_of(pooled.session, pooled.loaded.settings)
+            mode = pooled.session.overview.mode
         run = Offer(RUN, "Run Treadle", _RUN.format(mode=mode), RunInput, only_reads=False)
         return [_listed(run, RunResult), *(_listed(offer, CallResult) for offer in offers)]
 
-    async def call(self, name: str, arguments: Json, errand: Errand) -> types.CallToolResult:
+    async def call(self, name: str, arguments: Json, operation: Operation) -> types.CallToolResult:
         if name == RUN:
-            return await self._run(schema.parse(arguments, RunInput, RUN), errand)
-        async with self._benches.lent_to(errand.client) as bench:
-            offers = {offer.name: offer for offer in offers_of(bench.session, bench.loaded.settings)}
+            return await self._run(schema.parse(arguments, RunInput, RUN), operation)
+        async with self._pool.lent_to(operation.client) as pooled:
+            offers = {offer.name: offer for offer in offers_of(pooled.session, pooled.loaded.settings)}
             if name not in offers:
                 name, known = one_line(name), [RUN, *offers]
                 raise TreadleError(f"There is no tool {name}.{suggestion(name, known)} There are: {', '.join(known)}.")
             checked = msgspec.to_builtins(schema.parse(arguments, offers[name].input_type, name))
             given = {key: value for key, value in checked.items() if arguments.get(key) is not None}
-            return await _pass_the_gate(ToolCall("", name, given), bench.session, errand)
+            return await _pass_the_gate(ToolCall("", name, given), pooled.session, operation)
 
-    async def _run(self, args: RunInput, errand: Errand) -> types.CallToolResult:
+    async def _run(self, args: RunInput, operation: Operation) -> types.CallToolResult:
         """The prompt is only text: a slash command or an @ in it would act with the rights of a person."""
-        if errand.client.depth >= DEEPEST:
+        if operation.client.depth >= DEEPEST:
             raise TreadleError(
                 f"This call comes from inside {DEEPEST} runs of Treadle, which is the limit. Do it yourself."
             )
-        async with await self._open(args.session_id, errand.client) as session:
-            result = await errand.follow(session, session.stream(args.prompt))
+        async with await self._open(args.session_id, operation.client) as session:
+            result = await operation.follow(session, session.stream(args.prompt))
             changes = await session.changes(len(session.rewind_points()), most_compared=0)
         if rest := len(changes[MOST_FILES:]):
-            errand.warnings.append(f"{rest:,} more files were changed than are listed.")
+            operation.warnings.append(f"{rest:,} more files were changed than are listed.")
         outcome = RunResult(
             answer=result.text,
             session_id=result.session_id,
@@ -86,8 +86,8 @@ class Tools:
             checks=[text for text, _ in check_lines(result.checks)],
             cost_usd=result.usage.cost_usd,
             turns=result.turns,
-            denials=errand.denials.listed,
-            warnings=errand.warnings,
+            denials=operation.denials.listed,
+            warnings=operation.warnings,
         )
         return tool_result(outcome, is_error=result.status != "done")
 
@@ -99,8 +99,8 @@ class Tools:
         if not Sessions(self._agents.root, client.user).is_own(session_id):
             advice = "Give a whole session_id from an earlier result, or none for a new session."
             raise TreadleError(f"You have no session {one_line(session_id)} in this project. {advice}")
-        await self._errands.free(session_id)
-        await self._benches.free(session_id)
+        await self._operations.free(session_id)
+        await self._pool.free(session_id)
         try:
             session: Session = await threads.call(self._agents.of(client).session, session_id)  # its log may be long
         except TreadleError as error:
@@ -125,7 +125,7 @@ class Tools:
         return ChangedFile(path, "modified")
 
 
-async def _pass_the_gate(call: ToolCall, session: Session, errand: Errand) -> types.CallToolResult:
+async def _pass_the_gate(call: ToolCall, session: Session, operation: Operation) -> types.CallToolResult:
     """As a job's call, since a call that is given to `stream` counts as approved."""
     finished: list[ToolFinished] = []
 
@@ -133,10 +133,10 @@ async def _pass_the_gate(call: ToolCall, session: Session, errand: Errand) -> ty
         finished.append(await context.call(call))
         return ""
 
-    result = await errand.follow(session, session.stream(Job(f"{call.name} for an MCP client", make_call)))
+    result = await operation.follow(session, session.stream(Job(f"{call.name} for an MCP client", make_call)))
     text = "\n".join(filter(None, (*(one.text for one in finished), result.reason)))
     is_error = result.status != "done" or any(one.is_error for one in finished)
-    return tool_result(CallResult(text, session.id, errand.denials.listed), is_error=is_error)
+    return tool_result(CallResult(text, session.id, operation.denials.listed), is_error=is_error)
 
 
 def _listed(offer: Offer, result_type: type[Struct]) -> types.Tool:

@@ -14,7 +14,7 @@ from treadle.frontends.server.settings import TOKEN_VARIABLE, JwtSettings
 from treadle.store.home import make_private_folder, private_opener
 
 if TYPE_CHECKING:
-    from treadle.frontends.server.verifying import Verifier
+    from treadle.frontends.server.jwt_verifier import JwtVerifier
 
 
 class Caller(NamedTuple):
@@ -27,16 +27,16 @@ class Caller(NamedTuple):
         return self.identity.user if self.identity else ""
 
 
-class Doorman:
+class Authenticator:
     def __init__(self, settings: JwtSettings | None, env: Mapping[str, str], folder: Path) -> None:
         given = env.get(TOKEN_VARIABLE, "").strip()
         self.token = given or _stored_token(folder / "token")
         self.token_to_show = "" if given or settings else self.token  # the user's own stays out of what may be a log
-        self._verifier: Verifier | None = None
+        self._verifier: JwtVerifier | None = None
         if settings:
-            from treadle.frontends.server import verifying
+            from treadle.frontends.server import jwt_verifier
 
-            self._verifier = verifying.Verifier(settings, env)
+            self._verifier = jwt_verifier.JwtVerifier(settings, env)
         self.key_files = (
             [Path(settings.jwks)] if settings and settings.jwks and not urlsplit(settings.jwks).scheme else []
         )

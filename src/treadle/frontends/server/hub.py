@@ -18,13 +18,13 @@ from treadle.core.errors import TreadleError, describe
 from treadle.core.events import Event
 from treadle.core.extension import Extension
 from treadle.engine.session import Session
-from treadle.frontends.server.braking import Brake
+from treadle.frontends.server.brake import Brake
 from treadle.frontends.server.callers import Caller
 from treadle.frontends.server.metrics import Metrics
 from treadle.frontends.server.projects import Projects
 from treadle.frontends.server.refusals import RefusalError
-from treadle.frontends.server.register import Entry, Register
-from treadle.frontends.server.served import MOST_CRASHES, Served
+from treadle.frontends.server.registry import Entry, Registry
+from treadle.frontends.server.served import MOST_CRASHES, ServedSession
 from treadle.frontends.server.settings import Limits
 from treadle.store.home import project_folder
 from treadle.store.sessions import Sessions
@@ -35,24 +35,24 @@ _MOST_FROM_THE_TERMINAL = 200  # of each project
 
 
 class Hub:
-    """Implements `served.Keeper`."""
+    """Implements `served.SessionHub`."""
 
     def __init__(
         self,
         projects: Projects,
         agent_for: Callable[[Entry, Extension], Agent],
-        register: Register,
+        registry: Registry,
         limits: Limits,
         metrics: Metrics,
     ) -> None:
-        self._projects, self._agent_for, self._register = projects, agent_for, register
+        self._projects, self._agent_for, self._registry = projects, agent_for, registry
         self._limits, self._metrics = limits, metrics
         self._seen: set[str] = set()  # ids that need not be looked at again as sessions from the terminal
         self._stored = Sessions(Path())
-        self._by_owner = defaultdict[str, dict[str, Served]](dict)
-        self._open: dict[str, Served] = {}
+        self._by_owner = defaultdict[str, dict[str, ServedSession]](dict)
+        self._open: dict[str, ServedSession] = {}
         self._brake = Brake()
-        for entry in register.entries():
+        for entry in registry.entries():
             self._add(self._served(replace(entry, project=projects.name_now(entry))))
 
     @property
@@ -64,10 +64,10 @@ class Hub:
         return any(one.calls_at_work and not one.asked for one in self._open.values())
 
     @property
-    def everybodys(self) -> list[Served]:
+    def all_sessions(self) -> list[ServedSession]:
         return [served for own in self._by_owner.values() for served in own.values()]
 
-    def of(self, caller: Caller) -> list[Served]:
+    def of(self, caller: Caller) -> list[ServedSession]:
         """The latest first."""
         if not caller.identity:
             self._add_from_the_terminal()
@@ -76,7 +76,7 @@ class Hub:
             self._forget(served)
         return sorted(own.values(), key=lambda one: -one.entry.updated)
 
-    def find(self, caller: Caller, session_id: str) -> Served:
+    def find(self, caller: Caller, session_id: str) -> ServedSession:
         """Somebody else's is as good as absent."""
         if not caller.identity and session_id not in self._by_owner[""]:
             self._add_from_the_terminal()
@@ -84,7 +84,7 @@ class Hub:
             raise RefusalError("not_found", "You have no such session.")
         return served
 
-    def get(self, owner: str, session_id: str) -> Served | None:
+    def get(self, owner: str, session_id: str) -> ServedSession | None:
         return self._by_owner.get(owner, {}).get(session_id)
 
     def new_entry(self, caller: Caller, project: str = "") -> Entry:
@@ -92,16 +92,16 @@ class Hub:
         folder = str(self._projects.folders[project])
         return Entry(id=str(uuid.uuid4()), identity=caller.identity, project=project, folder=folder)
 
-    async def create(self, entry: Entry) -> Served:
+    async def create(self, entry: Entry) -> ServedSession:
         self._check_count(entry.owner)
         return await self._keep(entry, await self.open(entry))
 
-    async def discard_if_unused(self, served: Served) -> None:
+    async def discard_if_unused(self, served: ServedSession) -> None:
         if not (served.log.exists() and served.log.stat().st_size):
             await served.close()
             self._forget(served)
 
-    async def fork(self, original: Served, caller: Caller) -> Served:
+    async def fork(self, original: ServedSession, caller: Caller) -> ServedSession:
         self._check_count(original.entry.owner)
         if not original.log.exists():
             raise RefusalError("conflict", "This session has had no prompt, so there is nothing to fork.")
@@ -145,7 +145,7 @@ class Hub:
         return session
 
     def save(self, entry: Entry) -> None:
-        self._register.save(entry)
+        self._registry.save(entry)
 
     def lack_of_room(self, owner: str) -> str:
         """Why no further run may start now, if none may."""
@@ -170,7 +170,7 @@ class Hub:
 
     async def take_up(self) -> None:
         """Go on with all that the last server left unfinished."""
-        for served in (one for one in self.everybodys if one.entry.has_open_run):
+        for served in (one for one in self.all_sessions if one.entry.has_open_run):
             entry = served.entry
             try:
                 entry.crashes += 1
@@ -180,8 +180,8 @@ class Hub:
                     raise TreadleError(f"It has got nowhere over {MOST_CRASHES} restarts of the server.")
                 await served.take_up()
             except (TreadleError, OSError) as error:
-                served.hitch = describe(error)
-                logging.getLogger("treadle").warning("%s is not taken up. %s", entry.id, served.hitch)
+                served.failure = describe(error)
+                logging.getLogger("treadle").warning("%s is not taken up. %s", entry.id, served.failure)
 
     async def close_idle(self) -> None:
         self._open = {key: one for key, one in self._open.items() if one.session}
@@ -195,7 +195,7 @@ class Hub:
 
     async def suspend(self) -> None:
         await asyncio.gather(*(one.close(suspend=True) for one in self._open.values()))
-        for served in self.everybodys:
+        for served in self.all_sessions:
             served.audience.dismiss()
 
     def _check_count(self, owner: str) -> None:
@@ -203,7 +203,7 @@ class Hub:
         if len(own) >= most and sum(not one.entry.archived for one in own) >= most:
             raise RefusalError("too_many", f"You have {most:,} sessions (server.limits.sessionsPerUser). Archive some.")
 
-    async def _keep(self, entry: Entry, session: Session) -> Served:
+    async def _keep(self, entry: Entry, session: Session) -> ServedSession:
         """It is listed only if it can be stored."""
         served = self._served(entry)
         served.adopt(session)
@@ -216,24 +216,24 @@ class Hub:
         self._open[entry.id] = self._add(served)
         return served
 
-    def _served(self, entry: Entry) -> Served:
-        return Served(entry, self._stored.path(entry.id), self)
+    def _served(self, entry: Entry) -> ServedSession:
+        return ServedSession(entry, self._stored.path(entry.id), self)
 
-    def _add(self, served: Served) -> Served:
+    def _add(self, served: ServedSession) -> ServedSession:
         self._by_owner[served.entry.owner][served.entry.id] = served
         self._seen.add(served.entry.id)
         return served
 
-    def _forget(self, served: Served) -> None:
+    def _forget(self, served: ServedSession) -> None:
         self._by_owner[served.entry.owner].pop(served.entry.id, None)
-        self._register.remove(served.entry.id)
+        self._registry.remove(served.entry.id)
 
     def _add_from_the_terminal(self) -> None:
-        """They are the operator's. Each gets into the register only when something is done to it."""
+        """They are the operator's. Each gets into the registry only when something is done to it."""
         for project, folder in self._projects.folders.items():
             stored = Sessions(folder)
             for session_id in self._unseen_in(folder)[:_MOST_FROM_THE_TERMINAL]:
-                if not (self._register.has(session_id) or stored.owner(session_id)):
+                if not (self._registry.has(session_id) or stored.owner(session_id)):
                     listed = stored.describe(session_id)
                     entry = Entry(id=session_id, project=project, folder=str(folder), title=listed.title, cost_usd=None)
                     self._add(self._served(replace(entry, created=listed.updated, updated=listed.updated)))

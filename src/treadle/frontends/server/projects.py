@@ -15,7 +15,7 @@ from treadle.core.extension import Extension
 from treadle.core.text import suggestion, well_formed
 from treadle.frontends.server.callers import Caller
 from treadle.frontends.server.refusals import RefusalError
-from treadle.frontends.server.register import Entry
+from treadle.frontends.server.registry import Entry
 from treadle.frontends.server.settings import SECRET_VARIABLE, TOKEN_VARIABLE, ServerSettings
 
 AgentIn = Callable[..., Agent]

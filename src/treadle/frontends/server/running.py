@@ -4,7 +4,7 @@ import asyncio
 import socket
 from collections.abc import Callable, Iterator
 
-from treadle.frontends.server.dispatching import router
+from treadle.frontends.server.dispatch import router
 from treadle.frontends.server.guard import Guard
 from treadle.frontends.server.listening import HttpServer, address_of, cautions_about
 from treadle.frontends.server.routes import ROUTES
@@ -13,7 +13,7 @@ from treadle.frontends.server.service import Service
 
 def greeting(service: Service, listener: socket.socket) -> Iterator[str]:
     """The first line ends with the address."""
-    token = service.doorman.token_to_show
+    token = service.authenticator.token_to_show
     yield f"Treadle is at {address_of(listener)}/" + (f"#token={token}" if token else "")
     yield from cautions_about(listener)
     yield from service.loaded.warnings

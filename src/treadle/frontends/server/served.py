@@ -25,9 +25,9 @@ from treadle.engine.inside import Inside
 from treadle.engine.running import Stream
 from treadle.engine.session import Session
 from treadle.frontends.server.audience import Audience
-from treadle.frontends.server.braking import CallsAtWork
+from treadle.frontends.server.brake import CallsAtWork
 from treadle.frontends.server.refusals import RefusalError
-from treadle.frontends.server.register import Entry
+from treadle.frontends.server.registry import Entry
 from treadle.frontends.server.state_files import StateError, only_warning
 
 State = Literal["idle", "working", "waiting", "expired"]
@@ -35,7 +35,7 @@ Headway = events.ToolFinished | events.AgentEnded | events.IdentityExpired | Pro
 MOST_CRASHES = 3  # of the server, with no headway of a run between them. That run may be their cause.
 
 _LONGEST_TITLE = 100
-_GLANCE_SECONDS = 0.1
+_POLL_SECONDS = 0.1
 _IDLE_SECONDS, _ATTENDED_SECONDS = 30, 600
 
 
@@ -58,7 +58,7 @@ class SessionView(Struct, frozen=True):
     updated: float
 
 
-class Keeper(Protocol):
+class SessionHub(Protocol):
     """What a session needs of the hub."""
 
     async def open(self, entry: Entry) -> Session: ...
@@ -70,14 +70,14 @@ class Keeper(Protocol):
     def notice(self, event: events.Event) -> None: ...
 
 
-class Served:
-    def __init__(self, entry: Entry, log: Path, keeper: Keeper) -> None:
-        self.entry, self.log, self._keeper = entry, log, keeper
+class ServedSession:
+    def __init__(self, entry: Entry, log: Path, hub: SessionHub) -> None:
+        self.entry, self.log, self._hub = entry, log, hub
         self.audience, self.calls_at_work = Audience(), CallsAtWork()
         self.session: Session | None = None
         self.watchers: list[Callable[[events.LoggedEvent], None]] = []
         self.last_used = 0.0
-        self.hitch = ""  # why its last run has no end in the log
+        self.failure = ""  # why its last run has no end in the log
         self._users = 0
         self._busy_with = ""
         self._opening_or_closing = asyncio.Lock()
@@ -88,7 +88,7 @@ class Served:
         self._is_expired = self._has_worked = self._is_end_logged = False
         self._has_had_a_log = bool(entry.status) or log.exists()
         self._model = ""
-        self._told: SessionView | None = None
+        self._published: SessionView | None = None
 
     @property
     def is_working(self) -> bool:
@@ -145,14 +145,14 @@ class Served:
     @asynccontextmanager
     async def opened(self) -> AsyncIterator[Session]:
         async with self._opening_or_closing:
-            session = self.session or self.adopt(await self._keeper.open(self.entry))
+            session = self.session or self.adopt(await self._hub.open(self.entry))
             self._users += 1
         try:
             yield session
         finally:
             self._users -= 1
             self.last_used = time.monotonic()
-            self._tell()
+            self._publish_state()
 
     @asynccontextmanager
     async def alone(self, busy_with: str) -> AsyncIterator[Session]:
@@ -181,22 +181,22 @@ class Served:
         """Returns once the prompt is in the log, so that no crash can lose it."""
         async with self.opened() as session:
             self.check_idle()
-            self._keeper.check_room(self.entry.owner)
+            self._hub.check_room(self.entry.owner)
             self.entry.has_open_run = isinstance(work, str)
             self.save()
             self._begin(session.stream(work, pictures=pictures, mentions=mentions))
             await self._has_begun.wait()
-            if self.hitch:
-                raise StateError(self.hitch)
+            if self.failure:
+                raise StateError(self.failure)
 
     async def command(self, name: str, arguments: str) -> Work | Display | None:
         async with self.opened() as session:
             if not getattr(Inside(session).command_named(name), "waits", False):
                 return await session.command(name, arguments)
             async with self.alone(f"/{name}"):
-                self._keeper.check_room(self.entry.owner)
+                self._hub.check_room(self.entry.owner)
                 command = self._command = asyncio.create_task(session.command(name, arguments))
-                self._tell()
+                self._publish_state()
                 await asyncio.wait([command])
                 self._command = None
         if command.cancelled():
@@ -210,7 +210,7 @@ class Served:
             if isinstance(last, events.RunStarted) or (last and last.suspended):
                 self._save_or_warn()
                 self._begin(session.take_up())
-            else:  # the server died between the log and the register
+            else:  # the server died between the log and the registry
                 self.entry.has_open_run = False
                 self.entry.status = last.status if last else None
                 self._save_or_warn()
@@ -240,7 +240,7 @@ class Served:
     def answer(self, request_id: str, answer: Answer) -> None:
         assert self.session
         self.session.answer(request_id, answer)
-        self._tell()
+        self._publish_state()
 
     def renew(self, identity: Identity | None, *, gives_orders: bool = False) -> None:
         """A trigger's session keeps the trigger's roles, until its user `gives_orders` of their own."""
@@ -253,13 +253,13 @@ class Served:
 
     def change(self, *, title: str, archived: bool) -> None:
         """Only if that can be stored."""
-        self._keeper.save(replace(self.entry, title=title, archived=archived))
+        self._hub.save(replace(self.entry, title=title, archived=archived))
         self.entry.title, self.entry.archived = title, archived
-        self._tell()
+        self._publish_state()
 
     def save(self) -> None:
-        self._keeper.save(self.entry)
-        self._tell()
+        self._hub.save(self.entry)
+        self._publish_state()
 
     async def close(self, *, suspend: bool = False) -> None:
         """Unless it is to be suspended, only if it is not in use."""
@@ -283,15 +283,15 @@ class Served:
                 if not self.session:
                     yield
                     return
-            await asyncio.sleep(_GLANCE_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
 
     def _begin(self, stream: Stream) -> None:
         self._has_begun, self._has_worked = asyncio.Event(), True
-        self.hitch, self._is_end_logged = "", False
-        self._run = asyncio.create_task(self._see_through(stream))
-        self._tell()
+        self.failure, self._is_end_logged = "", False
+        self._run = asyncio.create_task(self._run_to_end(stream))
+        self._publish_state()
 
-    async def _see_through(self, stream: Stream) -> events.Result:
+    async def _run_to_end(self, stream: Stream) -> events.Result:
         [result] = [event async for event in stream if isinstance(event, events.Result)]
         entry = self.entry
         entry.status = result.status
@@ -300,7 +300,7 @@ class Served:
         self._run = None
         self._is_expired = False
         self.last_used = time.monotonic()
-        self.hitch = "" if self._is_end_logged else result.reason
+        self.failure = "" if self._is_end_logged else result.reason
         self._has_begun.set()
         self._save_or_warn()
         return result
@@ -308,17 +308,17 @@ class Served:
     def _notice(self, event: events.Event) -> None:
         self.audience.show(event)
         self.calls_at_work.notice(event)
-        self._keeper.notice(event)
+        self._hub.notice(event)
         if self.entry.crashes and isinstance(event.event if isinstance(event, events.Relayed) else event, Headway):
             self.entry.crashes = 0
             self._save_or_warn()
         if not isinstance(event, events.LiveEvent):
-            self._follow(event)
+            self._update_state(event)
             for watcher in self.watchers:
                 watcher(event)
-            self._tell()
+            self._publish_state()
 
-    def _follow(self, event: events.LoggedEvent) -> None:
+    def _update_state(self, event: events.LoggedEvent) -> None:
         entry = self.entry
         if (charge := Charge.of(event)) and entry.cost_usd is not None:
             entry.cost_usd = None if charge.usage.cost_usd is None else entry.cost_usd + charge.usage.cost_usd
@@ -348,10 +348,10 @@ class Served:
 
     def _save_or_warn(self) -> None:
         with only_warning(f"The session {self.entry.id}"):
-            self._keeper.save(self.entry)
-        self._tell()
+            self._hub.save(self.entry)
+        self._publish_state()
 
-    def _tell(self) -> None:
-        if (view := self.view()) != self._told:
-            self._told = view
+    def _publish_state(self) -> None:
+        if (view := self.view()) != self._published:
+            self._published = view
             self.audience.state_changed()

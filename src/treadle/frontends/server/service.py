@@ -11,24 +11,24 @@ from treadle.app.agent import Agent, loaded_of
 from treadle.app.settings.credentials import given_variables
 from treadle.core.errors import TreadleError
 from treadle.core.extension import Extension
-from treadle.frontends.server.callers import Caller, Doorman
-from treadle.frontends.server.hiding import hidden_from_a_team
+from treadle.frontends.server.callers import Authenticator, Caller
+from treadle.frontends.server.hidden_paths import hidden_from_a_team
 from treadle.frontends.server.hub import Hub
 from treadle.frontends.server.metrics import Metrics
 from treadle.frontends.server.projects import AgentIn, Projects
-from treadle.frontends.server.rates import Rates
-from treadle.frontends.server.register import Entry, Register
+from treadle.frontends.server.rate_limiter import RateLimiter
+from treadle.frontends.server.registry import Entry, Registry
 from treadle.frontends.server.settings import server_settings
 from treadle.frontends.server.tasks.sources import Sources
 from treadle.host.locks import try_lock
 from treadle.store.home import make_private_folder, project_folder
 
 if TYPE_CHECKING:
-    from treadle.frontends.server.tasks.desk import Desk
-    from treadle.frontends.server.triggers.board import Board
+    from treadle.frontends.server.tasks.manager import TaskManager
+    from treadle.frontends.server.triggers.manager import TriggerManager
 
 _TIDYING_SECONDS = 5
-_GLANCE_SECONDS = 0.05
+_POLL_SECONDS = 0.05
 
 
 class Service:
@@ -41,30 +41,30 @@ class Service:
         self.folder = make_private_folder(project_folder(root) / "server")
         self.projects = Projects(root, agent_in, self.loaded.settings, self.settings)
         self.sources = Sources(root, self.projects, self.loaded.settings, self.settings)
-        self.rates = Rates(self.settings.limits.requests_per_minute)
+        self.rate_limiter = RateLimiter(self.settings.limits.requests_per_minute)
         self.metrics = Metrics()
         self.streams = Counter[str]()  # by user
-        self._desk: Desk | None = None
+        self._task_manager: TaskManager | None = None
         with ExitStack() as unless_started:
             if not try_lock(unless_started.enter_context(open(self.folder / "lock", "ab"))):
                 raise TreadleError(f"Another `treadle serve` is running in {root}.")
-            self.doorman = Doorman(self.settings.jwt, self.env, self.folder)
-            self._hidden = hidden_from_a_team(self.loaded, self.projects, self.sources, self.doorman)
-            register = Register(self.folder / "sessions")
-            self.hub = Hub(self.projects, self.agent_for, register, self.settings.limits, self.metrics)
+            self.authenticator = Authenticator(self.settings.jwt, self.env, self.folder)
+            self._hidden = hidden_from_a_team(self.loaded, self.projects, self.sources, self.authenticator)
+            registry = Registry(self.folder / "sessions")
+            self.hub = Hub(self.projects, self.agent_for, registry, self.settings.limits, self.metrics)
             if self.settings.secret_variables or self.settings.temporal:
                 self.tasks.check_settings()  # a fault should stop the server now, and not a task at night
-            self.triggers = self._board()
+            self.triggers = self._trigger_manager()
             self._lock = unless_started.pop_all()
 
     @property
-    def tasks(self) -> "Desk":
+    def tasks(self) -> "TaskManager":
         """Made when it is first needed, since it imports all of the workflows."""
-        if not self._desk:
-            from treadle.frontends.server.tasks import desk
+        if not self._task_manager:
+            from treadle.frontends.server.tasks import manager
 
-            self._desk = desk.Desk(self)
-        return self._desk
+            self._task_manager = manager.TaskManager(self)
+        return self._task_manager
 
     def agent_for(self, entry: Entry, *extensions: Extension) -> Agent:
         """The settings are read afresh, so that a new rule holds for the next session."""
@@ -76,8 +76,8 @@ class Service:
         for served in self.hub.of(caller):
             if served.is_working:
                 served.renew(caller.identity)
-        if self._desk:
-            self._desk.renew(caller)
+        if self._task_manager:
+            self._task_manager.renew(caller)
 
     async def start(self) -> None:
         await self.hub.take_up()
@@ -94,23 +94,23 @@ class Service:
             self.triggers.stop()
         deadline = time.monotonic() + self.settings.limits.shutdown_seconds
         while self._is_in_mid_step and time.monotonic() < deadline and not hurry.is_set():  # noqa: ASYNC110
-            await asyncio.sleep(_GLANCE_SECONDS)
+            await asyncio.sleep(_POLL_SECONDS)
         await self.hub.suspend()
-        if self._desk:
-            self._desk.stop()  # last, as a workflow needs its record for as long as it runs
+        if self._task_manager:
+            self._task_manager.stop()  # last, as a workflow needs its record for as long as it runs
         self._tidying.cancel()
         self._lock.close()
 
     @property
     def _is_in_mid_step(self) -> bool:
-        return self.hub.has_calls_at_work or bool(self._desk and self._desk.has_git_at_work)
+        return self.hub.has_calls_at_work or bool(self._task_manager and self._task_manager.has_git_at_work)
 
-    def _board(self) -> "Board | None":
+    def _trigger_manager(self) -> "TriggerManager | None":
         if not self.settings.triggers:
             return None
-        from treadle.frontends.server.triggers import board
+        from treadle.frontends.server.triggers import manager
 
-        return board.Board(self)
+        return manager.TriggerManager(self)
 
     async def _tidy(self) -> None:
         while True:

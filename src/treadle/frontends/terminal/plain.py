@@ -22,7 +22,7 @@ from treadle.frontends.terminal.chat import Chat
 from treadle.frontends.terminal.drawing.palette import stand_ins
 from treadle.frontends.terminal.drawing.summaries import status_rows
 from treadle.frontends.terminal.drawing.text import Rows, line, paragraph, wrapped
-from treadle.frontends.terminal.screen import GUARD_SECONDS, Message, Question, Reply, finds
+from treadle.frontends.terminal.screen import GUARD_SECONDS, Message, Question, Reply, matches_query
 
 _BURST_SECONDS = 0.05  # lines that come this close together were pasted
 _LONGEST_LINE = 1_023 if sys.platform == "darwin" else 4_095  # bytes that the kernel keeps
@@ -108,7 +108,7 @@ class PlainScreen:
 
     def _question_rows(self, question: Question, query: str) -> Rows:
         rows = [Text(), *paragraph(question.title, self.width)]
-        found = [(number, choice) for number, choice in enumerate(question.choices, 1) if finds(query, choice)]
+        found = [(number, choice) for number, choice in enumerate(question.choices, 1) if matches_query(query, choice)]
         for number, choice in found[:_MOST_LISTED] if question.searchable else found:
             rows += wrapped(line(choice.label, f"  {choice.note}"), self.width, f"  {number}. ")
         hints = []

@@ -65,7 +65,7 @@ def picked_or_typed(reply: Reply, values: Sequence[str]) -> str:
     return reply if isinstance(reply, str) else ""
 
 
-def finds(query: str, choice: Choice) -> bool:
+def matches_query(query: str, choice: Choice) -> bool:
     text = f"{choice.label} {choice.note} {choice.keywords}".casefold()
     return all(word in text for word in query.casefold().split())
 

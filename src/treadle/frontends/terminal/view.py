@@ -15,7 +15,7 @@ from treadle.core.errors import describe
 from treadle.core.messages import Reply, Thinking, sources_in
 from treadle.core.text import count, one_line
 from treadle.engine.views import NetChange
-from treadle.frontends.family import Family, Member
+from treadle.frontends.subagents import Subagent, Subagents
 from treadle.frontends.terminal.drawing.agents import ended_rows, tree_rows
 from treadle.frontends.terminal.drawing.displays import bar, next_items
 from treadle.frontends.terminal.drawing.markdown import MarkdownStream, markdown
@@ -54,7 +54,7 @@ class View:
         self._activity = Text()
         self._began: float | None = None
         self._has_prompt = self._has_job = False
-        self._family = Family()
+        self._subagents = Subagents()
 
     @property
     def has_changes(self) -> bool:
@@ -101,9 +101,9 @@ class View:
         self.show(rows)
 
     def take(self, event: events.Event) -> None:
-        if isinstance(event, events.Relayed | events.AgentEnded) and event.agent_id in self._family.at_work:
-            self._of_subagent(self._family.at_work[event.agent_id], event)
-        self._family.take(event)
+        if isinstance(event, events.Relayed | events.AgentEnded) and event.agent_id in self._subagents.at_work:
+            self._of_subagent(self._subagents.at_work[event.agent_id], event)
+        self._subagents.take(event)
         match event:
             case events.RunStarted():
                 self._began = time.monotonic()
@@ -176,11 +176,11 @@ class View:
             rows.append(run_of_reads(self._reads, self.root, width))
         if self._thinking:
             rows += paragraph(" ".join("".join(self._thinking[-60:])[-400:].split()), width, "dim", "  ")[-2:]
-        in_the_tree = {one.started.call_id for one in self._family.at_work.values() if not one.started.parent_id}
+        in_the_tree = {one.started.call_id for one in self._subagents.at_work.values() if not one.started.parent_id}
         running = [call for call_id, call in self._running.items() if call_id not in in_the_tree]
         for call in running[:_MOST_RUNNING_SHOWN]:
             rows += call.while_running(self.root, width)
-        rows += tree_rows(self._family, self.root, width)
+        rows += tree_rows(self._subagents, self.root, width)
         unfinished = self._answer.unfinished() if self._answer else []
         if (unfinished or rows) and self._last_kind != ("answer" if unfinished else "step"):
             rows.insert(0, Text())
@@ -235,7 +235,7 @@ class View:
         self._began = None
         self._running = {}
         self._has_prompt = False
-        self._family = Family()
+        self._subagents = Subagents()
 
     def _spinner(self, seconds: float, width: int) -> Text:
         frame = SPINNER[int(seconds * 10) % len(SPINNER)]
@@ -293,7 +293,7 @@ class View:
         if sources := sources_in(reply.citations):
             self.say("\n".join(tr(f"Source: {source}") for source in sources), "dim")
         self._narration = reply.text
-        if self._family.at_work and not reply.calls:
+        if self._subagents.at_work and not reply.calls:
             self._activity = line(tr("Waiting for the agents"))
 
     def _start_over(self, reason: str, next_step: str = "") -> None:
@@ -330,14 +330,14 @@ class View:
             self._todos = finished.display.items
         self._add_step(call, with_display=is_news)
 
-    def _of_subagent(self, member: Member, event: events.Relayed | events.AgentEnded) -> None:
+    def _of_subagent(self, subagent: Subagent, event: events.Relayed | events.AgentEnded) -> None:
         """Its edits and refusals go to the scrollback. The rest of its calls are under Ctrl+O."""
-        started, width = member.started, self._screen.width
+        started, width = subagent.started, self._screen.width
         if isinstance(event, events.AgentEnded):
             if not started.parent_id and (event.unmerged or started.call_id not in self._running):
                 self._end_reads()
                 self._add(ended_rows(started, event, width), "step")
-        elif isinstance(done := event.event, events.ToolFinished) and (decided := member.running.get(done.call_id)):
+        elif isinstance(done := event.event, events.ToolFinished) and (decided := subagent.running.get(done.call_id)):
             call = Call(decided, done, agent=started.name)
             is_refused = not decided.allowed and decided.decided_by != "validation"
             if self._verbose or is_refused or isinstance(done.display, Diff | Diffs):

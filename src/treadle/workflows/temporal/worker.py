@@ -19,14 +19,14 @@ from treadle.core.errors import NoModelError, TreadleError, describe
 from treadle.core.text import count, one_line
 from treadle.host.git import Git, GitError
 from treadle.host.programs import trusted_program
+from treadle.workflows.temporal.activities import Steps
 from treadle.workflows.temporal.checkouts import open_store, own_folder
-from treadle.workflows.temporal.conducting import Conductor
+from treadle.workflows.temporal.conductor import Conductor
 from treadle.workflows.temporal.connecting import connect, gist
 from treadle.workflows.temporal.depot import REMOTE_VARIABLE, Depot, address_of, require_merging
-from treadle.workflows.temporal.stepping import Steps
 
 
-class Shift(Struct, frozen=True):
+class WorkerOptions(Struct, frozen=True):
     address: str
     queue: str
     remote: str | None
@@ -45,11 +45,11 @@ class _Lines(logging.Handler):
             self._say(f"Temporal: {one_line(text + cause, 500)}")
 
 
-async def work(shift: Shift, agent_in: Callable[[Path], Agent], say: Callable[[str], None]) -> None:
+async def work(options: WorkerOptions, agent_in: Callable[[Path], Agent], say: Callable[[str], None]) -> None:
     """Until SIGINT or SIGTERM. `agent_in` makes the worker's agent for a folder."""
     if not (program := trusted_program("git", os.environ, [])):
         raise TreadleError("A worker needs git, which is not installed.")
-    remote = _remote(shift.remote or os.environ.get(REMOTE_VARIABLE), program)
+    remote = _remote(options.remote or os.environ.get(REMOTE_VARIABLE), program)
     with own_folder(remote) as folder:
         depot = Depot(open_store(folder, program), remote)
         require_merging(depot.git)
@@ -59,7 +59,7 @@ async def work(shift: Shift, agent_in: Callable[[Path], Agent], say: Callable[[s
             await agent.session().close()
         except NoModelError as lack:
             say(f"Only commands and tools can run here. {lack}")
-        client = await connect(shift.address, depot, f"{socket.gethostname()}:{os.getpid()}")
+        client = await connect(options.address, depot, f"{socket.gethostname()}:{os.getpid()}")
         steps = Steps(depot, folder, agent_in, redactor_for(loaded_of(agent)), say)
         for name in [name for name in os.environ if name == REMOTE_VARIABLE or name.startswith("TEMPORAL_")]:
             del os.environ[name]  # no step needs them
@@ -67,20 +67,20 @@ async def work(shift: Shift, agent_in: Callable[[Path], Agent], say: Callable[[s
         logging.getLogger("temporalio.activity").setLevel(logging.ERROR)  # it would repeat our own lines
         worker = Worker(
             client,
-            task_queue=shift.queue,
+            task_queue=options.queue,
             workflows=[Conductor],
             activities=[steps.step, steps.merge],
             workflow_runner=UnsandboxedWorkflowRunner(),
-            max_concurrent_activities=shift.at_once,
+            max_concurrent_activities=options.at_once,
             max_cached_workflows=100,
             sticky_queue_schedule_to_start_timeout=timedelta(seconds=2),
             max_heartbeat_throttle_interval=timedelta(seconds=2),  # a step hears of a stop only by a heartbeat
-            graceful_shutdown_timeout=timedelta(seconds=shift.grace),
+            graceful_shutdown_timeout=timedelta(seconds=options.grace),
             disable_eager_activity_execution=True,
             workflow_failure_exception_types=[Exception],  # or a fault would be tried again for ever, unseen
         )
-        mode, at_once = loaded_of(agent).settings.permissions.mode, count(shift.at_once, "step")
-        ready = f"{client.identity} takes {at_once} at once from the queue {shift.queue}, in {mode} mode at most."
+        mode, at_once = loaded_of(agent).settings.permissions.mode, count(options.at_once, "step")
+        ready = f"{client.identity} takes {at_once} at once from the queue {options.queue}, in {mode} mode at most."
         await _serve(worker, steps, f"{ready} Code comes from {depot}.", say)
 
 

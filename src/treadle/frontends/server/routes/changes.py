@@ -9,9 +9,9 @@ from treadle.core import threads
 from treadle.core.display import Diff
 from treadle.core.events import Rewound
 from treadle.engine.timeline import RewindPoint
-from treadle.frontends.server.reasons import Reason, reasons_by_file
+from treadle.frontends.server.change_reasons import Reason, reasons_by_file
 from treadle.frontends.server.routing import Body, Routes
-from treadle.frontends.server.served import Served
+from treadle.frontends.server.served import ServedSession
 
 routes = Routes()
 
@@ -61,7 +61,7 @@ class Redoing(Body, frozen=True):
 
 
 @routes.add("GET /api/sessions/{session}/changes")
-async def list_changes(session: Served, query: Picking) -> list[ChangedFile]:
+async def list_changes(session: ServedSession, query: Picking) -> list[ChangedFile]:
     """Each changed file, with its diff and the reasons for it"""
     async with session.opened() as opened:
         waiting = await opened.changes(most_compared=_MOST_COMPARED, matching=query.matching)
@@ -76,28 +76,28 @@ async def list_changes(session: Served, query: Picking) -> list[ChangedFile]:
 
 
 @routes.add("POST /api/sessions/{session}/changes/accept")
-async def accept(session: Served, body: Acceptance) -> None:
+async def accept(session: ServedSession, body: Acceptance) -> None:
     """Keep a file's changes so far. A later revert goes back only to here."""
     async with session.opened() as opened:
         opened.accept(os.path.join(session.entry.folder, body.path))
 
 
 @routes.add("POST /api/sessions/{session}/changes/revert")
-async def revert(session: Served, body: Reversion) -> Rewound:
+async def revert(session: ServedSession, body: Reversion) -> Rewound:
     """Put one file back as it was last accepted, or else as it was at first"""
     async with session.alone("a revert") as opened:
         return await opened.revert(os.path.join(session.entry.folder, body.path), overwrite=body.overwrite)
 
 
 @routes.add("GET /api/sessions/{session}/prompts")
-async def list_prompts(session: Served) -> list[RewindPoint]:
+async def list_prompts(session: ServedSession) -> list[RewindPoint]:
     """The prompts that the session can go back to, or be forked at"""
     async with session.opened() as opened:
         return opened.rewind_points()
 
 
 @routes.add("POST /api/sessions/{session}/rewind")
-async def rewind(session: Served, body: Rewinding) -> Rewound:
+async def rewind(session: ServedSession, body: Rewinding) -> Rewound:
     """Take back the files, the conversation or both. If a run is under way, the answer is 409."""
     async with session.alone("a rewind") as opened:
         return await opened.rewind(
@@ -106,7 +106,7 @@ async def rewind(session: Served, body: Rewinding) -> Rewound:
 
 
 @routes.add("POST /api/sessions/{session}/redo")
-async def redo(session: Served, body: Redoing) -> Rewound:
+async def redo(session: ServedSession, body: Redoing) -> Rewound:
     """Take back the latest rewind or revert"""
     async with session.alone("a redo") as opened:
         return await opened.redo(overwrite=body.overwrite)

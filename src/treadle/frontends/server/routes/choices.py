@@ -13,7 +13,7 @@ from treadle.core.effects import Mode
 from treadle.core.text import well_formed
 from treadle.engine.inside import Inside
 from treadle.engine.session import Session
-from treadle.frontends.mentions import best
+from treadle.frontends.mentions import best_matches
 from treadle.frontends.server.callers import Caller
 from treadle.frontends.server.routing import Routes
 from treadle.frontends.server.service import Service
@@ -73,7 +73,7 @@ async def _opened(service: Service, caller: Caller, where: Where) -> AsyncIterat
 
 
 def _fitting(typed: str, names: list[str], session: Session, folder: str) -> list[str]:
-    ranked = best(typed.casefold(), [(name, name.casefold()) for name in names], _MOST_JUDGED)
+    ranked = best_matches(typed.casefold(), [(name, name.casefold()) for name in names], _MOST_JUDGED)
     shown = (
         name for name in ranked if well_formed(name) == name and Inside(session).may_read(os.path.join(folder, name))
     )

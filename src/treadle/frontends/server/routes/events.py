@@ -19,7 +19,7 @@ from treadle.frontends.server.callers import Caller
 from treadle.frontends.server.following import Follower
 from treadle.frontends.server.refusals import RefusalError
 from treadle.frontends.server.routing import Routes
-from treadle.frontends.server.served import Served, SessionView
+from treadle.frontends.server.served import ServedSession, SessionView
 from treadle.frontends.server.service import Service
 from treadle.store.sessions import Sessions
 
@@ -44,7 +44,9 @@ class Frame(Struct, frozen=True):
 
 
 @routes.add("GET /api/sessions/{session}/events", media=_MEDIA, item=(Frame, SessionView))
-async def follow(service: Service, caller: Caller, request: Request, session: Served, query: Following) -> Response:
+async def follow(
+    service: Service, caller: Caller, request: Request, session: ServedSession, query: Following
+) -> Response:
     """The session's events, from the first and then as they come
 
     To miss none over a reconnect, send the last id as `Last-Event-ID` or `after`. The reply that is being written then

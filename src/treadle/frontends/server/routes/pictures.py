@@ -9,7 +9,7 @@ from starlette.responses import Response
 from treadle.core import threads
 from treadle.frontends.server.refusals import RefusalError
 from treadle.frontends.server.routing import Routes
-from treadle.frontends.server.served import Served
+from treadle.frontends.server.served import ServedSession
 
 routes = Routes()
 
@@ -17,7 +17,7 @@ _MEDIA = "application/octet-stream"  # so that no browser takes one for a page
 
 
 @routes.add("GET /api/sessions/{session}/pictures/{name}", media=_MEDIA)
-async def read_picture(session: Served, name: str) -> Response:
+async def read_picture(session: ServedSession, name: str) -> Response:
     """A picture in an event of the session or of a subagent. The name is the last part of its `blob`."""
     is_a_pictures = re.fullmatch(r"[0-9a-f]{32}\.(png|jpeg|gif|webp)", name)
     if not (is_a_pictures and (data := await threads.call(_read, session.log.with_suffix(""), name))):

@@ -14,7 +14,7 @@ from treadle.core import threads
 from treadle.core.spending import Breakdown, Tally
 from treadle.frontends.audit import Row, as_text, rows_of
 from treadle.frontends.server.routing import Routes
-from treadle.frontends.server.served import Served
+from treadle.frontends.server.served import ServedSession
 from treadle.frontends.trace.summary import Trace, place_in
 from treadle.store.sessions import Sessions
 
@@ -85,7 +85,7 @@ class AuditReport(Struct, frozen=True):
 
 
 @routes.add("GET /api/sessions/{session}/trace")
-async def read_trace(session: Served, query: Paging) -> TraceReport:
+async def read_trace(session: ServedSession, query: Paging) -> TraceReport:
     """What took time or money, in order"""
     if not session.log.exists():
         return TraceReport([], 0, {}, [])
@@ -94,14 +94,14 @@ async def read_trace(session: Served, query: Paging) -> TraceReport:
 
 
 @routes.add("GET /api/sessions/{session}/cost")
-async def read_cost(session: Served) -> CostReport:
+async def read_cost(session: ServedSession) -> CostReport:
     """Tokens and dollars, with what was rewound"""
     report: CostReport = await threads.call(_cost_of, session.entry.id)
     return report
 
 
 @routes.add("GET /api/sessions/{session}/audit")
-async def read_audit(session: Served, query: Auditing) -> AuditReport:
+async def read_audit(session: ServedSession, query: Auditing) -> AuditReport:
     """Each call and connection with the decision on it, the latest first"""
     if not session.log.exists():
         return AuditReport([], 0, [])

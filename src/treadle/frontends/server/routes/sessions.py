@@ -13,7 +13,7 @@ from treadle.frontends.headless.commands import command_in
 from treadle.frontends.server.callers import Caller
 from treadle.frontends.server.refusals import RefusalError
 from treadle.frontends.server.routing import Body, Routes
-from treadle.frontends.server.served import Served, SessionView
+from treadle.frontends.server.served import ServedSession, SessionView
 from treadle.frontends.server.service import Service
 
 routes = Routes()
@@ -119,13 +119,13 @@ async def create_session(service: Service, caller: Caller, body: NewSession) -> 
 
 
 @routes.add("GET /api/sessions/{session}")
-async def read_session(session: Served) -> SessionView:
+async def read_session(session: ServedSession) -> SessionView:
     """A session's state, with what it waits for"""
     return session.view()
 
 
 @routes.add("PATCH /api/sessions/{session}")
-async def change_session(service: Service, caller: Caller, session: Served, body: SessionChange) -> SessionView:
+async def change_session(service: Service, caller: Caller, session: ServedSession, body: SessionChange) -> SessionView:
     """Rename or archive a session, or change its mode or model"""
     service.projects.check_choices(caller, body.mode, body.model)
     entry = session.entry
@@ -145,7 +145,7 @@ async def change_session(service: Service, caller: Caller, session: Served, body
 
 
 @routes.add("POST /api/sessions/{session}/prompt", status=202)
-async def prompt(caller: Caller, session: Served, body: Words) -> Prompted:
+async def prompt(caller: Caller, session: ServedSession, body: Words) -> Prompted:
     """Start work on a prompt or a slash command
 
     The answer comes once the prompt is stored. The work goes on with no client.
@@ -162,7 +162,7 @@ async def prompt(caller: Caller, session: Served, body: Words) -> Prompted:
 
 
 @routes.add("POST /api/sessions/{session}/steer", status=202)
-async def steer(caller: Caller, session: Served, body: Words) -> SessionView:
+async def steer(caller: Caller, session: ServedSession, body: Words) -> SessionView:
     """Add a message to the run that is under way. If none is, the answer is 409."""
     if not (session.session and session.session.can_steer):
         raise RefusalError("conflict", "No run of this session can be steered now. Send a prompt once it is idle.")
@@ -172,7 +172,7 @@ async def steer(caller: Caller, session: Served, body: Words) -> SessionView:
 
 
 @routes.add("POST /api/sessions/{session}/interrupt")
-async def interrupt(session: Served) -> SessionView:
+async def interrupt(session: ServedSession) -> SessionView:
     """End the run now, keeping the work so far"""
     session.interrupt()
     await session.ended()
@@ -180,7 +180,7 @@ async def interrupt(session: Served) -> SessionView:
 
 
 @routes.add("POST /api/sessions/{session}/approve")
-async def approve(session: Served, body: Approval) -> SessionView:
+async def approve(session: ServedSession, body: Approval) -> SessionView:
     """Approve or refuse the call that waits. If that is not the one with this id, the answer is 409."""
     _check_asked(session, body.id, is_approval=True)
     yes = Always(body.always) if body.always else True
@@ -189,7 +189,7 @@ async def approve(session: Served, body: Approval) -> SessionView:
 
 
 @routes.add("POST /api/sessions/{session}/answer")
-async def answer(session: Served, body: QuestionAnswer) -> SessionView:
+async def answer(session: ServedSession, body: QuestionAnswer) -> SessionView:
     """Answer the question that waits"""
     _check_asked(session, body.id, is_approval=False)
     session.answer(body.id, body.text)
@@ -197,7 +197,7 @@ async def answer(session: Served, body: QuestionAnswer) -> SessionView:
 
 
 @routes.add("POST /api/sessions/{session}/fork", status=201)
-async def fork(service: Service, caller: Caller, session: Served, body: NewFork) -> SessionView:
+async def fork(service: Service, caller: Caller, session: ServedSession, body: NewFork) -> SessionView:
     """Copy the conversation into a new session"""
     if body.before:
         async with session.opened() as opened:
@@ -210,7 +210,7 @@ async def fork(service: Service, caller: Caller, session: Served, body: NewFork)
     return copy.view()
 
 
-def _check_asked(session: Served, request_id: str, *, is_approval: bool) -> None:
+def _check_asked(session: ServedSession, request_id: str, *, is_approval: bool) -> None:
     asked = session.asked
     if not asked or asked.id != request_id or isinstance(asked, ApprovalRequested) != is_approval:
         kind = "approval" if is_approval else "question"

@@ -42,7 +42,7 @@ async def health() -> Health:
 @routes.add("GET /metrics", access="operator", media="text/plain")
 async def read_metrics(service: Service) -> Response:
     """Counts for Prometheus. It takes the server's own token, and no user's."""
-    sessions = service.hub.everybodys
+    sessions = service.hub.all_sessions
     states = Counter[str](dict.fromkeys(get_args(State), 0))
     states.update(one.state for one in sessions)
     opened = sum(one.session is not None for one in sessions)

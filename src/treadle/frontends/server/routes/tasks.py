@@ -95,7 +95,7 @@ async def read_task_diff(service: Service, caller: Caller, task: str) -> TaskDif
     from treadle.frontends.server.tasks.diffs import load_diffs
 
     found = service.tasks.find(caller, task)
-    return TaskDiff(await threads.call(load_diffs, service.tasks.shelf.folder_of(found)) if found.commit else [])
+    return TaskDiff(await threads.call(load_diffs, service.tasks.store.folder_of(found)) if found.commit else [])
 
 
 @routes.add("GET /api/tasks/{task}/patch", media=_PATCH)
@@ -103,7 +103,7 @@ async def read_task_patch(service: Service, caller: Caller, task: str) -> Respon
     """The same with nothing cut, for `git apply`"""
     from treadle.frontends.server.tasks.diffs import patch_file
 
-    path = patch_file(service.tasks.shelf.folder_of(service.tasks.find(caller, task)))
+    path = patch_file(service.tasks.store.folder_of(service.tasks.find(caller, task)))
     return FileResponse(path, media_type=_PATCH) if path.exists() else Response(media_type=_PATCH)
 
 
@@ -118,7 +118,7 @@ async def cancel_task(service: Service, caller: Caller, task: str) -> TaskView:
 @routes.add("GET /api/workflows")
 async def list_workflows(service: Service, caller: Caller) -> list[WorkflowView]:
     """The workflows in your projects' folder .treadle/workflows"""
-    from treadle.frontends.server.tasks.flows import workflows_in
+    from treadle.frontends.server.tasks.workflows import workflows_in
 
     projects = service.projects.of(caller).items()
     return [view for name, folder in projects for view in await threads.call(workflows_in, name, folder)]

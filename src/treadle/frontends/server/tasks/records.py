@@ -82,7 +82,7 @@ class Task(Struct, kw_only=True):
         return self.stage in ("done", "failed", "cancelled")
 
 
-class Shelf:
+class TaskStore:
     """A folder for each task, which no session can reach."""
 
     def __init__(self, folder: Path) -> None:

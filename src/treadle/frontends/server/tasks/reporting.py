@@ -17,7 +17,7 @@ from treadle.frontends.server.tasks.signing import key_in, signature
 from treadle.host.http import Http
 
 if TYPE_CHECKING:
-    from treadle.frontends.server.tasks.desk import Desk
+    from treadle.frontends.server.tasks.manager import TaskManager
 
 PAUSES = (5.0, 300, 1_800, 7_200, 18_000, 36_000)  # seconds before each further try
 _PATIENCE = 30
@@ -30,15 +30,15 @@ class _GoneError(TreadleError):
 
 
 class Reporter:
-    def __init__(self, desk: "Desk") -> None:
-        self._desk = desk
-        self._settings = desk.service.settings
-        self._env = desk.service.env
+    def __init__(self, manager: "TaskManager") -> None:
+        self._manager = manager
+        self._settings = manager.service.settings
+        self._env = manager.service.env
 
     def notices_of(self, task: Task) -> list[Notice]:
         key, notices = f"{task.id}-{len(task.notices) + 1}", []
         if self._receiver(task):
-            data = msgspec.to_builtins(self._desk.view(task)) | {"user": task.caller.user}
+            data = msgspec.to_builtins(self._manager.view(task)) | {"user": task.caller.user}
             del data["results"], data["prompt"]
             news = {"type": f"task.{task.stage}", "timestamp": datetime.now(UTC), "data": data}
             notices.append(Notice(id=key, kind="webhook", body=msgspec.json.encode(news).decode()))
@@ -62,9 +62,9 @@ class Reporter:
                     notice.due = time.time() + PAUSES[notice.tries]
                 notice.tries += 1
                 outlook = "It is given up." if notice.state == "failed" else "It will be tried again."
-                said = self._desk.redact(describe(error))
+                said = self._manager.redact(describe(error))
                 logging.getLogger("treadle").warning("The %s of %s failed: %s %s", notice.kind, task.id, said, outlook)
-            self._desk.save_or_warn(task)
+            self._manager.save_or_warn(task)
 
     def _receiver(self, task: Task) -> ResultSettings | None:
         trigger = self._settings.triggers.get(task.order.trigger)
@@ -91,7 +91,7 @@ class Reporter:
             raise (_GoneError if status == _GONE else TreadleError)(f"The receiver answered {status}.")
 
     async def _comment(self, task: Task, notice: Notice) -> None:
-        if not (repository := self._desk.source_of(task).github):
+        if not (repository := self._manager.source_of(task).github):
             raise _GoneError("The settings no longer name the repository on GitHub.")
         async with OnGitHub(repository, self._env) as github:
             await github.comment(task.order.issue, notice.id, notice.body)

@@ -8,8 +8,8 @@ from typing import Literal
 from msgspec import Struct
 
 from treadle.frontends.server.state_files import is_newer, load, only_warning, store
-from treadle.frontends.server.triggers.firing import Occasion, Trigger
 from treadle.frontends.server.triggers.schedules import Schedule
+from treadle.frontends.server.triggers.trigger import Firing, Trigger
 
 _LONGEST_SLEEP = 30  # a timer stands still while the machine sleeps
 
@@ -39,7 +39,7 @@ class Clock:
             if self._trigger.is_busy:
                 self._trigger.problem = "A run was left out, as the one before it had not ended."
             else:
-                self._trigger.fire(Occasion(str(int(self.due))))  # after a kill just here, it is a repeat
+                self._trigger.fire(Firing(str(int(self.due))))  # after a kill just here, it is a repeat
         finally:
             self._handled_until(time.time())
 

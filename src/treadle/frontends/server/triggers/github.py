@@ -13,7 +13,7 @@ from treadle.core.text import one_line
 from treadle.frontends.server.refusals import RefusalError
 from treadle.frontends.server.settings import GitHubSettings
 from treadle.frontends.server.tasks.pulls import MARK
-from treadle.frontends.server.triggers.firing import Occasion
+from treadle.frontends.server.triggers.trigger import Firing
 
 _EVENTS = ("issues", "issue_comment", "pull_request", "pull_request_review_comment")
 _SHORTEST_SECRET = 16
@@ -99,7 +99,7 @@ class GitHubHook:
                     f"Write {event!r} as EVENT.ACTION, like issues.opened. Events: {', '.join(_EVENTS)}."
                 )
 
-    def read(self, headers: Mapping[str, str], body: bytes) -> Occasion | str:
+    def read(self, headers: Mapping[str, str], body: bytes) -> Firing | str:
         """Or why it is ignored."""
         if not (given := headers.get("x-hub-signature-256", "")):
             raise RefusalError("no_token", "X-Hub-Signature-256 is missing. Give the webhook a secret on GitHub.")
@@ -119,7 +119,7 @@ class GitHubHook:
         is_a_pull = bool(delivery.pull_request or subject.pull_request is not None)
         base = f"refs/pull/{subject.number}/head" if is_a_pull else ""
         key = hashlib.sha256(body).hexdigest()  # X-GitHub-Delivery could be changed by whoever replays the body
-        return Occasion(key, _summary(delivery, subject), f"#{subject.number}", base, subject.number)
+        return Firing(key, _summary(delivery, subject), f"#{subject.number}", base, subject.number)
 
     def _why_not(self, delivery: _Delivery, subject: _Issue) -> str:
         settings, sender = self._settings, delivery.sender or _User()

@@ -12,9 +12,9 @@ import msgspec
 from treadle.core.json_values import is_too_deep
 from treadle.frontends.server.refusals import RefusalError
 from treadle.frontends.server.settings import WebhookSettings
-from treadle.frontends.server.tasks.admitting import DEEPEST_INPUT
+from treadle.frontends.server.tasks.admission import DEEPEST_INPUT
 from treadle.frontends.server.tasks.signing import key_in, signature
-from treadle.frontends.server.triggers.firing import Occasion
+from treadle.frontends.server.triggers.trigger import Firing
 
 WINDOW_SECONDS = 300
 _LARGEST_BODY = 1_000_000
@@ -25,7 +25,7 @@ class Webhook:
         self._keys = {sender: key_in(variable, env) for sender, variable in settings.senders.items()}
         self.when = ", ".join(self._keys)
 
-    def read(self, headers: Mapping[str, str], body: bytes) -> Occasion:
+    def read(self, headers: Mapping[str, str], body: bytes) -> Firing:
         if len(body) > _LARGEST_BODY:
             raise RefusalError("too_large", f"A webhook's body can be {_LARGEST_BODY // 10**6} MB.")
         message_id, sent, given = (headers.get(f"webhook-{name}", "") for name in ("id", "timestamp", "signature"))
@@ -37,7 +37,7 @@ class Webhook:
             if any(hmac.compare_digest(wanted, one) for one in offered):
                 if abs(time.time() - int(sent)) > WINDOW_SECONDS:
                     raise RefusalError("expired_token", f"webhook-timestamp is over {WINDOW_SECONDS} seconds from now.")
-                return Occasion(f"{sender} {message_id}", _data_in(body), f"from {sender}")
+                return Firing(f"{sender} {message_id}", _data_in(body), f"from {sender}")
         raise RefusalError("bad_token", "The signature is not that of any sender of this trigger.")
 
 

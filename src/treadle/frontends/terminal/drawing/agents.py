@@ -6,21 +6,21 @@ from treadle.app.language import tr
 from treadle.core.events import AgentEnded, AgentStarted
 from treadle.core.teams import GENERAL
 from treadle.core.text import count, some
-from treadle.frontends.family import Family, Member
+from treadle.frontends.subagents import Subagent, Subagents
 from treadle.frontends.terminal.drawing.summaries import duration
 from treadle.frontends.terminal.drawing.text import Rows, clipped, line, paragraph
 
 _MOST_ROWS = 10
 
 
-def tree_rows(family: Family, root: str, width: int) -> Rows:
-    if not family.at_work:
+def tree_rows(subagents: Subagents, root: str, width: int) -> Rows:
+    if not subagents.at_work:
         return []
-    tree = list(family.tree())
-    numbers = (("at work", len(tree)), ("waiting", len(family.at_work) - len(tree)), ("ended", family.ended))
+    tree = list(subagents.tree())
+    numbers = (("at work", len(tree)), ("waiting", len(subagents.at_work) - len(tree)), ("ended", subagents.ended))
     totals = " · ".join(tr(f"{number} {state}") for state, number in numbers if number)
     rows = [line(("○ ", "accent"), (tr("Agents"), "bold"), (f" {totals}", "dim"))]
-    rows += (line((f"  {lines}", "dim"), _member(member, root)) for lines, member in tree[:_MOST_ROWS])
+    rows += (line((f"  {lines}", "dim"), _member(subagent, root)) for lines, subagent in tree[:_MOST_ROWS])
     return [clipped(row, width) for row in rows]
 
 
@@ -41,9 +41,9 @@ def _name(started: AgentStarted) -> Text:
     return line((started.label, "bold"), (f" ({started.agent_id}){kind}", "dim"))
 
 
-def _member(member: Member, root: str) -> Text:
-    parts = [tr(count(member.calls, "call")), tr(count(member.tokens, "token"))] if member.tokens else []
-    if member.latest and not member.is_asking:
-        parts.append(f"{member.latest.call.name} {member.latest.subject.removeprefix(f'{root}/')}")
-    asking = line((" · ", "dim"), (tr("waits for you"), "caution")) if member.is_asking else ""
-    return line(_name(member.started), ("".join(f" · {part}" for part in parts), "dim"), asking)
+def _member(subagent: Subagent, root: str) -> Text:
+    parts = [tr(count(subagent.calls, "call")), tr(count(subagent.tokens, "token"))] if subagent.tokens else []
+    if subagent.latest and not subagent.is_asking:
+        parts.append(f"{subagent.latest.call.name} {subagent.latest.subject.removeprefix(f'{root}/')}")
+    asking = line((" · ", "dim"), (tr("waits for you"), "caution")) if subagent.is_asking else ""
+    return line(_name(subagent.started), ("".join(f" · {part}" for part in parts), "dim"), asking)

@@ -11,7 +11,7 @@ from rich.text import Text
 
 from treadle.app.language import tr
 from treadle.frontends.terminal.drawing.text import Rows, clipped, indented, line, paragraph, wrapped
-from treadle.frontends.terminal.screen import Question, Reply, finds
+from treadle.frontends.terminal.screen import Question, Reply, matches_query
 
 _MOST_FOUND_SHOWN = 7
 _ROOMY = 9
@@ -116,7 +116,9 @@ class Dialog:
         if digits and re.match(r"[\d .]", field.text):  # so the digit that led here was part of the answer
             field.document = Document(digits + field.text)
         if self.question.searchable:
-            self._found = [place for place, choice in enumerate(self.question.choices) if finds(field.text, choice)]
+            self._found = [
+                place for place, choice in enumerate(self.question.choices) if matches_query(field.text, choice)
+            ]
             self._place = 0
 
     def _hint(self) -> str:

@@ -9,7 +9,7 @@ from prompt_toolkit.document import Document
 
 from treadle.app.language import tr
 from treadle.engine.inside import Inside
-from treadle.frontends.mentions import best
+from treadle.frontends.mentions import best_matches
 from treadle.frontends.terminal.chat import Chat
 from treadle.frontends.terminal.drawing.text import Rows, clipped, line
 
@@ -40,7 +40,9 @@ class Suggestions:
     def found(self) -> list[Suggestion]:
         if self._found is None:
             query = self.typed[1:].lstrip('"').casefold()
-            self._found = self._commands(query) if self.typed[0] == "/" else [*map(_mention, best(query, self._names))]
+            self._found = (
+                self._commands(query) if self.typed[0] == "/" else [*map(_mention, best_matches(query, self._names))]
+            )
         return self._found
 
     @property

@@ -19,7 +19,7 @@ _CLOCK_SKEW = 60  # for a token that is just issued. Expiry gets none, as the ga
 _LATEST_EXPIRY = 2**40
 
 
-class Verifier:
+class JwtVerifier:
     def __init__(self, settings: JwtSettings, env: Mapping[str, str]) -> None:
         self._settings = settings
         self._secret = env.get(SECRET_VARIABLE, "").strip()

@@ -29,10 +29,10 @@ _MOST_STEPS = 100  # that wait to be reported
 _MOST_WARNINGS = 20
 
 Outcome = types.CallToolResult | types.GetPromptResult
-Work = Callable[["Errand"], Coroutine[Any, Any, Outcome]]
+Work = Callable[["Operation"], Coroutine[Any, Any, Outcome]]
 
 
-class Errand:
+class Operation:
     def __init__(self, client: Client, request: str, work: Work) -> None:
         """`request` stands for the method and its arguments, which a retry must repeat."""
         self.client, self.request = client, request
@@ -127,58 +127,58 @@ class Errand:
             self._patience.cancel()
 
 
-class Errands:
+class Operations:
     def __init__(self, limits: Limits) -> None:
         self._limits = limits
-        self._at_work: dict[str, Errand] = {}  # by state
-        self._kept: dict[str, tuple[Errand, asyncio.TimerHandle]] = {}
+        self._at_work: dict[str, Operation] = {}  # by state
+        self._kept: dict[str, tuple[Operation, asyncio.TimerHandle]] = {}
         self._is_closed = False
 
-    def start(self, client: Client, request: str, work: Work) -> Errand:
+    def start(self, client: Client, request: str, work: Work) -> Operation:
         self._check_room(client.user)
-        errand = Errand(client, request, work)
-        self._at_work[errand.state] = errand
-        errand.task.add_done_callback(lambda _: self._ended(errand))
-        return errand
+        operation = Operation(client, request, work)
+        self._at_work[operation.state] = operation
+        operation.task.add_done_callback(lambda _: self._ended(operation))
+        return operation
 
-    def find(self, client: Client, request: str, state: str) -> Errand:
+    def find(self, client: Client, request: str, state: str) -> Operation:
         """The state is a random key and holds nothing, so it cannot be forged. Somebody else's is as good as absent."""
-        errand = self._kept[state][0] if state in self._kept else self._at_work.get(state)
-        if not errand or errand.client.user != client.user:
+        operation = self._kept[state][0] if state in self._kept else self._at_work.get(state)
+        if not operation or operation.client.user != client.user:
             raise TreadleError(
                 "This requestState is unknown or has expired, so nothing was run. "
                 "The first call may have done part of its work, which its session shows."
             )
-        if errand.request != request:
+        if operation.request != request:
             raise TreadleError("This requestState belongs to another call. Repeat that call's name and arguments.")
-        return errand
+        return operation
 
     async def free(self, session_id: str) -> None:
         """A client cannot cancel a call between two retries, so its next prompt takes that call's place."""
-        for errand in list(self._at_work.values()):
-            if errand.session and errand.session.id == session_id and not errand.attendants:
-                errand.stop("A later call has gone on with this session.")
-                await asyncio.wait([errand.task])
+        for operation in list(self._at_work.values()):
+            if operation.session and operation.session.id == session_id and not operation.attendants:
+                operation.stop("A later call has gone on with this session.")
+                await asyncio.wait([operation.task])
 
     def renew(self, client: Client) -> None:
         """So that a long run outlasts the token that started it."""
-        for errand in self._at_work.values():
-            if client.caller.identity and errand.client.user == client.user:
-                if client.connection and client.connection == errand.client.connection:
-                    errand.take_token_of(client)
+        for operation in self._at_work.values():
+            if client.caller.identity and operation.client.user == client.user:
+                if client.connection and client.connection == operation.client.connection:
+                    operation.take_token_of(client)
                 else:
-                    errand.prolong(client.caller.identity)
+                    operation.prolong(client.caller.identity)
 
     async def close(self) -> None:
         self._is_closed = True
-        for errand in self._at_work.values():
-            errand.stop("The server is stopping.")
-        if tasks := [errand.task for errand in self._at_work.values()]:
+        for operation in self._at_work.values():
+            operation.stop("The server is stopping.")
+        if tasks := [operation.task for operation in self._at_work.values()]:
             await asyncio.wait(tasks)
 
     def _check_room(self, user: str) -> None:
         limits = self._limits
-        users = [errand.client.user for errand in self._at_work.values()]
+        users = [operation.client.user for operation in self._at_work.values()]
         if self._is_closed:
             raise TreadleError("The server is stopping.")
         if len(users) >= limits.runs:
@@ -187,13 +187,13 @@ class Errands:
             limit = f"{limits.runs_per_user} calls at once (server.limits.runsPerUser)"
             raise TreadleError(f"You are at the limit of {limit}.")
 
-    def _ended(self, errand: Errand) -> None:
-        del self._at_work[errand.state]
-        if not errand.task.cancelled():
-            errand.task.exception()  # a caller who has left will not fetch it
-        if errand.prompts:  # or else nobody has been given its state
-            forgetting = asyncio.get_running_loop().call_later(KEPT_MINUTES * 60, self._kept.pop, errand.state)
-            self._kept[errand.state] = errand, forgetting
+    def _ended(self, operation: Operation) -> None:
+        del self._at_work[operation.state]
+        if not operation.task.cancelled():
+            operation.task.exception()  # a caller who has left will not fetch it
+        if operation.prompts:  # or else nobody has been given its state
+            forgetting = asyncio.get_running_loop().call_later(KEPT_MINUTES * 60, self._kept.pop, operation.state)
+            self._kept[operation.state] = operation, forgetting
         if len(self._kept) > MOST_KEPT:
             self._kept.pop(next(iter(self._kept)))[1].cancel()
 

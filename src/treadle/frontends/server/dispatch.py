@@ -16,9 +16,9 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 
 from treadle.core.errors import TreadleError, describe
 from treadle.core.text import one_line
-from treadle.frontends.server.answers import as_json, refusal
 from treadle.frontends.server.callers import Caller
 from treadle.frontends.server.refusals import RefusalError
+from treadle.frontends.server.responses import as_json, refusal
 from treadle.frontends.server.routing import Route
 from treadle.frontends.server.service import Service
 
@@ -59,7 +59,7 @@ class _Endpoint:
             allowed = ", ".join(self._methods)
             raise RefusalError("wrong_method", f"This route takes {allowed}.", {"Allow": allowed})
         if request.scope["path"].startswith("/api"):
-            await self._service.doorman.caller(request.headers.get("authorization", ""))
+            await self._service.authenticator.caller(request.headers.get("authorization", ""))
         raise RefusalError("not_found", "There is no such route. /openapi.json lists them.")
 
     async def _answer(self, route: Route, request: Request) -> Response:
@@ -89,11 +89,15 @@ class _Endpoint:
         service.hub.check_running()
         if route.access == "open":
             if route.method != "GET":
-                service.rates.take(f"address {request.client and request.client.host}")
+                service.rate_limiter.take(f"address {request.client and request.client.host}")
             return Caller()
         is_operator = route.access == "operator"
-        caller = service.doorman.operator(authorization) if is_operator else await service.doorman.caller(authorization)
-        service.rates.take(f"user {caller.user}")
+        caller = (
+            service.authenticator.operator(authorization)
+            if is_operator
+            else await service.authenticator.caller(authorization)
+        )
+        service.rate_limiter.take(f"user {caller.user}")
         return caller
 
 

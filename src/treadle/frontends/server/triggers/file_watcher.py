@@ -16,7 +16,7 @@ from treadle.core.events import FilesChanged
 from treadle.core.globs import glob_matcher
 from treadle.core.text import well_formed
 from treadle.frontends.server.tasks.records import Task
-from treadle.frontends.server.triggers.firing import Occasion, Trigger
+from treadle.frontends.server.triggers.trigger import Firing, Trigger
 from treadle.host.folders import link_along
 from treadle.store.sessions import Sessions
 
@@ -69,7 +69,7 @@ class Globs:
         return any(one.fullmatch(name) for one in self._unwanted)
 
 
-class Lookout:
+class FileWatcher:
     def __init__(self, trigger: Trigger) -> None:
         if not (root := trigger.source.project):
             raise TreadleError("`files` are watched in a project, and its `repository` is none.")
@@ -101,7 +101,7 @@ class Lookout:
                 break
             changed |= more
         names = [well_formed(name) for name in sorted(changed)[:_MOST_NAMED]]
-        self._trigger.fire(Occasion(uuid.uuid4().hex, {"files": names, "count": len(changed)}))
+        self._trigger.fire(Firing(uuid.uuid4().hex, {"files": names, "count": len(changed)}))
 
     async def _look(self, after: float = 0) -> set[str]:
         await asyncio.sleep(after and max(after, self._cost / _SHARE))

@@ -39,7 +39,7 @@ class Entry(Struct, kw_only=True):
         return self.identity.user if self.identity else ""
 
 
-class Register:
+class Registry:
     def __init__(self, folder: Path) -> None:
         self._folder = folder
 

@@ -4,14 +4,16 @@ from pathlib import Path
 
 from treadle.app.safety.roles import check_roles_hold
 from treadle.app.settings import Loaded
-from treadle.frontends.server.callers import Doorman
+from treadle.frontends.server.callers import Authenticator
 from treadle.frontends.server.projects import Projects
 from treadle.frontends.server.tasks.sources import Sources
 
 
-def hidden_from_a_team(loaded: Loaded, projects: Projects, sources: Sources, doorman: Doorman) -> list[Path]:
+def hidden_from_a_team(
+    loaded: Loaded, projects: Projects, sources: Sources, authenticator: Authenticator
+) -> list[Path]:
     """The server's own settings are not read in another project, which so would not know to hide them."""
-    if not doorman.serves_a_team:
+    if not authenticator.serves_a_team:
         return []
     folders = projects.folders.values()
     check_roles_hold(loaded.settings, sources.root, folders)
@@ -19,5 +21,5 @@ def hidden_from_a_team(loaded: Loaded, projects: Projects, sources: Sources, doo
     return [
         *sources.private_folders(),
         *(one for one in files if not any(map(one.is_relative_to, folders))),
-        *doorman.key_files,  # whoever can change those can sign tokens
+        *authenticator.key_files,  # whoever can change those can sign tokens
     ]

@@ -18,20 +18,20 @@ def usage_in(event: Event) -> Usage:
     return event.usage if isinstance(event, Spent) else Usage()
 
 
-class Purse:
+class Budget:
     """A reply that is under way is paid for, so it is let finish. No further request goes out."""
 
     def __init__(self, budget_usd: float | None) -> None:
-        self._budget, self._spent = budget_usd, Usage()
+        self._limit_usd, self._spent = budget_usd, Usage()
 
     @property
     def why_empty(self) -> str:
-        if self._budget is None:
+        if self._limit_usd is None:
             return ""
         if self._spent.cost_usd is None:
             return "A model's price is not known, so --total-budget-usd cannot be kept."
-        if self._spent.cost_usd >= self._budget:
-            return f"Reached the budget of ${self._budget:g} (--total-budget-usd)."
+        if self._spent.cost_usd >= self._limit_usd:
+            return f"Reached the budget of ${self._limit_usd:g} (--total-budget-usd)."
         return ""
 
     def watch(self, session: Session) -> None:

@@ -6,7 +6,7 @@ from typing import Literal
 
 from treadle.app.yaml.fields import as_text
 from treadle.workflows.expressions import TemplateError, evaluate
-from treadle.workflows.templates import Scope, template, woven
+from treadle.workflows.templates import Scope, interleave, template
 
 Quoting = Literal["", "'", '"', "#"]
 
@@ -32,7 +32,7 @@ def fill_command(source: str, scope: Scope) -> str:
             raise TemplateError("A value holds a NUL character, which no command can be given.")
         quoted = "'" + value.replace("'", "'\\''") + "'"
         words.append("" if quoting == "#" else quoting + quoted + quoting)  # out of the quotes around it, and back in
-    return woven(texts, words)
+    return interleave(texts, words)
 
 
 @lru_cache(maxsize=1024)

@@ -8,7 +8,7 @@ from treadle.frontends.server.refusals import RefusalError
 _MOST_CALLERS = 10_000
 
 
-class Rates:
+class RateLimiter:
     """A bucket for each caller, which holds a minute's requests and refills in a minute."""
 
     def __init__(self, per_minute: int) -> None:

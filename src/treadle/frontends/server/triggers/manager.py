@@ -9,9 +9,9 @@ from typing import TYPE_CHECKING
 from treadle.core.errors import TreadleError, describe
 from treadle.frontends.server.callers import Caller
 from treadle.frontends.server.refusals import RefusalError
-from treadle.frontends.server.triggers.firing import Trigger
+from treadle.frontends.server.triggers.file_watcher import FileWatcher
 from treadle.frontends.server.triggers.github import GitHubHook
-from treadle.frontends.server.triggers.lookout import Lookout
+from treadle.frontends.server.triggers.trigger import Trigger
 from treadle.frontends.server.triggers.views import Receipt, TriggerView
 from treadle.frontends.server.triggers.webhooks import Webhook
 
@@ -22,12 +22,12 @@ if TYPE_CHECKING:
 _PAUSE_SECONDS = 5  # after a fault
 
 
-class Board:
+class TriggerManager:
     def __init__(self, service: "Service") -> None:
         self._service = service
         self._triggers: dict[str, Trigger] = {}
         self._clocks: dict[str, Clock] = {}
-        self._lookouts: dict[str, Lookout] = {}
+        self._file_watchers: dict[str, FileWatcher] = {}
         self._hooks: dict[str, Webhook | GitHubHook] = {}
         self._turning: list[asyncio.Task[None]] = []
         for name, settings in service.settings.triggers.items():
@@ -39,7 +39,7 @@ class Board:
     def start(self) -> None:
         for trigger in self._triggers.values():
             trigger.look_ahead()
-        watchers: dict[str, Clock | Lookout] = {**self._clocks, **self._lookouts}
+        watchers: dict[str, Clock | FileWatcher] = {**self._clocks, **self._file_watchers}
         self._turning = [asyncio.create_task(self._turn(self._triggers[name], one)) for name, one in watchers.items()]
 
     def stop(self) -> None:
@@ -52,8 +52,8 @@ class Board:
     def receive(self, name: str, headers: Mapping[str, str], body: bytes) -> Receipt:
         if not (hook := self._hooks.get(name)):
             raise RefusalError("not_found", "There is no such webhook.")
-        occasion = hook.read(headers, body)
-        return Receipt("ignored", reason=occasion) if isinstance(occasion, str) else self._triggers[name].fire(occasion)
+        firing = hook.read(headers, body)
+        return Receipt("ignored", reason=firing) if isinstance(firing, str) else self._triggers[name].fire(firing)
 
     def _add(self, trigger: Trigger) -> None:
         name = trigger.name
@@ -65,13 +65,13 @@ class Board:
         elif settings.github:
             self._hooks[name] = GitHubHook(settings.github, trigger.source.github, env)
         elif settings.files:
-            self._lookouts[name] = Lookout(trigger)
+            self._file_watchers[name] = FileWatcher(trigger)
         else:
             from treadle.frontends.server.triggers import clock
 
             self._clocks[name] = clock.Clock(trigger, self._service.folder / "schedules" / f"{name}.json")
 
-    async def _turn(self, trigger: Trigger, watcher: "Clock | Lookout") -> None:
+    async def _turn(self, trigger: Trigger, watcher: "Clock | FileWatcher") -> None:
         while True:
             try:
                 await watcher.turn()

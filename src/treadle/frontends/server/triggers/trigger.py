@@ -14,9 +14,9 @@ from treadle.core.text import well_formed
 from treadle.engine.screening import marked, orders_in, revealed
 from treadle.frontends.server.callers import Caller
 from treadle.frontends.server.settings import TriggerSettings
-from treadle.frontends.server.tasks.admitting import check_order
-from treadle.frontends.server.tasks.flows import plan_named
+from treadle.frontends.server.tasks.admission import check_order
 from treadle.frontends.server.tasks.records import Order, Task
+from treadle.frontends.server.tasks.workflows import plan_named
 from treadle.frontends.server.triggers.views import Kind, Receipt
 from treadle.workflows.embedded import scrubbed
 from treadle.workflows.plan import Plan
@@ -29,7 +29,7 @@ _KINDS: tuple[Kind, ...] = ("schedule", "files", "webhook", "github")
 _PROMPTS = sections(__file__)
 
 
-class Occasion(NamedTuple):
+class Firing(NamedTuple):
     key: str  # the same for each repeat of it
     data: Any = None  # from outside
     label: str = ""  # for the title, in words that are not from outside
@@ -81,13 +81,13 @@ class Trigger:
             self.problem = well_formed(describe(error))
             logging.getLogger("treadle").warning("The trigger %s cannot run yet. %s", self.name, self.problem)
 
-    def fire(self, occasion: Occasion) -> Receipt:
+    def fire(self, firing: Firing) -> Receipt:
         """The task's id comes from the key, so the one write that stores the task also marks the event as seen."""
-        task_id = str(uuid.uuid5(uuid.NAMESPACE_URL, ascii((str(self._service.folder), self.name, occasion.key))))
+        task_id = str(uuid.uuid5(uuid.NAMESPACE_URL, ascii((str(self._service.folder), self.name, firing.key))))
         if self._service.tasks.get(task_id):
             return Receipt("repeated", task_id)
         try:
-            self._service.tasks.add(self.caller, self._order_for(occasion), task_id)
+            self._service.tasks.add(self.caller, self._order_for(firing), task_id)
         except TreadleError as error:
             self.problem = str(error)
             raise
@@ -97,14 +97,14 @@ class Trigger:
     def _plan(self) -> Plan:
         return plan_named(self.order.workflow, self.source.project or self._service.sources.root)
 
-    def _order_for(self, occasion: Occasion) -> Order:
-        order = replace(self.order, title=f"{self.name}: {occasion.label}".removesuffix(": "))
-        if occasion.base and order.clone and not order.base:
-            order = replace(order, base=occasion.base)
-        if occasion.data is None:
+    def _order_for(self, firing: Firing) -> Order:
+        order = replace(self.order, title=f"{self.name}: {firing.label}".removesuffix(": "))
+        if firing.base and order.clone and not order.base:
+            order = replace(order, base=firing.base)
+        if firing.data is None:
             return order
-        data = scrubbed(occasion.data, self._service.tasks.redact)
-        order = replace(order, has_outside_text=True, issue=occasion.issue if self.source.github else 0)
+        data = scrubbed(firing.data, self._service.tasks.redact)
+        order = replace(order, has_outside_text=True, issue=firing.issue if self.source.github else 0)
         event = _fenced(data, self.kind)
         if not order.workflow:
             return replace(order, prompt=f"{order.prompt}\n\n{_PROMPTS['event']}\n{event}")

@@ -43,7 +43,7 @@ _RETRIES = RetryPolicy(maximum_attempts=MOST_WORKERS, maximum_interval=timedelta
 
 @workflow.defn(name=WORKFLOW, sandboxed=False)
 class Conductor:
-    """Implements `Crew`. Temporal tries a step again only if a worker is lost: a step that fails is a result."""
+    """Implements `Executor`. Temporal tries a step again only if a worker is lost: a step that fails is a result."""
 
     @workflow.init
     def __init__(self, start: Start) -> None:

@@ -22,35 +22,35 @@ from treadle.core.text import well_formed
 from treadle.frontends.server.callers import Caller
 from treadle.frontends.server.projects import AgentIn
 from treadle.frontends.server.refusals import RefusalError
-from treadle.frontends.server.register import Entry
-from treadle.frontends.server.served import Served
+from treadle.frontends.server.registry import Entry
+from treadle.frontends.server.served import ServedSession
 from treadle.frontends.server.state_files import only_warning
-from treadle.frontends.server.tasks.admitting import admitted
+from treadle.frontends.server.tasks.admission import admitted
 from treadle.frontends.server.tasks.agents import agent_for, even_with_no_key
 from treadle.frontends.server.tasks.clones import Clone, remove_tree
-from treadle.frontends.server.tasks.driving import Driver
-from treadle.frontends.server.tasks.flows import store_plan
+from treadle.frontends.server.tasks.driver import Driver
 from treadle.frontends.server.tasks.pulls import OnGitHub
-from treadle.frontends.server.tasks.records import Order, Shelf, Task
+from treadle.frontends.server.tasks.records import Order, Task, TaskStore
 from treadle.frontends.server.tasks.reporting import Reporter, check_receiver
 from treadle.frontends.server.tasks.sources import Source, pull_number
 from treadle.frontends.server.tasks.views import Stage, StepView, TaskView
+from treadle.frontends.server.tasks.workflows import store_plan
 from treadle.retrieval import database_file
 from treadle.store.home import project_key, treadle_home
 
 if TYPE_CHECKING:
     from treadle.frontends.server.service import Service
 
-_GLANCE_SECONDS = 0.5
+_POLL_SECONDS = 0.5
 _CANCELLING_SECONDS = 10
 
 
-class Desk:
+class TaskManager:
     def __init__(self, service: "Service") -> None:
-        self.service, self.shelf = service, Shelf(service.folder / "tasks")
+        self.service, self.store = service, TaskStore(service.folder / "tasks")
         self.redact = redactor_for(replace(service.loaded, withheld=service.settings.secret_variables)).redact
         self._limits, self._reporter = service.settings.limits, Reporter(self)
-        self._tasks = {task.id: task for task in sorted(self.shelf.tasks(), key=lambda task: task.created)}
+        self._tasks = {task.id: task for task in sorted(self.store.tasks(), key=lambda task: task.created)}
         self._queue = {key: task for key, task in self._tasks.items() if task.stage == "queued"}
         self._driving: dict[str, tuple[Driver, asyncio.Task[None]]] = {}
         self._watched: set[str] = set()
@@ -81,7 +81,7 @@ class Desk:
                 self._revive(task)
             elif not task.has_ended and task.stage != "queued":
                 self._drive(task)
-            elif task.has_ended and not task.has_clone and any(self.shelf.folder_of(task).glob("git*")):
+            elif task.has_ended and not task.has_clone and any(self.store.folder_of(task).glob("git*")):
                 self._spawn(threads.call(_remove, self.clone_of(task)))
         self._start_some()
 
@@ -109,8 +109,8 @@ class Desk:
             raise RefusalError("too_many", f"You have {most:,} tasks waiting (server.limits.queuedTasksPerUser).")
         task, plan = admitted(self, Task(id=task_id or str(uuid.uuid4()), identity=caller.identity, order=order))
         if plan:
-            store_plan(plan, self.shelf.folder_of(task))
-        self.shelf.save(task)
+            store_plan(plan, self.store.folder_of(task))
+        self.store.save(task)
         self._tasks[task.id] = self._queue[task.id] = task
         self._start_some()
         return task
@@ -165,7 +165,7 @@ class Desk:
             updated=task.updated,
         )
 
-    def session_of(self, task: Task) -> Served | None:
+    def session_of(self, task: Task) -> ServedSession | None:
         return self.service.hub.get(task.caller.user, task.id)
 
     def source_of(self, task: Task) -> Source:
@@ -182,7 +182,7 @@ class Desk:
 
     def clone_of(self, task: Task) -> Clone:
         assert task.order.clone
-        return Clone(self.folder_of(task), self.shelf.folder_of(task), task.branch, self.service.env)
+        return Clone(self.folder_of(task), self.store.folder_of(task), task.branch, self.service.env)
 
     def own_agent(self, task: Task, agent_in: AgentIn) -> Agent:
         folder = self.folder_of(task)
@@ -203,7 +203,7 @@ class Desk:
             return following(agent)
         return even_with_no_key(agent) if task.order.workflow else agent
 
-    def watch(self, task: Task, served: Served) -> None:
+    def watch(self, task: Task, served: ServedSession) -> None:
         """Further work in its session is the task's too."""
         if task.id not in self._watched and not task.on_workers:
             self._watched.add(task.id)
@@ -211,14 +211,14 @@ class Desk:
 
     def move(self, task: Task, stage: Stage) -> None:
         task.stage, task.updated = stage, time.time()
-        self.shelf.save(task)
+        self.store.save(task)
 
     def remark(self, task: Task, *remarks: str) -> None:
         task.reason = well_formed(self.redact(" ".join([task.reason, *remarks]).strip()))
 
     def save_or_warn(self, task: Task) -> None:
         with only_warning(f"The task {task.id}"):
-            self.shelf.save(task)
+            self.store.save(task)
 
     def _notice(self, task: Task, event: events.LoggedEvent) -> None:
         if isinstance(event, events.RunStarted) or (isinstance(event, events.Rewound) and event.changes):
@@ -251,13 +251,13 @@ class Desk:
             at_work[user] += 1
             self._drive(task)
         if full:
-            self._next_look = asyncio.get_running_loop().call_later(_GLANCE_SECONDS, self._start_some)
+            self._next_look = asyncio.get_running_loop().call_later(_POLL_SECONDS, self._start_some)
 
     def _drive(self, task: Task) -> None:
         driver = Driver(self, task)
-        self._driving[task.id] = driver, self._spawn(self._see_through(task, driver))
+        self._driving[task.id] = driver, self._spawn(self._run_to_end(task, driver))
 
-    async def _see_through(self, task: Task, driver: Driver) -> None:
+    async def _run_to_end(self, task: Task, driver: Driver) -> None:
         try:
             ending = await driver.drive()
         except Exception as error:
@@ -301,7 +301,7 @@ class Desk:
                 await served.close()
             if task.has_ended and task.has_clone and not (served and served.session):
                 task.has_clone = False
-                self.shelf.save(task)  # first, or after a kill, half a clone could pass for the agent's work
+                self.store.save(task)  # first, or after a kill, half a clone could pass for the agent's work
                 await threads.call(_remove, self.clone_of(task))
 
     def _spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
@@ -325,9 +325,9 @@ def _remove(clone: Clone) -> None:
         path.unlink(missing_ok=True)
 
 
-def _steps_of(task: Task, served: Served | None) -> list[StepView]:
+def _steps_of(task: Task, served: ServedSession | None) -> list[StepView]:
     if not (task.steps and served and served.asked):
         return list(task.steps.values())
-    from treadle.frontends.server.tasks.flows import steps_while
+    from treadle.frontends.server.tasks.workflows import steps_while
 
     return steps_while(served.asked, task.steps.values())

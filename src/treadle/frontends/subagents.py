@@ -8,7 +8,7 @@ from msgspec import Struct, field
 from treadle.core import events
 
 
-class Member(Struct):
+class Subagent(Struct):
     started: events.AgentStarted
     has_begun: bool = False  # until then, it waits for its turn
     is_asking: bool = False
@@ -33,9 +33,9 @@ class Member(Struct):
                 self.calls, self.is_asking = self.calls + 1, False
 
 
-class Family:
+class Subagents:
     def __init__(self) -> None:
-        self.at_work: dict[str, Member] = {}
+        self.at_work: dict[str, Subagent] = {}
         self.ended = 0
 
     def take(self, event: events.Event) -> None:
@@ -43,23 +43,23 @@ class Family:
             case events.RunStarted():
                 self.at_work, self.ended = {}, 0
             case events.AgentStarted(agent_id):
-                self.at_work[agent_id] = Member(event)
+                self.at_work[agent_id] = Subagent(event)
             case events.Relayed(agent_id, inner) if agent_id in self.at_work:
                 self.at_work[agent_id].take(inner)
             case events.AgentEnded(agent_id):
                 self.ended += bool(self.at_work.pop(agent_id, None))
 
-    def tree(self) -> Iterator[tuple[str, Member]]:
+    def tree(self) -> Iterator[tuple[str, Subagent]]:
         """Those that have begun, each after its parent, and with the lines that lead to it."""
-        children = defaultdict[str, list[Member]](list)
-        for member in self.at_work.values():
-            if member.has_begun:
-                children[member.started.parent_id].append(member)
+        children = defaultdict[str, list[Subagent]](list)
+        for subagent in self.at_work.values():
+            if subagent.has_begun:
+                children[subagent.started.parent_id].append(subagent)
 
-        def below(parent_id: str, margin: str) -> Iterator[tuple[str, Member]]:
-            for member in children[parent_id]:
-                is_last = member is children[parent_id][-1]
-                yield margin + ("└ " if is_last else "├ "), member
-                yield from below(member.started.agent_id, margin + ("  " if is_last else "│ "))
+        def below(parent_id: str, margin: str) -> Iterator[tuple[str, Subagent]]:
+            for subagent in children[parent_id]:
+                is_last = subagent is children[parent_id][-1]
+                yield margin + ("└ " if is_last else "├ "), subagent
+                yield from below(subagent.started.agent_id, margin + ("  " if is_last else "│ "))
 
         return below("", "")

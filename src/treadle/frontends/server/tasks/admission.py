@@ -10,26 +10,26 @@ from treadle.core.errors import TreadleError
 from treadle.core.json_values import is_too_deep
 from treadle.core.text import one_line
 from treadle.frontends.server.refusals import RefusalError
-from treadle.frontends.server.register import Entry
+from treadle.frontends.server.registry import Entry
 from treadle.frontends.server.tasks.agents import agent_for, check_model, may_run_commands
-from treadle.frontends.server.tasks.flows import plan_named
 from treadle.frontends.server.tasks.records import Task
 from treadle.frontends.server.tasks.sources import Source, check_base, pull_number
+from treadle.frontends.server.tasks.workflows import plan_named
 from treadle.workflows.inputs import bind
 from treadle.workflows.plan import Plan
 
 if TYPE_CHECKING:
     from treadle.frontends.server.service import Service
-    from treadle.frontends.server.tasks.desk import Desk
+    from treadle.frontends.server.tasks.manager import TaskManager
 
 _LONGEST_TITLE = 72
 DEEPEST_INPUT = 50
 _LARGEST_INPUTS = 2_000_000  # characters
 
 
-def admitted(desk: "Desk", task: Task) -> tuple[Task, Plan | None]:
+def admitted(manager: "TaskManager", task: Task) -> tuple[Task, Plan | None]:
     """With all that was left to the server filled in, and with its workflow as the file has it now."""
-    service, order = desk.service, task.order
+    service, order = manager.service, task.order
     source = check_order(service, task)
     plan = plan_named(order.workflow, source.project or service.sources.root) if order.workflow else None
     if any(is_too_deep(one, DEEPEST_INPUT) for one in order.inputs.values()):
@@ -37,10 +37,10 @@ def admitted(desk: "Desk", task: Task) -> tuple[Task, Plan | None]:
     inputs = bind(plan, order.inputs) if plan else {}
     if len(written := repr(inputs)) > _LARGEST_INPUTS:
         raise RefusalError("too_large", f"The inputs are over {_LARGEST_INPUTS:,} characters. Put them in a file.")
-    if any(desk.redact(text) != text for text in (written, order.until)):
+    if any(manager.redact(text) != text for text in (written, order.until)):
         raise TreadleError("An input or `until` holds a key, which would be stored. Pass it in a variable.")
-    prompt = desk.redact(order.prompt)
-    title = desk.redact(order.title).strip() or prompt.strip().partition("\n")[0] or f"Workflow {order.workflow}"
+    prompt = manager.redact(order.prompt)
+    title = manager.redact(order.title).strip() or prompt.strip().partition("\n")[0] or f"Workflow {order.workflow}"
     title = one_line(title, _LONGEST_TITLE)
     order = replace(order, title=title, prompt=prompt, inputs=inputs, until=order.until.strip())
     is_foreign = order.has_outside_text or bool(pull_number(order.base))
