@@ -14,8 +14,8 @@ from treadle.app.settings import Loaded, load
 from treadle.app.settings.keys import checked_effort
 from treadle.app.settings.layers import Extras, SettingsSource
 from treadle.app.settings.mcp_sources import given_servers
-from treadle.app.setup import existing_folder
-from treadle.app.wiring import Options, wire
+from treadle.app.setup import Options, existing_folder
+from treadle.app.wiring import wire
 from treadle.core.commands import Job
 from treadle.core.effects import Mode
 from treadle.core.errors import TreadleError
@@ -94,18 +94,8 @@ class Agent:
             arguments["effort"] = checked_effort(effort)
         handed = Extension()
         handed.tools = _several(tools)
-        for extension in (extensions := _several(extensions)):
-            if not isinstance(extension, Extension):
-                raise TreadleError(f"{extension!r} is not an instance of Extension.")
-        if context is not None and not callable(context):
-            raise TreadleError("context must be a function. For fixed text, use append_system_prompt.")
-        if memory is not None and not isinstance(memory, MemoryStore):
-            raise TreadleError(
-                "memory must be a MemoryStore, with save, get, forget, latest and search. "
-                'To turn memory off, pass settings={"memory": {"enabled": False}}.'
-            )
-        if until is not None and not (isinstance(until, str) and until.strip()):
-            raise TreadleError("until must be a command, such as 'pytest -q'.")
+        extensions = _several(extensions)
+        _check_arguments(extensions, context, memory, until)
         loaded = load(root, settings, arguments, trust=trust, extras=self._extras)
         given = given_servers([mcp_config] if isinstance(mcp_config, Mapping) else _several(mcp_config))
         self._approve, self._ask = approve, ask
@@ -190,6 +180,21 @@ def with_options(agent: Agent, **changes: Any) -> Agent:
     changed = copy.copy(agent)
     changed._options = replace(agent._options, **changes)
     return changed
+
+
+def _check_arguments(extensions: Sequence[object], context: object, memory: object, until: object) -> None:
+    for extension in extensions:
+        if not isinstance(extension, Extension):
+            raise TreadleError(f"{extension!r} is not an instance of Extension.")
+    if context is not None and not callable(context):
+        raise TreadleError("context must be a function. For fixed text, use append_system_prompt.")
+    if memory is not None and not isinstance(memory, MemoryStore):
+        raise TreadleError(
+            "memory must be a MemoryStore, with save, get, forget, latest and search. "
+            'To turn memory off, pass settings={"memory": {"enabled": False}}.'
+        )
+    if until is not None and not (isinstance(until, str) and until.strip()):
+        raise TreadleError("until must be a command, such as 'pytest -q'.")
 
 
 def _shape_of(output: Any) -> Shape:

@@ -14,7 +14,7 @@ from treadle.retrieval import has_much_to_search
 _PATIENCE = 30  # seconds that a call waits for files to be read
 
 
-def search_features(setup: Setup, retriever: Retriever | None) -> list[Extension]:
+def code_search_features(setup: Setup, retriever: Retriever | None) -> list[Extension]:
     settings, features = setup.loaded.settings.index, list[Extension]()
     if settings.enabled or retriever:
         listed = retriever is not None or has_much_to_search(setup.root)

@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from treadle.features.language_servers.launching import Launcher
 
 
-def diagnosis_features(setup: Setup) -> list[Extension]:
+def language_server_features(setup: Setup) -> list[Extension]:
     if not setup.loaded.settings.diagnostics.enabled:
         return []
     return [LanguageServers(_servers(setup.loaded), partial(_fleet, setup))]

@@ -10,7 +10,7 @@ from treadle.core.extension import Guide
 FULL_NAME = "treadle:review"
 
 
-class Reviewing(Guide):
+class ReviewCommand(Guide):
     """While a review runs, its `tools` are lent to the reviewers. The main agent never has any."""
 
     def __init__(self, setup: Setup) -> None:

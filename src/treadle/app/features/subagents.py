@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 
 from treadle.app.features.experts import Experts
 from treadle.app.safety import Safety
-from treadle.app.setup import Setup
+from treadle.app.setup import Options, Setup
 from treadle.core.effects import Invoke
 from treadle.core.events import AgentStarted, LoggedEvent, RunStarted
 from treadle.core.extension import Extension
@@ -17,13 +17,12 @@ from treadle.policy.decide import has_rule, hides_tool
 
 if TYPE_CHECKING:
     from treadle.app.teams.team import Team
-    from treadle.app.wiring import Options
 
 
 class LazyTeam(Extension):
     """Implements `engine.children.Team`."""
 
-    def __init__(self, options: "Options", setup: Setup, safe: Safety) -> None:
+    def __init__(self, options: Options, setup: Setup, safe: Safety) -> None:
         self.options, self.setup, self.safe = options, setup, safe
         self.files = Experts(setup)
         self.settings = setup.loaded.settings.agents

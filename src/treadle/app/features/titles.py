@@ -23,7 +23,7 @@ _LABEL = r"(?i)^\W*(title|标题)\**[:：]\**"
 _WRAPPING = ' "“”「」#*'
 
 
-class Titling(Extension):
+class Titles(Extension):
     def __init__(self) -> None:
         self._has_looked = False
         self._task: asyncio.Task[None] | None = None

@@ -9,7 +9,7 @@ from contextlib import AsyncExitStack
 from functools import partial
 from typing import NoReturn
 
-from treadle.app.features.review import Reviewing
+from treadle.app.features.review import ReviewCommand
 from treadle.app.language import tr
 from treadle.app.review.gathering import Gathering
 from treadle.app.review.pulls import PullRequest, address_of, names_a_pull
@@ -51,7 +51,7 @@ class Review:
 
     async def _run(self, context: Context) -> str:
         assert isinstance(context, SessionContext)
-        feature = next(one for one in context.parts.extensions if isinstance(one, Reviewing))
+        feature = next(one for one in context.parts.extensions if isinstance(one, ReviewCommand))
         self._setup = feature.setup
         async with AsyncExitStack() as closing:
             scratch = closing.enter_context(

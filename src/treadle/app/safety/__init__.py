@@ -1,4 +1,7 @@
-"""Builds the policy, the sandbox and the checkpoints from the settings."""
+"""Builds the policy, the sandbox and the checkpoints from the settings.
+
+For a session that works for one user of many, `roles.py` and `confinement.py` narrow them.
+"""
 
 import os
 from collections.abc import Iterable, Sequence
@@ -56,36 +59,20 @@ def safety(
 
     What is `hidden` counts as credentials.
     """
-    settings, state, home = loaded.settings, treadle_home(), str(Path.home().resolve())
-
-    def real(names: Iterable[str]) -> list[str]:
-        return [os.path.realpath(root / os.path.expanduser(name)) for name in names]
-
-    folders = (str(root), *real(settings.permissions.additional_directories))
-    writable = real(settings.sandbox.filesystem.allow_write)
-    config = [*loaded.files, *linked_parts(str(root))]
-    if loaded.hook_layers:
-        from treadle.app.features.hooks import hook_scripts
-
-        config += hook_scripts(root, loaded)
+    loaded, env = _commands_environment(root, loaded, redactor)
+    settings = loaded.settings
+    state, home = treadle_home(), str(Path.home().resolve())
+    folders = (str(root), *_real(root, settings.permissions.additional_directories))
+    writable = _real(root, settings.sandbox.filesystem.allow_write)
+    config = _config_files(root, loaded)
     if any(is_within(home, folder) for folder in (*folders, *writable)):
         config += (f"{home}/{name}" for name in STARTUP_FILES)
-    temp = next(filter(os.path.isdir, [os.environ.get("TMPDIR", "")]), "/tmp")
-    keys = set(settings.key_variables)
-    if settings.databases:
-        from treadle.app.features.sql import secrecy
-
-        secret = secrecy(root, loaded, redactor)
-        loaded, keys = replace(loaded, rules=(*loaded.rules, *secret.rules)), keys | secret.variables
-    env = {name: value for name, value in given_variables(loaded).items() if name not in keys}
-    if programs := list(filter(os.path.isdir, (f"{plugin.root}/bin" for plugin in loaded.plugins))):
-        env["PATH"] = os.pathsep.join([env.get("PATH", os.defpath), *programs])
     skills = [folder for folder in skill_folders(loaded) if not is_within(home, folder)]
     plan = Plan(
         folders=[folder for folder in (*folders, *writable) if os.path.isdir(folder)],
         home=home,
         state=str(state),
-        temp=os.path.realpath(f"{temp}/treadle-{os.urandom(6).hex()}"),
+        temp=_new_temp_path(),
         cache=str(state / "caches" / project_key(root)),
         outputs=[*map(str, outputs), *(folder for folder in skills if is_within(folder, str(state)))],
         credentials=(*credential_paths(home), *hidden),
@@ -105,6 +92,39 @@ def safety(
         protected=(plan.state, *config),
         credentials=(plan.state, *plan.credentials),
     )
+    cap = settings.checkpoints.max_megabytes * 10**6 if settings.checkpoints.enabled else 0
+    skipped = [plan.state, plan.temp, *plan.credentials]
+    checkpoints = FileCheckpoints(checkpoint_store(), session_id, folders, skipped, cap)
+    return Safety(_policy(loaded, places, handed), LazySandbox(plan), checkpoints)
+
+
+def _commands_environment(root: Path, loaded: Loaded, redactor: Redactor) -> tuple[Loaded, dict[str, str]]:
+    """The variables without keys or passwords, and the settings with a ban on each file that holds a database's."""
+    withheld = set(loaded.settings.key_variables)
+    if loaded.settings.databases:
+        from treadle.app.features.sql import secrecy
+
+        secret = secrecy(root, loaded, redactor)
+        loaded = replace(loaded, rules=(*loaded.rules, *secret.rules))
+        withheld |= secret.variables
+    env = {name: value for name, value in given_variables(loaded).items() if name not in withheld}
+    if programs := list(filter(os.path.isdir, (f"{plugin.root}/bin" for plugin in loaded.plugins))):
+        env["PATH"] = os.pathsep.join([env.get("PATH", os.defpath), *programs])
+    return loaded, env
+
+
+def _config_files(root: Path, loaded: Loaded) -> list[str]:
+    """Those that decide what runs outside the sandbox, and so must not be changed unasked."""
+    config = [*loaded.files, *linked_parts(str(root))]
+    if loaded.hook_layers:
+        from treadle.app.features.hooks import hook_scripts
+
+        config += hook_scripts(root, loaded)
+    return config
+
+
+def _policy(loaded: Loaded, places: Places, handed: Iterable[str]) -> Policy:
+    settings = loaded.settings
     rules = [*loaded.rules, *(Rule("allow", name, "", "the program that gave the tool", Anchors()) for name in handed)]
     if settings.sandbox.network.allow_registries:
         rules += (Rule("allow", "WebFetch", f"domain:{host}", REGISTRIES_SOURCE, Anchors()) for host in REGISTRIES)
@@ -112,7 +132,7 @@ def safety(
         Rule("allow", "Bash", text if "*" in text else f"{text} *", "sandbox.excludedCommands", Anchors())
         for text in settings.sandbox.excluded_commands
     )
-    policy = Policy(
+    return Policy(
         tuple(rules),
         places,
         "on" if settings.sandbox.enabled else "off",
@@ -122,8 +142,13 @@ def safety(
         asks_about_hosts=not settings.sandbox.network.strict_allowlist,
         asks_in_bypass=loaded.extras.asks_in_bypass,
     )
-    cap = settings.checkpoints.max_megabytes * 10**6 if settings.checkpoints.enabled else 0
-    checkpoints = FileCheckpoints(
-        checkpoint_store(), session_id, folders, [plan.state, plan.temp, *plan.credentials], cap
-    )
-    return Safety(policy, LazySandbox(plan), checkpoints)
+
+
+def _real(root: Path, names: Iterable[str]) -> list[str]:
+    return [os.path.realpath(root / os.path.expanduser(name)) for name in names]
+
+
+def _new_temp_path() -> str:
+    given = os.environ.get("TMPDIR", "")
+    folder = given if os.path.isdir(given) else "/tmp"
+    return os.path.realpath(f"{folder}/treadle-{os.urandom(6).hex()}")

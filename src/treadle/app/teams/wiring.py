@@ -9,7 +9,7 @@ from msgspec.structs import replace
 from treadle.app.features.budgets import Bookkeeper
 from treadle.app.features.computer_use import computer_features
 from treadle.app.features.instructions import project_features
-from treadle.app.features.review import Reviewing
+from treadle.app.features.review import ReviewCommand
 from treadle.app.features.skills import skill_features
 from treadle.app.features.subagents import LazyTeam
 from treadle.app.features.web import web_features
@@ -102,7 +102,7 @@ def wire_child(order: Order, place: Workplace, opened: Opened, team: LazyTeam) -
 
     is_bare = order.tools == []
     builtins = lent(_of_main(parent, Bookkeeper)) if is_bare else _features(order, setup, team)
-    handed = [] if is_bare else lent([*options.extensions, *_of_main(parent, Reviewing)])
+    handed = [] if is_bare else lent([*options.extensions, *_of_main(parent, ReviewCommand)])
     tools, permits = tools_of(builtins), role_filter(order.tools, order.expert.disallowed_tools)
     conduct = None if options.has_builtin_tools else PROMPTS["Bare"]
     outfitter = Outfitter(

@@ -10,10 +10,11 @@ from msgspec.structs import replace
 from treadle.app.agent import Agent, options_of
 from treadle.app.callbacks import Callbacks
 from treadle.app.safety.moved_rules import moved_rules
+from treadle.app.setup import Options
 from treadle.app.tracing.copying import Copy
 from treadle.app.tracing.sent import sent_at
 from treadle.app.tracing.stored import Moment, Stored
-from treadle.app.wiring import Options, wire
+from treadle.app.wiring import wire
 from treadle.core import events
 from treadle.core.errors import TreadleError
 from treadle.engine.inside import Inside
