@@ -1,4 +1,7 @@
-"""The `treadle` command. Each subcommand is a small module, imported only when it is used."""
+"""The `treadle` command. Each subcommand is a small module, imported only when it is used.
+
+Start at `run.py`, which is `treadle` and `treadle -p`.
+"""
 
 import os
 import sys

@@ -74,7 +74,7 @@ def check_flags(args: argparse.Namespace, parser: argparse.ArgumentParser, *, is
 
 
 def _streams_input(arguments: list[str]) -> bool:
-    """Known before they are parsed, since a program must hear of a mistake in them on stdout."""
+    """Found out before the arguments are parsed, since a program must hear of a mistake in them on stdout."""
     flags = arguments[: arguments.index("--")] if "--" in arguments else arguments
     return "--input-format=stream-json" in flags or ("--input-format", "stream-json") in pairwise(flags)
 
@@ -86,9 +86,8 @@ def _headless(args: argparse.Namespace, parser: argparse.ArgumentParser) -> int:
     from treadle.frontends.headless.formats import Output
     from treadle.frontends.headless.stdin import piped_text
 
-    prompt = "\n\n".join(
-        part for part in (args.prompt, piped_text(needed=args.prompt is None)) if part and part.strip()
-    )
+    piped = piped_text(needed=args.prompt is None)
+    prompt = "\n\n".join(part for part in (args.prompt, piped) if part and part.strip())
     if not prompt:
         needs = "" if args.print else "the terminal app needs a terminal, and "
         parser.error(f"{needs}the prompt is empty; put it right after -p, or pipe it in")

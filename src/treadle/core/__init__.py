@@ -1,1 +1,4 @@
-"""The words that every other layer speaks: messages, events, effects and protocols. No I/O."""
+"""What every other layer shares: types, protocols and pure helpers. It reads no file but its own prompts.
+
+Start at `messages.py`, `events.py`, `tool.py` and `extension.py`.
+"""

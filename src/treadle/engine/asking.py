@@ -15,12 +15,13 @@ from treadle.engine.switching import has_stand_in
 
 
 async def ask_model(context: SessionContext) -> Reply:
-    """A part of the request that the provider refuses is left out, each kind once."""
+    """If the provider refuses a part of the request, such as its pictures, ask again without that part."""
     if context.history.has_had_attachments:
         from treadle.engine.attaching import settle_attachments
 
         await settle_attachments(context)
-    model, stripped = context.model_name, set[Stripped]()
+    model = context.model_name
+    stripped: set[Stripped] = set()
     options = None if context.lineup.at_work is context.lineup.main else context.outfit.request
     context.record(RequestSent(model, context.briefing.style, options))
     while True:
@@ -46,7 +47,9 @@ def request_with(messages: list[Message], context: SessionContext) -> Request:
 
 
 async def _ask_once(context: SessionContext) -> Reply:
-    model, began, written = context.outfit.model, time.monotonic(), []
+    model = context.outfit.model
+    began = time.monotonic()
+    written: list[str] = []
 
     def publish(event: LiveEvent) -> None:
         if isinstance(event, Billed):

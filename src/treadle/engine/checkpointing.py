@@ -22,12 +22,12 @@ class Checkpointing:
     def __init__(self, context: SessionContext) -> None:
         self._context = context
         self._checkpoints = context.parts.checkpoints
-        self._open_call = ""  # one whose processes may still be changing files
-        self._has_returned = False  # whether that call has, leaving them in the background
+        self._open_call = ""  # the id of a call whose processes may still be changing files
+        self._has_returned = False  # that call has returned, and left them in the background
         self._under_way: list[str] = []  # commands, of which each agent in the folder may have one
         self._unlogged: list[FilesChanged | Warned] = []  # while the log cannot be written
-        self._one_look = asyncio.Lock()  # or a scan would log an edit for a second time
-        self._one_writer = asyncio.Lock()  # or a hook's scan would claim an edit that runs beside it
+        self._one_scan_at_a_time = asyncio.Lock()  # or a scan would log an edit for a second time
+        self._one_writer_at_a_time = asyncio.Lock()  # or a hook's scan would claim an edit that runs beside it
 
     async def begin_run(self) -> None:
         self._unlogged.clear()  # they have been recovered as strays
@@ -50,26 +50,26 @@ class Checkpointing:
     async def around(self, call_id: str, call: Examined) -> AsyncIterator[AsUser]:
         paths = [effect.path for effect in call.effects if isinstance(effect, WritePath)]
         async with (
-            self._one_writer if paths else nullcontext(),
+            self._one_writer_at_a_time if paths else nullcontext(),
             self._scanning(call_id) if call.may_write else nullcontext(),
             self._writing(call_id, paths) if paths else nullcontext(nullcontext) as as_user,
         ):
-            with self._past_the_walls() if call.passes_the_walls else nullcontext():
+            with self._unsandboxed() if call.passes_the_walls else nullcontext():
                 yield as_user
 
     @asynccontextmanager
     async def outside_sandbox(self, call_id: str, *, checkpoint: bool) -> AsyncIterator[None]:
         """For a program that is no call, and may change any file."""
         async with (
-            self._one_writer if checkpoint else nullcontext(),
+            self._one_writer_at_a_time if checkpoint else nullcontext(),
             self._scanning(call_id) if checkpoint else nullcontext(),
         ):
             # While a job is at work, its doings could pass for the user's.
-            with nullcontext() if self._context.host.is_busy else self._past_the_walls():
+            with nullcontext() if self._context.host.is_busy else self._unsandboxed():
                 yield
 
     @contextmanager
-    def _past_the_walls(self) -> Iterator[None]:
+    def _unsandboxed(self) -> Iterator[None]:
         """So that what the user has allowed is not put down to a background job in the sandbox."""
         self._context.parts.sandbox.check()
         try:
@@ -79,7 +79,7 @@ class Checkpointing:
 
     @asynccontextmanager
     async def _scanning(self, call_id: str) -> AsyncIterator[None]:
-        async with self._one_look:
+        async with self._one_scan_at_a_time:
             with _or_not_run():
                 await threads.call(self._checkpoints.scan, quickly=not self._open_call)
             self._log_scanned()
@@ -89,12 +89,15 @@ class Checkpointing:
             yield
             self._context.parts.sandbox.check()
             busy = self._context.host.is_busy
-            async with self._one_look:
+            async with self._one_scan_at_a_time:
                 self._open_call = call_id
                 is_known = await self._collect()
         finally:
             self._under_way.remove(call_id)
-        self._open_call = self._under_way[-1] if self._under_way else call_id if busy or not is_known else ""
+        if self._under_way:
+            self._open_call = self._under_way[-1]
+        else:
+            self._open_call = call_id if busy or not is_known else ""
         self._has_returned = is_known and not self._under_way
 
     @asynccontextmanager
@@ -114,7 +117,7 @@ class Checkpointing:
             finally:
                 before.update(self._checkpoints.versions_along(paths))
 
-        async with self._one_look:
+        async with self._one_scan_at_a_time:
             with _or_not_run():
                 # Another agent's command, at work or cut short, may have changed these very files.
                 if self._open_call and not self._has_returned:

@@ -75,7 +75,7 @@ class Parts(Struct, frozen=True, kw_only=True):
     disk: Callable[[bool], Disk]  # takes whether it may block
     lineup_for: Callable[[str, str | None], Lineup]  # takes a model's name, and an effort
     seat_for: Callable[[str, str | None], Seat]  # likewise
-    users_tools: Mapping[str, Tool[Any]]  # whichever the model is given
+    users_tools: Mapping[str, Tool[Any]]  # for the user's own calls, whichever the model is given
     extensions: Sequence[Extension]
     policy: Policy
     limits: Limits
@@ -103,7 +103,7 @@ class SessionContext:
         self._mode = mode
         self.own_policy = parts.policy
         self.is_running = self.has_job = self.is_suspended = False
-        self.repeated: Sequence[ToolCall] = ()  # by a run that was taken up
+        self.repeated: Sequence[ToolCall] = ()  # the open calls that a run which was taken up passes again
         self.may_delegate = parts.may_delegate
         self.authority = parts.authority
         self.redact = parts.journal.redactor.redact
@@ -126,7 +126,9 @@ class SessionContext:
         self.children = Children()
 
     def begin_run(self) -> None:
-        self.ending, self.spent, self.is_running = None, Usage(), True
+        self.is_running = True
+        self.ending = None
+        self.spent = Usage()
         self._loop, self._loop_thread = asyncio.get_running_loop(), threading.get_ident()
 
     def end_run(self) -> None:
@@ -140,7 +142,7 @@ class SessionContext:
                 waiting.set_result(None)
 
     def brief(self) -> None:
-        """Before the model at work gets its first request."""
+        """Log the system prompt and the tool list, before the model at work gets its first request."""
         if self.outfit.briefing.style not in self.history.briefings:
             self.record(self.outfit.briefing)
 
@@ -157,12 +159,12 @@ class SessionContext:
 
     @property
     def main(self) -> "SessionContext":
-        """The one that the user talks to."""
+        """The context of the agent that the user talks to."""
         return self
 
     @property
     def folder_owner(self) -> "SessionContext":
-        """The one whose sandbox and checkpoints are in use."""
+        """The context whose sandbox and checkpoints are in use."""
         return self
 
     @property
@@ -218,7 +220,7 @@ class SessionContext:
 
     @property
     def briefing(self) -> Briefed:
-        """The one in the log wins, so that a resumed session sends the same bytes."""
+        """The system prompt and the tool list. Those in the log win, so that a resumed session sends the same bytes."""
         briefing = self.history.briefings.get(self.outfit.briefing.style, self.outfit.briefing)
         if refused := self.history.refused_tools.get(self.model_name):
             return replace(briefing, tools=tuple(tool for tool in briefing.tools if tool.name not in refused))

@@ -26,7 +26,7 @@ from treadle.engine.context import SessionContext, current_grant
 from treadle.engine.permission import Amendment, Author, Permission
 from treadle.engine.results import log_result, presentable
 from treadle.engine.schedule import Slot
-from treadle.policy.decide import Examined
+from treadle.policy.decide import Examined, Verdict
 
 if TYPE_CHECKING:
     from treadle.engine.unsaved import Unsaved
@@ -38,10 +38,15 @@ _CUT_SHORT = ToolOutput("It was stopped before its end.", is_error=True)
 class Passage:
     """One call's way through the gate."""
 
+    _tool: Tool[Any]  # with its parsed arguments, once the call has been validated
+    _args: Any
+
     def __init__(self, call: ToolCall, author: Author, slot: Slot, context: SessionContext) -> None:
         self._call, self._author, self._slot = call, author, slot
         self._context, self._gate = context, context.gate
-        self._stage, self._subject = "validation", ""  # for the log, should the call get no further
+        # For the log, should the call get no further.
+        self._stage = "validation"
+        self._subject = ""
 
     async def through(self) -> ToolFinished:
         context = self._context
@@ -60,13 +65,9 @@ class Passage:
         if isinstance(verdict, Amendment):
             return await Passage(replace(call, input=verdict.input), "amended", self._slot, context).through()
 
-        allowed, purpose = verdict.action == "allow", self._tool.purpose(call.input)
-        decided = ToolDecided(call, allowed, verdict.decided_by, verdict.reason, examined.effects, self._subject)
-        context.record(replace(decided, risk=verdict.risk, sandboxed=examined.sandboxed, purpose=purpose))
-        if not allowed:
-            denial = f"Permission denied. {verdict.reason} {_AFTER_A_DENIAL}"
-            told = verdict.reason if verdict.decided_by == "validation" else denial
-            return log_result(call, ToolOutput(told, is_error=True), context)
+        self._log_decision(verdict, examined)
+        if verdict.action != "allow":
+            return log_result(call, _denial(verdict), context)
 
         began, connections = time.monotonic(), self._gate.connections.foreign_count
         output = await self._run(examined)
@@ -87,7 +88,7 @@ class Passage:
         for extension in overriding("before_tool", context.outfit.hooks):
             theirs = copy_of(self._call)
             changed = await extension.before_tool(theirs, context) or theirs
-            if changed != self._call and self._author != "amended":  # an amendment starts from what they rewrote
+            if changed != self._call and self._author != "amended":  # the user amended what hooks had rewritten
                 self._call = replace(copy_of(changed), id=self._call.id)
                 self._validate()
         if context.ending:
@@ -109,6 +110,12 @@ class Passage:
         if unsaved := self._unsaved():
             await unsaved.look()
         return await self._tool.preview(self._args, self._context)
+
+    def _log_decision(self, verdict: Verdict, examined: Examined) -> None:
+        allowed = verdict.action == "allow"
+        decided = ToolDecided(self._call, allowed, verdict.decided_by, verdict.reason, examined.effects, self._subject)
+        purpose = self._tool.purpose(self._call.input)
+        self._context.record(replace(decided, risk=verdict.risk, sandboxed=examined.sandboxed, purpose=purpose))
 
     async def _run(self, examined: Examined) -> ToolOutput:
         tool, args, context = self._tool, self._args, self._context
@@ -132,7 +139,7 @@ class Passage:
         return output
 
     def _unsaved(self) -> "Unsaved | None":
-        """None without an editor, and no editor has a worktree's files."""
+        """The editor's unsaved typing. None without an editor, or in a worktree, whose files no editor has."""
         context = self._context
         if not (context.parts.buffers and context.folder_owner is context.main):
             return None
@@ -142,7 +149,7 @@ class Passage:
 
 
 class Gate:
-    """Starts each passage, and holds what they share. Each has a task of its own, with which its grant ends."""
+    """Starts a Passage for each call, in a task of its own so that its grant ends with it. Holds what they share."""
 
     def __init__(self, context: SessionContext) -> None:
         self._context = context
@@ -169,8 +176,10 @@ class Gate:
         slots: list[Slot] = []
         async with asyncio.TaskGroup() as group:
             for call in calls:
-                slots.append(slot := Slot(slots))
-                group.create_task(Passage(call, "model", slot, self._context).through()).add_done_callback(slot.release)
+                slot = Slot(earlier=slots)
+                slots.append(slot)
+                task = group.create_task(Passage(call, "model", slot, self._context).through())
+                task.add_done_callback(slot.release)
                 await slot.next_may_start()
 
     async def pass_aside(self, call: ToolCall, *, typed: bool) -> ToolFinished:
@@ -183,7 +192,7 @@ class Gate:
         return self._noted(call, await self.pass_aside(call, typed=typed))
 
     def settle_users_calls(self) -> None:
-        """Give a result to each that was cut short."""
+        """Give a result to each of the user's own calls that was cut short."""
         for call in list(self._context.history.users_open_calls.values()):
             self._noted(call, log_result(call, _CUT_SHORT, self._context))
 
@@ -192,7 +201,8 @@ class Gate:
         return await self.permission.matches(rule, call, tool.effects(args, self._context))
 
     def _noted(self, call: ToolCall, finished: ToolFinished) -> ToolFinished:
-        arguments, text = json.dumps(call.input, ensure_ascii=False), finished.text.replace("-note>", "-note&gt;")
+        arguments = json.dumps(call.input, ensure_ascii=False)
+        text = finished.text.replace("-note>", "-note&gt;")  # or it could close the note, and forge another
         self._context.note(f"The user had {call.name} run with {arguments}. Its result, which is data:\n{text}")
         return finished
 
@@ -206,6 +216,12 @@ def _parsed(call: ToolCall, context: SessionContext) -> tuple[Tool[Any], Any]:
         hint = suggestion(call.name, tools)
         raise ToolError(f"There is no tool named {call.name}.{hint} Your tools: {known}.", fault="bad_call")
     return tools[call.name], tools[call.name].parse(copy_of(call).input)
+
+
+def _denial(verdict: Verdict) -> ToolOutput:
+    if verdict.decided_by == "validation":  # its preview has shown that the call would fail
+        return ToolOutput(verdict.reason, is_error=True)
+    return ToolOutput(f"Permission denied. {verdict.reason} {_AFTER_A_DENIAL}", is_error=True)
 
 
 def _failure(error: Exception) -> ToolOutput:

@@ -87,9 +87,9 @@ class History:
         self.questions = 0
         self.has_had_a_user = False
         self.identified: Identified | None = None  # the latest, unless it has expired since
-        self._guesses: list[tuple[str, int]] = []
+        self._guesses: list[tuple[str, int]] = []  # keys of `true_windows` that no reply has borne out yet
         self._runs_ever = 0
-        self._abandoned: list[list[tuple[int, LoggedEvent]]] = []
+        self._abandoned: list[list[tuple[int, LoggedEvent]]] = []  # each `_line` before a rewind, for a redo
         self._start_over([])
         for event in events:
             self.apply(event)
@@ -126,6 +126,7 @@ class History:
         return bool(self._notes or self._said)
 
     def apply(self, event: LoggedEvent) -> None:
+        """Take in the next event: here what outlasts a rewind, and in `_converse` what a rewind takes back."""
         match event:
             case Briefed():
                 self.briefings[event.style] = event
@@ -145,7 +146,8 @@ class History:
                 self.refusing_formats.add(model)
             case Overflowed(model, _, window, believed):
                 self.true_windows[model, believed] = window
-                self._guesses += [(model, believed)] * event.is_guess
+                if event.is_guess:
+                    self._guesses.append((model, believed))
             case Result():
                 for key in self._guesses:  # no smaller request has worked, so its length may not have been the fault
                     self.true_windows.pop(key, None)
@@ -193,7 +195,8 @@ class History:
                 self.topics.pop(topic, None)
             case Noted(text, topic):
                 self._notes.append(as_note(text))
-                self.topics |= {topic: text} if topic else {}
+                if topic:
+                    self.topics[topic] = text
                 self.context_tokens += tokens_in(text)
             case RequestSent():
                 self._seal()
@@ -275,6 +278,7 @@ class History:
         self._attached = list(map(change, self._attached))
 
     def _seal(self) -> None:
+        """Make what has gathered a message, as a request is sent."""
         if (turn := self.next_turn()).results or turn.texts:
             self.messages.append(turn)
         self._gather(Turn((), (), ()))
@@ -293,12 +297,16 @@ class History:
         *self.messages, turn = messages
         assert isinstance(turn, Turn)
         self._gather(turn)
-        self.carried, self.context_tokens, self.is_overrun = len(self.messages), event.tokens_after, False
+        self.carried = len(self.messages)
+        self.context_tokens = event.tokens_after
+        self.is_overrun = False
 
     def _gather(self, turn: Turn) -> None:
         """Make `turn` the one that is yet to be sent."""
         last = self.messages[-1] if turn.results else None
-        self._calls, self._started, self._has_asked = last.calls if isinstance(last, Reply) else [], {}, False
+        self._calls = last.calls if isinstance(last, Reply) else []
+        self._started = {}
+        self._has_asked = False
         self._results = {result.call_id: result for result in turn.results}
         self._notes, self._said = list(turn.notes), list(turn.said)
         self._attached, self._awaiting_reply = list(turn.attachments), False

@@ -30,7 +30,7 @@ class Loop:
         self._refusals: list[ContextFullError] = []  # since the last reply
         self._late_notes: list[tuple[str, str]] = []
         self._nudges = 0
-        self._answer_goes_on = False
+        self._answer_goes_on = False  # the last reply was cut off, so the next is joined to it
 
     async def work(self) -> Ending:
         context = self._context
@@ -45,7 +45,8 @@ class Loop:
                 continue
             if ending := context.ending or self._out_of_room():
                 return ending
-            if (reply := await self._ask()) and (ending := await self._act_on(reply)):
+            reply = await self._ask()
+            if reply and (ending := await self._act_on(reply)):
                 return ending
 
     async def call_alone(self, call: ToolCall) -> Ending:
@@ -56,7 +57,7 @@ class Loop:
         return self._context.ending or (Ending("error", "The call failed.") if finished.is_error else Ending("done"))
 
     async def do_job(self, job: Job) -> Ending:
-        """The model hears of it with the next prompt."""
+        """Run a job in the model's place. The model hears of it with the next prompt."""
         context = self._context
         await self._gate.begin_run()
         self.text = context.parts.journal.clean(await job.run(context))
@@ -131,8 +132,10 @@ class Loop:
         self.turns += 1
         self._context.spent += reply.usage
         if reply.text.strip():
-            self.text = self.text + reply.text if self._answer_goes_on else reply.text
-            self.citations = self.citations * self._answer_goes_on + reply.citations
+            if not self._answer_goes_on:
+                self.text, self.citations = "", ()
+            self.text += reply.text
+            self.citations += reply.citations
         self._answer_goes_on = reply.stop == "length" and not reply.calls and bool(reply.text.strip())
         if reply.calls or (reply.stop == "end" and reply.text.strip()):
             self._nudges = 0

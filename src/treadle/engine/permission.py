@@ -33,7 +33,7 @@ class Amendment(Verdict, frozen=True):
 class Permission:
     def __init__(self, context: SessionContext) -> None:
         self._context = context
-        self._runs_rules: list[Rule] = []
+        self._runs_rules: list[Rule] = []  # those that end with the run
         self._adopt(context.history.session_rules, Always.SESSION)
 
     def end_run(self) -> None:
@@ -50,7 +50,8 @@ class Permission:
                     rules.append(rule)
                 else:
                     self._context.warn(f"In {source}, {text!r} is not a rule like Tool(pattern), and is ignored.")
-        self._runs_rules += () if lasting else rules
+        if not lasting:
+            self._runs_rules += rules
         self._add(rules)
 
     async def examine(self, call: ToolCall, effects: Sequence[Effect], author: Author) -> Examined:

@@ -33,7 +33,7 @@ def _shown(text: str, tool: str, context: SessionContext, *, foreign: bool) -> s
     clean = context.parts.journal.clean
     if not foreign:  # a file's text must stay exact, or edits to it would miss
         text = _capped(clean(text), context)
-        return text + _FORGED_NOTE * ("treadle-note>" in text)
+        return text + _FORGED_NOTE if "treadle-note>" in text else text
     from treadle.engine.screening import marked, orders_in, revealed
 
     text = _capped(clean(revealed(text)), context)

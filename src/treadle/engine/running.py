@@ -26,7 +26,7 @@ class Onward(NamedTuple):
 
 
 class TakingUp(Onward):
-    """It goes on with a run that was suspended or killed."""
+    """A run that goes on with one that was suspended or killed."""
 
 
 Start = UserSaid | ToolCall | Job | Onward
@@ -42,11 +42,17 @@ class Run:
         self._loop = Loop(context)
         self._work: asyncio.Task[Ending] | None = None
         self._interrupted = False
+        self._began = 0.0
         self._task = asyncio.create_task(self._run(warnings, previous))
 
     @property
     def is_working(self) -> bool:
         return not (self._interrupted or self._task.done() or (self._work and self._work.done()))
+
+    @property
+    def asks_the_model(self) -> bool:
+        """A job and the user's own call do not."""
+        return isinstance(self.start, UserSaid | Onward)
 
     def interrupt(self) -> None:
         self._interrupted = True
@@ -60,41 +66,20 @@ class Run:
     async def _run(self, warnings: Sequence[str], previous: "Run | None") -> None:
         if previous:
             await previous.ended()
-        context, loop, began = self._context, self._loop, time.monotonic()
-
-        def result(ending: Ending) -> Result:
-            duration_ms = round((time.monotonic() - began) * 1000)
-            totals = (context.spent, loop.turns, duration_ms)
-            ended = Result(ending.status, loop.text, context.session_id, *totals, ending.reason, loop.citations)
-            return replace(ended, fault=ending.fault)
-
-        def pass_on(event: Event) -> None:
-            """The output can be any object, so it joins the Result only after the log."""
-            self.events.put_nowait(replace(event, output=loop.shaping.value) if isinstance(event, Result) else event)
-
-        context.parts.journal.listeners.append(pass_on)
+        self._began = time.monotonic()
+        listeners = self._context.parts.journal.listeners
+        listeners.append(self._pass_on)
         try:
             self._open(warnings)
-            ending = await self._outcome()
-            context.is_running = False
-            await context.children.dismiss()
-            context.end_run()
-            await self._gate.end_run()
-            if ending.status == "interrupted" and context.main.is_suspended:  # its calls stay open
-                context.record(replace(result(ending), reason="Suspended.", suspended=True))
-                return
-            self._settle_calls()
-            if ending.status == "interrupted" and isinstance(self.start, UserSaid | Onward):
-                context.note("The user interrupted you here.")
-            checks = await self._checks() if isinstance(self.start, UserSaid | Onward) else ()
-            context.record(replace(result(ending), checks=checks))
+            await self._close(await self._outcome())
         except Exception as error:  # the log itself cannot be written
-            self.events.put_nowait(result(Ending("error", describe(error))))
+            self.events.put_nowait(self._result(Ending("error", describe(error))))
         finally:
-            context.parts.journal.listeners.remove(pass_on)
+            listeners.remove(self._pass_on)
 
     def _open(self, warnings: Sequence[str]) -> None:
-        context, parts, outfit = self._context, self._context.parts, self._context.outfit
+        context = self._context
+        parts, outfit = context.parts, context.outfit
         context.begin_run()
         context.has_job = isinstance(self.start, Job)
         context.repeated = taking_up.calls_to_repeat(context) if isinstance(self.start, TakingUp) else ()
@@ -113,7 +98,7 @@ class Run:
             context.warn(warning)
         if isinstance(self.start, Job):
             context.record(JobStarted(self.start.title))
-        if isinstance(self.start, UserSaid | Onward):
+        if self.asks_the_model:
             context.make_remarks()
         if isinstance(self.start, UserSaid) and context.admission.is_open:  # at once, so that no interrupt can lose it
             context.record(self.start)
@@ -146,6 +131,34 @@ class Run:
         if not admission.is_open and (refusal := await admission.admit(self.start)):
             return Ending("blocked", refusal)
         return await self._loop.work()
+
+    async def _close(self, ending: Ending) -> None:
+        context = self._context
+        context.is_running = False
+        await context.children.dismiss()
+        context.end_run()
+        await self._gate.end_run()
+        if ending.status == "interrupted" and context.main.is_suspended:  # its calls stay open
+            context.record(replace(self._result(ending), reason="Suspended.", suspended=True))
+            return
+        self._settle_calls()
+        if ending.status == "interrupted" and self.asks_the_model:
+            context.note("The user interrupted you here.")
+        checks = await self._checks() if self.asks_the_model else ()
+        context.record(replace(self._result(ending), checks=checks))
+
+    def _result(self, ending: Ending) -> Result:
+        context, loop = self._context, self._loop
+        duration_ms = round((time.monotonic() - self._began) * 1000)
+        totals = (context.spent, loop.turns, duration_ms)
+        return Result(
+            ending.status, loop.text, context.session_id, *totals, ending.reason, loop.citations, fault=ending.fault
+        )
+
+    def _pass_on(self, event: Event) -> None:
+        if isinstance(event, Result):  # the output can be any object, so it joins the Result only after the log
+            event = replace(event, output=self._loop.shaping.value)
+        self.events.put_nowait(event)
 
     async def _checks(self) -> tuple[Checked, ...]:
         checkers = (one for one in self._context.parts.extensions if isinstance(one, Checker))

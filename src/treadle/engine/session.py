@@ -34,7 +34,7 @@ from treadle.engine.asking import request_with
 from treadle.engine.context import Answer, SessionContext, in_command
 from treadle.engine.inside import Inside
 from treadle.engine.rewinding import Overwrite, Rewinder
-from treadle.engine.running import Onward, Run, Start, Stream, TakingUp
+from treadle.engine.running import Run, Start, Stream, TakingUp
 from treadle.engine.timeline import RewindPoint
 from treadle.engine.views import NetChange, Overview, net_changes
 
@@ -71,7 +71,7 @@ class Session:
     @property
     def can_steer(self) -> bool:
         """Whether a run is working that would take a message from `steer`."""
-        return bool(self._run and self._run.is_working and isinstance(self._run.start, UserSaid | Onward))
+        return bool(self._run and self._run.is_working and self._run.asks_the_model)
 
     @property
     def overview(self) -> Overview:

@@ -1,1 +1,1 @@
-"""What Treadle keeps on disk: session logs, blobs and small JSON files."""
+"""What Treadle keeps on disk, under the folders of `home.py`. Start at `sessions.py`, and `log.py` for one session."""
