@@ -11,7 +11,7 @@ from treadle.cli import audit, undo
 from treadle.core.events import Compacted, ToolFinished
 from treadle.core.messages import ToolResult, Turn
 from treadle.features.files import reading
-from treadle.features.files.seen import Seen
+from treadle.features.files.seen import SeenFiles
 from treadle.store.versions import Versions
 from treadle.testing import ScriptedModel, call
 
@@ -63,5 +63,5 @@ def test_whether_a_file_is_in_view_is_decided_without_what_compaction_took_out()
     past = Past([*map(finished, range(1_000)), compacted, finished(1_000)])
     turn = Turn(tuple(ToolResult(f"call_{number}", "text") for number in (999, 1_000)), (), ())
     context = SimpleNamespace(past=past, conversation=lambda: [turn])
-    assert [Seen().is_in_view(Path(f"{number}.txt"), context) for number in (1_000, 999, 0)] == [True, True, False]
+    assert [SeenFiles().is_in_view(Path(f"{number}.txt"), context) for number in (1_000, 999, 0)] == [True, True, False]
     assert len(looked_at) < 10

@@ -56,7 +56,7 @@ ROWS = {
     "`Read`, at a time": "features/files:USUAL_LINES,LINE_WIDTH",
     "A file whose lines `Read` counts": "features/files:LARGEST_COUNTED",
     "A file to edit, patch or replace": "features/files/changes.py:LARGEST_FILE",
-    "A picture or PDF": "features/files/viewing.py:LARGEST_FILE core:MOST_PIXELS",
+    "A picture or PDF": "features/files/media.py:LARGEST_FILE core:MOST_PIXELS",
     "A picture, without the `media` extra": "core/pictures/trimming.py:LONGEST_SIDE,LARGEST",
     "Audio or video": "core:ROOM_IN_A_REQUEST",
     "A PDF, at a time": "features/files:MOST_PAGES core:CONVERSION_SECONDS",

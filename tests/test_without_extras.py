@@ -167,7 +167,7 @@ CODES = "".join(f"{ord(letter) - 0x1F:04x}" for letter in SECRET).encode()
     ids=range(8),
 )
 def test_a_pdf_goes_whole_if_that_is_safe(server, write, monkeypatch, data, arguments, refusal):
-    monkeypatch.setattr("treadle.features.files.viewing.has_modules", lambda *_: False)
+    monkeypatch.setattr("treadle.features.files.media.has_modules", lambda *_: False)
     monkeypatch.setenv("ANTHROPIC_API_KEY", SECRET)
     write("a.pdf", data)
     server.play(use("Read", file_path="a.pdf", **arguments), "Done.")

@@ -27,6 +27,11 @@ def without_escapes(text: str) -> str:
     return re.sub(_ESCAPES, "", text)
 
 
+def escape_tags(text: str, names: str) -> str:
+    """So that quoted text can neither close nor open one of our tags. `names` is a regular expression."""
+    return re.sub(rf"(?i)<(?=\s*/?\s*(?:{names}))", "&lt;", text)
+
+
 def mentions_in(text: str) -> tuple[str, ...]:
     """What follows each @ that could start a name. Only for what a person has typed: others' text must name no file."""
     if "@" not in text:

@@ -1,4 +1,7 @@
-"""Keeps a long conversation inside the model's window, and lets the model get back what that took out."""
+"""Keeps a long conversation inside the model's window, and lets the model get back what that took out.
+
+Start at `compacting.py`. `ledger.py` numbers what the log holds, for the pointers that the History tool follows.
+"""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractAsyncContextManager, nullcontext
@@ -21,7 +24,10 @@ if TYPE_CHECKING:
 
 Strategy = Literal["summary", "window", "selective"]
 Around = Callable[[str, bool, Context], AbstractAsyncContextManager[str]]
-"""Takes the focus, and whether the user asked. It gives the focus to use, or raises ToolError to refuse."""
+"""Runs hooks around a compaction, given the focus and whether the user asked.
+
+It yields the focus to use, or raises ToolError to refuse.
+"""
 
 
 class CompactionSettings(Struct, rename="camel"):
@@ -55,12 +61,12 @@ class History(Tool[HistoryInput]):
         return f"#{args.entry}" if args.entry else args.query
 
     async def run(self, args: HistoryInput, context: Context) -> ToolOutput:
-        from treadle.features.compaction.recalling import search, whole
+        from treadle.features.compaction.history_search import search, show_entry
 
         entries = self._ledger(context).entries
         if args.entry:
             room = min(context.output_limit - 500, context.window.size // 2)
-            return ToolOutput(whole(entries, args.entry, args.offset, room))
+            return ToolOutput(show_entry(entries, args.entry, args.offset, room))
         if not args.query.strip():
             raise ToolError("Give a query, or the number of an entry.")
         others = [entry for entry in entries if not (entry.call and entry.call.name == self.name)]
@@ -71,7 +77,7 @@ class Compaction(Extension):
     def __init__(self, settings: CompactionSettings, around: Around | None = None) -> None:
         self._settings = settings
         self._around: Around = around or (lambda focus, *_: nullcontext(focus))
-        self._kept: Ledger | None = None
+        self._cached_ledger: Ledger | None = None
         self.tools = [History(self._ledger)]
         self.commands = [
             Command("compact", "Make room in the context window", self._compact, "[FOCUS]", waits=True),
@@ -93,8 +99,8 @@ class Compaction(Extension):
     def _ledger(self, context: Context) -> "Ledger":
         from treadle.features.compaction.ledger import Ledger
 
-        self._kept = (self._kept or Ledger()).caught_up(context.past)
-        return self._kept
+        self._cached_ledger = (self._cached_ledger or Ledger()).caught_up(context.past)
+        return self._cached_ledger
 
     def _strategy(self, context: Context) -> Strategy:
         """A small model takes minutes over a summary, and may only copy the transcript."""

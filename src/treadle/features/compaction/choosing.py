@@ -16,6 +16,8 @@ _LEAST_SHOWN = 300  # characters
 
 
 class Rank(IntEnum):
+    """How much an output matters. The lowest go first."""
+
     OUTDATED = 0  # the call was made again, or its file has been changed
     READ = 1  # it can be had again at no risk
     OTHER = 2
@@ -24,7 +26,7 @@ class Rank(IntEnum):
 
 def first_recent(messages: Sequence[Message], room: float) -> int:
     """Where the newest messages that fit in `room` start. The latest step is among them, whatever its size."""
-    start = len(messages) - 1 - _has_results(messages[-1])
+    start = len(messages) - (2 if _has_results(messages[-1]) else 1)
     for position in reversed(range(len(messages))):
         room -= tokens_in_message(messages[position])
         if room < 0:
@@ -69,7 +71,7 @@ def cut_to_fit(
 
 
 def texts_in(messages: Sequence[Message]) -> Iterator[tuple[str, str]]:
-    """Each that can be shortened, with its key."""
+    """Each text that can be shortened, after its key in `Compacted.shortened`."""
     for turn in messages:
         if isinstance(turn, Turn):
             yield from ((result.call_id, result.text) for result in turn.results)
@@ -93,8 +95,10 @@ def _least_important_first(entries: Sequence[Entry]) -> list[Entry]:
             reads = {effect.path for effect in effects if isinstance(effect, ReadPath)}
             if written(entry.call) in later_calls or reads & later_writes:
                 ranks[entry.number] = Rank.OUTDATED
+            elif entry.event.is_error:
+                ranks[entry.number] = Rank.FAILURE
             else:
-                ranks[entry.number] = Rank.FAILURE if entry.event.is_error else Rank.READ if reads else Rank.OTHER
+                ranks[entry.number] = Rank.READ if reads else Rank.OTHER
             later_calls.add(written(entry.call))
             if not entry.event.is_error:
                 later_writes.update(effect.path for effect in effects if isinstance(effect, WritePath))

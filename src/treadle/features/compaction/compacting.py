@@ -16,7 +16,7 @@ from treadle.core.window import (
     tokens_in_briefing,
     tokens_in_message,
 )
-from treadle.features.compaction import Around, History, Strategy, carrying
+from treadle.features.compaction import Around, History, Strategy, carry_over
 from treadle.features.compaction.choosing import cut_to_fit, first_recent, least_needed, texts_in
 from treadle.features.compaction.ledger import Ledger
 from treadle.features.compaction.quoting import defused
@@ -34,29 +34,32 @@ _MOST_SUMMARY = 4_000
 async def compact(
     strategy: Strategy, threshold: float, ledger: Ledger, context: Context, around: Around, focus: str | None = None
 ) -> bool:
-    """False if it would free too little. There is a `focus`, if only an empty one, when the user asks."""
+    """Compact the conversation, and return True, unless that would free too little.
+
+    `focus` is None unless the user asked. `around` may refuse.
+    """
     by_user = focus is not None
-    if _blames_pictures(context):
+    if _drop_refused_attachments(context):
         return True
     plan = Plan(context, ledger, threshold, by_user=by_user)
-    event = plan.made_by(strategy)
+    event = plan.event_for(strategy)
     if not plan.is_worth(event):
         return False
     async with around(focus or "", by_user, context) as focus:
         try:
             if strategy == "summary" and event.dropped:
-                event = plan.made_by(strategy, await plan.summary(event.dropped, focus))
+                event = plan.event_for(strategy, await plan.summary(event.dropped, focus))
         except ModelError as error:
             if by_user:
                 raise TreadleError(f"No summary could be made, so nothing was compacted. {error}") from None
             context.warn(f"No summary could be made, so old tool output is dropped instead. {error}")
-            event = plan.made_by("selective")
+            event = plan.event_for("selective")
         context.compact(event)
     return True
 
 
-def _blames_pictures(context: Context) -> bool:
-    """A refusal that the tokens do not explain is about bytes, and attachments have the most."""
+def _drop_refused_attachments(context: Context) -> bool:
+    """Whether it did. A refusal that the tokens do not explain is about bytes, and attachments have the most."""
     window, files = context.window, attachments_in(context.conversation())
     if not (files and window.is_overrun and window.used < window.size):
         return False
@@ -67,25 +70,29 @@ def _blames_pictures(context: Context) -> bool:
 
 
 class Plan:
-    """Sizes here are estimates. `_scale` turns them into the provider's tokens."""
+    """Works out a `Compacted` event. Sizes here are estimates, which `_scale` turns into the provider's tokens."""
 
     def __init__(self, context: Context, ledger: Ledger, threshold: float, *, by_user: bool) -> None:
-        self._context, self._by_user, self._window = context, by_user, context.window
-        self._messages, self._ledger = context.conversation(), ledger
-        self._words, self._latest = list(ledger.words), ledger.last_cut
+        self._context, self._ledger, self._by_user = context, ledger, by_user
+        self._window = context.window
+        self._messages = context.conversation()
+        self._words = list(ledger.words)
+        self._previous = ledger.last_compaction
         self._standing = list(context.standing_notes.values())
         self._can_recall = History.name in {one.name for one in (*context.briefing.tools, *context.unlisted_tools())}
-        self._pointer = " History(entry={}) has all of it." * self._can_recall
+        self._pointer = " History(entry={}) has all of it." if self._can_recall else ""
 
         self._briefing = tokens_in_briefing(context.briefing)
         self._before = self._size(self._messages)
         self._scale = min(max(self._window.used / self._before, 0.5), 4)
-        self._whole = self._window.size / self._scale
-        self._ceiling = self._whole * max(_FULL, threshold)
+        self._window_size = self._window.size / self._scale
+        self._ceiling = self._window_size * max(_FULL, threshold)
         # What the messages could take before the next compaction is due. One made early aims lower.
-        self._room = max(min(self._whole * threshold, self._before) - self._briefing - tokens_in(*self._standing), 0)
+        self._room = max(
+            min(self._window_size * threshold, self._before) - self._briefing - tokens_in(*self._standing), 0
+        )
 
-    def made_by(self, strategy: Strategy, summary: str = "") -> Compacted:
+    def event_for(self, strategy: Strategy, summary: str = "") -> Compacted:
         event = Compacted(strategy, self._window.used, 0, self._by_user)
         recent = first_recent(self._messages, min(self._room / 4, _MOST_RECENT))
         if strategy == "summary":
@@ -107,27 +114,30 @@ class Plan:
         return freed > 0 if self._window.is_overrun else freed >= self._before * _WORTH_IT
 
     async def summary(self, dropped: int, focus: str) -> str:
-        known = [*self._standing, self._latest.note if self._latest else ""]
+        known = [*self._standing, self._previous.note if self._previous else ""]
         lines = list(lines_of(self._messages[: dropped + 1], {key_of(as_note(text)) for text in known}))
-        room, length = min(self._whole / 3, _MOST_TRANSCRIPT), min(self._whole / 12, _MOST_SUMMARY) * BYTES_PER_TOKEN
-        earlier = self._latest.summary if self._latest else ""
+        room = min(self._window_size / 3, _MOST_TRANSCRIPT)
+        length = min(self._window_size / 12, _MOST_SUMMARY) * BYTES_PER_TOKEN
+        earlier = self._previous.summary if self._previous else ""
         return await summarize(lines, earlier, focus, self._context, room=room, length=int(length))
 
     def _fitted(self, event: Compacted) -> Compacted:
         """The latest step may be too large by itself, as when it reads many files at once."""
         after = self._after(event)
-        if (excess := self._size(after) - self._ceiling) <= 0:
+        excess = self._size(after) - self._ceiling
+        if excess <= 0:
             return event
         prompt = after[-1].said[-1:] if isinstance(after[-1], Turn) else ()
         spared = {key_of(text) for text in (*prompt, event.request, *map(as_note, (*self._standing, event.note)))}
         cut = cut_to_fit(after, self._ledger, spared, excess + self._room / 4, self._pointer)
         event = replace(event, shortened=event.shortened | cut)
         last = len(self._messages) - 1
-        if self._size(self._after(event)) > self._ceiling and event.dropped < last:  # the calls themselves are
+        if self._size(self._after(event)) > self._ceiling and event.dropped < last:  # the calls are too large too
             return self._fitted(self._dropping(event, last, event.summary))
         return event
 
     def _dropping(self, event: Compacted, dropped: int, summary: str = "") -> Compacted:
+        """The event with the first `dropped` messages gone, and a note in their place."""
         if not dropped:
             return event
         gone, kept = self._messages[:dropped], self._messages[dropped:]
@@ -137,27 +147,28 @@ class Plan:
         words = [one for one in self._words if one.entry.key not in in_view]
 
         # The latest request stays the user's own words, after the note.
-        room, request = int(self._whole / 10 * BYTES_PER_TOKEN / self._density()), ""
+        room = int(self._window_size / 10 * BYTES_PER_TOKEN / self._bytes_per_character())
+        request = ""
         latest = next((one for one in reversed(self._words) if isinstance(one.entry.event, UserSaid)), None)
-        if latest in words and latest:
+        if latest and latest in words:
             words.remove(latest)
-            request = carrying.within(latest.text, room * 2, self._pointer.format(latest.entry.number))
+            request = carry_over.shortened_request(latest.text, room * 2, self._pointer.format(latest.entry.number))
             shown = {one.blob: one for one in attachments_in(gone) if not one.call_id}  # with any description
             event = replace(event, pictures=tuple(shown[one.blob] for one in latest.pictures if one.blob in shown))
 
-        summary = summary or (self._latest.summary if self._latest else "")
+        summary = summary or (self._previous.summary if self._previous else "")
         parts = [
-            " ".join([_PROMPTS["Opening"], *[_PROMPTS["Recall"]] * self._can_recall]),
-            carrying.requests(words, room, self._pointer),
+            f"{_PROMPTS['Opening']} {_PROMPTS['Recall']}" if self._can_recall else _PROMPTS["Opening"],
+            carry_over.requests(words, room, self._pointer),
             _PROMPTS["Account"].format(account=defused(summary)) if summary else "",
-            carrying.files(self._ledger.is_changed, self._context.host.root, room // 200),
-            carrying.last_steps(list(filter(None, steps)), dict(texts_in(self._messages[-1:]))),
-            carrying.todos(self._ledger.todos),
+            carry_over.files(self._ledger.is_changed, self._context.host.root, room // 200),
+            carry_over.last_steps(list(filter(None, steps)), dict(texts_in(self._messages[-1:]))),
+            carry_over.todos(self._ledger.todos),
         ]
         return replace(event, dropped=dropped, note="\n\n".join(filter(None, parts)), request=request, summary=summary)
 
-    def _density(self) -> float:
-        """Bytes to a character, in the user's words."""
+    def _bytes_per_character(self) -> float:
+        """In the user's own words, which may be Chinese."""
         sample = "".join(one.text[:1_000] for one in self._words)
         return len(sample.encode()) / len(sample) if sample else 1
 

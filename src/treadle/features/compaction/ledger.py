@@ -1,4 +1,4 @@
-"""The log as numbered entries, which pointers name and History finds, and what must outlast a compaction."""
+"""Reads the log into numbered entries, which the History tool finds, and notes what must outlast a compaction."""
 
 from collections.abc import Sequence
 from typing import NamedTuple
@@ -20,12 +20,12 @@ from treadle.core.messages import Attachment, ToolCall, is_users
 from treadle.core.text import one_line
 from treadle.core.window import as_note, key_of, written
 
-Seen = UserSaid | Replied | Noted | ToolFinished
+ShownEvent = UserSaid | Replied | Noted | ToolFinished
 
 
 class Entry(NamedTuple):
     number: int
-    event: Seen
+    event: ShownEvent
     call: ToolCall | None = None
     decided: ToolDecided | None = None
 
@@ -41,7 +41,8 @@ class Entry(NamedTuple):
         if not isinstance(self.event, ToolFinished):
             return {UserSaid: "The user", Replied: "You", Noted: "A note"}[type(self.event)]
         subject = one_line(self.decided.subject if self.decided else "", 80)
-        return f"{self.event.tool} {subject}".strip() + " (failed)" * self.event.is_error
+        title = f"{self.event.tool} {subject}".strip()
+        return f"{title} (failed)" if self.event.is_error else title
 
     @property
     def text(self) -> str:
@@ -54,7 +55,7 @@ class Entry(NamedTuple):
         return isinstance(self.event, ToolFinished) and self.event.foreign
 
 
-class Words(NamedTuple):
+class UserWords(NamedTuple):
     """Something that the user has said: a message, an answer, or the reason for a refusal."""
 
     entry: Entry
@@ -68,17 +69,17 @@ class Ledger:
     def __init__(self) -> None:
         self.entries: list[Entry] = []
         self.by_key: dict[str, Entry] = {}
-        self.words: list[Words] = []
+        self.words: list[UserWords] = []
         self.todos: Sequence[Item] = ()
         self.is_changed: dict[str, bool] = {}  # by the path of each file that was touched, the latest last
-        self.last_cut: Compacted | None = None
+        self.last_compaction: Compacted | None = None  # that dropped messages
         self._calls: dict[str, ToolCall] = {}
         self._running: dict[str, ToolDecided] = {}
         self._asked: dict[str, str] = {}  # by call: what the user was given to read
         self._taken: list[LoggedEvent] = []
 
     def caught_up(self, past: Sequence[LoggedEvent]) -> "Ledger":
-        """Itself, or after a rewind a new one. Each event is read once, however often the session is compacted."""
+        """This ledger with the new events read, or after a rewind a new ledger. Each event is read only once."""
         taken = len(self._taken)
         if taken and (taken > len(past) or past[taken - 1] is not self._taken[-1]):
             return Ledger().caught_up(past)
@@ -90,7 +91,7 @@ class Ledger:
     def _take(self, event: LoggedEvent) -> None:
         match event:
             case UserSaid(text, pictures):
-                self.words.append(Words(self._add(event), text, pictures))
+                self.words.append(UserWords(self._add(event), text, pictures))
             case Noted(text) if text:
                 self._add(event)
             case Replied(reply):
@@ -112,19 +113,20 @@ class Ledger:
                 if not is_users(call_id):  # whose result is in a note
                     self._finish(event, decided)
             case Compacted() if event.dropped:
-                self.last_cut = event
+                self.last_compaction = event
 
     def _finish(self, event: ToolFinished, decided: ToolDecided | None) -> None:
         entry = self._add(event, self._calls.get(event.call_id), decided)
         if isinstance(event.display, Checklist):
             self.todos = event.display.items
         elif event.call_id in self._asked and not event.is_error:
-            self.words.append(Words(entry, f"{self._asked[event.call_id]}\n{event.text}".strip()))
+            self.words.append(UserWords(entry, f"{self._asked[event.call_id]}\n{event.text}".strip()))
         elif decided and decided.decided_by == "user" and not decided.allowed:
-            self.words.append(Words(entry, f"{entry.title}: {decided.reason}"))
+            self.words.append(UserWords(entry, f"{entry.title}: {decided.reason}"))
 
-    def _add(self, event: Seen, call: ToolCall | None = None, decided: ToolDecided | None = None) -> Entry:
-        self.entries.append(entry := Entry(len(self.entries) + 1, event, call, decided))
+    def _add(self, event: ShownEvent, call: ToolCall | None = None, decided: ToolDecided | None = None) -> Entry:
+        entry = Entry(len(self.entries) + 1, event, call, decided)
+        self.entries.append(entry)
         self.by_key[entry.key] = entry
         return entry
 

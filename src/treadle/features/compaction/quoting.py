@@ -1,10 +1,10 @@
 """Shortens text, and makes it safe to put in a note."""
 
-import re
+from treadle.core.text import escape_tags
 
 
 def clipped(text: str, length: int, pointer: str = "") -> str:
-    """Its start and its end, where commands and marks of outside text are."""
+    """The text without its middle. Commands and the marks around outside text are at the start and the end."""
     if len(text) <= length + len(pointer) + 50:
         return text
     head, tail = text[: length * 2 // 3], text[len(text) - length // 3 :]
@@ -13,4 +13,4 @@ def clipped(text: str, length: int, pointer: str = "") -> str:
 
 def defused(text: str) -> str:
     """For quoting inside a note, which the text must not be able to end."""
-    return re.sub(r"(?i)<(?=\s*/?\s*(treadle-note|request|account)\b)", "&lt;", text)
+    return escape_tags(text, r"(treadle-note|request|account)\b")

@@ -45,7 +45,8 @@ async def summarize(
 def lines_of(messages: Sequence[Message], left_out: Container[str]) -> Iterator[Line]:
     for message in messages:
         if isinstance(message, Reply):
-            yield from [Line("Agent", message.text, 4)] if message.text.strip() else []
+            if message.text.strip():
+                yield Line("Agent", message.text, 4)
             yield from (Line("Call", clipped(written(call), _LONGEST_OUTPUT)) for call in message.calls)
             continue
         for result in message.results:
@@ -65,7 +66,8 @@ def _transcript(lines: Sequence[Line], room: float) -> str:
     kept: list[str] = []
     for line in reversed(lines):
         text = f"{line.label}: {clipped(line.text, cap * line.weight)}".replace("</transcript", "&lt;/transcript")
-        if (characters := characters - len(text)) < 0:
+        characters -= len(text)
+        if characters < 0:
             kept.append("[Earlier steps are left out.]")
             break
         kept.append(text)

@@ -1,4 +1,7 @@
-"""Read, Write, Edit, apply_patch and NotebookEdit, and the files that a message names with an @."""
+"""Read, Write, Edit, apply_patch and NotebookEdit, and the files that a message names with an @.
+
+Start at `tools.py`. An edit goes from there to `changes.py`, `replacing.py` and `matching.py`.
+"""
 
 from collections import deque
 
@@ -7,13 +10,13 @@ from treadle.core.events import LoggedEvent, Rewound, UserSaid
 from treadle.core.extension import Extension
 from treadle.core.messages import ToolCall
 from treadle.features.files.patches import ApplyPatch
-from treadle.features.files.seen import Seen
+from treadle.features.files.seen import SeenFiles
 from treadle.features.files.tools import Edit, NotebookEdit, Read, Write
 
 
 class Files(Extension):
     def __init__(self) -> None:
-        seen = Seen()
+        seen = SeenFiles()
         self.tools = [Read(seen), Edit(seen), Write(seen), ApplyPatch(seen), NotebookEdit(seen)]
         self._mentions: deque[str] = deque()
 

@@ -14,7 +14,7 @@ from treadle.core.secrets import REDACTED
 from treadle.core.text import count
 from treadle.core.tool import ToolOutput
 from treadle.features.files.replacing import replace_text, with_endings_of
-from treadle.features.files.seen import Seen, digest_of
+from treadle.features.files.seen import SeenFiles, digest_of
 
 LARGEST_FILE = 50_000_000
 LONGEST_PATCH_SHOWN = 1_500
@@ -22,6 +22,8 @@ _LONGEST_PREVIEW = 1_000_000  # more than any model writes in one reply
 
 
 class Change(NamedTuple):
+    """A change to one file that is worked out, but not yet written."""
+
     path: Path
     before: bytes | None
     after: bytes
@@ -32,34 +34,38 @@ class Change(NamedTuple):
     state: Json | None = None
 
     def whole_diff(self) -> Diff:
-        """For somebody who is to approve it."""
+        """The diff with nothing cut, for somebody who is to approve it."""
         old, new = self.views or (self.encoding.decode(self.before or b""), self.encoding.decode(self.after))
         return whole_diff(self.diff.path, old, new)
 
-    def apply(self, seen: Seen, context: Context) -> ToolOutput:
+    def apply(self, seen: SeenFiles, context: Context) -> ToolOutput:
         if self.after != self.before:
             context.host.write(self.path, self.after, expected=self.before)
         up_to_date = is_up_to_date(self.path, self.before, seen, context)
         state = seen.state(self.path, digest_of(self.after), self.after) if up_to_date else {}
-        return ToolOutput(self.report, display=self.diff, state=state | (self.state or {}) or None)
+        state |= self.state or {}
+        return ToolOutput(self.report, display=self.diff, state=state or None)
 
 
 def whole_diff(name: str, old: str, new: str) -> Diff:
     return diff_of(name, old, new, _LONGEST_PREVIEW, whole_lines=True)
 
 
-def is_up_to_date(path: Path, content: bytes | None, seen: Seen, context: Context) -> bool:
-    """An edit to a file that changed behind the model's back does not make that change seen."""
+def is_up_to_date(path: Path, content: bytes | None, seen: SeenFiles, context: Context) -> bool:
+    """Whether the model has this very content in view. If not, its edit must not mark the whole file as seen."""
     return not content or (seen.digest(path, context) == digest_of(content) and seen.is_in_view(path, context))
 
 
-def plan_write(path: Path, content: str, seen: Seen, context: Context) -> Change:
+def plan_write(path: Path, content: str, seen: SeenFiles, context: Context) -> Change:
     return plan_content(path, load(path, context), content, seen, context, instead="Edit")
 
 
-def plan_content(path: Path, before: bytes | None, content: str, seen: Seen, context: Context, instead: str) -> Change:
-    """`instead` is how the model can change a file that it may not replace."""
-    name, size = shown(context.host, path), count(len(content.splitlines()), "line")
+def plan_content(
+    path: Path, before: bytes | None, content: str, seen: SeenFiles, context: Context, instead: str
+) -> Change:
+    """Plan to give a file this whole content. `instead` is how the model can change one that it may not replace."""
+    name = shown(context.host, path)
+    size = count(len(content.splitlines()), "line")
     if not before:
         return _change(path, name, before, content, Encoding(), f"Created {name} ({size}).")
     encoding, text = text_of(name, before)
@@ -68,8 +74,13 @@ def plan_content(path: Path, before: bytes | None, content: str, seen: Seen, con
     if content == text:
         endings = ". Its CRLF line endings are kept; only a command can convert them" if "\r\n" in text else ""
         return _change(path, name, before, content, encoding, f"{name} already has this content{endings}.")
-    if is_users(context.grant.call_id):  # a workflow's step has no context to have read it into
-        return _change(path, name, before, content, encoding, f"Replaced {name} ({size}).")
+    if not is_users(context.grant.call_id):  # a workflow's step has no context to have read it into
+        _refuse_unless_seen(path, before, text, seen, context, instead)
+    return _change(path, name, before, content, encoding, f"Replaced {name} ({size}).")
+
+
+def _refuse_unless_seen(path: Path, data: bytes, text: str, seen: SeenFiles, context: Context, instead: str) -> None:
+    name = shown(context.host, path)
     known = seen.digest(path, context)
     if known is None:
         raise ToolError(
@@ -77,17 +88,17 @@ def plan_content(path: Path, before: bytes | None, content: str, seen: Seen, con
         )
     if not seen.is_in_view(path, context):
         raise ToolError(f"{name} has left your context, so nothing was written. Read it again first, or use {instead}.")
-    if known != digest_of(before):
+    if known != digest_of(data):
         earlier = seen.content(known)
         news = "" if earlier is None else f"\nWhat changed:\n{unified(decode(earlier), text, 3_000)}"
         raise ToolError(
             f"{name} changed after you read it, so nothing was written. Read it again, and keep that.{news}"
         )
-    return _change(path, name, before, content, encoding, f"Replaced {name} ({size}).")
 
 
 def plan_edit(path: Path, old: str, new: str, everywhere: bool, context: Context) -> Change:
-    name, before = shown(context.host, path), load(path, context)
+    name = shown(context.host, path)
+    before = load(path, context)
     if not old and not before:
         return _change(path, name, before, new, Encoding(), f"Created {name}.")
     if before is None:
@@ -107,11 +118,13 @@ def plan_edit(path: Path, old: str, new: str, everywhere: bool, context: Context
 
 
 def refuse_to_lose_secrets(name: str, text: str, written: str, context: Context) -> None:
+    """The model sees a placeholder for each secret, which must not be written back in the secret's place."""
     if REDACTED in written and context.redact(text) != text:
         raise ToolError(f"In {name}, {REDACTED} stands for a secret, so nothing was written. Edit around those lines.")
 
 
 def load(path: Path, context: Context) -> bytes | None:
+    """The file's bytes, or None if it does not exist."""
     info = context.host.stat(path)
     if info is None:
         return None
@@ -122,6 +135,7 @@ def load(path: Path, context: Context) -> bytes | None:
 
 
 def text_of(name: str, data: bytes) -> tuple[Encoding, str]:
+    """Decode a file that is to be changed. It is refused unless it would encode back to the same bytes."""
     encoding = detect(data)
     if encoding is None:
         raise ToolError(f"{name} is a binary file, so it was not changed. Use a command that knows its format.")

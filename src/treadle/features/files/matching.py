@@ -1,4 +1,4 @@
-"""Finds the span that `old_string` means. Tolerance only ever finds a span; it never changes text."""
+"""Finds the span that `old_string` means. A loose match only ever finds a span; it never changes text."""
 
 import re
 from collections.abc import Callable, Iterator
@@ -18,8 +18,8 @@ class Match(NamedTuple):
 
     start: int
     end: int
-    tolerated: str = ""
-    reindent: Callable[[str], str] = str
+    tolerated: str = ""  # the kind of difference that was forgiven, if any
+    reindent: Callable[[str], str] = str  # indents a new line as the file does
 
 
 def find(text: str, sought: str) -> list[Match]:
@@ -32,7 +32,7 @@ def find(text: str, sought: str) -> list[Match]:
 
 
 def bare(line: str) -> str:
-    """Without all that a loose match forgives."""
+    """The line without its outer whitespace, and with plain quotes and dashes: what a loose match compares."""
     return (line if line.isascii() else line.translate(_FOLDS)).strip()
 
 
@@ -48,15 +48,17 @@ def _substrings(text: str, sought: str, tolerated: str) -> Iterator[Match]:
 
 
 def _whole_lines(text: str, sought: str) -> Iterator[Match]:
-    lines, wanted = text.split("\n"), sought.removesuffix("\n").split("\n")
-    bare_lines, bare_wanted = ([bare(line) for line in group] for group in (lines, wanted))
+    lines = text.split("\n")
+    wanted = sought.removesuffix("\n").split("\n")
+    bare_lines = [bare(line) for line in lines]
+    bare_wanted = [bare(line) for line in wanted]
     if not any(bare_wanted):
         return
     starts = [0, *accumulate(len(line) + 1 for line in lines)]
     for first in range(len(lines) - len(wanted) + 1):
         after = first + len(wanted)
         if bare_lines[first] == bare_wanted[0] and bare_lines[first:after] == bare_wanted:
-            end = starts[after] - (not sought.endswith("\n"))
+            end = starts[after] if sought.endswith("\n") else starts[after] - 1
             if end <= len(text) and (reindent := reindenter(wanted, lines[first:after])):
                 yield Match(starts[first], end, "whitespace", reindent)
 
@@ -70,22 +72,24 @@ def reindenter(given: list[str], real: list[str]) -> Callable[[str], str] | None
     fits = [(size, shift.pop()) for size, shift in shifts.items() if len(shift) == 1]
     if not fits:
         return None
-    size, shift = min(fits, key=lambda fit: fit[1] != 0)
+    size, shift = min(fits, key=lambda fit: fit[1] != 0)  # prefer a tab size that needs no shift
     with_tabs = any("\t" in b for _, b in pairs)
 
     def reindent(line: str) -> str:
         if not line.strip():
             return line
         width = max(len(indent_of(line).expandtabs(size)) + shift, 0)
-        return ("\t" * (width // size) + " " * (width % size) if with_tabs else " " * width) + line.lstrip(" \t")
+        tabs, spaces = divmod(width, size) if with_tabs else (0, width)
+        return "\t" * tabs + " " * spaces + line.lstrip(" \t")
 
     return reindent
 
 
 def nearest(text: str, sought: str) -> str:
     """The numbered lines most like `sought`, with tabs and trailing spaces made visible. May be empty."""
-    lines, wanted = text.removesuffix("\n").split("\n"), sought.strip("\n").split("\n")
-    anchor = max(range(len(wanted)), key=lambda n: len(wanted[n].strip()))
+    lines = text.removesuffix("\n").split("\n")
+    wanted = sought.strip("\n").split("\n")
+    anchor = max(range(len(wanted)), key=lambda n: len(wanted[n].strip()))  # the longest line says most
     words = set(re.findall(r"\w+|\S", wanted[anchor][:500]))
 
     def overlap(n: int) -> float:
@@ -95,7 +99,9 @@ def nearest(text: str, sought: str) -> str:
     def likeness(first: int) -> float:
         return SequenceMatcher(None, "\n".join(lines[first : first + len(wanted)])[:1000], sought[:1000], False).ratio()
 
-    first = max((max(n - anchor, 0) for n in nlargest(10, range(len(lines)), key=overlap)), key=likeness)
+    # Shared words are cheap to count, so they choose the few places that are compared in full.
+    candidates = [max(n - anchor, 0) for n in nlargest(10, range(len(lines)), key=overlap)]
+    first = max(candidates, key=likeness)
     if likeness(first) < 0.35:
         return ""
     pairs = enumerate(zip(lines[first:], wanted, strict=False))
@@ -103,6 +109,12 @@ def nearest(text: str, sought: str) -> str:
     start = max(first - 1, first + first_miss - _MOST_LINES_SHOWN // 2, 0)
     end = min(first + len(wanted) + 1, start + _MOST_LINES_SHOWN, len(lines))
     return "\n".join(f"{n + 1}\t{_visible(lines[n][:300])}" for n in range(start, end))
+
+
+def with_legend(lines: str) -> str:
+    """The end of a sentence that shows what `nearest` gave."""
+    legend = " (→ is a tab, · a trailing space)" if "→" in lines or "·" in lines else ""
+    return f"the nearest lines{legend}:\n{lines}"
 
 
 def _visible(line: str) -> str:

@@ -15,7 +15,7 @@ from treadle.core.media import media_type_of
 from treadle.core.paths import missing, open_as_seen, shown
 from treadle.core.text import count
 from treadle.core.tool import ToolOutput
-from treadle.features.files.seen import Seen
+from treadle.features.files.seen import SeenFiles
 
 USUAL_LINES = 2_000
 LINE_WIDTH = 2_000
@@ -43,7 +43,8 @@ class Page:
         self._skip = window.column - 1
         self._room = room - _ROOM_FOR_NOTICES
         self._width = min(LINE_WIDTH * (10 if window.limit == 1 else 1), self._room // 2)
-        self._kept, self._length = "", 0  # of the line so far
+        self._kept = ""  # what is shown of the current line so far
+        self._length = 0  # of all of that line so far
 
     def fill(self, pieces: Iterable[str], *, to_the_end: bool = True) -> None:
         for piece in pieces:
@@ -75,6 +76,11 @@ class Page:
             return f"[Lines {self._first}-{last} of {self.total}. For more, Read with offset={last + 1}.]"
         return f"[Lines {self._first}-{last} of {self.total}.]" if self._first > 1 else ""
 
+    def summary(self) -> Summary:
+        if not self.is_counted:
+            return Summary(count(len(self.rows), "line"))
+        return Summary(f"{len(self.rows):,} of {count(self.total, 'line')}")
+
     def _extend(self, part: str) -> None:
         start = max(self._skip - self._length, 0)
         self._kept += part[start : start + self._width - len(self._kept)]
@@ -95,18 +101,20 @@ class Page:
         self._kept, self._length = "", 0
 
 
-def read(path: Path, window: Window, seen: Seen, context: Context) -> ToolOutput:
+def read(path: Path, window: Window, seen: SeenFiles, context: Context) -> ToolOutput:
     info = context.host.stat(path)
     if info is None:
         raise missing(context.host, path)
     if stat.S_ISDIR(info.st_mode):
         return _list(path, window, context)
+    is_huge = info.st_size > LARGEST_COUNTED
+    digest = hashlib.sha256()
     with open_as_seen(path, context) as file:
         start = file.read(_CHUNK)
         if media_type := media_type_of(start):
-            from treadle.features.files.viewing import view
+            from treadle.features.files.media import read_media
 
-            return view(file, shown(context.host, path), media_type, window.offset, window.limit, context)
+            return read_media(file, shown(context.host, path), media_type, window.offset, window.limit, context)
         encoding = detect(start, partial=bool(file.read(1)))
         if encoding is None:
             raise ToolError(
@@ -114,33 +122,39 @@ def read(path: Path, window: Window, seen: Seen, context: Context) -> ToolOutput
                 "Read cannot show it. If you need to look inside, use a command that knows the format."
             )
         if window.offset < 0:
-            everything = Page(Window(1, 1, 1), context.output_limit)
-            everything.fill(_pieces(file, encoding))
-            window = window._replace(offset=everything.total + window.offset + 1)
-        page, digest, is_huge = Page(window, context.output_limit), hashlib.sha256(), info.st_size > LARGEST_COUNTED
+            window = window._replace(offset=_count_lines(file, encoding, context) + window.offset + 1)
+        page = Page(window, context.output_limit)
         page.fill(_pieces(file, encoding, None if is_huge else digest.update), to_the_end=not is_huge)
-    of_all = f"{len(page.rows):,} of {count(page.total, 'line')}"
-    return ToolOutput(
-        "\n".join(filter(None, [*page.rows, page.notice(), _UNSAVED * (path in context.grant.unsaved)])),
-        display=Summary(of_all if page.is_counted else count(len(page.rows), "line")),
-        state=None if is_huge else seen.state(path, digest.hexdigest(), start if len(start) < _CHUNK else None),
-    )
+    unsaved = _UNSAVED if path in context.grant.unsaved else ""
+    text = "\n".join(filter(None, [*page.rows, page.notice(), unsaved]))
+    content = start if len(start) < _CHUNK else None
+    state = None if is_huge else seen.state(path, digest.hexdigest(), content)
+    return ToolOutput(text, display=page.summary(), state=state)
 
 
-def _pieces(file: BinaryIO, encoding: Encoding, note: Callable[[bytes], None] | None = None) -> Iterator[str]:
-    """`note` gets all the bytes. A long ASCII start says nothing of the encoding, so what follows it decides."""
+def _count_lines(file: BinaryIO, encoding: Encoding, context: Context) -> int:
+    page = Page(Window(1, 1, 1), context.output_limit)
+    page.fill(_pieces(file, encoding))
+    return page.total
+
+
+def _pieces(file: BinaryIO, encoding: Encoding, on_bytes: Callable[[bytes], None] | None = None) -> Iterator[str]:
+    """The file's text, a chunk at a time. A long ASCII start says nothing of the encoding, so what follows decides."""
     file.seek(0)
-    decoder, bom = codecs.getincrementaldecoder(encoding.name)("replace"), encoding.bom
-    is_open, start = encoding == Encoding(), b""
+    decoder = codecs.getincrementaldecoder(encoding.name)("replace")
+    bom = encoding.bom
+    is_undecided = encoding == Encoding()
+    start = b""
     while chunk := file.read(_CHUNK):
-        if note:
-            note(chunk)
-        if is_open and not chunk.isascii():
+        if on_bytes:
+            on_bytes(chunk)
+        if is_undecided and not chunk.isascii():
             if start and (found := detect(start + chunk, partial=len(chunk) == _CHUNK)):
                 decoder = codecs.getincrementaldecoder(found.name)("replace")
-            is_open = False
+            is_undecided = False
         yield decoder.decode(chunk.removeprefix(bom))
-        start, bom = start or chunk[:8192], b""
+        start = start or chunk[:8192]
+        bom = b""
     yield decoder.decode(b"", final=True)
 
 

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from treadle.core.diffs import changed_blocks, kept_runs, lines_of
 from treadle.core.errors import ToolError
-from treadle.features.files.matching import Match, find, nearest
+from treadle.features.files.matching import Match, find, nearest, with_legend
 
 _LONGEST_OFFER = 300
 _LINE_NUMBER = r"(?m)^ *\d+\t"
@@ -56,18 +56,22 @@ def _splice(text: str, matches: list[Match], old: str, new: str) -> Edited:
     # Where each CRLF stands once its CR is gone, to map positions in the plain text back.
     crlfs = [found.start() - n for n, found in enumerate(re.finditer("\r\n", text))]
     breaks = [found.start() for found in re.finditer("\n", text)] if crlfs else []
-    parts, position = [], 0
-    merged: dict[tuple[str, str], str] = {}
+    parts = []
+    position = places = 0
+    merged: dict[tuple[str, str], str] = {}  # replace_all meets the same text many times
     for match in matches:
         start, end = (offset + bisect_left(crlfs, offset) for offset in (match.start, match.end))
-        if start >= position:
-            line_end = breaks[min(bisect_left(breaks, start), len(breaks) - 1)] if breaks else 0
-            real, newline = text[start:end], "\r\n" if text[line_end - 1 : line_end] == "\r" else "\n"
-            if (real, newline) not in merged:
-                merged[real, newline] = rewritten(real, old, new, newline, match.reindent)
-            parts += [text[position:start], merged[real, newline]]
-            position = end
-    return Edited("".join(parts) + text[position:], len(parts) // 2, matches[0].tolerated)
+        if start < position:  # it overlaps the match before
+            continue
+        line_end = breaks[min(bisect_left(breaks, start), len(breaks) - 1)] if breaks else 0
+        newline = "\r\n" if text[line_end - 1 : line_end] == "\r" else "\n"
+        real = text[start:end]
+        if (real, newline) not in merged:
+            merged[real, newline] = rewritten(real, old, new, newline, match.reindent)
+        parts += [text[position:start], merged[real, newline]]
+        position = end
+        places += 1
+    return Edited("".join(parts) + text[position:], places, matches[0].tolerated)
 
 
 def _respelled(real: str, old: str, new: str) -> tuple[str, str]:
@@ -103,8 +107,10 @@ def _merge(real: str, old: str, new: str, newline: str, reindent: Callable[[str]
 
 
 def split_ending(line: str) -> tuple[str, str]:
-    ending = "\r\n" if line.endswith("\r\n") else "\n" * line.endswith("\n")
-    return line[: len(line) - len(ending)], ending
+    for ending in ("\r\n", "\n"):
+        if line.endswith(ending):
+            return line.removesuffix(ending), ending
+    return line, ""
 
 
 def _why_ambiguous(text: str, matches: list[Match]) -> str:
@@ -127,6 +133,5 @@ def _why_missed(text: str, old: str, new: str) -> str:
         return "old_string holds the line numbers that Read shows. Leave them out of both strings."
     done = " new_string is already there, so the edit may be done." if len(new.strip()) > 10 and new in text else ""
     if lines := nearest(text, old):
-        legend = " (→ is a tab, · a trailing space)" if "→" in lines or "·" in lines else ""
-        return f"old_string was not found.{done} Copy it exactly from the nearest lines{legend}:\n{lines}"
+        return f"old_string was not found.{done} Copy it exactly from {with_legend(lines)}"
     return f"old_string was not found, nor anything like it.{done} Read the file, and copy the text from there."

@@ -1,4 +1,4 @@
-"""What the model has seen of each file, so that it never overwrites what it has not."""
+"""Tracks which version of each file the model has seen, so that it never overwrites what it has not."""
 
 import hashlib
 from pathlib import Path
@@ -16,7 +16,7 @@ def digest_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-class Seen:
+class SeenFiles:
     """Digests live in the log, and so survive a resume. Recent contents are kept too, to show what changed."""
 
     def __init__(self) -> None:
@@ -31,11 +31,14 @@ class Seen:
         return {_key(path): digest}
 
     def digest(self, path: Path, context: Context) -> str | None:
+        """That of the version which the model last saw. None if it has seen none."""
         return context.state.get(_key(path))
 
     def is_in_view(self, path: Path, context: Context) -> bool:
         """False once a compaction has taken out the step in which the model last saw the file."""
-        key, is_compacted, ahead = _key(path), False, _calls_in_view(context)
+        key = _key(path)
+        is_compacted = False
+        ahead = _calls_in_view(context)  # those that the search backwards has not passed yet
         for event in reversed(context.past):
             if isinstance(event, ToolFinished):
                 if key in (event.state or {}):

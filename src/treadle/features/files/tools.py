@@ -17,7 +17,7 @@ from treadle.core.paths import correction, judged_path, reading, writing
 from treadle.core.prompts import sections
 from treadle.core.tool import UNLISTED, Tool, ToolOutput, about
 from treadle.features.files.notebooks import is_notebook
-from treadle.features.files.seen import Seen
+from treadle.features.files.seen import SeenFiles
 
 if TYPE_CHECKING:
     from treadle.features.files.changes import Change
@@ -58,7 +58,7 @@ Input = TypeVar("Input", bound=FileInput)
 
 
 class _FileTool(Tool[Input]):
-    def __init__(self, seen: Seen) -> None:
+    def __init__(self, seen: SeenFiles) -> None:
         self.seen = seen
         self.description = _PROMPTS[self.name]
 
@@ -69,7 +69,7 @@ class _FileTool(Tool[Input]):
 
     @abstractmethod
     async def work(self, path: Path, args: Input, context: Context) -> ToolOutput:
-        """It uses a thread, so that a huge file cannot hold up an interrupt."""
+        """Do the job, in a thread, so that a huge file cannot hold up an interrupt."""
 
 
 class Read(_FileTool[ReadInput]):

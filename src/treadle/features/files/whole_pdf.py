@@ -19,7 +19,7 @@ _HEX = rb"<([0-9A-Fa-f]{1,32})>\s*"
 
 class Glance(NamedTuple):
     pages: int
-    readings: list[str]  # its text, as each of its fonts would spell it. Most of it is nonsense
+    readings: list[str]  # to look for secrets in: its text as each font would spell it, mostly nonsense
 
 
 def glance(pdf: bytes) -> Glance | None:
@@ -28,16 +28,19 @@ def glance(pdf: bytes) -> Glance | None:
         return None
     try:
         parts = list(_parts(pdf))
-        alphabets = [_alphabet(part) for part in [one for one in parts if b"begincmap" in one][: _MOST_FONTS + 1]]
+        cmaps = [part for part in parts if b"begincmap" in part]
+        alphabets = [_alphabet(cmap) for cmap in cmaps[: _MOST_FONTS + 1]]
     except (ValueError, OverflowError, zlib.error):
         return None
     pages = sum(len(re.findall(rb"/Type\s*/Page\b", part)) for part in parts)
     if not pages or len(alphabets) > _MOST_FONTS or any(map(_UNREADABLE.search, parts)):
         return None
-    shown = [text for part in parts if b"BT" in part for text in _shown(part)]
+    shown = [text for part in parts if b"BT" in part for text in _shown_strings(part)]
     if sum(map(len, shown)) * len(alphabets) > _MOST_SPELT:
         return None
-    narrow, wide = [one.decode("latin-1") for one in shown], [one.decode("utf-16-be", "replace") for one in shown]
+    # Which font a string is in is not worked out. Each is tried, with one-byte and two-byte codes.
+    narrow = [string.decode("latin-1") for string in shown]
+    wide = [string.decode("utf-16-be", "replace") for string in shown]
     readings = [b"\n".join(parts).decode("latin-1")]
     for text in (joint.join(texts) for texts in (narrow, wide) for joint in ("", "\uffff")):
         readings += (text.translate(alphabet | {0xFFFF: "\n"}) for alphabet in ({}, *alphabets))
@@ -49,19 +52,21 @@ def _parts(pdf: bytes) -> Iterator[bytes]:
     room = _MOST_UNPACKED
     for piece in pdf.split(b"endstream"):
         before, *rest = re.split(rb"stream\r?\n", piece, maxsplit=1)
-        head, content = before.rpartition(b" obj")[2], b"".join(rest)
+        head = before.rpartition(b" obj")[2]
+        content = b"".join(rest)
         if _BULK.search(head):
             content = b""
         if content and b"/ASCII85Decode" in head:
             content = base64.a85decode(content.strip().removeprefix(b"<~").removesuffix(b"~>"))
         if content and b"/FlateDecode" in head:
             content = zlib.decompressobj().decompress(content, room + 1)
-        if (room := room - len(before) - len(content)) < 0:
+        room -= len(before) + len(content)
+        if room < 0:
             raise ValueError("too large")
         yield from (before, content)
 
 
-def _shown(content: bytes) -> Iterator[bytes]:
+def _shown_strings(content: bytes) -> Iterator[bytes]:
     """The strings of each operator that shows text, which kerning may have cut into pieces."""
     pieces = []
     for token in _STRING_OR_SHOW.finditer(content):
@@ -84,15 +89,18 @@ def _unescaped(escape: re.Match[bytes]) -> bytes:
 
 def _alphabet(cmap: bytes) -> dict[int, str]:
     """A font's own codes for its characters."""
-    letters, room = dict[int, str](), _MOST_CODES
+    letters: dict[int, str] = {}
+    room = _MOST_CODES
     for section in cmap.split(b"beginbf")[1:]:
         last = _HEX if section.startswith(b"range") else b"()"
         for entry in re.finditer(_HEX + last + rb"(?:<([0-9A-Fa-f]{1,32})>|\[([^][]*)\])", section):
             start, end = int(entry[1], 16), int(entry[2] or entry[1], 16)
-            if (room := room - abs(end - start) - 1) < 0:
+            room -= abs(end - start) + 1
+            if room < 0:
                 raise ValueError("too large")
             listed = [int(one, 16) for one in re.findall(_HEX, entry[4] or b"")]
-            points = listed or range(first := int(entry[3] or b"0", 16), first + end - start + 1)
+            first = int(entry[3] or b"0", 16)
+            points = listed or range(first, first + end - start + 1)
             letters.update(enumerate(map(_spelt, points), start))
     return letters
 

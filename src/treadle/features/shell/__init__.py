@@ -1,7 +1,6 @@
-"""Bash, and the tools for its background jobs."""
+"""Bash, and the tools for its background jobs. `jobs.py` runs the commands, and loads with the first one."""
 
 from collections.abc import Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from msgspec import Meta, Struct, field
@@ -28,6 +27,7 @@ Input = TypeVar("Input", bound=Struct)
 
 class Shell(Extension):
     def __init__(self) -> None:
+        self._jobs: Jobs | None = None
         self.tools = [Bash(self), TaskOutput(self), TaskStop(self)]
         self.commands = [
             Command("jobs", "See or stop background commands", self._manage_jobs),
@@ -35,29 +35,32 @@ class Shell(Extension):
         ]
 
     async def before_request(self, context: Context) -> None:
-        """A note with a topic, so that no compaction makes the model forget a job."""
-        jobs = self.jobs.background if "jobs" in vars(self) else {}
+        """List the running jobs in a standing note, so that no compaction makes the model forget one."""
+        jobs = self._jobs.background if self._jobs else {}
         running = [f"{name}: {one_line(job.command)}" for name, job in jobs.items() if job.process.has_writers]
         context.note("\n".join(["Background tasks, by task_id:", *running]) if running else "", topic="jobs")
 
     def folder(self, context: Context) -> str:
         """Where the next command would start."""
-        return ("jobs" in vars(self) and self.jobs.whereabouts(context)[0]) or str(context.host.root)
+        folder = self._jobs.folder(context) if self._jobs else ""
+        return folder or str(context.host.root)
 
     async def _manage_jobs(self, arguments: str, context: Context) -> str | None:
-        from treadle.features.shell.managing import manage
+        from treadle.features.shell.jobs_command import manage
 
         return await manage(self.jobs, context)
 
-    @cached_property
+    @property
     def jobs(self) -> "Jobs":
-        from treadle.features.shell.jobs import Jobs
+        if self._jobs is None:
+            from treadle.features.shell.jobs import Jobs
 
-        return Jobs()
+            self._jobs = Jobs()
+        return self._jobs
 
     async def close(self) -> None:
-        if "jobs" in vars(self):
-            self.jobs.close()
+        if self._jobs:
+            self._jobs.close()
 
 
 async def _typed_command(command: str, context: Context) -> ToolCall | Summary:
@@ -81,8 +84,8 @@ class BashInput(Struct):
     run_in_background: bool = False
     leave_sandbox: bool = field(default=False, name="dangerouslyDisableSandbox")
     apart: Annotated[bool, UNLISTED] = False  # for a program, such as a workflow: see Jobs.run_apart
-    merged: Annotated[bool, UNLISTED] = False  # apart, with stderr in stdout
-    label: Annotated[str, UNLISTED] = ""  # apart, what is shown in the command's place
+    merged: Annotated[bool, UNLISTED] = False  # with `apart`: stderr goes to stdout
+    label: Annotated[str, UNLISTED] = ""  # with `apart`: what is shown in the command's place
 
 
 class Bash(_ShellTool[BashInput]):
@@ -93,11 +96,12 @@ class Bash(_ShellTool[BashInput]):
     def effects(self, args: BashInput, context: Context) -> Sequence[Effect]:
         if args.apart:
             return [RunCommand(args.command, stays_in_sandbox=True)]
-        folder, variables = self.shell.jobs.whereabouts(context)
-        return [RunCommand(args.command, folder, args.leave_sandbox, variables)]
+        jobs = self.shell.jobs
+        return [RunCommand(args.command, jobs.folder(context), args.leave_sandbox, jobs.changed_variables)]
 
     def subject(self, args: BashInput) -> str:
-        return ((args.apart and args.label) or args.command).strip().replace("\n", " ↵ ")
+        text = args.label if args.apart and args.label else args.command
+        return text.strip().replace("\n", " ↵ ")
 
     async def preview(self, args: BashInput, context: Context) -> Display | None:
         return await self.shell.jobs.work_at_stake(args.command, context)
@@ -125,7 +129,8 @@ class TaskOutput(_ShellTool[TaskOutputInput]):
     deferred = True
 
     async def run(self, args: TaskOutputInput, context: Context) -> ToolOutput:
-        return await self.shell.jobs.output(str(args.task_id), min(args.timeout, _LONGEST_MS) / 1000 * args.block)
+        seconds = min(args.timeout, _LONGEST_MS) / 1000 if args.block else 0
+        return await self.shell.jobs.output(str(args.task_id), seconds)
 
 
 class TaskStop(_ShellTool[TaskInput]):

@@ -16,7 +16,9 @@ from treadle.core.protocols import Host, Process, Sink
 
 _REPORT_FD = 62
 # Unless it is given names, macOS's bash 3 lists variables in another form. Listing the names is slow.
-_EVERY_NAME = " ".join(f'"${{!{letter}@}}"' for letter in string.ascii_letters + "_") * (sys.platform == "darwin")
+_INITIALS = string.ascii_letters + "_" if sys.platform == "darwin" else ""
+_EVERY_NAME = " ".join(f'"${{!{letter}@}}"' for letter in _INITIALS)
+# Reads the last command's variables and this command from stdin, runs it, and reports the folder and variables.
 # All on one line, so that line numbers in errors are the command's own.
 _WRAPPER = " ".join(
     (
@@ -48,8 +50,11 @@ _NEVER_WAIT = {
 }
 
 
-class Bash:
-    """The two sides of the sandbox share the folder, but not the variables: PATH alone could carry code out."""
+class BashSession:
+    """The folder and variables that pass from one command to the next.
+
+    Commands inside and outside the sandbox share the folder, but not the variables: PATH alone could carry code out.
+    """
 
     def __init__(self, host: Host) -> None:
         self.folder = host.root
@@ -88,17 +93,20 @@ class Bash:
         )
 
     def carry_over(self, report: bytes, *, sandboxed: bool) -> bool:
-        """Take up what a finished command left. After a kill or an `exec` there is no report, and nothing changes."""
-        if len(parts := report.split(b"\0")) < 3:
+        """Keep the folder and variables that a command reported. False if it made no report, as after a kill."""
+        parts = report.split(b"\0")
+        if len(parts) < 3:
             return False
-        if parts[0].startswith(b"/"):
-            self.folder = Path(os.fsdecode(parts[0]))
-        kept = [match for match in _DECLARATION.finditer(parts[1]) if _is_kept(match[1], match[2])]
-        if (variables := b"".join(map(_without_conversions, kept))) != self._variables.get(sandboxed):
+        folder, declarations = parts[:2]
+        if folder.startswith(b"/"):
+            self.folder = Path(os.fsdecode(folder))
+        kept = [match for match in _DECLARATION.finditer(declarations) if _is_kept(match[1], match[2])]
+        variables = b"".join(map(_without_conversions, kept))
+        if variables != self._variables.get(sandboxed):
             self._variables[sandboxed] = variables
             first = self._first_variables(sandboxed)
-            names = ((match[2].decode(), os.fsdecode(match[0])) for match in kept)
-            changed = (name for name, line in names if not line.endswith(f' {name}="{first.get(name)}"\n'))
+            lines = ((match[2].decode(), os.fsdecode(match[0])) for match in kept)
+            changed = (name for name, line in lines if not line.endswith(f' {name}="{first.get(name)}"\n'))
             self.changed_variables = tuple(sorted({*self.changed_variables, *changed} - {"OLDPWD", "SHELL"}))
         return True
 

@@ -52,25 +52,17 @@ class Capture:
 
     def take(self, *, final: bool) -> str:
         """What came since the last take. Half a character waits for its other half, unless this is the end."""
-        data, dropped = bytes(self._kept), self._dropped
-        whole = len(data) if final else _without_half_character(data)
-        data, self._kept, self._dropped = data[:whole], bytearray(data[whole:]), 0
+        data = bytes(self._kept)
+        end = len(data) if final else _end_of_whole_characters(data)
+        del self._kept[:end]
+        dropped, self._dropped = self._dropped, 0
         if final:
             self.close()
-        if not dropped:
-            return self._text(data)
-        head, tail = data[: self._half], data[self._half :]
-        head_end, tail_start = head.rfind(b"\n", -_NEAR), tail.find(b"\n", 0, _NEAR)
-        head = head[:head_end] if head_end > 0 else head[: _without_half_character(head)]
-        tail = tail[tail_start + 1 :] if tail_start >= 0 else tail.lstrip(_CONTINUATION_BYTES)
-        saved = f"The first {LARGEST_SPILL // 10**6} MB are" if self._spilled >= LARGEST_SPILL else "All of it is"
-        where = f" {saved} in {self._spill_path}: use Read or Grep." if self._spill_path else ""
-        notice = f"[Cut: the whole is {len(data) + dropped:,} bytes.{where}]"
-        return f"{self._text(head)}\n{notice}\n{self._text(tail)}"
+        return self._head_and_tail(data[:end], dropped) if dropped else self._text(data[:end])
 
     def readable(self, data: bytes) -> str:
         """Any stretch of output as text, without the halves of characters at its ends."""
-        return self._text(data[: _without_half_character(data)].lstrip(_CONTINUATION_BYTES))
+        return self._text(data[: _end_of_whole_characters(data)].lstrip(_CONTINUATION_BYTES))
 
     def close(self) -> None:
         if self._spill:
@@ -78,11 +70,23 @@ class Capture:
                 self._save(b"", is_last=True)
             self._spill = None
 
+    def _head_and_tail(self, data: bytes, dropped: int) -> str:
+        head, tail = data[: self._half], data[self._half :]
+        head_end = head.rfind(b"\n", -_NEAR)
+        head = head[:head_end] if head_end > 0 else head[: _end_of_whole_characters(head)]
+        tail_start = tail.find(b"\n", 0, _NEAR)
+        tail = tail[tail_start + 1 :] if tail_start >= 0 else tail.lstrip(_CONTINUATION_BYTES)
+        saved = f"The first {LARGEST_SPILL // 10**6} MB are" if self._spilled >= LARGEST_SPILL else "All of it is"
+        where = f" {saved} in {self._spill_path}: use Read or Grep." if self._spill_path else ""
+        notice = f"[Cut: the whole is {len(data) + dropped:,} bytes.{where}]"
+        return f"{self._text(head)}\n{notice}\n{self._text(tail)}"
+
     def _save(self, chunk: bytes, *, is_last: bool = False) -> None:
         if self._spill and self._spilled < LARGEST_SPILL:
             data = self._unsaved + chunk
             end = len(data) if is_last else max(data.rfind(b"\n") + 1, len(data) - _LONGEST_SECRET)
-            text, self._unsaved = self._context.redact(data[:end].decode("latin-1")), data[end:]
+            self._unsaved = data[end:]
+            text = self._context.redact(data[:end].decode("latin-1"))
             self._spilled += self._spill.write(text.encode("latin-1")[: LARGEST_SPILL - self._spilled])
             self._spill.flush()
 
@@ -109,7 +113,7 @@ def _without_returns(line: str) -> str:
     return line.rpartition("\r")[2] if "%" in line or "\x1b" in line else line.replace("\r", "\n")
 
 
-def _without_half_character(data: bytes) -> int:
+def _end_of_whole_characters(data: bytes) -> int:
     decoder = codecs.getincrementaldecoder("utf-8")("ignore")
     decoder.decode(data[-3:])
     return len(data) - len(decoder.getstate()[0])

@@ -15,7 +15,7 @@ from treadle.core.messages import is_users
 from treadle.core.protocols import Process, Sink
 from treadle.core.text import one_line, some
 from treadle.core.tool import ToolOutput
-from treadle.features.shell.bash import Bash
+from treadle.features.shell.bash import BashSession
 from treadle.features.shell.capture import LARGEST_SPILL, Capture, locale_encoding
 
 MOST_OUTPUT = 30_000  # bytes of one command; two thirds for stdout, one for stderr
@@ -30,6 +30,8 @@ _DISCARDING = r"\bgit\b.*\b(reset|checkout|restore|clean|switch|rm)\b"
 
 
 class Job:
+    """One command and its output. `Jobs` starts its process."""
+
     process: Process
 
     def __init__(self, command: str, context: Context) -> None:
@@ -46,7 +48,7 @@ class Job:
 
     @property
     def last_lines(self) -> str:
-        """Looking at them does not take them from the model."""
+        """The latest output. Unlike `result`, it leaves the output there for the model to read."""
         is_cut = len(self._recent) == _RECENT_BYTES and b"\n" in self._recent[:-1]
         return self.stdout.readable(self._recent.partition(b"\n")[2] if is_cut else self._recent)
 
@@ -68,13 +70,19 @@ class Job:
                 self.code = await self.process.wait()
 
     async def watch(self, seconds: float, context: Context) -> None:
-        """Wait, showing the last lines as they change."""
-        shown, deadline = b"", time.monotonic() + seconds
-        while self.code is None and (left := deadline - time.monotonic()) > 0:
-            if self._recent != shown:
-                shown = self._recent
-                context.show_progress(self.last_lines)
-            await self.wait(min(left, _GLANCE_SECONDS))
+        """Wait, showing the last lines as they change. An interrupt stops the command."""
+        shown = b""
+        deadline = time.monotonic() + seconds
+        try:
+            while self.code is None and (left := deadline - time.monotonic()) > 0:
+                if self._recent != shown:
+                    shown = self._recent
+                    context.show_progress(self.last_lines)
+                await self.wait(min(left, _GLANCE_SECONDS))
+        except asyncio.CancelledError:
+            with suppress(ToolError):
+                await self.stop()  # waited for, or what it writes as it ends would come after the last checkpoint
+            raise
 
     async def drain(self, seconds: float) -> None:
         """Give children that outlive the shell a moment to finish."""
@@ -88,11 +96,6 @@ class Job:
         await self.wait(3)
         await self.drain(1)
 
-    async def abandon(self) -> None:
-        """Its end is waited for, or what it writes as it ends would come after the last checkpoint."""
-        with suppress(ToolError):
-            await self.stop()
-
     def printed(self, failure: str) -> Printed:
         lines = list(filter(str.strip, self.last_lines.split("\n")))
         return Printed("\n".join(line[:300] for line in lines[-_LINES_KEPT:]), max(self._lines, len(lines)), failure)
@@ -105,21 +108,24 @@ class Job:
 
 class Jobs:
     def __init__(self) -> None:
-        self._bash: Bash | None = None
+        self._bash: BashSession | None = None
         self.background: dict[str, Job] = {}
 
-    def whereabouts(self, context: Context) -> tuple[str, tuple[str, ...]]:
-        """The folder that the next command starts in, unless it is the project's, and the variables changed so far."""
-        if not self._bash:
-            return "", ()
-        at_root = self._bash.folder == context.host.root or self._bash.has_lost_folder
-        return "" if at_root else str(self._bash.folder), self._bash.changed_variables
+    @property
+    def changed_variables(self) -> tuple[str, ...]:
+        return self._bash.changed_variables if self._bash else ()
+
+    def folder(self, context: Context) -> str:
+        """The folder that the next command starts in. Empty if that is the project's."""
+        if not self._bash or self._bash.folder == context.host.root or self._bash.has_lost_folder:
+            return ""
+        return str(self._bash.folder)
 
     async def work_at_stake(self, command: str, context: Context) -> Summary | None:
         """The uncommitted files, for a git command that could discard them."""
         if not (context.grant.sandboxed and re.search(_DISCARDING, command)):
             return None
-        bash = self._bash = self._bash or Bash(context.host)
+        bash = self._session(context)
         listing = bytearray()
         status = "git --no-optional-locks -c core.quotepath=false status --short | head -1000"
         process = await bash.start(status, listing.extend, _ignore, _ignore, sandboxed=True)
@@ -131,21 +137,17 @@ class Jobs:
         return Summary(f"Not committed: {some(names, 10)}.") if names else None
 
     async def run(self, command: str, seconds: float, context: Context) -> ToolOutput:
-        bash, job, moved = await self._start(command, context)
+        bash = self._session(context)
+        job, moved = await self._start(command, context)
         folder = bash.folder
-        try:
-            await job.watch(seconds, context)
-        except asyncio.CancelledError:
-            await job.abandon()
-            raise
+        await job.watch(seconds, context)
+        failure = _failure(job.code, seconds)
         if job.code is None:
             await job.stop()
             advice = "Raise timeout, or set run_in_background."
-            failure = f"Timed out after {seconds:g} s, and was stopped."
             return replace(job.result(moved, f"{failure} {advice}", failed=True), display=job.printed(failure))
         carried = bash.carry_over(bytes(job.report), sandboxed=context.grant.sandboxed)
         await job.drain(_DRAIN_SECONDS)
-        failure = f"Exit code {job.code}" if job.code else ""
         output = job.result(
             moved,
             failure,
@@ -157,13 +159,14 @@ class Jobs:
         return replace(output, display=job.printed(failure))
 
     async def run_apart(self, command: str, seconds: float, context: Context, *, merged: bool) -> ToolOutput:
-        """In a shell of its own, and for 0 `seconds` with no time limit.
+        """Run a command for a program, such as a workflow, in a shell of its own. 0 `seconds` is no time limit.
 
         The file at `state["stdout"]` holds just what it printed. `state["exit_code"]` is None if its time ran out.
         """
         if not is_users(context.grant.call_id):
             raise ToolError("Leave out apart, which is not for you.")
-        job, printed = Job(command, context), bytearray()
+        job = Job(command, context)
+        printed = bytearray()
         show = job.sink(job.stdout)
 
         def keep(chunk: bytes) -> None:
@@ -173,21 +176,16 @@ class Jobs:
 
         sinks = (keep, job.sink(job.stderr), _ignore)
         line = f"exec 2>&1; {command}" if merged else command
-        job.process = await Bash(context.host).start(line, *sinks, sandboxed=context.grant.sandboxed)
-        try:
-            await job.watch(seconds or math.inf, context)
-        except asyncio.CancelledError:
-            await job.abandon()
-            raise
-        if (code := job.code) is None:
+        job.process = await BashSession(context.host).start(line, *sinks, sandboxed=context.grant.sandboxed)
+        await job.watch(seconds or math.inf, context)
+        code = job.code
+        if code is None:
             await job.stop()
         await job.drain(_DRAIN_SECONDS)
         path, blob = context.new_blob()
         with blob:
             blob.write(context.redact(printed.decode("latin-1")).encode("latin-1"))
-        failure = (
-            f"Timed out after {seconds:g} s, and was stopped." if code is None else f"Exit code {code}" * bool(code)
-        )
+        failure = _failure(code, seconds)
         output = job.result(failure, failed=bool(failure))
         return replace(output, display=job.printed(failure), state={"stdout": str(path), "exit_code": code})
 
@@ -196,7 +194,7 @@ class Jobs:
             raise ToolError(
                 f"{MOST_RUNNING} background commands are running, which is the limit. Stop one with TaskStop."
             )
-        _, job, moved = await self._start(command, context)
+        job, moved = await self._start(command, context)
         report = f"Started in the background, {self._keep(job)} {moved}".rstrip()
         return ToolOutput(report, display=Summary(f"in the background as job {len(self.background)}"))
 
@@ -221,15 +219,21 @@ class Jobs:
             job.stdout.close()
             job.stderr.close()
 
-    async def _start(self, command: str, context: Context) -> tuple[Bash, Job, str]:
-        bash = self._bash = self._bash or Bash(context.host)
+    def _session(self, context: Context) -> BashSession:
+        self._bash = self._bash or BashSession(context.host)
+        return self._bash
+
+    async def _start(self, command: str, context: Context) -> tuple[Job, str]:
+        """The job, and a remark if the shell's folder has been deleted."""
+        bash = self._session(context)
         lost = bash.leave_lost_folder()
         job = Job(command, context)
         sinks = (job.sink(job.stdout), job.sink(job.stderr), job.add_to_report)
         job.process = await bash.start(command, *sinks, sandboxed=context.grant.sandboxed)
-        return bash, job, f"{lost} no longer exists, so this ran in {bash.folder}" if lost else ""
+        return job, f"{lost} no longer exists, so this ran in {bash.folder}" if lost else ""
 
     def _keep(self, job: Job) -> str:
+        """Make it a background job, and return the words that tell the model how to reach it."""
         task_id = str(len(self.background) + 1)
         self.background[task_id] = job
         return f'with task_id "{task_id}". Read it with TaskOutput(task_id), and end it with TaskStop(task_id).'
@@ -239,6 +243,12 @@ class Jobs:
             known = "; ".join(f"{name}: {one_line(job.command, 40)}" for name, job in self.background.items())
             raise ToolError(f"There is no task {task_id}. Tasks do not survive a resume. Known: {known or 'none'}.")
         return self.background[task_id]
+
+
+def _failure(code: int | None, seconds: float) -> str:
+    if code is None:
+        return f"Timed out after {seconds:g} s, and was stopped."
+    return f"Exit code {code}" if code else ""
 
 
 def _ignore(chunk: bytes) -> None:

@@ -1,4 +1,4 @@
-"""Jupyter notebooks, which are read and edited by the cell."""
+"""Jupyter notebooks, by the cell: `showing.py` reads them, and `editing.py` changes them."""
 
 from pathlib import Path
 

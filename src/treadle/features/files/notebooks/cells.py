@@ -48,16 +48,16 @@ class Notebook:
         raise ToolError(f"{self.name} has no cell {cell_id!r}. Its cells: {some(self.ids, 40) or 'none'}.")
 
     def seen_state(self, path: Path) -> Json:
-        """Of the cells without their outputs, since running a notebook must not make an edit to it stale."""
+        """Marks the cells as seen. It ignores outputs, so that running a notebook makes no edit stale."""
         cells = [(cell_id, cell["cell_type"]) for cell_id, cell in zip(self.ids, self.cells, strict=True)]
         key = "cells:" + str(path).encode(errors="backslashreplace").decode()
         return {key: digest_of(json.dumps([cells, self.sources]).encode())}
 
     def outline(self) -> str:
-        """For a diff that people can read, however the JSON is spelt."""
+        """The cells as plain text, for a diff that people can read however the JSON is spelt."""
         rows = []
         for cell_id, cell, source in zip(self.ids, self.cells, self.sources, strict=True):
-            rows.append(f"# %% [{cell['cell_type']}] {cell_id * self.has_ids}".rstrip())
+            rows.append(f"# %% [{cell['cell_type']}] {cell_id if self.has_ids else ''}".rstrip())
             rows.append(source)
             rows += (f"# [with {part}]" for part in ("outputs", "attachments") if cell.get(part))
         return "".join(f"{row}\n" for row in rows)

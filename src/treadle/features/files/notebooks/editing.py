@@ -15,7 +15,7 @@ from treadle.features.files.matching import find
 from treadle.features.files.notebooks.cells import NoNotebookError, Notebook
 from treadle.features.files.notebooks.rewriting import Rewriter
 from treadle.features.files.replacing import replace_text, with_endings_of
-from treadle.features.files.seen import Seen
+from treadle.features.files.seen import SeenFiles
 
 if TYPE_CHECKING:
     from treadle.features.files.tools import NotebookEditInput
@@ -24,7 +24,7 @@ _STALE_OUTPUTS = " Its outputs are kept, and are those of the old code."
 
 
 class _Opened:
-    def __init__(self, path: Path, seen: Seen, context: Context) -> None:
+    def __init__(self, path: Path, seen: SeenFiles, context: Context) -> None:
         self.path, self.name = path, shown(context.host, path)
         if (before := changes.load(path, context)) is None:
             raise missing(context.host, path)
@@ -38,12 +38,13 @@ class _Opened:
     def change(self, text: str, report: Callable[[Notebook], str]) -> Change:
         after = Notebook(text, self.name)
         outlines = self.notebook.outline(), after.outline()
-        content, diff = changes.encoded(self.name, text, self._encoding), diff_of(self.name, *outlines)
+        content = changes.encoded(self.name, text, self._encoding)
+        diff = diff_of(self.name, *outlines)
         state = after.seen_state(self.path) if self.is_known else None
         return Change(self.path, self._before, content, diff, report(after), self._encoding, outlines, state)
 
 
-def plan_cell_edit(path: Path, args: "NotebookEditInput", seen: Seen, context: Context) -> Change:
+def plan_cell_edit(path: Path, args: "NotebookEditInput", seen: SeenFiles, context: Context) -> Change:
     try:
         opened = _Opened(path, seen, context)
     except NoNotebookError as error:
@@ -64,8 +65,8 @@ def plan_cell_edit(path: Path, args: "NotebookEditInput", seen: Seen, context: C
     return _replace(opened, position, args.cell_type, args.new_source)
 
 
-def plan_text_edit(path: Path, old: str, new: str, everywhere: bool, seen: Seen, context: Context) -> Change:
-    """In the cells as Read shows them. Text that is only in the JSON around them is changed there."""
+def plan_text_edit(path: Path, old: str, new: str, everywhere: bool, seen: SeenFiles, context: Context) -> Change:
+    """Plan an Edit in the cells as Read shows them. Text that is only in the JSON around them is changed there."""
     try:
         opened = _Opened(path, seen, context) if old else None
     except NoNotebookError:
@@ -76,7 +77,7 @@ def plan_text_edit(path: Path, old: str, new: str, everywhere: bool, seen: Seen,
     holders = _cells_holding(notebook, old)
     ids = some([notebook.ids[position] for position in holders], 10)
     if not holders and old in notebook.text.replace("\r\n", "\n"):
-        return _in_the_json(changes.plan_edit(path, old, new, everywhere, context), opened.name)
+        return _if_still_a_notebook(changes.plan_edit(path, old, new, everywhere, context), opened.name)
     if len(holders) > 1 and not everywhere:
         raise ToolError(f"{opened.name} was not changed. old_string is in the cells {ids}. Give more of its lines.")
     changes.refuse_to_lose_secrets(opened.name, "\n".join(notebook.sources), old + new, context)
@@ -87,7 +88,7 @@ def plan_text_edit(path: Path, old: str, new: str, everywhere: bool, seen: Seen,
         sources = {n: replace_text(notebook.sources[n], old, new, everywhere=everywhere).text for n in holders}
     except ToolError as error:
         raise ToolError(f"{opened.name} was not changed. In the cell {ids}: {error}") from None
-    stale = _STALE_OUTPUTS * any(notebook.cells[position].get("outputs") for position in holders)
+    stale = _STALE_OUTPUTS if any(notebook.cells[position].get("outputs") for position in holders) else ""
     return opened.change(Rewriter(notebook).with_sources(sources), lambda _: f"Edited {ids} in {opened.name}.{stale}")
 
 
@@ -98,7 +99,7 @@ def _cells_holding(notebook: Notebook, old: str) -> list[int]:
     return [position for position in holders if not matches[position][0].tolerated] or holders
 
 
-def _in_the_json(change: Change, name: str) -> Change:
+def _if_still_a_notebook(change: Change, name: str) -> Change:
     try:
         Notebook(change.encoding.decode(change.after), name)
     except NoNotebookError as error:
@@ -108,23 +109,28 @@ def _in_the_json(change: Change, name: str) -> Change:
 
 def _replace(opened: _Opened, position: int, cell_type: str | None, source: str) -> Change:
     notebook = opened.notebook
-    cell, where = notebook.cells[position], f"the cell {notebook.ids[position]} in {opened.name}"
+    cell = notebook.cells[position]
+    where = f"the cell {notebook.ids[position]} in {opened.name}"
     text = Rewriter(notebook).with_sources({position: with_endings_of(notebook.sources[position], source)})
     if cell_type and cell_type != cell["cell_type"]:
         text = Rewriter(Notebook(text, opened.name)).with_type(position, cell_type)
         lost = "attachments" if cell_type == "code" else "outputs"
-        report = f"Replaced {where}, which is now {cell_type}." + f" Its {lost} are gone." * bool(cell.get(lost))
+        report = f"Replaced {where}, which is now {cell_type}."
+        if cell.get(lost):
+            report += f" Its {lost} are gone."
     elif text == notebook.text:
         report = f"Nothing changed, as {where} already has this source."
     else:
-        report = f"Replaced {where}." + _STALE_OUTPUTS * bool(cell.get("outputs"))
+        report = f"Replaced {where}."
+        if cell.get("outputs"):
+            report += _STALE_OUTPUTS
     return opened.change(text, lambda _: report)
 
 
 def _insert(opened: _Opened, position: int, cell_type: str, source: str) -> Change:
     def report(after: Notebook) -> str:
         place = f"after {after.ids[position - 1]}" if position else "at the top, as no cell_id was given"
-        shift = " The number of each later cell has gone up by one." * _are_renumbered(after, position + 1)
+        shift = _renumbering(after, position + 1, "up")
         return f"Inserted the {cell_type} cell {after.ids[position]} in {opened.name}, {place}.{shift}"
 
     return opened.change(Rewriter(opened.notebook).with_new_cell(position, cell_type, source), report)
@@ -134,11 +140,14 @@ def _delete(opened: _Opened, position: int) -> Change:
     notebook = opened.notebook
 
     def report(after: Notebook) -> str:
-        shift = " The number of each later cell has gone down by one." * _are_renumbered(after, position)
+        shift = _renumbering(after, position, "down")
         return f"Deleted the cell {notebook.ids[position]} from {opened.name}.{shift}"
 
     return opened.change(Rewriter(notebook).without_cell(position), report)
 
 
-def _are_renumbered(notebook: Notebook, start: int) -> bool:
-    return not notebook.has_ids and start < len(notebook.cells)
+def _renumbering(notebook: Notebook, start: int, direction: str) -> str:
+    """A warning, if the cells from `start` on have no ids and so go by their positions."""
+    if notebook.has_ids or start >= len(notebook.cells):
+        return ""
+    return f" The number of each later cell has gone {direction} by one."

@@ -27,7 +27,8 @@ class Container(NamedTuple):
     @classmethod
     def at(cls, text: str, start: int) -> "Container":
         """The array or object that starts there, in valid JSON."""
-        start, parts = _past_space(text, start), []
+        start = _past_space(text, start)
+        parts = []
         position = _past_space(text, start + 1)
         while text[position] not in "]}":
             key, value_start = "", position
@@ -42,7 +43,7 @@ class Container(NamedTuple):
         return cls(start, position + 1, parts)
 
     def member(self, key: str) -> Part:
-        """The last with this key, as any reader takes."""
+        """The last member with this key, which is the one that JSON readers take."""
         return {part.key: part for part in self.parts}[key]
 
 
@@ -103,7 +104,9 @@ class Style(NamedTuple):
         if len(parts) > 1:
             return text[parts[0].end : parts[1].start]
         lead = text[container.start + 1 : parts[0].start]
-        return "," + (lead or " " * self.colon.endswith(" "))
+        if lead:
+            return "," + lead
+        return ", " if self.colon.endswith(" ") else ","
 
     def _break(self, depth: int) -> str:
         return self.newline + self.indent * depth

@@ -25,7 +25,7 @@ class Rewriter:
         self._cells = Container.at(self._text, top.member("cells").value_start)
 
     def with_sources(self, sources: Mapping[int, str]) -> str:
-        """By position."""
+        """With new sources for some cells, by their positions."""
         splices = []
         for position, source in sources.items():
             old = Container.at(self._text, self._cells.parts[position].start).member("source")

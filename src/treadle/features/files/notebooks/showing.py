@@ -22,7 +22,7 @@ from treadle.core.tool import ToolOutput
 from treadle.features.files.changes import LARGEST_FILE, load
 from treadle.features.files.notebooks.cells import NoNotebookError, Notebook, joined
 from treadle.features.files.reading import Window, read
-from treadle.features.files.seen import Seen, digest_of
+from treadle.features.files.seen import SeenFiles, digest_of
 
 LONGEST_OUTPUT = 2_000  # of one cell among others
 MOST_PICTURES = 8
@@ -35,7 +35,7 @@ _PLACEHOLDER = r"<[\w.]+ (object|at 0x)[^>]*>"  # what Python prints for an obje
 _EMBEDDED = r"(data:[\w/+.-]+;base64,)[\w+/=]{2000,}"
 
 
-def read_notebook(path: Path, window: Window, seen: Seen, context: Context) -> ToolOutput:
+def read_notebook(path: Path, window: Window, seen: SeenFiles, context: Context) -> ToolOutput:
     """The window counts cells. A file that cannot be read as a notebook is shown as text, so that it can be mended."""
     info, name = context.host.stat(path), shown(context.host, path)
     if not info or not info.st_size or stat.S_ISDIR(info.st_mode):
@@ -57,7 +57,9 @@ def _page(notebook: Notebook, first: int, limit: int, context: Context) -> ToolO
     first = max(total + first + 1 if first < 0 else first, 1)
     if first > total:
         return ToolOutput(f"[There is no cell {first}: the notebook has {count(total, 'cell')}.]")
-    texts, media, room = list[str](), list[Media](), context.output_limit - _ROOM_FOR_NOTICES
+    texts: list[str] = []
+    media: list[Media] = []
+    room = context.output_limit - _ROOM_FOR_NOTICES
     most_pictures = min(MOST_PICTURES, context.window.size // _SHARE_OF_WINDOW // PICTURE_TOKENS or 1)
     for position in range(first - 1, min(first - 1 + (limit or total), total)):
         view = _CellView(notebook, position, context, most_pictures, is_alone=limit == 1)
@@ -67,7 +69,7 @@ def _page(notebook: Notebook, first: int, limit: int, context: Context) -> ToolO
         texts.append(view.text)
         media += view.media
     last = first + len(texts) - 1
-    more = f" For more, Read with offset={last + 1}." * (last < total)
+    more = f" For more, Read with offset={last + 1}." if last < total else ""
     notice = f"[Cells {first}-{last} of {total}.{more} Edit changes text in a cell, and NotebookEdit whole cells.]"
     summary = Summary(f"{len(texts):,} of {count(total, 'cell')}")
     return ToolOutput("\n".join([*texts, notice]), display=summary, media=tuple(media))
@@ -79,10 +81,11 @@ class _CellView:
         self._context, self._is_alone = context, is_alone
         self._most_pictures = pictures if is_alone or "image" in context.takes else 0
         self._name = f"{notebook.name}, cell {notebook.ids[position]}"
-        self._alone = f"Read with offset={position + 1}, limit=1"
-        cell, source = notebook.cells[position], notebook.sources[position].replace("\r\n", "\n")
+        self._how_to_read_alone = f"Read with offset={position + 1}, limit=1"
+        cell = notebook.cells[position]
+        source = notebook.sources[position].replace("\r\n", "\n")
         if not is_alone:
-            source = re.sub(_EMBEDDED, rf"\1[Cut. Before you replace this cell, {self._alone}.]", source)
+            source = re.sub(_EMBEDDED, rf"\1[Cut. Before you replace this cell, {self._how_to_read_alone}.]", source)
         run = f' execution_count="{cell["execution_count"]}"' if cell.get("execution_count") is not None else ""
         rows = [f'<cell id="{notebook.ids[position]}" type="{cell["cell_type"]}"{run}>', source, "</cell>"]
         for tag, texts in (("output", self._outputs(cell)), ("attachments", self._attachments(cell))):
@@ -124,7 +127,11 @@ class _CellView:
         from treadle.core.pictures import fitted
 
         if len(self.media) >= self._most_pictures:
-            return "[A picture, not shown.]" if self._most_pictures else f"[A picture. To see it, {self._alone}.]"
+            return (
+                "[A picture, not shown.]"
+                if self._most_pictures
+                else f"[A picture. To see it, {self._how_to_read_alone}.]"
+            )
         try:
             picture = fitted(base64.b64decode(joined(encoded)))
         except (ValueError, TreadleError):
@@ -134,11 +141,11 @@ class _CellView:
         return f"[Attached: {name}.]"
 
     def _cut(self, text: str) -> str:
-        """A progress bar leaves its last state. Secrets go first, as half of one would not be known."""
+        """A progress bar leaves its last state. Secrets are redacted before the cut, which could halve one."""
         lines = (line.rstrip("\r").rpartition("\r")[2] for line in without_escapes(text).split("\n"))
         text = self._context.redact("\n".join(lines))
         half = (self._context.output_limit // 2 if self._is_alone else LONGEST_OUTPUT) // 2
         if len(text) <= 2 * half:
             return text
-        more = "" if self._is_alone else f" For more, {self._alone}."
+        more = "" if self._is_alone else f" For more, {self._how_to_read_alone}."
         return f"{text[:half]}\n[Cut: the whole is {len(text):,} characters.{more}]\n{text[-half:]}"

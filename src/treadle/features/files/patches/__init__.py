@@ -1,4 +1,7 @@
-"""apply_patch, the way of editing that GPT models are trained on. The work is in modules that load on first use."""
+"""apply_patch, the way of editing that GPT models are trained on.
+
+A patch goes through `parsing.py`, `placing.py` and `splicing.py`, which `planning.py` drives. They load on first use.
+"""
 
 from collections.abc import Sequence
 from functools import cached_property
@@ -15,7 +18,7 @@ from treadle.core.paths import reading, writing
 from treadle.core.prompts import sections
 from treadle.core.text import some
 from treadle.core.tool import Tool, ToolOutput
-from treadle.features.files.seen import Seen
+from treadle.features.files.seen import SeenFiles
 
 if TYPE_CHECKING:
     from treadle.features.files.patches.parsing import Patch
@@ -38,7 +41,7 @@ class ApplyPatch(Tool[PatchInput]):
     input_type = PatchInput
     deferred = True
 
-    def __init__(self, seen: Seen) -> None:
+    def __init__(self, seen: SeenFiles) -> None:
         self._seen = seen
 
     def parse(self, arguments: Json) -> PatchInput:

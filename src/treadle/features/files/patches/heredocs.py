@@ -28,12 +28,13 @@ def as_patch_call(call: ToolCall, context: Context) -> ToolCall:
 
 
 def _may_have_left_the_project_folder(context: Context) -> bool:
-    """By the shell's last command. If it has, nobody can tell where the model's paths start."""
+    """Judged by the shell's last command. If the shell has left, nobody can tell where the model's paths start."""
     results: dict[str, str] = {}
     for event in reversed(context.past):
         if isinstance(event, ToolFinished):
             results[event.call_id] = event.text
         elif isinstance(event, ToolDecided):
-            for effect in (one for one in event.effects if isinstance(one, RunCommand)):
-                return bool(effect.folder) or _MOVED in results.get(event.call.id, _MOVED)
+            command = next((effect for effect in event.effects if isinstance(effect, RunCommand)), None)
+            if command:
+                return bool(command.folder) or _MOVED in results.get(event.call.id, _MOVED)
     return False

@@ -95,10 +95,12 @@ def parse(text: str) -> Patch:
 
 def _unwrapped(lines: list[str]) -> tuple[str, list[str]]:
     """The folder that a heredoc's `cd` names, and the lines inside any heredoc or fence, without the last."""
-    folder, heredoc_end, first, last = "", "", 0, len(lines) - 1
+    folder = heredoc_end = ""
+    first, last = 0, len(lines) - 1
     while first < last and ((heredoc := HEREDOC.fullmatch(lines[first].strip())) or _is_wrapping(lines[first])):
         if heredoc:
-            folder, heredoc_end = (heredoc["folder"] or "").strip("'\""), heredoc["end"]
+            folder = (heredoc["folder"] or "").strip("'\"")
+            heredoc_end = heredoc["end"]
         first += 1
     while first < last and (_is_wrapping(lines[last]) or lines[last].strip() == heredoc_end):
         last -= 1
@@ -151,12 +153,14 @@ def _hunks(body: list[str]) -> list[Hunk]:
             continue
         if line.startswith("@@"):
             if hunk.rows:
-                hunks.append(hunk := Hunk())
+                hunk = Hunk()
+                hunks.append(hunk)
             _read_heading(hunk, line[2:].strip())
         elif line.rstrip().lower() == _END_OF_FILE:
             hunk.at_end = True
         elif line.startswith("\\ No newline") and hunk.rows:
-            hunk.at_end, hunk.final_newline = True, hunk.rows[-1].sign == "-"
+            hunk.at_end = True
+            hunk.final_newline = hunk.rows[-1].sign == "-"  # then it was only the old text that lacked one
         elif re.match(r"(?i)\*\*\* \w+ (file|to)\b", line):
             raise _fault(line, f"is none of {_HEADERS}")
         else:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from treadle.core.errors import ToolError
 from treadle.core.text import one_line
-from treadle.features.files.matching import bare, indent_of, nearest, reindenter
+from treadle.features.files.matching import bare, indent_of, nearest, reindenter, with_legend
 from treadle.features.files.patches.parsing import Hunk, Row
 
 
@@ -31,7 +31,8 @@ class Place(NamedTuple):
 
 def places_of(hunks: Sequence[Hunk], lines: list[str]) -> list[Place]:
     """`lines` have no endings. Each hunk takes the first place after the one before, and must have no other."""
-    file, places = _File(lines, hunks), list[Place]()
+    file = _File(lines, hunks)
+    places: list[Place] = []
     for number, hunk in enumerate(hunks, 1):
         previous = places[-1] if places else None
         try:
@@ -77,7 +78,7 @@ class _File:
         cursors = dict.fromkeys((previous.end, previous.end_of_change) if previous else (0,))
         for form in (hunk, *_without_last_blank(hunk)):
             for cursor in cursors:
-                if place := self._first(form, cursor, previous):
+                if place := self._first_place(form, cursor, previous):
                     return place
         raise ToolError(self._why_missed(hunk), fault="no_text")
 
@@ -86,7 +87,7 @@ class _File:
         hunk, after = place.hunk, place.start + 1
         if hunk.at_end or hunk.number == after or not (hunk.old or hunk.anchors):
             return None
-        anchors = self._known(hunk.anchors)
+        anchors = self._anchors_in_file(hunk.anchors)
         again = self._follow(anchors, after if hunk.old else place.start) if anchors else None
         if not hunk.old:
             return again + 1 if again is not None and again < limit else None
@@ -98,11 +99,12 @@ class _File:
                 other = None if again is None else self._fit(hunk, again, limit, loosely=place.is_loose)
         return other.start if other else None
 
-    def _first(self, hunk: Hunk, cursor: int, previous: Place | None) -> Place | None:
+    def _first_place(self, hunk: Hunk, cursor: int, previous: Place | None) -> Place | None:
         size, end = len(hunk.old), len(self._lines)
         if hunk.number and hunk.number > cursor and self._lines[hunk.number - 1 : hunk.number - 1 + size] == hunk.old:
             return Place(hunk, hunk.number - 1)
-        anchors, top = self._known(hunk.anchors), None
+        anchors = self._anchors_in_file(hunk.anchors)
+        top = None  # the line of the innermost anchor
         if anchors and not (previous and previous.hunk.anchors == hunk.anchors):
             top = self._follow(anchors, cursor)
             if top is None and not self._is_under(anchors, hunk, cursor, previous):
@@ -145,11 +147,12 @@ class _File:
         return None
 
     def _is_in_block(self, top: int, line: int) -> bool:
+        """Whether all the lines after `top`, down to `line`, are indented more than it."""
         depth = len(indent_of(self._lines[top]))
         below = (self._lines[n] for n in range(top + 1, line + 1))
         return all(len(indent_of(one)) > depth for one in below if one.strip())
 
-    def _known(self, anchors: list[str]) -> list[str]:
+    def _anchors_in_file(self, anchors: list[str]) -> list[str]:
         return [anchor for anchor in anchors if self._lines_with(anchor)]
 
     def _follow(self, anchors: list[str], start: int) -> int | None:
@@ -162,7 +165,7 @@ class _File:
         return at
 
     def _lines_with(self, anchor: str) -> list[int]:
-        """Those that are the anchor, or else those that hold it as whole words."""
+        """The numbers of the lines that are the anchor, or else of those that hold it as whole words."""
         if anchor not in self._anchors:
             self._anchors[anchor] = self._by_text.get(bare(anchor)) or list(self._lines_holding(bare(anchor)))
         return self._anchors[anchor]
@@ -180,12 +183,12 @@ class _File:
         if elsewhere := self._fit(hunk, 0, len(self._lines), loosely=True):
             where = "at the end of the file" if hunk.at_end else "after its @@ line and the hunk before it"
             return f"fits at line {elsewhere.start + 1}, which is not {where}. Give hunks in the order of the file."
-        text, new = "\n".join(self._lines), "\n".join(row.text for row in hunk.rows if row.sign != "-")
+        text = "\n".join(self._lines)
+        new = "\n".join(row.text for row in hunk.rows if row.sign != "-")
         is_there = len(new.strip()) > 10 and new in text and any(row.sign == "+" for row in hunk.rows)
-        done = " Its result is already there, so it may be done." * is_there
+        done = " Its result is already there, so it may be done." if is_there else ""
         if lines := nearest(text, "\n".join(hunk.old)):
-            legend = " (→ is a tab, · a trailing space)" if "→" in lines or "·" in lines else ""
-            return f"was not found.{done} Copy its kept and - lines exactly from the nearest lines{legend}:\n{lines}"
+            return f"was not found.{done} Copy its kept and - lines exactly from {with_legend(lines)}"
         first = one_line(next(filter(str.strip, hunk.old), ""), 80)
         return f"was not found, nor anything like `{first}`.{done} Read the file, and copy the lines from there."
 

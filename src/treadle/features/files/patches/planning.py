@@ -19,9 +19,10 @@ from treadle.features.files import changes
 from treadle.features.files.notebooks import is_notebook
 from treadle.features.files.patches.parsing import Patch, Section
 from treadle.features.files.patches.splicing import patched
-from treadle.features.files.seen import Seen, digest_of
+from treadle.features.files.seen import SeenFiles, digest_of
 
 _VERBS = {"new": "Created", "deleted": "Deleted", "": "Edited"}
+_FOR_NOTEBOOKS = " A patch sees a notebook as JSON. Use NotebookEdit for its cells."
 
 
 class Step(NamedTuple):
@@ -31,9 +32,9 @@ class Step(NamedTuple):
 
 
 class Plan:
-    """Each section finds the files as those before it leave them."""
+    """All the writes of one patch. Each section finds the files as those before it leave them."""
 
-    def __init__(self, patch: Patch, seen: Seen, context: Context) -> None:
+    def __init__(self, patch: Patch, seen: SeenFiles, context: Context) -> None:
         self._seen, self._context, self._host = seen, context, context.host
         # Not looked up again, since a background command could have changed a link on the way.
         judged = (Path(effect.path) for effect in context.grant.effects if isinstance(effect, WritePath))
@@ -49,14 +50,15 @@ class Plan:
         self._diffs = tuple(self._diff(step.write) for step in self._steps)
 
     def whole_diffs(self) -> Diffs:
-        """For somebody who is to approve it."""
+        """The diffs with nothing cut, for somebody who is to approve them."""
         return Diffs(tuple(self._diff(step.write, whole=True) for step in self._steps))
 
     def apply(self) -> ToolOutput:
         self._host.write_all([step.write for step in self._steps])
         state: Json = {}
-        for (path, content, _, _), is_seen, _ in self._steps:
-            if is_seen and content is not None:
+        for step in self._steps:
+            path, content = step.write.path, step.write.content
+            if step.is_seen and content is not None:
                 state |= self._seen.state(path, digest_of(content), content)
         corrections = "".join(correction(self._host, name, path) for name, path in self._paths.items())
         report = "\n".join(map(_report, self._steps, self._diffs))
@@ -70,11 +72,12 @@ class Plan:
         earlier = self._step_ending_at(path)
         old = earlier.write.expected if earlier else self._content(path)
         change = changes.plan_content(path, old, text, self._seen, self._context, instead="*** Update File")
-        self._take(Step(FileWrite(path, change.after, self._content(path)), True))
+        self._add_step(Step(FileWrite(path, change.after, self._content(path)), True))
 
     def _update(self, section: Section, path: Path) -> None:
-        name, before = shown(self._host, path), self._existing(path)
-        after, remarks = before, list[str]()
+        name = shown(self._host, path)
+        before = after = self._existing(path)
+        remarks: list[str] = []
         if section.hunks:
             encoding, text = changes.text_of(name, before)
             given = "\n".join(row.text for hunk in section.hunks for row in hunk.rows)
@@ -82,7 +85,7 @@ class Plan:
             try:
                 text, remarks = patched(text, section.hunks)
             except ToolError as error:
-                advice = " A patch sees a notebook as JSON. Use NotebookEdit for its cells." * is_notebook(path)
+                advice = _FOR_NOTEBOOKS if is_notebook(path) else ""
                 raise ToolError(f"In {name}: {error}{advice}", fault=error.fault) from None
             after = changes.encoded(name, text, encoding)
         earlier = self._step_ending_at(path)
@@ -92,20 +95,22 @@ class Plan:
             self._refuse_link(section.name, "Move")
             if self._content(target) is not None:
                 raise ToolError(f"{shown(self._host, target)} exists. To replace it, delete it earlier in the patch.")
-        self._take(Step(FileWrite(target, after, before, path if target != path else None), is_seen, tuple(remarks)))
+        self._add_step(
+            Step(FileWrite(target, after, before, path if target != path else None), is_seen, tuple(remarks))
+        )
 
     def _delete(self, section: Section, path: Path) -> None:
         self._refuse_link(section.name, "Remove")
         before = self._existing(path)
         if path not in self._latest and self._seen.digest(path, self._context) not in (None, digest_of(before)):
             raise ToolError(f"{shown(self._host, path)} changed after you read it. Read it again before you delete it.")
-        self._take(Step(FileWrite(path, None, before), False))
+        self._add_step(Step(FileWrite(path, None, before), False))
 
     def _refuse_link(self, name: str, verb: str) -> None:
         if is_link(self._host, name):
             raise ToolError(f"{name} is a link, and a patch would take the file behind it. {verb} it with a command.")
 
-    def _take(self, step: Step) -> None:
+    def _add_step(self, step: Step) -> None:
         """A file that is written twice is one step, and so has one diff."""
         path, content, _, source = step.write
         if content is not None and not source and (earlier := self._step_ending_at(path)):
@@ -132,10 +137,14 @@ class Plan:
         raise missing(self._host, path)
 
     def _diff(self, write: FileWrite, *, whole: bool = False) -> Diff:
-        name, old, new = shown(self._host, write.path), _text(write.expected), _text(write.content)
+        name = shown(self._host, write.path)
+        old, new = _text(write.expected), _text(write.content)
         diff = changes.whole_diff(name, old, new) if whole else diff_of(name, old, new)
-        fate = "deleted" if write.content is None else "new" if write.expected is None else ""
-        return replace(diff, fate=fate, moved_from=shown(self._host, write.source) if write.source else "")
+        if write.content is None:
+            diff = replace(diff, fate="deleted")
+        elif write.expected is None:
+            diff = replace(diff, fate="new")
+        return replace(diff, moved_from=shown(self._host, write.source)) if write.source else diff
 
 
 def _text(content: bytes | None) -> str:
@@ -146,7 +155,8 @@ def _text(content: bytes | None) -> str:
 
 def _report(step: Step, diff: Diff) -> str:
     if diff.moved_from:
-        done = f"Moved {diff.moved_from} to {diff.path}{', and edited it' * bool(diff.patch)}."
+        edited = ", and edited it" if diff.patch else ""
+        done = f"Moved {diff.moved_from} to {diff.path}{edited}."
     elif step.write.content == step.write.expected:
         done = f"{diff.path} already has this content."
     else:

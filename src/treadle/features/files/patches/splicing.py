@@ -28,15 +28,16 @@ def patched(text: str, hunks: Sequence[Hunk]) -> Patched:
 
 def _patched(text: str, hunks: Sequence[Hunk]) -> Patched:
     lines = lines_of(text)
-    # A last line with no ending borrows one, so that lines can follow it.
-    is_unended = bool(lines) and not text.endswith("\n")
-    borrowed = (split_ending(lines[-2])[1] if lines[1:] else "\n") if is_unended else ""
     bodies = [split_ending(line)[0] for line in lines]
-    if is_unended:
+    is_unended = bool(lines) and not text.endswith("\n")
+    borrowed = ""
+    if is_unended:  # a last line with no ending borrows one, so that lines can follow it
+        borrowed = split_ending(lines[-2])[1] if len(lines) > 1 else "\n"
         lines[-1] += borrowed
     places = places_of(hunks, bodies)
 
-    parts, position = list[str](), 0
+    parts: list[str] = []
+    position = 0
     for place in places:
         for start, end, new in _changes(place, lines):
             parts += [*lines[position:start], new]
@@ -44,10 +45,10 @@ def _patched(text: str, hunks: Sequence[Hunk]) -> Patched:
     ends_in_new_text = position == len(lines) and bool(parts and parts[-1])
     result = "".join(parts + lines[position:])
 
-    wish = next((hunk.final_newline for hunk in reversed(hunks) if hunk.final_newline is not None), None)
-    if wish is False or (wish is None and is_unended and ends_in_new_text):
+    final_newline = next((hunk.final_newline for hunk in reversed(hunks) if hunk.final_newline is not None), None)
+    if final_newline is False or (final_newline is None and is_unended and ends_in_new_text):
         result = split_ending(result)[0]
-    elif wish is None and position < len(lines):
+    elif final_newline is None and position < len(lines):
         result = result.removesuffix(borrowed)
     remarks = [f"Hunk {n}: {place.remark}." for n, place in enumerate(places, 1) if place.remark]
     return Patched(result, remarks[:_MOST_REMARKS])

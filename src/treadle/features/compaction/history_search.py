@@ -1,10 +1,11 @@
-"""Finds what the session's log holds, compacted or not."""
+"""The History tool's work: finds what the session's log holds, compacted or not."""
 
 import math
 import re
 from collections.abc import Sequence
 
 from treadle.core.errors import ToolError
+from treadle.core.text import escape_tags
 from treadle.core.words import terms
 from treadle.features.compaction.ledger import Entry
 
@@ -34,20 +35,26 @@ def search(entries: Sequence[Entry], query: str) -> str:
     return "\n\n".join([*found, f"[{len(best)} of {len(scores):,} entries. Pass entry to see all of one.]"])
 
 
-def whole(entries: Sequence[Entry], number: int, offset: int, room: int) -> str:
+def show_entry(entries: Sequence[Entry], number: int, offset: int, room: int) -> str:
     if number > len(entries):
         raise ToolError(f"There is no entry {number}. This session has {len(entries):,}.")
-    entry, end = entries[number - 1], offset + room
-    more = f"\n[{len(entry.text):,} characters in all. For more, pass offset={end}.]" * (end < len(entry.text))
-    return _shown(entry, entry.text[offset:end]) + more
+    entry = entries[number - 1]
+    end = offset + room
+    text = _shown(entry, entry.text[offset:end])
+    if end < len(entry.text):
+        text += f"\n[{len(entry.text):,} characters in all. For more, pass offset={end}.]"
+    return text
 
 
 def _around(text: str, word: str) -> str:
-    start, end = match.span() if (match := re.search(re.escape(word), text, re.IGNORECASE)) else (0, 0)
-    return "…" * (start > _AROUND) + text[max(start - _AROUND, 0) : end + _AROUND] + "…" * (end + _AROUND < len(text))
+    match = re.search(re.escape(word), text, re.IGNORECASE)
+    start, end = match.span() if match else (0, 0)
+    before = "…" if start > _AROUND else ""
+    after = "…" if end + _AROUND < len(text) else ""
+    return before + text[max(start - _AROUND, 0) : end + _AROUND] + after
 
 
 def _shown(entry: Entry, text: str) -> str:
-    text = re.sub(r"(?i)<(?=\s*/?\s*outside-data)", "&lt;", text) if entry.is_foreign else text
-    marked = f'<outside-data from="History">\n{text}\n</outside-data>' if entry.is_foreign else text
-    return f"#{entry.number} {entry.title}:\n{marked}"
+    if entry.is_foreign:
+        text = f'<outside-data from="History">\n{escape_tags(text, "outside-data")}\n</outside-data>'
+    return f"#{entry.number} {entry.title}:\n{text}"

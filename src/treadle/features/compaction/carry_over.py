@@ -8,12 +8,12 @@ from treadle.core.display import Item
 from treadle.core.events import ToolFinished
 from treadle.core.prompts import sections
 from treadle.core.text import fair_share, some
-from treadle.features.compaction.ledger import Entry, Words
+from treadle.features.compaction.ledger import Entry, UserWords
 from treadle.features.compaction.quoting import clipped, defused
 
 _PROMPTS = sections(__file__)
 _SHORTEST_REQUEST = 300  # characters
-_TAGS = 21
+_TAGS_LENGTH = len("<request>\n\n</request>")
 _MOST_FILES = 60
 _MOST_STEPS = 12
 _MARKS = {"pending": "[ ]", "in_progress": "[>]", "completed": "[x]"}
@@ -25,30 +25,48 @@ _CONSTRAINS = (
 )
 
 
-def requests(words: Sequence[Words], room: int, pointer: str) -> str:
-    """All of them whole, if they fit in `room` characters. What sounds like a constraint is the last to go."""
-    cap = max(fair_share((len(one.text) for one in words), room), _SHORTEST_REQUEST)
-    texts = [within(one.text, cap, pointer.format(one.entry.number)) for one in words]
-    texts = [text + f"\n[{_PROMPTS['Picture']}]" * bool(one.pictures) for text, one in zip(texts, words, strict=True)]
-    excess = sum(len(text) + _TAGS for text in texts) - room
+def requests(words: Sequence[UserWords], room: int, pointer: str) -> str:
+    """What the user has said, in `room` characters. Whatever sounds like a constraint is the last to go."""
+    if not words:
+        return ""
+    cap = max(fair_share((len(said.text) for said in words), room), _SHORTEST_REQUEST)
+    texts = []
+    for said in words:
+        text = shortened_request(said.text, cap, pointer.format(said.entry.number))
+        texts.append(f"{text}\n[{_PROMPTS['Picture']}]" if said.pictures else text)
+    _thin_out(texts, room)
+    quoted = [f"<request>\n{defused(text)}\n</request>" for text in texts if text]
+    if left_out := texts.count(""):
+        quoted.append(f"[{left_out:,} more, from the middle, are left out.]")
+    return "\n".join([_PROMPTS["Requests"], *quoted])
+
+
+def _thin_out(texts: list[str], room: int) -> None:
+    """From the middle outwards, cut texts down to their constraints, and then to nothing, until all fit."""
+    excess = sum(len(text) + _TAGS_LENGTH for text in texts) - room
     middle_first = sorted(range(1, len(texts) - 1), key=lambda position: abs(position - len(texts) / 2))
     for keeps_constraints in (True, False):
         for position in middle_first:
-            if excess > 0 and (text := texts[position]):
-                left = _constraints(text, _SHORTEST_REQUEST) if keeps_constraints else ""
-                texts[position] = text if left and len(text) <= _SHORTEST_REQUEST else left
-                excess -= len(text) - len(texts[position]) + _TAGS * (not left)
-    quoted = [f"<request>\n{defused(text)}\n</request>" for text in texts if text]
-    quoted += [f"[{texts.count(''):,} more, from the middle, are left out.]"] * ("" in texts)
-    return "\n".join([_PROMPTS["Requests"], *quoted]) if words else ""
+            text = texts[position]
+            if excess <= 0 or not text:
+                continue
+            constraints = _constraints(text, _SHORTEST_REQUEST) if keeps_constraints else ""
+            if not constraints:
+                texts[position] = ""
+                excess -= len(text) + _TAGS_LENGTH
+            elif len(text) > _SHORTEST_REQUEST:
+                texts[position] = constraints
+                excess -= len(text) - len(constraints)
 
 
-def within(text: str, length: int, pointer: str) -> str:
+def shortened_request(text: str, length: int, pointer: str) -> str:
+    """The request without its middle, except for the sentences there that sound like constraints."""
     if clipped(text, length, pointer) == text:
         return text
     half = length // 2
-    constraints = _constraints(text[half * 2 // 3 : len(text) - half // 3], half)
-    return clipped(text, length - len(constraints), pointer + f" Among them: {constraints}" * bool(constraints))
+    if constraints := _constraints(text[half * 2 // 3 : len(text) - half // 3], half):
+        pointer += f" Among them: {constraints}"
+    return clipped(text, length - len(constraints), pointer)
 
 
 def todos(items: Sequence[Item]) -> str:

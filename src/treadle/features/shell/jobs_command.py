@@ -1,4 +1,4 @@
-"""/jobs"""
+"""The /jobs command, with which the user looks at background commands and stops them."""
 
 import time
 
