@@ -124,7 +124,7 @@ def test_the_tools_answer_the_same(play, write, project, without_ripgrep):
     chance = random.Random(2)
     for name, encoding, ending in [("a.py", "utf-8", "\n"), ("b.py", "utf-16", "\r\n"), ("sub/c.md", "gbk", "\r\n")]:
         write(name, some_text(chance, 25, ending).encode(encoding))
-    for name in (".hidden", "sub/left.out", "secret", "re.py"):
+    for name in (".hidden", "sub/left.out", "secret", "re.py", "-", "two\nlines"):
         write(name, some_text(chance, 5) + "foo")
     write("binary", b"foo\n\0foo\n")
     write(".gitignore", "*.out\n")
@@ -150,20 +150,59 @@ def test_the_tools_answer_the_same(play, write, project, without_ripgrep):
         assert mine == real, step
 
 
-def test_a_pattern_that_backtracks_is_given_up(play, write, monkeypatch):
-    write("f", "a" * 60 + "!\n")
+@pytest.mark.parametrize("has_ripgrep", [True, False])
+def test_odd_files_are_searched_and_no_link_is_followed(play, write, without_ripgrep, has_ripgrep):
+    for name in ("-", "two\nlines", "secret/in\nside", "binary"):
+        write(name, "foo\n" + "\0" * (name == "binary"))
+    os.symlink("secret", "link")
+    os.mkfifo("pipe")
+    if not has_ripgrep:
+        without_ripgrep()
+    steps = [call("Grep", pattern="foo", **more) for more in ({}, {"multiline": True}, {"path": "binary"})]
+    lines, across, binary = (result.text for result in play(*steps, disallowed_tools=["Read(secret/**)"]))
+    assert lines == across == "-:1:foo\ntwo\nlines:1:foo"
+    assert "Lines of a binary file are not shown" in binary
+
+
+@pytest.fixture
+def impatient(monkeypatch):
     *start, code, folder = ripgrep_command(None)
-    impatient = code.replace("sys.exit(", f"sys.modules[{program.__name__!r}]._PATIENCE = 0.1; sys.exit(")
-    monkeypatch.setattr(Machine, "ripgrep", lambda self: [*start, impatient, folder])
-    (result,) = play(call("Grep", pattern="(a+)+$"))
-    assert result.is_error
-    assert "too long to match" in result.text
-    assert "`search` extra" in result.text
+    code = code.replace("sys.exit(", f"sys.modules[{program.__name__!r}]._PATIENCE = 0.1; sys.exit(")
+    monkeypatch.setattr(Machine, "ripgrep", lambda self: [*start, code, folder])
 
 
-def test_lines_are_whole_across_blocks(write, monkeypatch):
-    monkeypatch.setattr(matching, "_BLOCK", 7)
-    write("f", text := some_text(random.Random(3), 50, "\r\n"))
-    blocks = matching.blocks_of("f", "auto", whole=False, on_block=list)
-    lines = matching.lines_of(blocks, Pattern("a", ignore_case=False, dot_all=False))
-    assert [line.text for line in lines] == text.splitlines()
+def test_a_pattern_that_backtracks_is_given_up(play, write, impatient):
+    write("slow", "a" * 60 + "!\n")
+    write("quick", "a\n")
+    stuck, without = play(call("Grep", pattern="(a+)+$"), call("Grep", pattern="(a+)+$", glob="!slow"))
+    assert stuck.is_error
+    assert "too long to match in slow" in stuck.text
+    assert "`search` extra" in stuck.text
+    assert without.text == "quick:1:a"
+
+
+def test_getting_stuck_tells_nothing_about_a_denied_file(play, write, impatient):
+    write("secret", "a" * 60 + "!\n")
+    (result,) = play(call("Grep", pattern="(a+)+$"), disallowed_tools=["Read(secret)"])
+    assert result.text.startswith("No matches")
+
+
+def test_an_ignore_file_that_backtracks_is_blamed(play, write, impatient):
+    write(".gitignore", "*a" * 12 + "*b\n")
+    write("a" * 60, "")
+    (result,) = play(call("Glob", pattern="*"))
+    assert "A pattern in an ignore file" in result.text
+
+
+@pytest.mark.parametrize("block", [7, 60])
+def test_skipping_ahead_loses_no_match_and_no_context(write, monkeypatch, block):
+    monkeypatch.setattr(matching, "_BLOCK", block)
+    write("f", text := some_text(random.Random(3), 300, "\r\n"))
+    pattern, lines = Pattern("42.*Ω", ignore_case=False, dot_all=False), text.splitlines()
+    matched = [number for number, line in enumerate(lines, 1) if pattern.whole.search(line)]
+    assert matched
+    for before, after in ((0, 0), (2, 0), (1, 3)):
+        near = [row for row in enumerate(lines, 1) if any(at - before <= row[0] <= at + after for at in matched)]
+        blocks, margin = matching.blocks_of("f", "auto", whole=False, on_block=list), max(before, after)
+        for found in (matching.lines_of(blocks, pattern, margin), matching.lines_across(text, pattern, margin)):
+            assert [line[:2] for line in matching.in_context(found, before, after, None)] == near

@@ -1,4 +1,4 @@
-"""Glob and Grep, on ripgrep."""
+"""Glob (`names.py`) and Grep (`contents.py`), on ripgrep or its stand-in."""
 
 from collections.abc import Sequence
 

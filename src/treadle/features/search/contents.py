@@ -33,7 +33,7 @@ class Hit(NamedTuple):
 
 
 async def find_contents(args: GrepInput, context: Context) -> ToolOutput:
-    search = Search(args, context)
+    search = _Search(args, context)
     hits = await search.ranked(await search.hits())
     if not hits:
         advice = "Try a shorter pattern, or -i. Ignored files are searched only if path names them."
@@ -48,7 +48,7 @@ async def find_contents(args: GrepInput, context: Context) -> ToolOutput:
     return ToolOutput(text, display=Summary(f"{total} in {count(len(hits), 'file')}"))
 
 
-class Search:
+class _Search:
     def __init__(self, args: GrepInput, context: Context) -> None:
         path = judged_path(context)
         info = context.host.stat(path)
@@ -71,7 +71,7 @@ class Search:
         for encoding in encodings:
             for name, lines in (await self._counts(encoding)).items():
                 found.setdefault(name, Hit(name, lines, encoding))
-        return [found[name] for name in readable(self._globbed(list(found)), self.folder, self.context)]
+        return [found[name] for name in self._wanted(list(found))]
 
     async def ranked(self, hits: list[Hit]) -> list[Hit]:
         """Borrowed code last. Before it: definitions, then files named after the pattern, then source before tests."""
@@ -87,16 +87,18 @@ class Search:
         defining: set[bytes] = set()
         names = [hit.name for hit in hits[:_MOST_FILES_PROBED]]
         try:
-            await self._run(["--files-with-matches"], names, defining.add, rf"{_DEFINING}(?:{self.pattern})")
+            pattern = rf"{_DEFINING}(?:{self.pattern})"
+            await self._run(["--files-with-matches", "--null"], names, defining.add, pattern, separator=b"\0")
         except ToolError:  # not every pattern can stand inside another
             return hits
-        defining = {name.removesuffix(b"\r") for name in defining}
+        defining = {name.removeprefix(b"./") for name in defining}
         return sorted(hits, key=lambda hit: (distance(hit.name) > 1, os.fsencode(hit.name) not in defining))
 
     async def content(self, hits: list[Hit], limit: int) -> str:
         chosen, skip = _files_of_page(hits, self.args.offset, limit)
         found = await self._rows(chosen, skip + limit)
-        page, matches, room = [], 0, self.context.output_limit - 200
+        page, matches = [], 0
+        room = self.context.output_limit - 200  # which is left for the last line
         for is_match, text in (row for hit in chosen for row in found.by_file[hit.name]):
             if room < len(text) or (is_match and matches == skip + limit):
                 break
@@ -108,6 +110,8 @@ class Search:
         if shown < total:
             reached = self.args.offset + shown
             more = f" For more, pass offset={reached}." if shown and reached < total else ""
+            if not page and reached < total:
+                more = " Lines of a binary file are not shown."
             page.append(f"[{shown} of {total} matching lines, in {count(len(hits), 'file')}.{more}]")
         return "\n".join(page)
 
@@ -119,8 +123,8 @@ class Search:
             return rows.counts
         lines: list[bytes] = []
         await self._run([*flags, "--count", "--null", "--with-filename"], [self.target], lines.append)
-        pairs = (os.fsdecode(line).removeprefix("./").partition("\0") for line in lines)
-        return {name: int(number) for name, _, number in pairs if number}
+        pairs = re.findall(rb"\./([^\0]+)\0(\d+)", b"\n".join(lines))  # joined, since a name can hold a line break
+        return {os.fsdecode(name): int(number) for name, number in pairs}
 
     async def _rows(self, hits: list[Hit], most: int) -> Rows:
         args, rows = self.args, Rows(self.prefix, most)
@@ -129,6 +133,9 @@ class Search:
         for encoding in {hit.encoding for hit in hits}:
             await self._run([*flags, encoding], [hit.name for hit in hits if hit.encoding == encoding], rows.add)
         return rows
+
+    def _wanted(self, names: list[str]) -> list[str]:
+        return readable(self._globbed(names), self.folder, self.context)
 
     def _globbed(self, names: list[str]) -> list[str]:
         """Matched here, because ripgrep's own --glob overrides the ignore files."""
@@ -147,7 +154,12 @@ class Search:
         return [name for name in names if matches(name, keep) and not matches(name, drop)]
 
     async def _run(
-        self, flags: Sequence[str], paths: Sequence[str], take: Callable[[bytes], None], pattern: str = ""
+        self,
+        flags: Sequence[str],
+        names: Sequence[str],
+        take: Callable[[bytes], None],
+        pattern: str = "",
+        separator: bytes = b"\n",
     ) -> None:
         switches = {
             "--crlf": True,
@@ -157,8 +169,16 @@ class Search:
             "--multiline-dotall": self.args.multiline,
         }
         options = [switch for switch, on in switches.items() if on]
+        paths = [name if name == "." else f"./{name}" for name in names]  # a bare - would mean standard input
         arguments = [*options, *flags, f"--regexp={pattern or self.pattern}", "--", *paths]
-        await ripgrep(self.context, self.folder, arguments, take)
+        await ripgrep(
+            self.context,
+            self.folder,
+            arguments,
+            take,
+            separator=separator,
+            is_wanted=lambda name: bool(self._wanted([name])),
+        )
 
 
 def _either_ending(piece: re.Match[str]) -> str:

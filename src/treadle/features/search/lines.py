@@ -10,7 +10,7 @@ from treadle.core.encoding import decode
 LINE_WIDTH = 300
 
 FLAGS = ("--null", "--with-filename", "--line-number", "--column", "--no-heading", "--no-context-separator")
-_HEAD = re.compile(rb"(?:\./)?([^\0]+)\0(\d+)(?::(\d+):|[:-])")
+_HEAD = re.compile(rb"\./([^\0]+)\0(\d+)(?::(\d+):|[:-])")
 
 
 class Row(NamedTuple):
@@ -25,8 +25,12 @@ class Rows:
         self.by_file: dict[str, list[Row]] = defaultdict(list)
         self.counts: Counter[str] = Counter()
         self._prefix, self._most = prefix, most
+        self._name_so_far = b""  # a name can hold a line break
 
     def add(self, line: bytes) -> None:
+        if not line.startswith(b"./"):
+            line = self._name_so_far + line
+        self._name_so_far = b"" if b"\0" in line else line + b"\n"
         if not (head := _HEAD.match(line)):
             return
         name, number, is_match = os.fsdecode(head[1]), int(head[2]), head[0].endswith(b":")

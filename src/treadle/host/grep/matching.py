@@ -27,8 +27,11 @@ def blocks_of(path: str, encoding: str, *, whole: bool, on_block: Callable[[], o
         name = name or _ENCODINGS.get(encoding, encoding)
         file = io.TextIOWrapper(raw, name, "surrogateescape" if name.startswith("utf-8") else "replace", newline="\n")
         while block := file.read(_BLOCK):
-            if "\0" not in block:  # a binary file may have no end of line for gigabytes
-                block += file.read() if whole else "" if block.endswith("\n") else file.readline()
+            is_text = "\0" not in block  # a binary file may have no end of line for gigabytes
+            if is_text and whole:
+                block += file.read()
+            elif is_text and not block.endswith("\n"):
+                block += file.readline()
             on_block()
             yield block
 
@@ -36,38 +39,51 @@ def blocks_of(path: str, encoding: str, *, whole: bool, on_block: Callable[[], o
 def count_in(block: str, pattern: Pattern) -> int:
     if not pattern.clue.search(block):
         return 0
-    lines = block.replace("\r\n", "\n").removesuffix("\n").split("\n")
-    return sum(map(bool, map(pattern.whole.search, filter(pattern.clue.search, lines))))
+    return sum(map(bool, map(pattern.whole.search, filter(pattern.clue.search, _split(block)))))
 
 
-def lines_of(blocks: Iterable[str], pattern: Pattern) -> Iterator[Line]:
-    texts = (text for block in blocks for text in block.replace("\r\n", "\n").removesuffix("\n").split("\n"))
-    for number, text in enumerate(texts, 1):
-        yield Line(
-            number, text, [one.span() for one in pattern.whole.finditer(text)] if pattern.clue.search(text) else []
-        )
+def lines_of(blocks: Iterable[str], pattern: Pattern, margin: int = 0) -> Iterator[Line]:
+    """Each line that matches, and at least `margin` lines on either side of it."""
+    first = 1
+    for block in blocks:
+        texts = _split(block)
+        places: Iterable[int] = range(len(texts))
+        if len(texts) > 2 * margin and not count_in(block, pattern):
+            places = (*range(margin), *range(len(texts) - margin, len(texts)))
+        for place in places:
+            matches = pattern.whole.finditer(texts[place]) if pattern.clue.search(texts[place]) else ()
+            yield Line(first + place, texts[place], [match.span() for match in matches])
+        first += len(texts)
 
 
-def lines_across(text: str, pattern: Pattern) -> Iterator[Line]:
-    """For matches that may span lines, each of which gets its part."""
+def lines_across(text: str, pattern: Pattern, margin: int = 0) -> Iterator[Line]:
+    """Likewise for matches that may span lines. Each line gets its part of the match."""
     matches = pattern.whole.finditer(text)
-    if not (pattern.clue.search(text) and (match := next(matches, None))):
-        return
-    start = 0
-    for number, line in enumerate(text.removesuffix("\n").split("\n"), 1):
-        end, spans = start + len(line) + 1, []
+    match = next(matches, None) if pattern.clue.search(text) else None
+    start, number, owed = 0, 1, 0
+    while match or owed:
+        if match and not owed:
+            ahead = _line_above(text, start, match.start(), margin)
+            number += text.count("\n", start, ahead)
+            start = ahead
+        if start >= len(text):
+            return
+        end = text.find("\n", start) + 1 or len(text) + 1
+        spans = []
         while match and match.start() < end:
             spans.append((max(match.start() - start, 0), match.end() - start))
             if match.end() > end:
                 break
             match = next(matches, None)
-        yield Line(number, line.removesuffix("\r"), spans)
-        start = end
+        yield Line(number, text[start : end - 1].removesuffix("\r"), spans)
+        owed = margin if spans else max(owed - 1, 0)
+        start, number = end, number + 1
 
 
 def in_context(lines: Iterable[Line], before: int, after: int, most: int | None) -> Iterator[Line]:
     """The first `most` that match, with those around them."""
-    earlier, owed, matched = deque[Line](maxlen=before), 0, 0
+    earlier = deque[Line](maxlen=before)
+    owed = matched = 0
     for line in lines:
         if matched == most and (line.spans or not owed):
             return
@@ -80,3 +96,15 @@ def in_context(lines: Iterable[Line], before: int, after: int, most: int | None)
             yield line
         else:
             earlier.append(line)
+
+
+def _split(block: str) -> list[str]:
+    return block.replace("\r\n", "\n").removesuffix("\n").split("\n")
+
+
+def _line_above(text: str, earliest: int, at: int, lines: int) -> int:
+    """The start of the line that is so many `lines` above the offset `at`."""
+    for _ in range(lines + 1):
+        if (at := text.rfind("\n", earliest, at)) < 0:
+            return earliest
+    return at + 1

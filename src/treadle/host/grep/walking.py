@@ -4,11 +4,12 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
+from itertools import groupby
 from typing import NamedTuple
 
 _GLOB_TOKEN = re.compile(r"(?<![^/])\*\*(?:/|\Z)|\*+|\[[!^]?+.[^\]]*\]|\\?.", re.S)
 _MEANINGS = {"**/": "(?:.*/)?", "?": "[^/]"}
-_OWN_FILES = (".rgignore", ".ignore")
+_NOTHING = "(?!)"
 
 
 def glob_expression(glob: str) -> str:
@@ -36,10 +37,11 @@ class Rules:
     def __init__(self, folder: str, lines: Iterable[str]) -> None:
         self._start = len(os.path.join(folder, ""))
         rules = [rule for line in lines if (rule := _rule(line))][::-1]  # the last that matches decides
-        self._ignores = [rule.ignores for rule in rules]
-        self._of_folders = re.compile("|".join(f"({rule.expression})" for rule in rules) or "(?!)", re.S)
-        of_files = ("((?!))" if rule.only_folders else f"({rule.expression})" for rule in rules)
-        self._of_files = re.compile("|".join(of_files) or "(?!)", re.S)
+        # A group for each rule would make a long file slow, so neighbours with the same verdict share one.
+        runs = [list(run) for _, run in groupby(rules, lambda rule: rule.ignores)]
+        self._ignores = [run[0].ignores for run in runs]
+        self._of_folders = _in_groups(runs)
+        self._of_files = _in_groups([[rule for rule in run if not rule.only_folders] for run in runs])
 
     def verdict(self, path: str, *, is_folder: bool) -> bool | None:
         """Whether it is ignored. None if no line speaks of it."""
@@ -51,6 +53,11 @@ class _Rule(NamedTuple):
     expression: str
     ignores: bool
     only_folders: bool
+
+
+def _in_groups(runs: list[list[_Rule]]) -> re.Pattern[str]:
+    choices = ("|".join(rule.expression for rule in run) or _NOTHING for run in runs)
+    return re.compile("|".join(f"({choice})" for choice in choices) or _NOTHING, re.S)
 
 
 def _rule(line: str) -> _Rule | None:
@@ -66,7 +73,7 @@ def _rule(line: str) -> _Rule | None:
 
 
 class _InForce(NamedTuple):
-    """In each, the deepest folder's come first."""
+    """The rules of each kind of ignore file, with the deepest folder's first."""
 
     rgignore: tuple[Rules, ...] = ()
     ignore: tuple[Rules, ...] = ()
@@ -85,7 +92,8 @@ class Walk:
 
     def files(self) -> Iterator[str]:
         """Relative to the working folder. Links are neither followed nor listed."""
-        above, start = _InForce(in_repository=not self._needs_git), len(os.path.join(self._top, ""))
+        above = _InForce(in_repository=not self._needs_git)
+        start = len(os.path.join(self._top, ""))
         for slash in re.finditer("/(?!$)", self._top) if self._heeds_parents else ():
             above = self._within(self._top[: slash.start()] or "/", above)
         waiting = [(self._top, above)]
@@ -114,7 +122,7 @@ class Walk:
     def _within(self, folder: str, outer: _InForce) -> _InForce:
         if self._needs_git and any(os.path.exists(os.path.join(folder, name)) for name in (".git", ".jj")):
             outer = outer._replace(gitignore=(), exclude=(), in_repository=True)
-        paths = (*_OWN_FILES, ".gitignore", os.path.join(_git_folder(folder), "info/exclude"))
+        paths = (".rgignore", ".ignore", ".gitignore", os.path.join(_git_folder(folder), "info/exclude"))
         own = [_rules_in(folder, os.path.join(folder, path)) for path in paths]
         return _InForce(
             own[0] + outer.rgignore,
