@@ -89,6 +89,18 @@ def test_a_png_is_shrunk_whatever_its_filters(mode):
     assert all(small.getpixel((x, y)) == whole.getpixel((x * 3, y * 3)) for x in range(11) for y in range(20))
 
 
+@pytest.mark.parametrize(
+    ("form", "at", "part"),
+    [("PNG", 33, b"\0\0\0\0abcd" + zlib.crc32(b"abcd").to_bytes(4)), ("JPEG", 2, b"\xff\xfe\0\2")],
+)
+def test_a_picture_in_countless_parts_is_refused(form, at, part, monkeypatch):
+    monkeypatch.setattr(png, "MOST_PARTS", 50)
+    data = saved(noise((20, 20)), form)
+    assert trimmed(data[:at] + part * 5 + data[at:] + bytes(1_000)).original == (20, 20)
+    with pytest.raises(TreadleError, match="damaged"):
+        trimmed(data[:at] + part * 50 + data[at:])
+
+
 def test_past_the_limits_only_a_png_does_without_the_extra():
     assert trimmed(saved(Image.new("L", (9_000, 40)), "PNG")).shown == (4_500, 20)
     for data in (saved(Image.new("L", (9_000, 40)), "JPEG"), saved(noise((20, 20)), "BMP")):

@@ -1,11 +1,13 @@
 """The parts of a PNG, and a crude way to shrink one that needs no library."""
 
+import math
 import struct
 import zlib
 from collections.abc import Iterator
 from itertools import accumulate
 
 MOST_SHRUNK = 32_000_000  # bytes of pixels; the slowest filter takes Python about a second for each 3 MB
+MOST_PARTS = 100_000  # chunks, or segments of a JPEG. Each costs memory, and a real picture has a few thousand at most
 
 _CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
 
@@ -13,11 +15,14 @@ _CHANNELS = {0: 1, 2: 3, 3: 1, 4: 2, 6: 4}  # by colour type
 def chunks_of(png: bytes) -> Iterator[bytes]:
     """Browsers skip an optional chunk, such as a colour profile, whose checksum is wrong. So does this."""
     at = 8
-    while at < len(png):
+    for _ in range(MOST_PARTS):
         chunk = png[at : at + 12 + int.from_bytes(png[at : at + 4])]
         if not chunk[4:5].islower() or is_sound(chunk):
             yield chunk
         at += len(chunk)
+        if at >= len(png) or chunk[4:8] == b"IEND":
+            return
+    raise ValueError("it has too many chunks")
 
 
 def is_sound(chunk: bytes) -> bool:
@@ -31,8 +36,11 @@ def can_shrink(png: bytes) -> bool:
 
 def shrunk(png: bytes, step: int) -> bytes:
     """Every `step`th pixel of every `step`th row."""
-    chunks, (width, height), channels = list(chunks_of(png)), struct.unpack(">II", png[16:24]), _CHANNELS[png[25]]
-    length, size = width * channels + 1, (-(-width // step), -(-height // step))
+    chunks = list(chunks_of(png))
+    width, height = struct.unpack(">II", png[16:24])
+    channels = _CHANNELS[png[25]]
+    length = width * channels + 1  # of a row, which starts with the number of its filter
+    size = math.ceil(width / step), math.ceil(height / step)
     packed = b"".join(chunk[8:-4] for chunk in chunks if chunk[4:8] == b"IDAT")
     if len(rows := zlib.decompressobj().decompress(packed, length * height)) < length * height:
         raise ValueError("rows are missing")

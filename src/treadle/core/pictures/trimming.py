@@ -1,6 +1,7 @@
 """Without Pillow, a picture goes as it is, less a camera's data and any later frames. Providers scale it themselves."""
 
 import io
+import math
 import re
 import struct
 import zlib
@@ -34,7 +35,7 @@ def trimmed(file: BinaryIO, media_type: str) -> Fitted:
         data, original, has_more_frames = trim(file.read())
         if not min(shown := original):
             raise ValueError("it is empty")
-        step = max(-(-max(original) // LONGEST_SIDE), 2)
+        step = max(math.ceil(max(original) / LONGEST_SIDE), 2)
         while (max(shown) > LONGEST_SIDE or len(data) > LARGEST) and trim is _png and png.can_shrink(data):
             data, shown, _ = _png(png.shrunk(data, step))
             step = 2
@@ -48,8 +49,7 @@ def trimmed(file: BinaryIO, media_type: str) -> Fitted:
 def _png(data: bytes) -> _Trimmed:
     chunks = list(png.chunks_of(data))
     kinds = [chunk[4:8] for chunk in chunks]
-    chunks = chunks[: kinds.index(b"IEND") + 1]
-    if kinds[0] != b"IHDR" or b"IDAT" not in kinds or not all(map(png.is_sound, chunks)):
+    if (kinds[0], kinds[-1]) != (b"IHDR", b"IEND") or b"IDAT" not in kinds or not all(map(png.is_sound, chunks)):
         raise ValueError("a chunk is wrong")
     kept = (one for one in chunks if one[4:8] not in (b"eXIf", b"acTL", b"fcTL", b"fdAT", b"tEXt", b"zTXt", b"iTXt"))
     return data[:8] + b"".join(kept), struct.unpack(">II", data[16:24]), b"fdAT" in kinds
@@ -58,7 +58,7 @@ def _png(data: bytes) -> _Trimmed:
 def _jpeg(data: bytes) -> _Trimmed:
     """Of its metadata only the colours' meaning stays, and which way is up, since the pixels cannot be turned."""
     kept, at, size = [data[:2]], 2, (0, 0)
-    while marker := _JPEG_MARKER.search(data, at):
+    while len(kept) < png.MOST_PARTS and (marker := _JPEG_MARKER.search(data, at)):
         kept.append(data[at : marker.start()])  # the pixels, after the start of a scan
         if (kind := marker[0][1]) == 0xD9:
             return b"".join([*kept, marker[0]]), size, False
@@ -111,7 +111,10 @@ def _webp(data: bytes) -> _Trimmed:
         raise ValueError("it has no end")
     while at < end:
         length = int.from_bytes(data[at + 4 : at + 8], "little")
-        chunks.append(data[at : (at := at + 8 + length + length % 2)])
+        chunks.append(data[at : at + 8 + length + length % 2])
+        at += 8 + length + length % 2
+        if len(chunks) > png.MOST_PARTS:
+            raise ValueError("it has too many chunks")
     first = chunks[0]
     if first.startswith(b"VP8X"):
         if first[8] & 0b10:
