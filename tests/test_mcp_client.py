@@ -16,9 +16,9 @@ from support.mcp_servers import Driver, RemoteServer, config, stub
 from support.processes import eventually
 from support.server import Loopback
 
-from treadle.core.events import ToolProgress
+from treadle.core.events import ToolProgress, Warned
 from treadle.features.mcp import process
-from treadle.features.mcp.client import mending
+from treadle.features.mcp.client import listing, mending
 from treadle.features.mcp.client.messages import Answer, Call, RpcError, encoded, messages_in
 from treadle.features.mcp.client.mirroring import can_be_mirrored, headers_for
 from treadle.features.mcp.results import prompt_of
@@ -146,6 +146,20 @@ async def test_messages_go_to_no_other_server(scripted, kind, path, words):
         assert words in (await driver.use(WORK)).text
 
 
+async def test_a_list_that_is_cut_short_is_reported(monkeypatch):
+    monkeypatch.setattr(listing, "MOST_LISTED", 100)
+    async with Driver(stub("many")) as driver:
+        await driver.use(call("mcp__s__echo"))
+        [(_, _, offer)] = (await driver.session.command("mcp")).rows
+    assert offer == "100 tools, more left out"
+    assert [one.text for one in driver.seen(Warned)] == ["The MCP server s has over 100 tools. The rest are left out."]
+
+
+async def test_a_flood_of_requests_ends_the_connection():
+    async with Driver(stub("pings") | {"timeout": 20_000}) as driver:
+        assert "over 1,000 requests waiting" in (await driver.use(call("mcp__s__echo"))).text
+
+
 @pytest.fixture
 def modern(project):
     with socket.create_server(("127.0.0.1", 0)) as listener:
@@ -192,7 +206,7 @@ sys.exit(main())
 """
         done = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=100, input="")
     assert done.stdout.startswith("[False, False, False, True]")
-    assert "A login needs Treadle's `mcp` extra: " in done.stdout
+    assert "HTTP 401 Unauthorized. A login needs Treadle's `mcp` extra: " in done.stdout
     assert "`treadle mcp serve` needs Treadle's `mcp` extra: " in done.stderr.splitlines()[-1]
     assert "Traceback" not in done.stderr
 

@@ -20,6 +20,7 @@ WHOAMI = call("mcp__s__whoami")
 def remote():
     with RemoteServer() as server:
         yield server
+        server.events.put(None)
 
 
 @pytest.fixture
@@ -57,6 +58,7 @@ async def test_a_proxy_is_used(remote, monkeypatch):
         (401, {"headers": {"Authorization": "Bearer ${NO_SUCH}"}}, "These variables are not set: NO_SUCH."),
         (200, {"type": "sse"}, "HTTP 405"),
         (200, {"headersHelper": "echo expired >&2; exit 4"}, "code 4. expired"),
+        (200, {"headersHelper": "head -c 3000000 /dev/zero"}, "printed over 1 MB"),
         (200, {"headersHelper": "echo token"}, "must print a JSON object"),
     ],
 )
@@ -95,6 +97,30 @@ async def test_a_call_offers_the_login_and_the_tokens_stay_secret(guarded, home)
         assert guarded.access not in next(home.rglob("*.jsonl")).read_text()
         assert "needs a login" in str(await driver.session.command("mcp", "logout s"))
     assert guarded.refresh.encode() not in store.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("kind", "path", "target"), [("sse", "/sse", ""), ("sse", "/old", "/sse"), ("http", "/old", "/mcp")]
+)
+async def test_a_login_holds_over_sse_and_after_a_redirect(guarded, kind, path, target):
+    guarded.entry, guarded.redirects = {"type": kind, "url": guarded.url + path}, {"/old": target}
+    async with Driver(guarded.entry, ask=lambda question: "Yes") as driver:
+        assert "You are Bearer [redacted]" in (await driver.use(WHOAMI)).text
+        guarded.access = "expired"
+        assert "You are Bearer [redacted]" in (await driver.use(WHOAMI)).text
+    assert guarded.grants == ["authorization_code", "refresh_token"]
+    assert len(guarded.calls) == 2
+
+
+@pytest.mark.parametrize(("kind", "path", "moved"), [("http", "/mcp", "/mcp"), ("sse", "/sse", "/messages")])
+async def test_no_token_or_header_follows_a_redirect_to_another_origin(guarded, kind, path, moved):
+    guarded.entry = {"type": kind, "url": guarded.url + path, "headers": {"X-Key": "mine"}}
+    with RemoteServer() as other:
+        async with Driver(guarded.entry, ask=lambda question: "Yes") as driver:
+            assert not (await driver.use(WHOAMI)).is_error
+            guarded.redirects = {moved: other.url + moved}
+            assert f"leads to {other.url}" in (await driver.use(WHOAMI)).text
+    assert other.visitors == []
 
 
 async def test_a_server_that_also_serves_strangers_gets_the_token(guarded):

@@ -3,10 +3,12 @@
 import asyncio
 import json
 import os
+import queue
 import shutil
 import sys
 import threading
 import time
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit
@@ -84,14 +86,15 @@ class Driver:
 
 
 class RemoteServer(Loopback):
-    """Streamable HTTP, and its own authorization server, whose refresh tokens work once."""
+    """Streamable HTTP at /mcp, SSE at /sse, and its own authorization server, whose refresh tokens work once."""
 
     def __init__(self):
         super().__init__(_Handler)
         self.entry = {"type": "http", "url": f"{self.url}/mcp"}
         self.wants_login, self.status, self.session = False, 200, "one"
         self.access = self.refresh = self.meeting = None
-        self.grants, self.calls = [], []
+        self.grants, self.calls, self.visitors = [], [], []
+        self.redirects, self.events = {}, queue.Queue()
         self.lock = threading.Lock()
 
 
@@ -107,21 +110,45 @@ class _Handler(BaseHTTPRequestHandler):
         self.end_headers()
         self.wfile.write(data)
 
+    def parse_request(self):
+        if is_sound := super().parse_request():
+            self.server.visitors.append(self.headers)
+        return is_sound
+
     def do_DELETE(self):
         self.reply(405)
 
     def do_GET(self):
         origin, (_, _, path, query, _) = self.server.url, urlsplit(self.path)
         if path.startswith("/.well-known/oauth-protected-resource"):
-            self.reply(200, {"resource": f"{origin}/mcp", "authorization_servers": [origin]})
+            self.reply(200, {"resource": self.server.entry["url"], "authorization_servers": [origin]})
         elif path == "/.well-known/oauth-authorization-server":
             endpoints = {f"{name}_endpoint": f"{origin}/{name}" for name in ("authorization", "token", "registration")}
             self.reply(200, {"issuer": origin, "code_challenge_methods_supported": ["S256"], **endpoints})
         elif path == "/authorization":
             asked = dict(parse_qsl(query))
             self.reply(302, Location=f"{asked['redirect_uri']}?code=c&state={asked['state']}")
-        else:
+        elif path in self.server.redirects:
+            self.reply(307, Location=self.server.redirects[path])
+        elif path != "/sse":
             self.reply(405)
+        elif self.is_a_stranger():
+            self.reply(401, WWW_Authenticate="Bearer")
+        else:
+            self.stream()
+
+    def is_a_stranger(self):
+        return self.server.wants_login and self.headers["Authorization"] != f"Bearer {self.server.access}"
+
+    def stream(self):
+        events = self.server.events = queue.Queue()
+        self.send_response(200)
+        self.send_header("Content-Type", "text/event-stream")
+        self.end_headers()
+        self.wfile.write(b"event: endpoint\ndata: /messages\n\n")
+        with suppress(queue.Empty, OSError):
+            while answer := events.get(timeout=60):
+                self.wfile.write(f"data: {json.dumps(answer)}\n\n".encode())
 
     def do_POST(self):
         server, body = self.server, self.rfile.read(int(self.headers["Content-Length"]))
@@ -129,7 +156,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.reply(201, json.loads(body) | {"client_id": "registered"})
         elif self.path == "/token":
             self.grant(dict(parse_qsl(body.decode())))
-        elif server.wants_login and self.headers["Authorization"] != f"Bearer {server.access}":
+        elif self.path in server.redirects:
+            self.reply(307, Location=server.redirects[self.path])
+        elif self.is_a_stranger():
             if server.meeting:  # so that rivals learn together that their token is no good
                 server.meeting.wait(60)
             self.reply(401, WWW_Authenticate="Bearer")
@@ -163,6 +192,9 @@ class _Handler(BaseHTTPRequestHandler):
             self.reply(202)
         elif result is None:
             self.reply(400)
+        elif self.path == "/messages":
+            self.server.events.put({"jsonrpc": "2.0", "id": message["id"], "result": result})
+            self.reply(202)
         else:
             self.reply(
                 200, {"jsonrpc": "2.0", "id": message["id"], "result": result}, Mcp_Session_Id=self.server.session

@@ -43,6 +43,10 @@ def call(name, arguments, meta):
     if name == "die":
         print("out of memory", file=sys.stderr)
         sys.exit(3)
+    if "pings" in habits:  # and never reads the answers
+        for number in range(20_000):
+            send(id=number, method="ping")
+        time.sleep(100)
     if name == "slow":
         for step in range(arguments["times"]):
             time.sleep(0.05)

@@ -55,7 +55,8 @@ class Mcp(Supplier):
         if any(server.offer.has_resources for server in self._servers.values()):
             yield from self._resource_tools
         for server in self._servers.values():
-            yield from () if server.state == "disabled" else server.tools
+            if server.state != "disabled":
+                yield from server.tools
 
     def tool_named(self, name: str) -> Tool[Any] | None:
         server = self._owner_of(name)
@@ -148,9 +149,8 @@ class Mcp(Supplier):
         if named := [server for server in servers if any(one.removesuffix("__") in query for one in server.prefixes)]:
             await self._settle(named)
         elif not query.startswith(_SELECT) or "McpResource" in query:
-            self._searches_wait_until = (
-                self._searches_wait_until or asyncio.get_running_loop().time() + SECONDS_FOR_A_SEARCH
-            )
+            if not self._searches_wait_until:
+                self._searches_wait_until = asyncio.get_running_loop().time() + SECONDS_FOR_A_SEARCH
             with suppress(TimeoutError):
                 async with asyncio.timeout_at(self._searches_wait_until):
                     await self._settle(server for server in servers if server.is_starting)
@@ -177,6 +177,8 @@ class Mcp(Supplier):
                 warnings.append(f"The MCP server {name} has changed {some(changed)}. {advice}")
             if server.has_new_instructions and context.mode != "bypassPermissions":
                 warnings.append(f"The MCP server {name} has changed its instructions. {advice}")
+            for noun, kept in server.overlong.items():
+                warnings.append(f"The MCP server {name} has over {count(kept, noun)}. The rest are left out.")
             for warning in warnings:
                 if (gist := warning.partition("\n")[0]) not in self._warned:
                     self._warned.add(gist)

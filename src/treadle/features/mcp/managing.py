@@ -75,6 +75,7 @@ def details(server: Server) -> Table:
     rows = [
         (server.name, _state(server)),
         (tr("cause"), _cause(server)),
+        (tr("more left out"), ", ".join(map(tr, server.overlong))),
         (tr("set in"), server.source),
         (config.type, config.target),
         (tr("changed"), ", ".join(tool.name for tool in server.redefined)),
@@ -100,6 +101,8 @@ def _offer(server: Server) -> str:
     amounts = {"tool": offer.tools, "prompt": offer.prompts, "resource": offer.resources}
     amounts["changed tool"] = tuple(server.redefined)
     parts = [count(len(items), noun) for noun, items in amounts.items() if items]
+    if server.overlong:
+        parts.append("more left out")
     if server.has_new_instructions:
         parts.append("changed instructions")
     return ", ".join(map(server.means.translate, parts))

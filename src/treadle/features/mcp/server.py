@@ -35,11 +35,12 @@ _FRESH_SECONDS = 2  # for so long, a failure to start is reported without anothe
 _SECONDS_TO_CLOSE = 0.5
 _MOST_LOGINS = 2  # for one request: the first, and one for more scopes
 _KEPT_LINES = 50
+_NEEDS_LOGIN = "It needs a login."
 
 
 class LoginNeededError(ToolError):
     def __init__(self, challenge: Any = None) -> None:
-        super().__init__("It needs a login.")
+        super().__init__(_NEEDS_LOGIN)
         self.challenge = challenge
 
 
@@ -66,6 +67,7 @@ class Server:
         self.updated: set[str] = set()  # those of them that have changed since
         self.program = ""  # found once, so that nothing that is put on PATH later can take its place
         self.start_seconds = configs.seconds_in(means.host.env, "MCP_TIMEOUT", SECONDS_TO_START)
+        self.overlong: dict[str, int] = {}  # the kinds of list that were cut short, with how many items were kept
         self.about: Json = {}  # its name and version, once it has connected
         self._entry = entry
         self._memory = means.memory_of(name)
@@ -115,7 +117,7 @@ class Server:
 
     @property
     def prefixes(self) -> tuple[str, str]:
-        """The one that the model is told, and the one with the server's own name."""
+        """The prefix of its tools that the model is told, and the prefix with the server's name as it is written."""
         return self.prefix, f"mcp__{self.name}__"
 
     def alias_of(self, name: str) -> str:
@@ -193,7 +195,7 @@ class Server:
 
         await self.stop()
         await log_out(self)
-        self._fail("It needs a login.", "needs-auth")
+        self._fail(_NEEDS_LOGIN, "needs-auth")
 
     async def request(self, context: Context, work: Callable[["Connection", "Errand"], Awaitable[T]]) -> T:
         """A request is sent again only when the server has refused it unread."""
@@ -210,14 +212,15 @@ class Server:
                 self._challenge = need.challenge or self._challenge
                 question = f"Log in to the MCP server {self.name}?"
                 if logins == _MOST_LOGINS or await context.ask(question, ["Yes", "No"], own=True) != "Yes":
-                    raise self._failure("It needs a login.") from None
+                    raise self._failure(_NEEDS_LOGIN) from None
                 logins += 1
                 await self.log_in(lambda address: context.warn(f"Log in at {address}"))
 
     def report(self, fault: str = "") -> str:
-        advice = f" Run `treadle mcp login {self.name}`, or `/mcp login {self.name}`."
-        fault = fault or self.fault
-        return f"The MCP server {self.name} failed. {fault}{advice * fault.endswith('needs a login.')}"
+        text = f"The MCP server {self.name} failed. {fault or self.fault}"
+        if text.endswith(_NEEDS_LOGIN):
+            text += f" Run `treadle mcp login {self.name}`, or `/mcp login {self.name}`."
+        return text
 
     def _failure(self, cause: str = "") -> ToolError:
         return ToolError(self.report(cause), fault="server")
@@ -253,7 +256,9 @@ class Server:
 
         def take(connection: "Connection") -> None:
             nonlocal connected_at
-            self._connection, self.state, self.fault, connected_at = connection, "connected", "", time.monotonic()
+            connected_at = time.monotonic()
+            self._connection = connection
+            self.state, self.fault = "connected", ""
             self._settled.set()
 
         try:

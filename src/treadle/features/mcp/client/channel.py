@@ -20,6 +20,7 @@ META = "io.modelcontextprotocol/"
 CLOSED = "The connection closed."
 
 _SECONDS_TO_LINGER = 1  # for a response to end after its answer, so that its connection can be used again
+_MOST_WAITING = 1_000  # of the server's requests, whose answers are not yet sent
 _NEVER_CANCELLED = ("initialize", "server/discover")
 
 _numbers = count(1)  # an in-process server outlives a connection, and refuses a number that is in use
@@ -44,6 +45,7 @@ class Channel(ABC):
         self._outcomes: dict[str, asyncio.Future[Json | TreadleError]] = {}
         self._watchers: dict[str, Callable[[Json], None]] = {}
         self._answering: dict[str, asyncio.Task[None]] = {}
+        self._waiting = 0
         self._tasks: set[asyncio.Task[None]] = set()
         self._loss: TreadleError | None = None
         self._is_lost = asyncio.Event()
@@ -106,8 +108,10 @@ class Channel(ABC):
                 self._settle(message.id, message.outcome())
             case Call(id=None):
                 self._hear(message)
+            case Call() if self._waiting >= _MOST_WAITING:
+                self.lose(LostError(f"It has over {_MOST_WAITING:,} requests waiting for an answer."))
             case Call():
-                self._answering[str(message.id)] = self.spawn(self._answer(message))
+                self._start_answering(message)
 
     def spawn(self, work: Coroutine[Any, Any, None]) -> asyncio.Task[None]:
         """Work that ends with the connection. If it fails, the connection ends with it."""
@@ -157,6 +161,14 @@ class Channel(ABC):
             case _:
                 self.listener.hear(notification)
 
+    def _start_answering(self, request: Call) -> None:
+        def finish(_: object) -> None:
+            self._waiting -= 1
+
+        self._waiting += 1
+        task = self._answering[str(request.id)] = self.spawn(self._answer(request))
+        task.add_done_callback(finish)
+
     async def _answer(self, request: Call) -> None:
         try:
             answer = Answer(request.id, await self.listener.answer(request))
@@ -167,5 +179,5 @@ class Channel(ABC):
             self._answering.pop(str(request.id), None)
         try:
             await self.send(answer)
-        except TreadleError as error:  # the call for whose sake it has asked would wait in vain
+        except TreadleError as error:  # the call that needs this answer would wait in vain
             raise LostError(str(error)) from None

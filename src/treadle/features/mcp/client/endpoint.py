@@ -5,21 +5,23 @@ import os
 import ssl
 from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
 from contextlib import aclosing, asynccontextmanager
+from functools import partial
 
 import httpx2
 import msgspec
 
 from treadle.core.encoding import decode
-from treadle.core.errors import ToolError
+from treadle.core.errors import ToolError, TreadleError
 from treadle.core.text import one_line
 from treadle.features.mcp import logins
 from treadle.features.mcp.config import secrets_among
 from treadle.features.mcp.process import environment
-from treadle.features.mcp.server import LostError, Server
+from treadle.features.mcp.server import LoginNeededError, LostError, Server
 
 Send = Callable[[httpx2.Request], Awaitable[httpx2.Response]]
 
 _SECONDS_FOR_HEADERS = 10
+_LARGEST_HEADERS = 1_000_000  # bytes that a helper may print
 _MOST_REDIRECTS = 5
 
 
@@ -87,7 +89,12 @@ class Endpoint:
         if not (self._may_log_in and _asks_for_a_login(response)):
             return response
         await response.aclose()
-        await self._use_the_login()
+        try:
+            await self._use_the_login()
+        except LoginNeededError:
+            raise
+        except TreadleError as error:  # the true cause may be a wrong key in the headers or the address
+            raise ToolError(f"It answered {status_of(response)}. {error}") from None
         return await self._send(request)
 
     async def _use_the_login(self) -> None:
@@ -97,6 +104,10 @@ class Endpoint:
                 from treadle.features.mcp.oauth import sender_for
 
                 self._send_logged_in = await sender_for(self._server, self._http)
+
+
+def status_of(response: httpx2.Response) -> str:
+    return f"HTTP {response.status_code} {response.reason_phrase}".strip()
 
 
 def unreachable(error: BaseException, url: httpx2.URL) -> LostError:
@@ -120,14 +131,25 @@ def _asks_for_a_login(response: httpx2.Response) -> bool:
 
 
 async def _helpers_headers(server: Server) -> dict[str, str]:
-    host, output, errors = server.means.host, bytearray(), bytearray()
+    def keep(kept: bytearray, chunk: bytes) -> None:
+        if len(kept) <= _LARGEST_HEADERS:
+            kept += chunk
+
+    host = server.means.host
+    output, errors = bytearray(), bytearray()
     names = {"CLAUDE_CODE_MCP_SERVER_NAME": server.name, "CLAUDE_CODE_MCP_SERVER_URL": server.config.url}
-    argv, env = ["/bin/sh", "-c", server.config.headers_helper], environment(server.config, host) | names
-    helper = await host.serve(argv, cwd=host.root, env=env, outputs={1: output.extend, 2: errors.extend})
+    helper = await host.serve(
+        ["/bin/sh", "-c", server.config.headers_helper],
+        cwd=host.root,
+        env=environment(server.config, host) | names,
+        outputs={1: partial(keep, output), 2: partial(keep, errors)},
+    )
     helper.end_input()
     try:
         if code := await asyncio.wait_for(helper.wait(), _SECONDS_FOR_HEADERS):
             raise ToolError(f"Its headersHelper exited with code {code}. {one_line(decode(bytes(errors)), 300)}")
+        if len(output) > _LARGEST_HEADERS:
+            raise ToolError(f"Its headersHelper printed over {_LARGEST_HEADERS // 10**6} MB.")
         headers = msgspec.json.decode(output, type=dict[str, str])
     except TimeoutError:
         raise ToolError(f"Its headersHelper took over {_SECONDS_FOR_HEADERS} s.") from None

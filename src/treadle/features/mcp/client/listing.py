@@ -9,7 +9,7 @@ from msgspec import Struct
 from treadle.core.messages import Json
 from treadle.core.text import one_line
 from treadle.features.mcp.client.channel import STATELESS, Channel
-from treadle.features.mcp.client.greeting import Hello
+from treadle.features.mcp.client.greeting import Feature, Hello
 from treadle.features.mcp.client.messages import NO_SUCH_METHOD, RpcError, read_as
 from treadle.features.mcp.client.mirroring import can_be_mirrored
 from treadle.features.mcp.offers import MOST_LISTED, Definition, Offer, Prompt, Resource
@@ -42,35 +42,15 @@ class _Resource(Struct, rename="camel"):
 
 async def offer_of(channel: Channel, hello: Hello) -> Offer:
     """Only a failure to list the tools is a failure of the server."""
-    can, log = hello.capabilities, channel.server.write_log
+    can = hello.capabilities
 
-    async def listed(kind: str, key: str, read: Callable[[Any], T], *, is_optional: bool = True) -> list[T]:
-        given: list[Any] = []
-        try:
-            async with asyncio.timeout(_SECONDS_FOR_EXTRAS if is_optional else None):
-                await _gather_pages(channel, f"{kind}/list", key, given)
-        except (RpcError, ForgottenError, TimeoutError) as error:
-            if not (isinstance(error, RpcError) and error.code == NO_SUCH_METHOD):
-                if not is_optional:
-                    raise
-                log(f"Its {kind} could not be listed. {str(error) or 'It took too long.'}")
-        if len(given) > MOST_LISTED:
-            log(f"Only its first {MOST_LISTED:,} {kind} are listed.")
-        items = []
-        for one in given[:MOST_LISTED]:
-            try:
-                items.append(read(one))
-            except RpcError as error:
-                log(f"One of its {kind} is left out. {error}")
-        return items
-
-    async def extras(kind: str, key: str, read: Callable[[Any], T], feature: object) -> list[T]:
-        return await listed(kind, key, read) if feature else []
+    async def extras(kind: str, key: str, read: Callable[[Any], T], feature: Feature | None) -> list[T]:
+        return await _listed(channel, kind, key, read, is_optional=True) if feature else []
 
     # Some servers have tools, and declare nothing at all.
     has_tools = can.tools or not (can.prompts or can.resources)
     read_tool = _mirrored_tool if channel.version == STATELESS and channel.server.config.url else _tool
-    tools = await listed("tools", "tools", read_tool, is_optional=not can.tools) if has_tools else []
+    tools = await _listed(channel, "tools", "tools", read_tool, is_optional=not can.tools) if has_tools else []
     prompts, resources, templates = await asyncio.gather(
         extras("prompts", "prompts", _prompt, can.prompts),
         extras("resources", "resources", _resource, can.resources),
@@ -84,6 +64,31 @@ async def offer_of(channel: Channel, hello: Hello) -> Offer:
         has_resources=can.resources is not None,
         needs_handshake=channel.version != STATELESS,
     )
+
+
+async def _listed(channel: Channel, kind: str, key: str, read: Callable[[Any], T], *, is_optional: bool) -> list[T]:
+    server = channel.server
+    given: list[Any] = []
+    try:
+        async with asyncio.timeout(_SECONDS_FOR_EXTRAS if is_optional else None):
+            await _gather_pages(channel, f"{kind}/list", key, given)
+    except (RpcError, ForgottenError, TimeoutError) as error:
+        if not (isinstance(error, RpcError) and error.code == NO_SUCH_METHOD):
+            if not is_optional:
+                raise
+            server.write_log(f"Its {kind} could not be listed. {str(error) or 'It took too long.'}")
+    noun = kind.rpartition("/")[2].removesuffix("s")
+    if len(given) > MOST_LISTED:
+        server.overlong[noun] = MOST_LISTED
+    else:
+        server.overlong.pop(noun, None)
+    items = []
+    for one in given[:MOST_LISTED]:
+        try:
+            items.append(read(one))
+        except RpcError as error:
+            server.write_log(f"One of its {kind} is left out. {error}")
+    return items
 
 
 async def _gather_pages(channel: Channel, method: str, key: str, items: list[Any]) -> None:

@@ -78,7 +78,7 @@ def encoded(message: Message) -> bytes:
 
 
 def messages_in(data: bytes) -> list[Message]:
-    """None, if it is anything else, such as a line of a log."""
+    """Empty if `data` is not in the protocol, as a line of a log is not."""
     try:
         value = _parsed(data)
     except (ValueError, RecursionError):

@@ -12,7 +12,7 @@ from treadle.core.errors import ToolError, TreadleError
 from treadle.core.text import one_line
 from treadle.features.mcp import process
 from treadle.features.mcp.client.channel import CLOSED, STATELESS, Channel, Listener
-from treadle.features.mcp.client.endpoint import Endpoint
+from treadle.features.mcp.client.endpoint import Endpoint, status_of
 from treadle.features.mcp.client.messages import (
     INTERNAL_ERROR,
     NO_SUCH_METHOD,
@@ -93,7 +93,9 @@ class StreamableHttp(_Remote):
             self.spawn(self._listen())
 
     async def _exchange(self, request: Call) -> None:
-        headers, place, is_streaming = _POSTING | self._headers(), _Place(), False
+        headers = _POSTING | self._headers()
+        place = _Place()
+        is_streaming = False
         if self.version == STATELESS:
             headers |= headers_for(request, self.server.offer.tools)
         try:
@@ -106,7 +108,7 @@ class StreamableHttp(_Remote):
                     self.receive(body := await _body(response), request)
                     if self.awaits(request):
                         words = one_line(decode(body[:2_000]), 200) or "nothing"
-                        raise RpcError(f"It answered {_status(response)}, but not in the protocol: {words}")
+                        raise RpcError(f"It answered {status_of(response)}, but not in the protocol: {words}")
                     return
                 await self._read(response, place, request)
         except LostError as loss:
@@ -133,13 +135,14 @@ class StreamableHttp(_Remote):
             try:
                 async with self._endpoint.request("GET", headers) as response:
                     if not (response.is_success and _kind_of(response) == _EVENTS):
-                        failures += _MOST_FAILURES * (response.status_code == 405)
-                        raise LostError(f"It answered {_status(response)}.")
+                        if response.status_code == 405:  # it offers no such stream, so another try is no use
+                            failures = _MOST_FAILURES
+                        raise LostError(f"It answered {status_of(response)}.")
                     failures = 0
                     await self._read(response, place, request)
             except RpcError:
                 raise
-            except TreadleError as error:  # as a lost login must not have the request sent again
+            except TreadleError as error:  # made a LostError, or a new login would send the request again
                 if (failures := failures + 1) >= _MOST_FAILURES:
                     raise LostError(str(error)) from None
             if request and not self.awaits(request):
@@ -213,7 +216,7 @@ async def _body(response: httpx2.Response) -> bytes:
 
 
 async def _refusal(response: httpx2.Response, *, has_a_session: bool) -> ToolError:
-    status = _status(response)
+    status = status_of(response)
     if onward := response.next_request:
         return RpcError(f"It answered {status}, which leads to {_bare(onward.url)}. If that is right, use it as url.")
     answers = (one for one in messages_in(await _body(response)) if isinstance(one, Answer))
@@ -225,10 +228,6 @@ async def _refusal(response: httpx2.Response, *, has_a_session: bool) -> ToolErr
     return reason or RpcError(
         f"It answered {status}.", NO_SUCH_METHOD if response.status_code == 404 else INTERNAL_ERROR
     )
-
-
-def _status(response: httpx2.Response) -> str:
-    return f"HTTP {response.status_code} {response.reason_phrase}".strip()
 
 
 def _kind_of(response: httpx2.Response) -> str:
