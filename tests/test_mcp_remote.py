@@ -78,6 +78,16 @@ async def test_a_forgotten_session_is_opened_again(remote):
     assert [headers["Mcp-Session-Id"] for headers in remote.calls] == ["one", "two"]
 
 
+async def test_reads_side_by_side_all_survive_a_forgotten_session(remote):
+    remote.has_notes = True
+    reads = [call("ReadMcpResourceTool", server="s", uri="notes://a") for _ in range(4)]
+    async with Driver(remote.entry) as driver:
+        await driver.use(WHOAMI)
+        remote.session = "two"
+        await driver.use(reads)
+        assert ["a note" in result.text for result in driver.model.results[-4:]] == [True] * 4
+
+
 async def test_nobody_is_logged_in_unasked(guarded):
     async with Driver(guarded.entry) as driver:
         assert "treadle mcp login s" in (await driver.use(WHOAMI)).text

@@ -92,6 +92,7 @@ class RemoteServer(Loopback):
         super().__init__(_Handler)
         self.entry = {"type": "http", "url": f"{self.url}/mcp"}
         self.wants_login, self.status, self.session = False, 200, "one"
+        self.has_notes = False
         self.access = self.refresh = self.meeting = None
         self.grants, self.calls, self.visitors = [], [], []
         self.redirects, self.events = {}, queue.Queue()
@@ -182,11 +183,14 @@ class _Handler(BaseHTTPRequestHandler):
     def answer(self, message):
         if message["method"] == "tools/call":
             self.server.calls.append(self.headers)
+        can = {"tools": {}} | ({"resources": {}} if self.server.has_notes else {})
         about = {"name": "remote", "version": "1"}
         result = {
-            "initialize": {"protocolVersion": "2025-06-18", "capabilities": {"tools": {}}, "serverInfo": about},
+            "initialize": {"protocolVersion": "2025-06-18", "capabilities": can, "serverInfo": about},
             "tools/list": {"tools": [{"name": "whoami", "inputSchema": {"type": "object"}}]},
             "tools/call": {"content": [{"type": "text", "text": f"You are {self.headers['Authorization']}"}]},
+            "resources/read": {"contents": [{"uri": "notes://a", "text": "a note"}]},
+            "resources/list": {"resources": [{"uri": "notes://a"}]},
         }.get(message["method"])
         if "id" not in message:
             self.reply(202)

@@ -17,7 +17,7 @@ class Errand:
         self._context, self._deadline, self._seconds = context, deadline, seconds
         self._variables = contextvars.copy_context()
         self._waits: set[asyncio.Task[Any]] = set()
-        self._is_over = False
+        self.ended = asyncio.Event()
 
     def progress(self, progress: float, total: float | None, message: str) -> None:
         self._set_clock()
@@ -38,10 +38,10 @@ class Errand:
             self._set_clock()
 
     def end(self) -> None:
-        self._is_over = True
+        self.ended.set()
         for task in self._waits:
             task.cancel()
 
     def _set_clock(self) -> None:
-        if not (self._is_over or self._deadline.expired()):
+        if not (self.ended.is_set() or self._deadline.expired()):
             self._deadline.reschedule(None if self._waits else asyncio.get_running_loop().time() + self._seconds)

@@ -33,6 +33,7 @@ _RETRY_AFTER = (1, 2, 4, 8, 16)  # seconds
 _STEADY_SECONDS = 60  # a connection that lasts this long earns its retries again
 _FRESH_SECONDS = 2  # for so long, a failure to start is reported without another try
 _SECONDS_TO_CLOSE = 0.5
+_SECONDS_FOR_REFUSALS = 2  # for the other requests of a forgotten session to be refused too
 _MOST_LOGINS = 2  # for one request: the first, and one for more scopes
 _KEPT_LINES = 50
 _NEEDS_LOGIN = "It needs a login."
@@ -78,6 +79,7 @@ class Server:
         self._retries = 0
         self._waited_in_vain_at = -math.inf
         self._settled = asyncio.Event()
+        self._reopening = asyncio.Lock()
         self._adopt(self._memory.read())
         try:
             self.config, self.is_valid = configs.parse(entry, means.host.env), True
@@ -201,13 +203,16 @@ class Server:
         """A request is sent again only when the server has refused it unread."""
         logins, has_restarted = 0, False
         while True:
+            async with self._reopening:
+                await self.settle()
+            connection = self._connection
             try:
-                return await self._request_once(context, work)
+                return await self._request_once(connection, context, work)
             except ForgottenError:
                 if has_restarted:
                     raise
                 has_restarted = True
-                await self.restart()
+                await self._reopen(connection)
             except LoginNeededError as need:
                 self._challenge = need.challenge or self._challenge
                 question = f"Log in to the MCP server {self.name}?"
@@ -225,11 +230,22 @@ class Server:
     def _failure(self, cause: str = "") -> ToolError:
         return ToolError(self.report(cause), fault="server")
 
-    async def _request_once(self, context: Context, work: Callable[["Connection", "Errand"], Awaitable[T]]) -> T:
+    async def _reopen(self, forgotten: "Connection | None") -> None:
+        """Once for all the requests that ran side by side. One that is cut off instead cannot be sent again."""
+        async with self._reopening:
+            if self._connection is forgotten:
+                with suppress(TimeoutError):
+                    async with asyncio.timeout(_SECONDS_FOR_REFUSALS):
+                        while self.errands:
+                            await self.errands[0].ended.wait()
+                await self.restart()
+
+    async def _request_once(
+        self, connection: "Connection | None", context: Context, work: Callable[["Connection", "Errand"], Awaitable[T]]
+    ) -> T:
         from treadle.features.mcp.errands import Errand
 
-        await self.settle()
-        if not (connection := self._connection):
+        if not connection:
             raise LoginNeededError if self.state == "needs-auth" else self._failure()
         usual = configs.seconds_in(self.means.host.env, "MCP_TOOL_TIMEOUT", SECONDS_OF_SILENCE)
         seconds = self.config.timeout / 1000 if self.config.timeout else usual
