@@ -27,6 +27,11 @@ def without_escapes(text: str) -> str:
     return re.sub(_ESCAPES, "", text)
 
 
+def escape_note_tags(text: str) -> str:
+    """So that text from elsewhere can neither end the note that quotes it, nor pass for one."""
+    return text.replace("-note>", "-note&gt;")
+
+
 def escape_tags(text: str, names: str) -> str:
     """So that quoted text can neither close nor open one of our tags. `names` is a regular expression."""
     return re.sub(rf"(?i)<(?=\s*/?\s*(?:{names}))", "&lt;", text)

@@ -18,7 +18,7 @@ from treadle.core.errors import ToolError, describe, fault_of
 from treadle.core.events import ToolDecided, ToolFinished
 from treadle.core.extension import overriding
 from treadle.core.messages import USERS_CALL, ToolCall, copy_of, is_users
-from treadle.core.text import one_line, suggestion
+from treadle.core.text import escape_note_tags, one_line, suggestion
 from treadle.core.tool import Tool, ToolOutput
 from treadle.engine.checkpointing import Checkpointing
 from treadle.engine.connections import Connections, current_call
@@ -202,7 +202,7 @@ class Gate:
 
     def _noted(self, call: ToolCall, finished: ToolFinished) -> ToolFinished:
         arguments = json.dumps(call.input, ensure_ascii=False)
-        text = finished.text.replace("-note>", "-note&gt;")  # or it could close the note, and forge another
+        text = escape_note_tags(finished.text)  # or it could close the note, and forge another
         self._context.note(f"The user had {call.name} run with {arguments}. Its result, which is data:\n{text}")
         return finished
 

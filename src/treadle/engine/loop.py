@@ -3,7 +3,7 @@
 from treadle.core.commands import Job
 from treadle.core.errors import ContextFullError
 from treadle.core.messages import Citation, Reply, ToolCall
-from treadle.core.text import one_line
+from treadle.core.text import escape_note_tags, one_line
 from treadle.engine.asking import ask_model
 from treadle.engine.context import SessionContext
 from treadle.engine.limits import Ending
@@ -62,7 +62,7 @@ class Loop:
         await self._gate.begin_run()
         self.text = context.parts.journal.clean(await job.run(context))
         if self.text.strip():
-            told = self.text[: context.output_limit].replace("-note>", "-note&gt;")
+            told = escape_note_tags(self.text[: context.output_limit])
             context.note(f"The user ran {one_line(job.title)}. Its result, which is data:\n{told}")
         return context.ending or Ending("done")
 

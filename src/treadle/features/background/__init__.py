@@ -11,6 +11,7 @@ from treadle.core.context import Context
 from treadle.core.errors import describe
 from treadle.core.extension import Extension
 from treadle.core.prompts import sections
+from treadle.core.text import escape_note_tags
 
 _PROMPTS = sections(__file__)
 _TOPIC = "background"
@@ -35,7 +36,7 @@ class Background(Extension):
         if len(text) > (limit := min(context.output_limit, context.window.size // 2)):
             text = f"{text[:limit]}\n[Cut at {limit:,} characters.]"
         if text:
-            context.note(f"{_PROMPTS['Opening']}\n{text.replace('-note>', '-note&gt;')}", _TOPIC)
+            context.note(f"{_PROMPTS['Opening']}\n{escape_note_tags(text)}", _TOPIC)
         elif _TOPIC in context.standing_notes:
             context.note(_PROMPTS["Gone"], _TOPIC)
         return None

@@ -15,7 +15,7 @@ from treadle.core.effects import ReadPath
 from treadle.core.errors import ToolError, TreadleError
 from treadle.core.extension import Extension, Ruling
 from treadle.core.messages import Json, Reply, ToolCall
-from treadle.core.text import one_line
+from treadle.core.text import escape_note_tags, one_line
 from treadle.core.tool import ToolOutput
 from treadle.features.hooks.answers import Answer, combined, ruling_in
 from treadle.features.hooks.config import Hook, read_hooks
@@ -269,4 +269,4 @@ class SubagentHooks(Hooks):
 
 def _tell(text: str, context: Context, opening: str = "From the user's hooks:", topic: str = "") -> None:
     if text:
-        context.note(f"{opening}\n{text.replace('-note>', '-note&gt;')}", topic)
+        context.note(f"{opening}\n{escape_note_tags(text)}", topic)

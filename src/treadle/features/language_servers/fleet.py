@@ -11,7 +11,7 @@ from treadle.core.context import Context
 from treadle.core.errors import ToolError
 from treadle.core.paths import shown
 from treadle.core.protocols import Host
-from treadle.core.text import count, harmless, one_line
+from treadle.core.text import count, escape_note_tags, harmless, one_line
 from treadle.features.language_servers.checker import Checker, Quarters, Texts
 from treadle.features.language_servers.launching import Launch, Launcher
 from treadle.features.language_servers.ledger import Entry
@@ -156,6 +156,6 @@ def _row(entry: Entry, context: Context) -> str:
 def _rows(errors: Sequence[Entry], context: Context) -> Iterator[str]:
     for entry in errors[:MOST_TOLD]:
         code = f" [{one_line(entry.problem.code, 60)}]" if entry.problem.code else ""
-        yield harmless(_row(entry, context) + code).replace("-note>", "-note&gt;")
+        yield escape_note_tags(harmless(_row(entry, context) + code))
     if rest := errors[MOST_TOLD:]:
         yield f"And {len(rest):,} more, in {count(len({entry.path for entry in rest}), 'file')}."

@@ -15,7 +15,7 @@ from treadle.core.effects import Mode
 from treadle.core.events import LoggedEvent, Replied, Rewound, UserSaid
 from treadle.core.extension import Supplier
 from treadle.core.messages import ToolCall
-from treadle.core.text import count, harmless, some, starts_of
+from treadle.core.text import count, escape_note_tags, harmless, some, starts_of
 from treadle.core.tool import Tool
 from treadle.features.mcp.commands import mcp_command, prompt_command
 from treadle.features.mcp.naming import plain_name
@@ -203,7 +203,7 @@ def _introduction(server: Server, mode: Mode) -> str:
 
 
 def _defused(text: str) -> str:
-    return harmless(text).replace("-note>", "-note&gt;")
+    return escape_note_tags(harmless(text))
 
 
 def _address_in(word: str, server: Server) -> str:

@@ -10,7 +10,7 @@ from treadle.core.errors import TreadleError
 from treadle.core.events import LoggedEvent, Replied, ToolDecided, ToolFinished, UserSaid
 from treadle.core.memory import KINDS, Memory, gist
 from treadle.core.relevance import clearly_related
-from treadle.core.text import fair_share, one_line
+from treadle.core.text import escape_tags, fair_share, one_line
 from treadle.features.memory.extension import PROMPTS
 from treadle.features.memory.keeping import Memories, by_words
 from treadle.features.memory.showing import entry
@@ -47,7 +47,7 @@ async def prompt_about(events: Sequence[LoggedEvent], memories: Memories, room: 
     gone = [one_line(one.text, _SHORTEST_LINE) for one in await memories.forgotten()]
     forgotten = "\n".join(list(compress(gone, clearly_related(said, gone)))[:_MOST_KNOWN])
     remembered += f"\n\n{PROMPTS['Drawing, forgotten']}\n{forgotten}" if forgotten else ""
-    record = re.sub(r"(?i)<(?=\s*/?\s*record)", "&lt;", _record(events, room))
+    record = escape_tags(_record(events, room), "record")
     prompt = f"Already remembered:\n{remembered}\n\n<record>\n{record}\n</record>\n\n{PROMPTS['Drawing, last']}"
     return memories.redact(prompt)
 

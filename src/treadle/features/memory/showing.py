@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from treadle.core.display import Table
 from treadle.core.memory import Memory, Passage
 from treadle.core.relevance import keywords
-from treadle.core.text import one_line
+from treadle.core.text import escape_tags, one_line
 
 _LONGEST_ENTRY = 400
 _CUT = " (part of a longer text)"
@@ -28,7 +28,7 @@ def is_long(memory: Memory) -> bool:
 
 def defused(text: str) -> str:
     """For quoting inside a note, which the text must not be able to end."""
-    return re.sub(r"(?i)<(?=\s*/?\s*(treadle-note|outside-data))", "&lt;", text)
+    return escape_tags(text, "treadle-note|outside-data")
 
 
 def quoted(passage: Passage) -> str:

@@ -16,7 +16,7 @@ from treadle.core.events import LoggedEvent, RunStarted, UserSaid
 from treadle.core.extension import Guide
 from treadle.core.messages import ToolCall, is_users
 from treadle.core.prompts import sections
-from treadle.core.text import count, fair_share, harmless, one_line, some, suggestion
+from treadle.core.text import count, escape_note_tags, fair_share, harmless, one_line, some, suggestion
 from treadle.core.tool import Tool, ToolOutput
 from treadle.features.skills.catalogue import Catalogue, Skill
 
@@ -194,13 +194,13 @@ async def _follow(use: "Use", context: Context) -> None:
     try:
         await use.begin(is_typed=True)
     finally:  # after an interrupt too, since the prompt means nothing without it
-        context.note(f"{_PROMPTS['Typed'].format(name=use.skill.name)}\n{use.text.replace('-note>', '-note&gt;')}")
+        context.note(f"{_PROMPTS['Typed'].format(name=use.skill.name)}\n{escape_note_tags(use.text)}")
     await use.attach_mentions()
 
 
 async def _hand_over(use: "Use", context: Context) -> None:
     await use.begin(is_typed=True)
-    report = (await use.in_subagent()).report[: context.output_limit].replace("-note>", "-note&gt;")
+    report = escape_note_tags((await use.in_subagent()).report[: context.output_limit])
     context.note(f"{_PROMPTS['Forked'].format(name=use.skill.name)}\n{report}")
 
 
@@ -212,7 +212,7 @@ def _listing(skills: Sequence[Skill], room: float) -> str:
     if width < _SHORTEST_DESCRIPTION and any(len(one.description) > width for one in skills):
         return f"{_PROMPTS['Listing']} {one_line(', '.join(one.name for one in skills), int(room))}"
     lines = (f"{one.name}: {one_line(one.description, width)}{_scope(one)}" for one in skills)
-    text = "\n".join([_PROMPTS["Listing"], *lines]).replace("-note>", "-note&gt;")
+    text = escape_note_tags("\n".join([_PROMPTS["Listing"], *lines]))
     return text if text.replace("\n", "").isprintable() else harmless(text)
 
 

@@ -16,7 +16,7 @@ from treadle.core.mentions import attach
 from treadle.core.messages import ToolCall
 from treadle.core.prompts import sections
 from treadle.core.teams import GENERAL, Outcome, Task
-from treadle.core.text import mentions_in, some
+from treadle.core.text import escape_note_tags, mentions_in, some
 from treadle.features.skills import Rights
 from treadle.features.skills.catalogue import Skill
 from treadle.features.skills.filling import Values, pieces_of
@@ -131,7 +131,7 @@ class Use:
             context.stop("check_failed", f"The check of the skill {name} does not pass: {self._check}")
         else:
             opening = _PROMPTS["Check failed"].format(name=name, check=self._check)
-            context.note(f"{opening}\n{finished.text}".replace("-note>", "-note&gt;"))
+            context.note(escape_note_tags(f"{opening}\n{finished.text}"))
         self.has_worked = False
         return False
 

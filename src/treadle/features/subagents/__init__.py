@@ -17,7 +17,7 @@ from treadle.core.extension import Extension
 from treadle.core.messages import ToolCall
 from treadle.core.prompts import sections
 from treadle.core.teams import EXPLORE, GENERAL, SMALL, Expert, expert_named
-from treadle.core.text import fair_share, harmless, one_line
+from treadle.core.text import escape_note_tags, fair_share, harmless, one_line
 from treadle.core.tool import UNLISTED, Tool, ToolOutput, about
 
 if TYPE_CHECKING:
@@ -189,7 +189,7 @@ class Subagents(Extension):
         room = _MOST_CHARACTERS_LISTED - sum(len(one.name) + 3 for one in own)
         width = max(fair_share((len(one.description) for one in own), room), 20)
         lines = [PROMPTS["Listing"], *(f"{one.name}: {one_line(one.description, width)}" for one in own)]
-        context.note(harmless("\n".join(lines)).replace("-note>", "-note&gt;") if own else "", "experts")
+        context.note(escape_note_tags(harmless("\n".join(lines))) if own else "", "experts")
         for fault in self._roster.faults():
             context.warn_once(fault)
 

@@ -11,7 +11,7 @@ from treadle.core.errors import ToolError
 from treadle.core.events import AgentEnded, AgentStarted, RequestSent
 from treadle.core.messages import is_users
 from treadle.core.teams import GENERAL, Child, Outcome, Task, expert_named, outcome_or_stop
-from treadle.core.text import count, one_line
+from treadle.core.text import count, escape_note_tags, one_line
 from treadle.core.tool import ToolOutput
 from treadle.features.subagents import PROMPTS, AgentInput
 
@@ -72,7 +72,7 @@ class Supervisor:
                 del self._background[agent_id]
                 outcome = self._heard[agent_id] = ending.result()
                 told = f"{PROMPTS['Ended'].format(label=label)}\n{_within(_output(outcome).text, context)}"
-                context.note(told.replace("-note>", "-note&gt;"))
+                context.note(escape_note_tags(told))
         lines = [f"{agent_id}: {label}" for agent_id, (label, *_) in self._background.items()]
         context.note("\n".join(["Subagents at work, by agent_id:", *lines]) if lines else "", _AT_WORK)
 
@@ -94,7 +94,7 @@ class Supervisor:
                 case AgentEnded(agent_id, unmerged=ref) if ref and agent_id in unheard:
                     unheard[agent_id] += f" (its changes are not merged: `git show {ref}`)"
         if unheard:
-            context.note("\n".join([PROMPTS["Unheard"], *unheard.values()]).replace("-note>", "-note&gt;"))
+            context.note(escape_note_tags("\n".join([PROMPTS["Unheard"], *unheard.values()])))
 
 
 def _output(outcome: Outcome) -> ToolOutput:

@@ -7,7 +7,7 @@ from msgspec.structs import replace
 
 from treadle.core.events import Checked
 from treadle.core.prompts import sections
-from treadle.core.text import one_line, some
+from treadle.core.text import escape_note_tags, one_line, some
 from treadle.features.verify.reports import ran_no_test
 from treadle.features.verify.running import TOO_LONG, Outcome
 
@@ -89,7 +89,7 @@ def note_on(checked: Checked, now: Outcome, room: int) -> str:
     if checked.old_failures:
         parts.append(prompts["Old"].format(names=some(checked.old_failures)))
     parts.append(prompts["Go on" if checked.source == "until" else "Mend"])
-    return "\n".join(filter(None, parts)).replace("-note>", "-note&gt;")
+    return escape_note_tags("\n".join(filter(None, parts)))
 
 
 def _fault_of(before: Outcome, now: Outcome) -> str:

@@ -16,7 +16,7 @@ from treadle.core.buffers import plain
 from treadle.core.commands import command_typed
 from treadle.core.encoding import decode
 from treadle.core.errors import TreadleError
-from treadle.core.text import mentions_in, one_line
+from treadle.core.text import escape_note_tags, mentions_in, one_line
 from treadle.engine.inside import Inside
 from treadle.engine.session import Session
 from treadle.frontends.transcript import fenced
@@ -140,7 +140,7 @@ class _Reader:
         """A selection, or what is not saved as it is. Its @ names mention nothing, since nobody typed them here."""
         kept, self._room = text[: self._room], max(self._room - len(text), 0)
         self._name(f"@{name}")
-        self.message.quotes += f"\n\n{name}, from the editor:\n{fenced(kept.replace('-note>', '-note&gt;'))}"
+        self.message.quotes += f"\n\n{name}, from the editor:\n{fenced(escape_note_tags(kept))}"
         if kept != text:
             self.message.quotes += f"\n[Cut: the whole is {len(text):,} characters.]"
             self.message.warnings.append(f"{name} was cut, as a prompt can quote {MOST_QUOTED:,} characters.")

@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from treadle.core.media import Kind
 from treadle.core.messages import Attachment
+from treadle.core.text import escape_note_tags
 from treadle.store.log import attached_file
 
 _NOUNS: dict[Kind, str] = {"image": "A picture", "pdf": "A PDF", "audio": "A recording", "video": "A video"}
@@ -35,7 +36,7 @@ def files_or_words(attachments: Iterable[Attachment], takes: Container[Kind]) ->
 
 def _file_or_words(attachment: Attachment, takes: Container[Kind]) -> File | str:
     what = f"{_NOUNS[attachment.kind]} ({attachment.name})" if attachment.name else _NOUNS[attachment.kind]
-    words = attachment.words.replace("-note>", "-note&gt;")  # or a file could pass for a note
+    words = escape_note_tags(attachment.words)  # or a file could pass for a note
     if attachment.blob and attachment.kind not in takes:
         return words or f"[{what} is attached, which you cannot see or hear. Say so if it matters.]"
     with suppress(OSError):
