@@ -143,7 +143,8 @@ def _values_in(answer: str) -> Iterator[str]:
             break
         try:
             end = decoder.raw_decode(text, at)[1]
-            found += [text[at:end]] * (text[at] in "[{" or end == len(text))
+            if text[at] in "[{" or end == len(text):
+                found.append(text[at:end])
         except json.JSONDecodeError as error:
             end = max(error.pos, at + 1)
             if re.match(r'\[?\s*\{\s*"|\[\s*["\[]', text[at : at + 100]):  # broken JSON, whose parts mean nothing

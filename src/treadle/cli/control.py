@@ -34,7 +34,8 @@ _NO_BYPASS = "To turn on bypassPermissions later, start with --allow-dangerously
 class _Parser(argparse.ArgumentParser):
     def error(self, message: str) -> NoReturn:
         """The SDK shows its user what comes on stdout, and of an exit only the code."""
-        raise TreadleError(f"{message[0].upper()}{message[1:]}{'.' * (message[-1] != '?')}")
+        stop = "" if message.endswith("?") else "."
+        raise TreadleError(message[0].upper() + message[1:] + stop)
 
 
 def main(arguments: list[str]) -> int:
@@ -49,7 +50,8 @@ def _launch(arguments: list[str], greeting: Greeting) -> Launch:
     args, asked = _parsed(arguments), greeting.request
     layers, terms = _given_settings(args.settings, greeting)
     args.settings, args.name = None, args.name or asked.title
-    args.mcp_config += [{"mcpServers": asked.servers}] if asked.servers else []
+    if asked.servers:
+        args.mcp_config.append({"mcpServers": asked.servers})
     args.disallowedTools += asked.disallowed_tools
     args.disallowedTools += stand_ins_for(split_rules(args.disallowedTools))
     args.add_dir += asked.additional_directories

@@ -26,6 +26,7 @@ def main(arguments: list[str]) -> int:
 async def _show(root: Path, loaded: settings.Loaded) -> int:
     faults = 0
     async for item in examination(root, loaded):
-        print(harmless(f"{item.topic:<13}{item.text}{'  <- PROBLEM' * item.is_fault}"))
+        mark = "  <- PROBLEM" if item.is_fault else ""
+        print(harmless(f"{item.topic:<13}{item.text}{mark}"))
         faults += item.is_fault
     return int(faults > 0)

@@ -120,8 +120,10 @@ async def _status(index: ProjectIndex, root: Path, embedder: Embedder | None) ->
         meaning = f"{embedder.name}, {census.embedded:,} embedded, {census.unembedded:,} to go"
     size = sum(file.stat().st_size for file in path.parent.glob(f"{path.name}*"))
     rows = [("Holds", held), ("Meaning", meaning), ("Stored", f"{path}, {size / 10**6:.1f} MB")]
-    rows += [("Symbols", index.lack)] * bool(index.lack)
-    rows += [("To read", count(census.waiting, "file"))] * bool(census.waiting)
+    if index.lack:
+        rows.append(("Symbols", index.lack))
+    if census.waiting:
+        rows.append(("To read", count(census.waiting, "file")))
     added = knowledge.knowledge_folders(root)
     rows += (("Added", f"{one}{'' if knowledge.is_in_place(one) else ' (missing)'}") for one in added)
     rows += (("Not read", f"{name}: {problem}") for name, problem in census.problems[:_MOST_PROBLEMS])

@@ -49,7 +49,7 @@ def build_parser() -> argparse.ArgumentParser:
     add("name", metavar="NAME")
     add("-s", "--scope", choices=_SCOPES, help="needed if several have it")
     for name, what in {"list": "connect to each server, and show how it is (the default)", **_ON_ONE_SERVER}.items():
-        add = commands.add_parser(name, help=what, aliases=["get"] * (name == "test")).add_argument
+        add = commands.add_parser(name, help=what, aliases=["get"] if name == "test" else []).add_argument
         add("name", metavar="NAME", nargs="?" if name in ("list", "test") else None)
         add("--mcp-config", nargs="+", action="extend", default=[], metavar="FILE|JSON")
         add("--trust", action="store_true")

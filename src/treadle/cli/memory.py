@@ -106,7 +106,7 @@ async def _carry_out(args: argparse.Namespace, stores: Stores) -> None:
                 _remark(f"Left out: {fault}")
         case "search":
             found = await memories.search(" ".join(args.query), _MOST_FOUND)
-            _list(found, args, "No memory matches." + _BY_WORDS * (stores.embedder is None))
+            _list(found, args, "No memory matches." + (_BY_WORDS if stores.embedder is None else ""))
         case "show":
             one = await memories.find(" ".join(args.name), args.scope)
             _print(one, f"{one.key}: {one.scope} {one.kind}, from {one.source}, {one.date}\n\n{one.text}", args)
@@ -114,7 +114,7 @@ async def _carry_out(args: argparse.Namespace, stores: Stores) -> None:
             for passage in (passages := await stores.search_sessions(" ".join(args.query))):
                 _print(passage, f"{quoted(passage)}\n", args)
             if not passages:
-                _remark("No earlier session matches." + _BY_WORDS * (stores.embedder is None))
+                _remark("No earlier session matches." + (_BY_WORDS if stores.embedder is None else ""))
         case "purge":
             erased = await store.purge() if isinstance(store, Versioned) else 0
             _print(erased, f"Erased {count(erased, 'former memory', 'former memories')}.", args)
@@ -125,7 +125,7 @@ async def _carry_out(args: argparse.Namespace, stores: Stores) -> None:
                 _print(folder, f"{scope}\t{folder}", args)
         case _:
             change = await _planned(args, memories)
-            way_back = " To undo that: treadle memory restore" * bool(change.before and not change.is_needless)
+            way_back = " To undo that: treadle memory restore" if change.before and not change.is_needless else ""
             _print(change.memory, await memories.make(change) + way_back, args)
 
 

@@ -59,7 +59,7 @@ def _row(offer: Offer) -> tuple[str, ...]:
     rates = ("unknown", "", "")
     if price := offer.price:
         cached = price.input if price.cache_read is None else price.cache_read
-        varies = "+" * bool(price.long_prompts or price.hours)
+        varies = "+" if price.long_prompts or price.hours else ""
         rates = (f"{price.input:.4g}{varies}", f"{cached:.4g}{varies}", f"{price.output:.4g}{varies}")
     roles = f"<- {', '.join(offer.roles)}" if offer.roles else ""
     return one_line(offer.name, 200), f"{offer.window:,}", *rates, " ".join(offer.takes), roles

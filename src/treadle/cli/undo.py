@@ -90,7 +90,8 @@ def _list(session_id: str, points: Sequence[RewindPoint]) -> None:
 
 def _report(rewound: Rewound, point: RewindPoint, session_id: str, *, dry_run: bool) -> None:
     where = f"prompt {point.number} of session {session_id[:8]}, “{one_line(point.prompt, 50)}”"
-    verb = ("Would redo" if dry_run else "Redid") if rewound.is_redo else "Would undo" if dry_run else "Undid"
+    would, did = ("Would redo", "Redid") if rewound.is_redo else ("Would undo", "Undid")
+    verb = would if dry_run else did
     files = count(len(rewound.paths), "file")
     lines = [f"{verb} {f'the conversation and {files}' if rewound.conversation else files}, from {where}"]
     changes = [change for change in rewound.changes if not change.is_of_folder and not change.is_of_cache]

@@ -34,7 +34,8 @@ def main(arguments: list[str]) -> int:
     from treadle.frontends.why.showing import as_json, lines_of
 
     root = Path.cwd().resolve()
-    diagnosis, reading, failure = diagnose(args.id, root, args.run), None, None
+    diagnosis = diagnose(args.id, root, args.run)
+    reading = failure = None
     try:
         reading = _reading(diagnosis, args) if args.model else None
     except TreadleError as error:  # what the rules say still holds

@@ -117,7 +117,8 @@ def _list(_: argparse.Namespace) -> int:
         if not (begun := past.begun):
             rows.append((run_id, "", "unreadable", "", ""))
             continue
-        status = "running" if is_held else past.ended.status if past.ended else "killed"
+        last_status = past.ended.status if past.ended else "killed"
+        status = "running" if is_held else last_status
         done = sum(step.name in past.settled for step in begun.plan.steps)
         waiting = f"for {some(past.ended.waiting, 3)}" if past.ended and status == "waiting" else ""
         progress = "" if status == "done" else f"{done} of {len(begun.plan.steps)} finished"

@@ -76,7 +76,7 @@ async def _go(args: argparse.Namespace, begun: Begun, record: Record, answers: d
         nonlocal signals
         signals = on_signals(session.interrupt)
         done = sum(step.name in record.past.settled for step in begun.plan.steps)
-        so_far = f", {done} of {count(len(begun.plan.steps), 'step')} finished before" * bool(record.past.begun)
+        so_far = f", {done} of {count(len(begun.plan.steps), 'step')} finished before" if record.past.begun else ""
         screen.line(f"{begun.plan.name}: run {record.run_id}{so_far}", "2")
 
     begun = msgspec.structs.replace(begun, options=options, withheld=withheld)

@@ -58,12 +58,15 @@ def saved_like(content: bytes, text: str) -> bytes:
     """`text` in the encoding of `content`, whose lines keep their ends. Raises UnicodeError if it does not fit."""
     encoding = detect(content) or Encoding()
     saved, typed = encoding.decode(content), _with_lf(text)
-    typed += "\n" * (_breaks_at_the_end(typed) < _breaks_at_the_end(saved))  # some editors leave out the last
+    if _breaks_at_the_end(typed) < _breaks_at_the_end(saved):  # some editors leave out the last
+        typed += "\n"
     if "\r" not in saved:
         return encoding.encode(typed)
     old, new = _lines(saved), _lines(typed)
     ends = re.findall(r"\r\n?|\n", saved)
-    usual, lines, position = max(("\r\n", "\n", "\r"), key=ends.count), list[str](), 0
+    usual = max(("\r\n", "\n", "\r"), key=ends.count)
+    lines: list[str] = []
+    position = 0
     for block in changed_blocks(_lines(_with_lf(saved)), new):
         lines += old[position : block.old_start]
         lines += (line.replace("\n", usual) for line in new[block.new_start : block.new_end])

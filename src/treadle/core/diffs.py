@@ -25,7 +25,7 @@ class Block(NamedTuple):
 def lines_of(text: str) -> list[str]:
     """Split at LF only, keeping the ends. `str.splitlines` also splits at form feeds and U+2028."""
     *ended, rest = text.split("\n")
-    return [line + "\n" for line in ended] + [rest] * bool(rest)
+    return [line + "\n" for line in ended] + ([rest] if rest else [])
 
 
 def shared_ends(old: Sequence[str], new: Sequence[str]) -> tuple[int, int]:
@@ -42,7 +42,8 @@ def changed_blocks(old: Sequence[str], new: Sequence[str]) -> list[Block]:
         return _compared(old, new)
     # Changes far apart in a long file are compared one by one, between lines that cannot be mistaken.
     landmarks = [(head + a, head + b) for a, b in _landmarks(old[head:old_end], new[head:new_end])]
-    blocks, old_at, new_at = list[Block](), head, head
+    blocks: list[Block] = []
+    old_at = new_at = head
     for old_stop, new_stop in (*landmarks, (old_end, new_end)):
         if (before := old[old_at:old_stop]) != (after := new[new_at:new_stop]):
             blocks += (Block(a + old_at, b + old_at, c + new_at, d + new_at) for a, b, c, d in _compared(before, after))

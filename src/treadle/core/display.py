@@ -100,4 +100,6 @@ Display = Summary | Diff | Diffs | Printed | Checklist | Table | Shares
 
 
 def diffs_in(display: Display | None) -> tuple[Diff, ...]:
-    return display.files if isinstance(display, Diffs) else (display,) if isinstance(display, Diff) else ()
+    if isinstance(display, Diffs):
+        return display.files
+    return (display,) if isinstance(display, Diff) else ()

@@ -54,6 +54,7 @@ class Extension:
 
 
 def overriding(method: str, extensions: Sequence[Extension]) -> list[Extension]:
+    """The extensions that have their own version of this hook."""
     inherited = getattr(Extension, method)
     return [one for one in extensions if getattr(getattr(one, method), "__func__", None) is not inherited]
 
@@ -62,7 +63,7 @@ class Guide(Extension):
     """Tells a front end what can be typed, and what a change touches."""
 
     def command_named(self, name: str) -> Command | None:
-        """One that `commands` has under a longer name, or may have by the time it runs."""
+        """A command that `commands` has under a longer name, or may have by the time it runs."""
         return None
 
     async def mentionable(self, context: Context) -> Sequence[str]:
@@ -81,7 +82,7 @@ class Supplier(Guide):
         return ()
 
     def tool_named(self, name: str) -> Tool[Any] | None:
-        """One that is supplied, or that may be by the time it is called."""
+        """A tool that is supplied, or that may be by the time it is called."""
         return None
 
     def sources(self) -> dict[str, str]:

@@ -43,11 +43,14 @@ def _head_of(text: str) -> _Head:
     lines: dict[str, list[str]] = {}
     numbers: dict[str, int] = {}
     current: list[str] = []
-    start, margin, number = 0, 0, text.count("\n", 0, text.index("---")) + 1
+    start = margin = 0
+    number = text.count("\n", 0, text.index("---")) + 1
     while start < len(rest):  # with no regular expression, since each run reads every skill's
         end = rest.find("\n", start) + 1 or len(rest)
-        whole, start, number = rest[start:end].rstrip(), end, number + 1
-        indent = len(whole) - len(line := whole.lstrip())
+        whole = rest[start:end].rstrip()
+        start, number = end, number + 1
+        line = whole.lstrip()
+        indent = len(whole) - len(line)
         may_be_key = indent <= margin or not lines  # pasted fields may all be indented
         if line == "---" and may_be_key:
             is_prose = not lines and any(one and not one.startswith("#") for one in current)  # between two rules

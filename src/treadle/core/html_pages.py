@@ -212,7 +212,7 @@ def _code_pieces(block: Tag) -> Iterator[str]:
     last = "\n"
     for part in block.descendants:
         if isinstance(part, Tag):
-            piece = "\n" * (part.name == "br" or (part.name == "div" and not last.endswith("\n")))
+            piece = "\n" if part.name == "br" or (part.name == "div" and not last.endswith("\n")) else ""
         else:
             piece = str(part)
         last = piece or last

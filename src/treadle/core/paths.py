@@ -77,7 +77,8 @@ def missing(host: Host, path: Path) -> ToolError:
     names = _names(host, folder)
     hint = suggestion(path.relative_to(folder).parts[0], names[:2000])
     if not hint and names:
-        hint = f" {shown(host, folder)}/ holds: {', '.join(names[:20])}{', ...' * (len(names) > 20)}."
+        more = ", ..." if len(names) > 20 else ""
+        hint = f" {shown(host, folder)}/ holds: {', '.join(names[:20])}{more}."
     return ToolError(f"{shown(host, path)} does not exist.{hint} Relative paths start at {host.root}.", fault="no_path")
 
 

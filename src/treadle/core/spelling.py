@@ -54,7 +54,7 @@ def wrong_part(values: Any, kind: Any, trail: Trail = ()) -> tuple[Trail, str]:
         if key not in known:
             return (*trail, key), suggestion(str(key), known)
     words = [word for one in _alternatives(kind) if get_origin(one) is Literal for word in get_args(one)]
-    return trail, f" Choose from {', '.join(map(str, words))}." * bool(words)
+    return trail, f" Choose from {', '.join(map(str, words))}." if words else ""
 
 
 def _keys_of(values: Any, kind: Any) -> tuple[str, ...]:

@@ -60,7 +60,9 @@ class Query(Struct, frozen=True):
 
     def filter(self, allowing: str, blocking: str) -> Json:
         """A request's field, under one of these names. Most services refuse the two together."""
-        return {allowing: self.allowed} if self.allowed else {blocking: self.blocked} if self.blocked else {}
+        if self.allowed:
+            return {allowing: self.allowed}
+        return {blocking: self.blocked} if self.blocked else {}
 
 
 class Source(Struct, frozen=True):

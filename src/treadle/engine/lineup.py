@@ -14,16 +14,16 @@ from treadle.core.tool import Tool
 
 
 class Outfit(Struct, frozen=True, kw_only=True):
-    """The parts that change with the model."""
+    """What a model works with: the tools, hooks, prompt and limits that suit it."""
 
     model: Model
-    tools: Mapping[str, Tool[Any]]  # those that it may call
-    hooks: Sequence[Extension]  # those that take part in its runs
+    tools: Mapping[str, Tool[Any]]  # that the model may call
+    hooks: Sequence[Extension]  # that take part in its runs
     briefing: Briefed
     output_limit: int
     window: int
     request: Json  # the options that it is asked with
-    remarks: Sequence[str]  # on those that it lacks
+    remarks: Sequence[str]  # warnings about options that it lacks
     banned: tuple[str, ...] = ()  # tools that a rule or a role keeps from it
 
 
@@ -52,7 +52,7 @@ class Lineup:
         media: Seat | None = None,
     ) -> None:
         self.main, self.fallbacks, self.small, self.large, self.media = main, fallbacks, small, large, media
-        self.guests: list[Seat] = []  # each was asked for in some run
+        self.guests: list[Seat] = []  # models that a skill or the like has asked for, each for one run
         self.start_afresh()
 
     @property
@@ -72,8 +72,8 @@ class Lineup:
         self.failing: set[Seat] = set()
 
     def in_order(self, *, is_planning: bool) -> list[Seat]:
-        """The one that should work, then those that would stand in for it."""
-        first = self.large if self.is_escalated else self.guest or (self.large if is_planning else None)
+        """The seat whose model should work, then those that would stand in for it."""
+        first = self.large if self.is_escalated or (is_planning and not self.guest) else self.guest
         seats = (first, self.main, *self.fallbacks)
         return [seat for seat in seats if seat and seat not in self.failing]
 

@@ -13,7 +13,8 @@ def overflow(refusal: ContextFullError, context: SessionContext) -> Overflowed:
     """The window may count the room for the reply too, so what can be sent is less than both it and this request."""
     estimate = tokens_in_briefing(context.briefing) + sum(map(tokens_in_message, context.history.messages))
     tokens = refusal.tokens or max(context.window.used, estimate, refusal.window)
-    is_guess, size = not (refusal.tokens or refusal.window), context.window.size
+    is_guess = not (refusal.tokens or refusal.window)
+    size = context.window.size
     has_files = bool(attachments_in(context.history.messages))
     if not (is_guess and (has_files or tokens < _SMALLEST_GUESS)):  # or bytes are the likelier cause
         size = min(refusal.window or size, max(tokens, _SMALLEST_GUESS))
@@ -21,7 +22,8 @@ def overflow(refusal: ContextFullError, context: SessionContext) -> Overflowed:
 
 
 def why_nothing_fits(context: SessionContext) -> str:
-    fixed, (*older, newest) = tokens_in_briefing(context.briefing), map(tokens_in_message, context.conversation())
+    fixed = tokens_in_briefing(context.briefing)
+    *older, newest = map(tokens_in_message, context.conversation())
     if fixed >= max(newest, sum(older)):
         cause = f"The system prompt, instructions and tools alone take about {fixed:,} tokens."
         cause += " Shorten them, and start a new session."

@@ -18,6 +18,7 @@ def follow_the_mode(context: SessionContext) -> None:
 
 
 def invite(seat: Seat, source: str, context: SessionContext) -> None:
+    """Hand the rest of the run to a model that `source`, such as a skill, has asked for."""
     context.lineup.guest = seat
     context.lineup.guests.append(seat)
     if seat.model.name == context.model_name:  # at another effort
@@ -51,7 +52,7 @@ def escalate(context: SessionContext) -> bool:
 
 
 def _in_order(context: SessionContext) -> list[Seat]:
-    """With every other one failing, the one at work stays."""
+    """If every model is failing, the model at work stays."""
     return context.lineup.in_order(is_planning=context.mode == "plan") or [context.lineup.at_work]
 
 

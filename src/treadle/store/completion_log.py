@@ -50,8 +50,8 @@ class CompletionLog:
                 self._written.update(_decoded(stored))
                 unwritten = (entry for entry in dict.fromkeys(map(_encodable, entries)) if entry not in self._written)
                 lines = [_Line(1, now.isoformat(timespec="seconds"), entry) for entry in unwritten]
-                is_torn = stored[-1:] not in (b"", b"\n")
-                file.write(b"\n" * is_torn + msgspec.json.Encoder().encode_lines(lines))
+                fresh_line = b"" if stored[-1:] in (b"", b"\n") else b"\n"  # a crash may have torn the last
+                file.write(fresh_line + msgspec.json.Encoder().encode_lines(lines))
         except OSError as error:
             raise TreadleError(f"Nothing is sent, since it cannot be recorded in {path}: {error.strerror}.") from None
 

@@ -40,12 +40,13 @@ class Ledger:
 
     def add(self, charge: Charge) -> None:
         now = datetime.now().astimezone()
-        path, line = self._path(now.date()), msgspec.json.encode(_Line(1, now.isoformat(timespec="seconds"), charge))
+        path = self._path(now.date())
+        line = msgspec.json.encode(_Line(1, now.isoformat(timespec="seconds"), charge))
         try:
             make_private_folder(self.folder)
             with open(path, "a+b", buffering=0, opener=private_opener) as file:
                 is_torn = file.tell() and os.pread(file.fileno(), 1, file.tell() - 1) != b"\n"
-                file.write(b"\n" * is_torn + line + b"\n")
+                file.write((b"\n" if is_torn else b"") + line + b"\n")
         except OSError as error:
             raise TreadleError(f"Cannot record spending in {path}: {error.strerror}.") from None
 
@@ -56,7 +57,8 @@ class Ledger:
             with open(self._path(day), "rb") as file:
                 status = os.fstat(file.fileno())
                 if self._summed != (day, status.st_ino) or status.st_size < self._offset:
-                    self._summed, self._today, self._offset = (day, status.st_ino), Tally(), 0
+                    self._summed = (day, status.st_ino)
+                    self._today, self._offset = Tally(), 0
                     self._by_user.clear()
                 file.seek(self._offset)
                 whole, ending, _ = file.read().rpartition(b"\n")  # another process may be halfway through a line

@@ -78,7 +78,8 @@ class FileLog:
         return path, open(path, "xb", opener=private_opener)
 
     def save(self, media: Media) -> Attachment:
-        name, size = f"{hashlib.sha256(media.data).hexdigest()[:32]}.{media.media_type.split('/')[1]}", len(media.data)
+        name = f"{hashlib.sha256(media.data).hexdigest()[:32]}.{media.media_type.split('/')[1]}"
+        size = len(media.data)
         try:
             path = make_private_folder(self.blobs) / name
             if not (path.exists() and path.stat().st_size == size):  # a fork may share it
@@ -138,4 +139,6 @@ class FileLog:
         self._on_fresh_line = False  # stays so if the disk fills halfway
         while len(rest) > 1:  # a record that lacks only its newline can be read, so it counts
             rest = rest[file.write(rest) :]
-        self._on_fresh_line, self._prev, self._has_unanchored = not rest, digest, True
+        self._on_fresh_line = not rest
+        self._prev = digest
+        self._has_unanchored = True

@@ -165,7 +165,9 @@ class Sessions:
                 expected.discard(entry.hash)
             elif not entry.is_torn:
                 faults.append(str(entry))
-        return number, faults + ["records were cut from the end, or the chain was rewritten"] * bool(expected)
+        if expected:
+            faults.append("records were cut from the end, or the chain was rewritten")
+        return number, faults
 
     def is_open(self, session_id: str) -> bool:
         """Whether a process has it in use."""

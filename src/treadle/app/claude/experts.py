@@ -40,7 +40,7 @@ def experts_in(definitions: Json, source: str = "") -> list[Expert]:
         except (msgspec.ValidationError, TreadleError) as error:
             fault = str(error).replace("Object contains unknown field", "Treadle does not support").rstrip(".")
             trail, advice = wrong_part(definition, _Definition, (name,))
-            where = f" in {place_in(source, trail)}" * bool(source)
+            where = f" in {place_in(source, trail)}" if source else ""
             raise TreadleError(f"The agent {name}{where} cannot be used. {fault}.{advice}") from None
     return experts
 

@@ -40,7 +40,9 @@ class Draft(NamedTuple):
 class Composer:
     def __init__(self, workspaces: Workspaces) -> None:
         self.edits = RecentEdits[Document]()
-        self._workspaces, self._chooser, self._log = workspaces, Chooser(), CompletionLog()
+        self._workspaces = workspaces
+        self._chooser = Chooser()
+        self._log = CompletionLog()
         self._draft: Draft | None = None
 
     def draft(self, document: Document, window: Window, terms: Terms) -> Draft:

@@ -15,7 +15,8 @@ _PATIENCE = 30  # seconds that a call waits for files to be read
 
 
 def code_search_features(setup: Setup, retriever: Retriever | None) -> list[Extension]:
-    settings, features = setup.loaded.settings.index, list[Extension]()
+    settings = setup.loaded.settings.index
+    features: list[Extension] = []
     if settings.enabled or retriever:
         listed = retriever is not None or has_much_to_search(setup.root)
         features.append(Indexing(partial(_open_index, setup), retriever, listed=listed, attended=setup.attended))

@@ -22,7 +22,8 @@ def project_features(setup: Setup) -> list[Extension]:
     if settings.instructions.enabled:
         access = Access(setup.hides, partial(_needs_approval, setup))
         excluded = [*settings.instructions.exclude, *settings.claude_md_excludes]
-        excluded += () if extras.local else ("**/AGENTS.local.md", "**/CLAUDE.local.md")
+        if not extras.local:
+            excluded += ("**/AGENTS.local.md", "**/CLAUDE.local.md")
         finder = Finder(
             setup.host, treadle_home(), access, excluded, personal=settings.personal, project=extras.project
         )

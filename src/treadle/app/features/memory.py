@@ -77,7 +77,8 @@ class Stores:
 
     def __init__(self, root: Path, loaded: Loaded, redactor: Redactor, given: MemoryStore | None = None) -> None:
         self.root, self.redactor = root, redactor
-        self._loaded, self._given, self._url = loaded, given, loaded.settings.memory.url
+        self._loaded, self._given = loaded, given
+        self._url = loaded.settings.memory.url
         self._shared: PostgresMemory | None = None
         if self._url:
             from treadle.app.memory.shared import guard_password

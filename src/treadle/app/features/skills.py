@@ -99,7 +99,9 @@ def _places(root: Path, loaded: Loaded) -> list[Place]:
         places += places_in(root, "project")
         places += (place for folder in (*folders_above(root), *added) for place in places_in(folder, "outside"))
     places += (place for plugin in loaded.plugins for place in plugin.places)
-    return places + [Place(BUILT_IN, "skills", "built-in")] * settings.skills.built_in
+    if settings.skills.built_in:
+        places.append(Place(BUILT_IN, "skills", "built-in"))
+    return places
 
 
 def may_follow(policy: Policy, path: str) -> bool:

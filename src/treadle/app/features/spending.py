@@ -20,13 +20,13 @@ from treadle.store.sessions import Sessions
 
 
 def spending_features(setup: Setup) -> list[Extension]:
-    settings, session_id, project = setup.loaded.settings, setup.session_id, well_formed(str(setup.root))
+    settings, session_id = setup.loaded.settings, setup.session_id
     return [
         # First, since a miss may be what has spent the budget.
         CacheWatch(list_price=_list_price, last_reply_time=partial(_last_reply_time, setup.root, session_id)),
         Bookkeeper(
             session_id,
-            project,
+            well_formed(str(setup.root)),
             run_budget=settings.max_budget_usd,
             daily_budget=settings.max_daily_budget_usd,
             authority=setup.authority,

@@ -39,7 +39,9 @@ def database_features(setup: Setup) -> list[Extension]:
 
 
 def secrecy(root: Path, loaded: Loaded, redactor: Redactor) -> Secrecy:
-    env, rules, variables = given_variables(loaded), list[Rule](), set[str]()
+    env = given_variables(loaded)
+    rules: list[Rule] = []
+    variables: set[str] = set()
     for settings in loaded.settings.databases.values():
         url = VARIABLE.sub(lambda found: env.get(found[1], ""), settings.url)
         if url.startswith("postgres"):

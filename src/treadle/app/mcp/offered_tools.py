@@ -78,11 +78,12 @@ def offers_of(session: Session, settings: Settings) -> list[Offer]:
     ]
     listed = ", ".join(f"{name} ({'writable' if name in writable else 'read-only'})" for name in readable)
     sql = Offer(Sql.name, "Query a database", _SQL.format(databases=listed), _SqlInput, only_reads=not writable)
-    offers = (
+    offers = [
         Offer(CodeSearch.name, "Search the code", _SEARCH, _SearchInput, only_reads=True),
         Offer(MemoryTool.name, "Use memory", _MEMORY, _MemoryInput, only_reads=False),
-        *[sql] * bool(readable),
-    )
+    ]
+    if readable:
+        offers.append(sql)
     return [offer for offer in offers if Inside(session).may_call(offer.name)]
 
 

@@ -42,7 +42,7 @@ class Account(NamedTuple):
     def at_this_platform(self, model: str) -> str:
         """The name of `model` on this account's platform, if it is the same vendor's."""
         door, _, model_id = model.partition("/")
-        suffix = "-anthropic" * door.endswith("-anthropic")
+        suffix = "-anthropic" if door.endswith("-anthropic") else ""
         is_same = door.removesuffix(suffix).removesuffix("-cn") == self.provider.removesuffix("-cn")
         return f"{self.provider}{suffix}/{model_id}" if is_same else model
 

@@ -40,4 +40,5 @@ def _commit(name: str, repository: Repository) -> str:
 def _fork(one: str, other: str, repository: Repository) -> str:
     if base := repository.merge_base(_commit(one, repository), _commit(other, repository)):
         return base
-    raise TreadleError(f"{one} and {other} have no commit in common. {_DEEPEN * repository.is_shallow}".strip())
+    advice = f" {_DEEPEN}" if repository.is_shallow else ""
+    raise TreadleError(f"{one} and {other} have no commit in common.{advice}")

@@ -111,7 +111,9 @@ def _effects(tool: str, subject: str, host: Host, loaded: Loaded) -> Sequence[Ef
             return [UseDesktop(loaded.settings.desktop.display)]
         case "Sql":
             name, _, word = subject.partition(":")
-            return [UseDatabase(name, "read" if word in ("", "read") else "migrate" if word == "migrate" else "write")]
+            if word in ("", "read"):
+                return [UseDatabase(name, "read")]
+            return [UseDatabase(name, "migrate" if word == "migrate" else "write")]
         case "TodoWrite" | "AskUserQuestion" | "ToolSearch" | "TaskOutput" | "TaskStop":
             return []
     return [Unknown()]

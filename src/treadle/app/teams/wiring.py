@@ -143,7 +143,9 @@ def wire_child(order: Order, place: Workplace, opened: Opened, team: LazyTeam) -
 
 def _features(order: Order, setup: Setup, team: LazyTeam) -> list[Extension]:
     """What holds a conversation's state is new. What holds processes or accounts is the main agent's."""
-    parent, shell, hooks = order.parent, Shell(), None
+    parent = order.parent
+    shell = Shell()
+    hooks = None
     servers = _servers_of(parent.main, setup)
     if parents_hooks := next((one for one in parent.parts.extensions if isinstance(one, Hooks)), None):
         from treadle.app.features.hooks import subagents_hooks

@@ -50,8 +50,12 @@ class _Aside(msgspec.Struct):
 
 def tries_in(moments: Iterable[Moment]) -> Iterator[Try]:
     """One a step, and one more each time that the provider refused a part."""
-    history, before, was_rewritten = History(), list[Message](), False
-    asking, options, briefed = events.RequestSent(""), Json(), ""
+    history = History()
+    before: list[Message] = []
+    was_rewritten = False
+    asking = events.RequestSent("")
+    options: Json = {}
+    briefed = ""
     starts: list[tuple[float, str]] = []  # a fork's own comes first, and then those of the sessions that it came from
     styles: dict[str, str] = {}  # for logs whose requests do not name theirs
     for moment in moments:

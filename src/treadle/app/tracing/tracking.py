@@ -96,9 +96,10 @@ class _Lane:
 
     def end_run(self, time: float, outcome: Outcome, reason: str = "", event: events.LoggedEvent | None = None) -> None:
         for span in reversed(list(self._open)):
-            span.closing = event if span is self.run else span.closing
+            if span is self.run:
+                span.closing = event
             cut = "interrupted" if outcome == "ok" and span is not self.run else outcome
-            self._close(span, cut, reason * (span in (self.run, self._request)), time)
+            self._close(span, cut, reason if span in (self.run, self._request) else "", time)
         self.run, self.calls, self._asides = None, {}, {}
 
     def take(self, event: events.LoggedEvent) -> None:
@@ -185,7 +186,8 @@ class _Lane:
                 if not _is_made_up(event):
                     self._finish_call(self.calls.pop(call_id), event)
             case events.HookRan(occasion, hook, _, result, duration_ms, call_id):
-                outcome: Outcome = "ok" if result == "passed" else "denied" if result == "blocked" else "failed"
+                outcomes: dict[str, Outcome] = {"passed": "ok", "blocked": "denied"}
+                outcome = outcomes.get(result, "failed")
                 self._past("hook", occasion, hook, self.calls.get(call_id), duration_ms / 1000, outcome)
             case events.HostDecided(call_id, host, port, allowed=False):
                 self._past("note", "blocked", f"{host}:{port}", self.calls.get(call_id), 0, "denied", event.reason)
@@ -253,7 +255,8 @@ def _note_on(event: events.LoggedEvent) -> tuple[str, str] | None:
 
 
 def rewind_in_words(event: events.Rewound) -> str:
-    what = "the conversation and " * event.conversation + count(len(event.paths), "file")
+    files = count(len(event.paths), "file")
+    what = f"the conversation and {files}" if event.conversation else files
     return f"The user {'redid' if event.is_redo else 'undid'} {what}, from prompt {event.to} on."
 
 

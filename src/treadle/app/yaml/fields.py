@@ -58,7 +58,7 @@ class Faults:
 
 def refuse(faults: list[str]) -> None:
     if faults := list(dict.fromkeys(faults)):
-        more = [f"And {len(faults) - _MOST_SHOWN:,} more."] * (len(faults) > _MOST_SHOWN)
+        more = [f"And {len(faults) - _MOST_SHOWN:,} more."] if len(faults) > _MOST_SHOWN else []
         raise TreadleError("\n".join(faults[:_MOST_SHOWN] + more))
 
 
@@ -136,7 +136,9 @@ class Fields:
 
 
 def as_text(value: Any) -> str:
-    return value if isinstance(value, str) else "" if value is None else json.dumps(value, ensure_ascii=False)
+    if value is None:
+        return ""
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
 
 
 def plain(value: Any) -> Any:

@@ -77,7 +77,8 @@ def _in_eight_bits(image: Image.Image) -> Image.Image:
         brightest = image.getextrema()[1]
         assert not isinstance(brightest, tuple)
         image = image.point(lambda level: level * (255 / (brightest or 1)))
-    mode = "RGBA" if image.has_transparency_data else "L" if image.mode in ("1", "L", "I", "F") else "RGB"
+    opaque_mode = "L" if image.mode in ("1", "L", "I", "F") else "RGB"
+    mode = "RGBA" if image.has_transparency_data else opaque_mode
     return image if image.mode == mode else image.convert(mode)
 
 
