@@ -4,7 +4,7 @@ import os
 import socket
 import sys
 import tempfile
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Iterator, Mapping
 from pathlib import Path
 
 from msgspec import Struct
@@ -132,7 +132,12 @@ async def _sandbox(safe: Safety, machine: Machine) -> AsyncIterator[Item]:
     yield Item("Network", ", ".join(reachable) or "no host is allowed")
     if safe.policy.excluded:
         yield Item("Run outside", ", ".join(rule.pattern for rule in safe.policy.excluded))
+    async for item in _trials(machine, running.env):
+        yield item
 
+
+async def _trials(machine: Machine, env: Mapping[str, str]) -> AsyncIterator[Item]:
+    """Try in the sandbox what should work there, and what should be blocked."""
     with (
         socket.create_server(("127.0.0.1", 0)) as listener,
         tempfile.NamedTemporaryFile(dir=make_private_folder(treadle_home()), buffering=0) as outside,
@@ -147,6 +152,6 @@ async def _sandbox(safe: Safety, machine: Machine) -> AsyncIterator[Item]:
         for what, command, should_work in trials:
             argv = [machine.which("bash") or "/bin/bash", "-c", command, "bash", outside.name]
             quiet = dict.fromkeys((1, 2), lambda _: None)
-            process = await machine.spawn(argv, cwd=Path(os.sep), env=running.env, outputs=quiet, sandboxed=True)
+            process = await machine.spawn(argv, cwd=Path(os.sep), env=env, outputs=quiet, sandboxed=True)
             worked = await process.wait() == 0
             yield Item("Tried", f"{what}: {'works' if worked else 'blocked'}", worked != should_work)

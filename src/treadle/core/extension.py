@@ -75,6 +75,13 @@ class Guide(Extension):
         return ()
 
 
+def command_named(name: str, extensions: Sequence[Extension]) -> Command | None:
+    """One of their commands, perhaps by a short name, or one that a server which is still starting may bring."""
+    listed = {command.name: command for extension in extensions for command in extension.commands}
+    expected = (one.command_named(name) for one in extensions if isinstance(one, Guide))
+    return listed.get(name) or next(filter(None, expected), None)
+
+
 class Supplier(Guide):
     """Has tools and commands that come and go. A request's tool list is fixed, so the model loads such tools."""
 

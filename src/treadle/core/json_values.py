@@ -1,8 +1,10 @@
-"""Reads JSON from outside into values that the log can hold and give back unchanged."""
+"""JSON from outside: read into values that the log can give back unchanged, and laid over other JSON."""
 
 import json
 import math
 from typing import Any
+
+from treadle.core.messages import Json
 
 DEEPEST = 100
 
@@ -24,6 +26,19 @@ def is_too_deep(data: Any, deepest: int = DEEPEST) -> bool:
         holders = (one.values() if isinstance(one, dict) else one for one in level if isinstance(one, dict | list))
         level = [inner for holder in holders for inner in holder]
     return bool(level)
+
+
+def overlaid(lower: Json, upper: Json) -> Json:
+    """Objects merge, a null removes its key, and any other value replaces. Neither argument is changed."""
+    merged = dict(lower)
+    for key, value in upper.items():
+        if value is None:
+            merged.pop(key, None)
+        elif isinstance(value, dict) and isinstance(below := merged.get(key), dict):
+            merged[key] = overlaid(below, value)
+        else:
+            merged[key] = value
+    return merged
 
 
 def _finite(text: str) -> float:

@@ -1,26 +1,23 @@
 """What Treadle's own front ends ask of a session, beyond its public methods. None of it is promised."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 from msgspec.structs import replace
 
 from treadle.core.commands import Command
 from treadle.core.effects import UseDatabase
-from treadle.core.extension import Guide
+from treadle.core.extension import Guide, command_named
 from treadle.engine.running import Onward, Stream
+from treadle.engine.session import Session
 from treadle.engine.views import NetChange, text_of_version
 from treadle.policy.decide import hides_tool
 from treadle.policy.rules import Rule
-
-if TYPE_CHECKING:
-    from treadle.engine.session import Session
 
 
 class Inside:
     """It holds no state, so make one where it is needed."""
 
-    def __init__(self, session: "Session") -> None:
+    def __init__(self, session: Session) -> None:
         self._session, self._context = session, session._context
 
     @property
@@ -32,9 +29,7 @@ class Inside:
         return self._context.policy.rules
 
     def command_named(self, name: str) -> Command | None:
-        """One of its commands, perhaps by a short name, or one that a server which is still starting may bring."""
-        expected = (guide.command_named(name) for guide in self._guides())
-        return self._session.commands.get(name) or next(filter(None, expected), None)
+        return command_named(name, self._context.parts.extensions)
 
     async def mentionable(self) -> list[str]:
         """What a prompt can name after an @."""

@@ -26,13 +26,13 @@ from treadle.core.events import (
     UserSaid,
     Warned,
 )
+from treadle.core.extension import command_named
 from treadle.core.identity import Identity
 from treadle.core.messages import Attachment, ToolCall, Turn
 from treadle.core.protocols import CountsTokens
 from treadle.core.text import suggestion
 from treadle.engine.asking import request_with
 from treadle.engine.context import Answer, SessionContext, in_command
-from treadle.engine.inside import Inside
 from treadle.engine.rewinding import Overwrite, Rewinder
 from treadle.engine.running import Run, Start, Stream, TakingUp
 from treadle.engine.timeline import RewindPoint
@@ -184,7 +184,7 @@ class Session:
 
     async def command(self, name: str, arguments: str = "") -> Work | Display | None:
         """Run one of `commands`. It gives something to show, or work for `run` or `stream`."""
-        if not (command := Inside(self).command_named(name)):
+        if not (command := command_named(name, self._context.parts.extensions)):
             raise TreadleError(f"There is no command /{name}.{suggestion(name, self.commands)}")
         self._check_identity()
         with self._alone(f"/{name}") if command.waits else nullcontext():

@@ -5,7 +5,7 @@ from typing import Any, get_args
 import msgspec
 
 from treadle.core.errors import ModelError
-from treadle.core.merging import overlaid
+from treadle.core.json_values import overlaid
 from treadle.core.messages import Json, Request, Turn
 from treadle.core.text import suggestion
 from treadle.providers.profiles import Profile

@@ -8,8 +8,8 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from treadle.core.errors import TreadleError
+from treadle.core.json_values import overlaid
 from treadle.core.media import Kind
-from treadle.core.merging import overlaid
 from treadle.core.messages import Json
 from treadle.core.text import suggestion
 from treadle.providers.prices import Price

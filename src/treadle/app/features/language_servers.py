@@ -9,7 +9,7 @@ import msgspec
 from treadle.app.settings import Loaded
 from treadle.app.setup import Setup
 from treadle.core.extension import Extension
-from treadle.core.merging import overlaid
+from treadle.core.json_values import overlaid
 from treadle.core.protocols import Host
 from treadle.features.language_servers import LanguageServers, ServerSettings
 from treadle.host.sandbox import Plan

@@ -10,6 +10,7 @@ from msgspec.structs import replace
 
 from treadle.app.models.briefing import LateInstructions, brief, spec_for
 from treadle.core.errors import TreadleError
+from treadle.core.events import Briefed
 from treadle.core.extension import Briefer, Extension, Supplier
 from treadle.core.protocols import Model
 from treadle.core.text import suggestion
@@ -29,9 +30,11 @@ _REPLACED_BY_PATCH = ("Edit", "Write")
 
 
 class Outfitter(Struct, frozen=True, kw_only=True):
+    """Makes an `Outfit` for each of a session's models."""
+
     builtins: Tools
-    wanted: Sequence[str] | None  # of those; None leaves it to the model's profile
-    handed: Tools  # by the program
+    wanted: Sequence[str] | None  # of the built-in tools; None leaves it to the model's profile
+    handed: Tools  # the program's own
     extensions: Sequence[Extension]
     system_prompt: str | None
     append_system_prompt: str | None
@@ -47,7 +50,8 @@ class Outfitter(Struct, frozen=True, kw_only=True):
                 raise TreadleError(f"There is no built-in tool {name}.{hint} Choose from {known}.")
 
     def outfit(self, model: Model, profile: Profile, options: Options) -> Outfit:
-        offered, remarks = self._chosen(profile) | self.handed, list(options.remarks)
+        offered = self._chosen(profile) | self.handed
+        remarks = list(options.remarks)
         extensions, suppliers = self.extensions, self._suppliers
         if suppliers and profile.tools and self.wanted is None:  # a model that more tools would lead astray
             extensions, suppliers = [one for one in extensions if one not in suppliers], []
@@ -58,24 +62,11 @@ class Outfitter(Struct, frozen=True, kw_only=True):
         bans = [rule for rule in self.policy.rules if rule.restricts and not rule.role]
         hides = cache(partial(self._hides, replace(self.policy, rules=tuple(bans))))
         tools = LiveTools({name: tool for name, tool in offered.items() if not hides(name)}, suppliers, hides)
-
-        # With no way to load a deferred tool, it has to be listed.
-        can_defer = isinstance(tools.get(ToolSearch.name), ToolSearch)
+        can_defer = _can_defer(tools)
         hooks = [one for one in extensions if can_defer or not isinstance(one, DeferredTools)]
-        deferred = {name for name, tool in tools.items() if tool.deferred and can_defer} - {_PATCH}
-        if patches := _PATCH in tools and self.wanted is None and _PATCH not in self.handed:
-            deferred.update(name for name in _REPLACED_BY_PATCH if name not in self.handed and can_defer)
-        listed = [tools[name] for name in tools if name not in deferred]
-        ours = self.builtins.keys() - self.handed.keys()
-        specs = [spec_for(one, profile.style, self.attended) if one.name in ours else one.spec for one in listed]
 
         additions = [*(extension.instructions for extension in hooks), self.append_system_prompt or ""]
-        window, parts = profile.window, dict[str, str]()
-        for briefer in (one for one in hooks if isinstance(one, Briefer)):
-            parts |= briefer.briefing(profile.style, window)
-        parts["additions"] = "\n\n".join(filter(None, additions))
-        briefing = brief(profile.style, self.system_prompt, parts, specs)
-        briefing = replace(briefing, style=f"{profile.style}+patch") if patches else briefing
+        briefing = self._briefing(profile, tools, hooks, additions)
         in_force = self.journal.history.briefings.get(briefing.style, briefing).system
         texts = filter(None, (self.system_prompt, *additions))
         if late := [text for text in texts if self.journal.clean(text) not in in_force]:
@@ -86,7 +77,7 @@ class Outfitter(Struct, frozen=True, kw_only=True):
             hooks=hooks,
             briefing=briefing,
             output_limit=profile.output_limit,
-            window=window,
+            window=profile.window,
             request=msgspec.json.decode(msgspec.json.encode(options.values)),  # as the log gives it back
             remarks=remarks,
             banned=tuple(filter(hides, offered)),
@@ -100,6 +91,25 @@ class Outfitter(Struct, frozen=True, kw_only=True):
     def _suppliers(self) -> list[Supplier]:
         return [one for one in self.extensions if isinstance(one, Supplier)]
 
+    def _briefing(self, profile: Profile, tools: LiveTools, hooks: list[Extension], additions: list[str]) -> Briefed:
+        """The system prompt, and the tools that are listed in each request."""
+        patches = _PATCH in tools and self.wanted is None and _PATCH not in self.handed
+        deferred: set[str] = set()
+        if _can_defer(tools):
+            deferred = {name for name, tool in tools.items() if tool.deferred} - {_PATCH}
+            if patches:
+                deferred.update(name for name in _REPLACED_BY_PATCH if name not in self.handed)
+        listed = [tools[name] for name in tools if name not in deferred]
+        ours = self.builtins.keys() - self.handed.keys()
+        specs = [spec_for(one, profile.style, self.attended) if one.name in ours else one.spec for one in listed]
+
+        parts: dict[str, str] = {}
+        for briefer in (one for one in hooks if isinstance(one, Briefer)):
+            parts |= briefer.briefing(profile.style, profile.window)
+        parts["additions"] = "\n\n".join(filter(None, additions))
+        briefing = brief(profile.style, self.system_prompt, parts, specs)
+        return replace(briefing, style=f"{profile.style}+patch") if patches else briefing
+
     def _hides(self, policy: Policy, name: str) -> bool:
         return hides_tool(policy, name) or not (self.permits is None or self.permits(name))
 
@@ -107,6 +117,11 @@ class Outfitter(Struct, frozen=True, kw_only=True):
         usual = profile.tools or [name for name in self.builtins if name != _PATCH or profile.edits == "patch"]
         names = usual if self.wanted is None else self.wanted
         return {name: self.builtins[name] for name in names if name in self.builtins}
+
+
+def _can_defer(tools: LiveTools) -> bool:
+    """With no way to load a deferred tool, it has to be listed."""
+    return isinstance(tools.get(ToolSearch.name), ToolSearch)
 
 
 def tools_of(extensions: Iterable[Extension]) -> Tools:

@@ -1,4 +1,4 @@
-"""Settings: every layer, merged as far as it is trusted."""
+"""`load` merges the settings, as far as it is trusted. `keys.py` has each setting, and `layers.py` the files."""
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,9 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from treadle.app.settings.checking import check
-from treadle.app.settings.keys import (
-    Settings,
-)
+from treadle.app.settings.keys import Settings
 from treadle.app.settings.layers import (
     Extras,
     Layer,
@@ -44,6 +42,8 @@ _NO_EXTRAS = Extras()
 
 
 class Loaded(Struct, frozen=True):
+    """The merged settings, with all else that was read with them."""
+
     settings: Settings
     rules: tuple[Rule, ...]
     warnings: tuple[str, ...]
@@ -82,24 +82,7 @@ def load(
     if not is_personal:
         stored = {layer.source for layer in stored_layers(root) if not layer.from_project}
         layers = [impersonal(layer) if layer.source in stored else layer for layer in layers]
-    silenced = [layer.source for layer in project_layers(layers) if has_a_say(layer) and extras.uses(layer)]
-    own = [layer.values for layer in project_layers(layers)]
-    if is_planted := _may_be_planted(root, own):
-        warnings.append(f"A user may have made {PROJECT_FILE}, so it is not used. If it is sound, run `treadle trust`.")
-    has_servers = not is_planted and os.path.isfile(root / PROJECT_FILE)
-    trusted = trust or (
-        bool(silenced or has_servers) and is_trusted(root, trusted_content(root, own, with_servers=has_servers))
-    )
-    if has_servers and extras.project and not trusted:
-        warnings.append(
-            f"The servers in {PROJECT_FILE} are not started, as this project is not trusted. {_HOW_TO_TRUST}"
-        )
-    if silenced and not trusted:
-        layers = [restrictions_only(layer) if layer.from_project else layer for layer in layers]
-        warnings.append(
-            f"Only the deny and ask rules in {' and '.join(silenced)} apply, "
-            f"as this project is not trusted as it is now. {_HOW_TO_TRUST}"
-        )
+    layers, uses_servers = _as_far_as_trusted(root, layers, extras, warnings, trust=trust)
     layers = [layer if extras.uses(layer) else restrictions_only(layer) for layer in layers]
     layers = [*map(restrictions_only, outer), *(without_roles(one) if one.from_project else one for one in layers)]
     merged: Json = reduce(merged_values, (layer.values for layer in layers), {})
@@ -111,12 +94,36 @@ def load(
     chooser = next((layer for layer in reversed(layers) if "model" in layer.values), layers[-1])
     files = tuple(os.path.realpath(layer.source) for layer in layers if os.path.isabs(layer.source))
     borrowed_from = "" if chooser.ours else chooser.source
-    uses_servers = trusted and extras.project and not is_planted
     servers = stored_servers(root, layers, warnings, trusted=uses_servers, personal=is_personal)
     warnings += (*slips_in_servers(servers), *(slip for plugin in plugins for slip in plugin.slips))
     settings = msgspec.convert(merged | {"personal": is_personal}, Settings)
     loaded = Loaded(settings, rules, tuple(warnings), borrowed_from, files, tuple(layers), servers, plugins, trust)
     return msgspec.structs.replace(loaded, extras=extras)
+
+
+def _as_far_as_trusted(
+    root: Path, layers: list[Layer], extras: Extras, warnings: list[str], *, trust: bool
+) -> tuple[list[Layer], bool]:
+    """The layers, of which an untrusted project's can only restrict, and whether its MCP servers may start."""
+    need_trust = [layer.source for layer in project_layers(layers) if has_a_say(layer) and extras.uses(layer)]
+    own = [layer.values for layer in project_layers(layers)]
+    if is_planted := _may_be_planted(root, own):
+        warnings.append(f"A user may have made {PROJECT_FILE}, so it is not used. If it is sound, run `treadle trust`.")
+    has_servers = not is_planted and os.path.isfile(root / PROJECT_FILE)
+    trusted = trust or (
+        bool(need_trust or has_servers) and is_trusted(root, trusted_content(root, own, with_servers=has_servers))
+    )
+    if has_servers and extras.project and not trusted:
+        warnings.append(
+            f"The servers in {PROJECT_FILE} are not started, as this project is not trusted. {_HOW_TO_TRUST}"
+        )
+    if need_trust and not trusted:
+        layers = [restrictions_only(layer) if layer.from_project else layer for layer in layers]
+        warnings.append(
+            f"Only the deny and ask rules in {' and '.join(need_trust)} apply, "
+            f"as this project is not trusted as it is now. {_HOW_TO_TRUST}"
+        )
+    return layers, trusted and extras.project and not is_planted
 
 
 def _may_be_planted(root: Path, own: list[Json]) -> bool:

@@ -9,7 +9,7 @@ from typing import NamedTuple
 
 from msgspec.structs import replace
 
-from treadle.core.merging import overlaid
+from treadle.core.json_values import overlaid
 from treadle.core.protocols import Host
 from treadle.features.language_servers import LANGUAGES, ServerSettings
 from treadle.features.language_servers.known import KNOWN, VIRTUALENVS, Known, Surroundings

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Protocol
 
+from treadle.core.json_values import overlaid
 from treadle.core.media import Kind
-from treadle.core.merging import overlaid
 from treadle.core.messages import Attachment, Json, Message, Reply, Request, ToolSpec, Turn, Usage
 from treadle.core.protocols import Model, Publish
 from treadle.providers.endpoint import Endpoint
