@@ -26,7 +26,7 @@ from treadle.app.settings.layers import (
     stored_layers,
     without_roles,
 )
-from treadle.app.settings.mcp_sources import PROJECT_FILE, Entry, slips_in_servers, stored_servers
+from treadle.app.settings.mcp_sources import PROJECT_FILE, Entry, configured_servers, slips_in_servers
 from treadle.app.settings.rules import rules_in
 from treadle.app.settings.trust import had_no_servers, is_trusted, runnable_files, trusted_content
 from treadle.core.errors import TreadleError, describe
@@ -94,7 +94,7 @@ def load(
     chooser = next((layer for layer in reversed(layers) if "model" in layer.values), layers[-1])
     files = tuple(os.path.realpath(layer.source) for layer in layers if os.path.isabs(layer.source))
     borrowed_from = "" if chooser.ours else chooser.source
-    servers = stored_servers(root, layers, warnings, trusted=uses_servers, personal=is_personal)
+    servers = configured_servers(root, layers, warnings, trusted=uses_servers, personal=is_personal)
     warnings += (*slips_in_servers(servers), *(slip for plugin in plugins for slip in plugin.slips))
     settings = msgspec.convert(merged | {"personal": is_personal}, Settings)
     loaded = Loaded(settings, rules, tuple(warnings), borrowed_from, files, tuple(layers), servers, plugins, trust)

@@ -28,7 +28,7 @@ class Entry(NamedTuple):
     values: Any
 
 
-def stored_servers(
+def configured_servers(
     root: Path, layers: "Sequence[Layer]", warnings: list[str], *, trusted: bool, personal: bool
 ) -> dict[str, Entry]:
     """As in Claude Code: the user's for this project, then the project's, then the user's for everywhere."""
