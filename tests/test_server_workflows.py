@@ -9,6 +9,9 @@ from support.server import Say, bash, use
 from support.tasks import committed, done, reached
 from support.temporal import Worker, running_temporal, temporal_program
 
+from treadle import TreadleError
+from treadle.core import extras
+
 SHIP = """
 description: Count, ask, and ship.
 inputs: {name: {description: who}, times: 1}
@@ -124,3 +127,9 @@ def test_with_temporal_the_workers_do_the_work(team, server, project, tmp_path, 
         task = reached(alice, task, "done", answer="shipped")
         assert git("show", f"{task['branch']}:log.txt") == "a\n"
         assert (worker.log.count("count: done"), worker.log.count("ship: done")) == (2, 1)
+
+
+def test_without_the_temporal_extra_the_error_names_its_packages(serve, monkeypatch):
+    monkeypatch.setattr(extras, "has_modules", lambda *modules: "temporalio" not in modules)
+    with pytest.raises(TreadleError, match=r"needs Treadle's `temporal` extra: .* install .*temporalio"):
+        serve((), {"temporal": {"address": "127.0.0.1:1", "remote": "code.git"}})

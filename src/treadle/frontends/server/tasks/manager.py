@@ -7,7 +7,6 @@ import uuid
 from collections import Counter
 from collections.abc import Coroutine
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,7 +16,8 @@ from treadle.app.agent import Agent
 from treadle.app.safety.confinement import check_config
 from treadle.app.settings.credentials import redactor_for
 from treadle.core import events, threads
-from treadle.core.errors import TreadleError, describe
+from treadle.core.errors import describe
+from treadle.core.extras import require_extra
 from treadle.core.text import well_formed
 from treadle.frontends.server.callers import Caller
 from treadle.frontends.server.projects import AgentIn
@@ -68,8 +68,8 @@ class TaskManager:
             check_receiver(receiver, env)
         for name in filter(None, (one.github for one in settings.repositories.values())):
             OnGitHub(name, env)
-        if settings.temporal and not find_spec("temporalio"):
-            raise TreadleError("The setting server.temporal needs an extra: pip install 'treadle[temporal]'")
+        if settings.temporal:
+            require_extra("temporal", "The setting server.temporal", "temporalio")
 
     def take_up(self) -> None:
         """Once the hub has taken up its sessions."""
