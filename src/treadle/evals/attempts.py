@@ -1,4 +1,4 @@
-"""One attempt of an agent's at one case, and the check of a case against its own solution."""
+"""An agent's attempt at one case, and the check of a case against its own solution."""
 
 import time
 from collections.abc import Iterator, Sequence
@@ -36,7 +36,7 @@ class Trial:
     async def run(self, workspaces: Workspaces, judge: Judging) -> None:
         try:
             async with workspaces.fresh(self._case, self._contender) as workspace:
-                self._note(folder=str(workspace.folder) * workspaces.keeps)
+                self._note(folder=str(workspace.folder) if workspaces.keeps else "")
                 await workspace.set_up()
                 agent = self._contender.agent(workspace.folder, self._case, workspace.answers)
                 result = await self._work(agent)
@@ -126,7 +126,7 @@ async def check_case(case: Case, contender: Contender, workspaces: Workspaces) -
         attempt, began = Attempt(outcome="error", status=status), time.monotonic()
         try:
             async with workspaces.fresh(case, contender) as workspace:
-                attempt = replace(attempt, folder=str(workspace.folder) * workspaces.keeps)
+                attempt = replace(attempt, folder=str(workspace.folder) if workspaces.keeps else "")
                 await workspace.set_up()
                 attempt = replace(attempt, outcome="failed")  # from here on, the fault is the solution's
                 await _apply(solution, workspace)

@@ -19,7 +19,7 @@ def usage_in(event: Event) -> Usage:
 
 
 class Budget:
-    """A reply that is under way is paid for, so it is let finish. No further request goes out."""
+    """Once the money is spent, no further request goes out. A reply that is under way is paid for, so it may end."""
 
     def __init__(self, budget_usd: float | None) -> None:
         self._limit_usd, self._spent = budget_usd, Usage()

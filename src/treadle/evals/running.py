@@ -49,7 +49,7 @@ class Progress(Struct, frozen=True):
 
 
 class Evaluation:
-    """Of one contender, or of two on the same cases."""
+    """One run of a suite, by one contender or by two on the same cases."""
 
     def __init__(
         self,
@@ -63,9 +63,7 @@ class Evaluation:
         self._terms = terms
         self._tell = tell
         self._budget = Budget(terms.budget_usd)
-        self._judge = Judge(
-            contenders[0], terms.judge, self._budget
-        )  # one judge for both, or it would be no comparison
+        self._judge = Judge(contenders[0], terms.judge, self._budget)  # the same for both, or it is no comparison
         self._lacking = {case.name: [one for one in case.needs if not shutil.which(one)] for case in cases}
         self._attempts: dict[tuple[int, str], list[Attempt]] = defaultdict(list)
         self._workers: list[asyncio.Task[None]] = []

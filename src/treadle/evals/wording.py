@@ -16,4 +16,6 @@ class Wording(Struct, frozen=True):
         wanted, text = (one.replace("\r\n", "\n") for one in (self.wanted, text))
         if self.ignores_case:
             wanted, text = wanted.casefold(), text.casefold()
-        return text.strip() == wanted.strip() if self.way == "equals" else (wanted in text) == (self.way == "contains")
+        if self.way == "equals":
+            return text.strip() == wanted.strip()
+        return wanted in text if self.way == "contains" else wanted not in text

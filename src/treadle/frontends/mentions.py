@@ -7,9 +7,9 @@ from itertools import islice
 
 
 def best_matches(query: str, names: Sequence[tuple[str, str]], most: int = 50) -> Iterator[str]:
-    """What is in a folder; else the start of a path or of its last part, then anywhere, then the letters in order.
+    """The names that hold `query`, those that start with it first. If none does, those with its letters in order.
 
-    Each name comes with its folded form, and `query` is folded.
+    `query` is casefolded, and each name comes paired with its casefolded form.
     """
     query = query.removeprefix("./")
     is_folder = not query or query.endswith("/")

@@ -4,7 +4,7 @@ import os
 
 
 def claim_streams() -> tuple[int, int]:
-    """Descriptors for the two, which nothing else then has."""
+    """Private descriptors for stdin and stdout. The usual ones are diverted."""
     claimed = os.dup(0), os.dup(1)
     divert_streams()
     return claimed

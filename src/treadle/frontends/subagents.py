@@ -30,7 +30,8 @@ class Subagent(Struct):
                 self.is_asking = False
             case events.ToolFinished(call_id):
                 self.running.pop(call_id, None)
-                self.calls, self.is_asking = self.calls + 1, False
+                self.calls += 1
+                self.is_asking = False
 
 
 class Subagents:
@@ -46,11 +47,12 @@ class Subagents:
                 self.at_work[agent_id] = Subagent(event)
             case events.Relayed(agent_id, inner) if agent_id in self.at_work:
                 self.at_work[agent_id].take(inner)
-            case events.AgentEnded(agent_id):
-                self.ended += bool(self.at_work.pop(agent_id, None))
+            case events.AgentEnded(agent_id) if agent_id in self.at_work:
+                del self.at_work[agent_id]
+                self.ended += 1
 
     def tree(self) -> Iterator[tuple[str, Subagent]]:
-        """Those that have begun, each after its parent, and with the lines that lead to it."""
+        """The subagents that have begun, each after its parent, and with the branch drawn before its name."""
         children = defaultdict[str, list[Subagent]](list)
         for subagent in self.at_work.values():
             if subagent.has_begun:

@@ -43,7 +43,7 @@ class Outcome(Struct, frozen=True):
 
 
 class _SpentError(Exception):
-    """That is no failure of a step's, to be tried again or branched on."""
+    """The budget is used up. That ends the run: it is no step's failure, to be tried again or branched on."""
 
 
 def new_run_id() -> str:

@@ -41,7 +41,7 @@ def is_same(one: object, other: object) -> bool:
 
 
 class _ForSteps(Tool[Any]):
-    """No agent may call it, or one could deploy before the step that approves that."""
+    """A tool that only steps can call. An agent could otherwise deploy before the step that approves it."""
 
     deferred = True
 

@@ -17,7 +17,7 @@ from treadle.workflows.record import Record
 
 
 def plan_again(record: Record, *, reload: bool) -> tuple[Plan, str]:
-    """With a remark if the file has changed. That counts only on request, since an agent may have changed it."""
+    """The plan, and a remark if its file has changed. An agent may have done that, so it counts only on `reload`."""
     begun = record.past.begun
     assert begun
     if not begun.file:

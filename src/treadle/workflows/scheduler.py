@@ -166,11 +166,13 @@ class _Scheduler:
         previous: Mapping[str, Any] | None = None
         for number in itertools.count(1):
             here = spot.within(f"#{number}", round=number, previous=previous)
-            known = earlier = self._recall(here)
+            earlier = self._recall(here)
             # A group's finished round is walked again, which runs nothing, for `until` looks at the steps inside.
-            if not known or (isinstance(step.action, Group) and known.report.status == "done"):
-                known = self._settle(here, await self._with_retries(step, here))
-            if (end := known).report.status != "done":
+            if not earlier or (isinstance(step.action, Group) and earlier.report.status == "done"):
+                end = self._settle(here, await self._with_retries(step, here))
+            else:
+                end = earlier
+            if end.report.status != "done":
                 return end
             previous = end.steps if isinstance(step.action, Group) else {step.name: asdict(end.report)}
             scope = {**here.scope, "steps": ChainMap(dict(previous), here.scope["steps"])}
@@ -252,7 +254,7 @@ def _joined(keys: Iterable[tuple[str, ...]]) -> tuple[str, ...]:
 
 
 async def _together(work: Iterable[Coroutine[Any, Any, None]]) -> None:
-    """As a TaskGroup would, but that cancels its tasks in the order of a set."""
+    """Like a TaskGroup, but deterministic: a TaskGroup cancels its tasks in the order of a set."""
     tasks = [asyncio.create_task(one) for one in work]
     try:
         await asyncio.gather(*tasks)

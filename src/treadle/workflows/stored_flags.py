@@ -10,7 +10,7 @@ _MAY_HOLD_A_KEY = r'(?i)"(env|args|\w*headers|\w*url|[\w-]*(key|token|secret|pas
 
 
 def remembered(options: Mapping[str, Any], redact: Callable[[str], str]) -> tuple[dict[str, Any], tuple[str, ...]]:
-    """Those to store, and the flags that must be given again. A file is remembered by its name."""
+    """The options to store, and the flags that must be given again. A file is remembered by its name."""
     kept, withheld = {}, []
     for name, value in options.items():
         text = "\n".join(map(str, value if isinstance(value, list) else [value]))

@@ -47,13 +47,15 @@ async def serve(options: Mapping[str, Any]) -> int:
     if not all(stat.S_IFMT(os.fstat(number).st_mode) in (stat.S_IFIFO, stat.S_IFSOCK) for number in (0, 1)):
         raise TreadleError("Its input and output must be pipes, as they are when an editor starts it.")
     if not os.environ.get("TREADLE_DEBUG"):
-        (handler := logging.StreamHandler()).setFormatter(_OneLine())
+        handler = logging.StreamHandler()
+        handler.setFormatter(_OneLine())
         logging.basicConfig(handlers=[handler])
     choose_language("auto")
     source, writer = await stdio_streams(LONGEST_MESSAGE)
     divert_streams()  # the SDK's have descriptors of their own
     signals = on_signals(writer.transport.abort)
-    await talk(options, reader := _Bounded(source), writer)
+    reader = _Bounded(source)
+    await talk(options, reader, writer)
     if reader.is_overrun:
         raise TreadleError(f"A message from the editor is over the limit of {LONGEST_MESSAGE // 10**6} MB.")
     return exit_code(signals, otherwise=0)

@@ -1,4 +1,7 @@
-"""`treadle -p`: one run, with the answer on stdout and all else on stderr."""
+"""`treadle -p`: one run, with the answer on stdout (`formats.py`) and all else on stderr (`progress.py`).
+
+`treadle review` and `treadle workflow run` report in the same way, so their screens are here too.
+"""
 
 import asyncio
 import sys
@@ -35,7 +38,8 @@ async def run_headless(session: Session, prompt: str, output: Output, *, typed: 
 
             if found := command_in(prompt, session):
                 session.watch(lambda event: show(event) if command and not command.done() else None)
-                await asyncio.wait([command := asyncio.create_task(carry_out(*found, session))])
+                command = asyncio.create_task(carry_out(*found, session))
+                await asyncio.wait([command])
                 if signals:
                     return 128 + signals[0]
                 if isinstance(outcome := command.result(), Result):

@@ -54,11 +54,13 @@ class Output:
 
     def objects(self, event: Event) -> list[Json]:
         """The lines of `stream-json` that an event amounts to."""
-        fields, before = self._fields(event), []
+        fields = self._fields(event)
+        before: list[Json] = []
         if self._partials:
             before += self._partials.lines(event, fields["message"] if fields and isinstance(event, Replied) else None)
-        if self._hook_events and isinstance(hook := event.event if isinstance(event, Relayed) else event, HookRan):
-            before += _hook_lines(hook)
+        inner = event.event if isinstance(event, Relayed) else event
+        if self._hook_events and isinstance(inner, HookRan):
+            before += _hook_lines(inner)
         return [self.stamped(one) for one in (*before, fields) if one]
 
     def stamped(self, fields: Json) -> Json:
@@ -128,14 +130,14 @@ class Output:
 
 
 def _hook_lines(ran: HookRan) -> list[Json]:
-    """Both come when it has ended, which is all that the log holds."""
+    """The lines for a hook's start and end come together, since the log holds only the end."""
     about = {"type": "system", "hook_id": str(uuid.uuid4()), "hook_name": ran.hook, "hook_event": ran.event}
     outcome = "error" if ran.outcome == "failed" else "success"
     return [about | {"subtype": "hook_started"}, about | {"subtype": "hook_response", "outcome": outcome}]
 
 
 def _check(checked: Checked) -> Json:
-    """With every field, which the log's form has not."""
+    """With every field. The log's form leaves out the defaults."""
     return asdict(checked) | {"weaker_tests": list(map(asdict, checked.weaker_tests))}
 
 

@@ -18,7 +18,7 @@ from treadle.frontends.signals import on_signals
 
 
 async def run_review(session: Session, review: Review, *, verbose: bool) -> tuple[Result, int]:
-    """With the signal that ended it, or 0."""
+    """The result, and the number of the signal that ended the review, or 0."""
     reporter = Reporter(sys.stderr, detailed=verbose or sys.stderr.isatty())
     signals = on_signals(session.interrupt)
     async with session, aclosing(session.stream(review.job)) as events:

@@ -1,1 +1,1 @@
-"""`treadle lsp`: tab completion for editors, by the Language Server Protocol."""
+"""`treadle lsp`: tab completion for editors, by the Language Server Protocol. Start with `server.py`."""

@@ -1,1 +1,4 @@
-"""`treadle serve`: sessions over HTTP. `running.py` starts it, and `hub.py` holds the sessions."""
+"""`treadle serve`: sessions over HTTP. `running.py` starts it, and `service.py` wires its parts together.
+
+To follow a request, read `dispatch.py`, `routes/sessions.py`, `hub.py` and `served.py`.
+"""

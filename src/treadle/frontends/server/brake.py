@@ -27,7 +27,7 @@ class Brake(Extension):
 
 
 class CallsAtWork(set[tuple[str, str]]):
-    """Those that could not simply be made again."""
+    """The running calls, by agent id and call id, that could not simply be made again after a restart."""
 
     def notice(self, event: Event, agent_id: str = "") -> None:
         match event:

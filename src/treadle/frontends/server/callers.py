@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 
 class Caller(NamedTuple):
-    """With no identity, it is the person who has started the server."""
+    """A caller with no identity is the operator: the person who has started the server."""
 
     identity: Identity | None = None
 
@@ -65,7 +65,7 @@ def _bearer(authorization: str) -> str:
 
 
 def _stored_token(path: Path) -> str:
-    """It is kept, so that a restart locks no browser out."""
+    """The token is made once and kept, so that a restart locks no browser out."""
     if not (path.exists() and as_typed(path.read_bytes()).strip()):
         make_private_folder(path.parent)
         with open(path, "w", opener=private_opener) as file:

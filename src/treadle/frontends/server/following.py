@@ -61,7 +61,7 @@ class Follower:
         self._has_news.set()
 
     def skip_live(self) -> None:
-        """Until the next logged event, since a text with a gap would mislead."""
+        """Drop live events until the next logged one, since a text with a gap would mislead."""
         self._skips_live = True
 
     def state_changed(self) -> None:
@@ -69,7 +69,7 @@ class Follower:
         self._has_news.set()
 
     def end(self) -> None:
-        """Once all that there is has been sent."""
+        """End the stream, once all that is queued has been sent."""
         self._is_over = True
         self._has_news.set()
 
@@ -115,7 +115,7 @@ class Follower:
         yield b"".join(frames)
 
     def _lines_up_to(self, size: int) -> list[bytes]:
-        """Whole ones only, since a crash may have torn the last."""
+        """Whole lines only, since a crash may have torn the last."""
         lines, end = [], min(size, self._offset + _CHUNK)
         with suppress(OSError), open(self._log, "rb") as file:
             file.seek(self._offset)

@@ -26,7 +26,7 @@ _HEADERS = {
 
 
 class Guard:
-    """Keeps other sites' pages out, those too whose name has been pointed at this machine."""
+    """Refuses requests from other sites' pages: cross-origin requests, and DNS rebinding."""
 
     def __init__(self, app: ASGIApp, own_host: str, hosts: Iterable[str]) -> None:
         """`hosts` are the names that a proxy in front of it has."""
@@ -66,7 +66,7 @@ def _name_in(address: str) -> str:
 
 
 def _is_a_number(name: str) -> bool:
-    """Only a name can be pointed elsewhere."""
+    """An IP address is safe from DNS rebinding, which needs a name."""
     try:
         return bool(ip_address(name))
     except ValueError:

@@ -29,7 +29,7 @@ from treadle.frontends.server.settings import Limits
 from treadle.store.home import project_folder
 from treadle.store.sessions import Sessions
 
-_MOST_IDLE = 32  # that stay open
+_MOST_IDLE = 32  # idle sessions that stay open
 _LONG_LOG = 500_000  # bytes. For a shorter one, a thread would cost more than it saves.
 _MOST_FROM_THE_TERMINAL = 200  # of each project
 
@@ -68,7 +68,7 @@ class Hub:
         return [served for own in self._by_owner.values() for served in own.values()]
 
     def of(self, caller: Caller) -> list[ServedSession]:
-        """The latest first."""
+        """The caller's sessions, the latest first."""
         if not caller.identity:
             self._add_from_the_terminal()
         own = self._by_owner.get(caller.user, {})
@@ -77,7 +77,7 @@ class Hub:
         return sorted(own.values(), key=lambda one: -one.entry.updated)
 
     def find(self, caller: Caller, session_id: str) -> ServedSession:
-        """Somebody else's is as good as absent."""
+        """Another user's session is not found."""
         if not caller.identity and session_id not in self._by_owner[""]:
             self._add_from_the_terminal()
         if not (served := self._by_owner.get(caller.user, {}).get(session_id)) or served.is_deleted:
@@ -204,7 +204,7 @@ class Hub:
             raise RefusalError("too_many", f"You have {most:,} sessions (server.limits.sessionsPerUser). Archive some.")
 
     async def _keep(self, entry: Entry, session: Session) -> ServedSession:
-        """It is listed only if it can be stored."""
+        """Add a new session to the hub, unless its entry cannot be stored."""
         served = self._served(entry)
         served.adopt(session)
         try:
@@ -229,7 +229,7 @@ class Hub:
         self._registry.remove(served.entry.id)
 
     def _add_from_the_terminal(self) -> None:
-        """They are the operator's. Each gets into the registry only when something is done to it."""
+        """Sessions from the terminal are the operator's. Each gets into the registry only when it is used here."""
         for project, folder in self._projects.folders.items():
             stored = Sessions(folder)
             for session_id in self._unseen_in(folder)[:_MOST_FROM_THE_TERMINAL]:
@@ -239,7 +239,7 @@ class Hub:
                     self._add(self._served(replace(entry, created=listed.updated, updated=listed.updated)))
 
     def _unseen_in(self, folder: Path) -> list[str]:
-        """The latest first. Unlike `Sessions.ids`, it makes no call to the system for each that is known."""
+        """Ids of sessions, the latest first. Unlike `Sessions.ids`, this makes no `stat` for those already known."""
         markers, times = project_folder(folder) / "sessions", dict[str, float]()
         for session_id in set(os.listdir(markers) if markers.is_dir() else ()) - self._seen:
             with suppress(OSError):

@@ -11,5 +11,6 @@ class _Harmless(logging.Formatter):
 
 
 def log_to_stderr() -> None:
-    (handler := logging.StreamHandler()).setFormatter(_Harmless())
+    handler = logging.StreamHandler()
+    handler.setFormatter(_Harmless())
     logging.basicConfig(handlers=[handler])

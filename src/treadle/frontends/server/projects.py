@@ -39,7 +39,7 @@ class Projects:
         return {name: path for name, path in folders if not identity or may_use(self._settings, identity, name, path)}
 
     def choose(self, caller: Caller, name: str) -> str:
-        """With no name, the caller's first. One that is not theirs is as good as absent."""
+        """With no name, the caller's first project. A project that is not open to them is not found."""
         if not (theirs := self.of(caller)):
             raise RefusalError("forbidden", "Your roles open no project.")
         if name and name not in theirs:
@@ -47,7 +47,7 @@ class Projects:
         return name or next(iter(theirs))
 
     def name_now(self, entry: Entry) -> str:
-        """Of its project, which the settings may have renamed."""
+        """The name of the entry's project, which the settings may have changed."""
         if entry.task or entry.project in self.folders:
             return entry.project
         return next((name for name, folder in self.folders.items() if str(folder) == entry.folder), entry.project)
@@ -69,7 +69,7 @@ class Projects:
         return partial(self._agent_in, extensions=extensions, **{k: v for k, v in chosen.items() if v})
 
     def confined(self, agent: Agent, entry: Entry, private: Sequence[Path]) -> Agent:
-        """It gets none of the server's secrets. A user's sees no project or `private` folder but its own."""
+        """The agent, with none of the server's secrets. A user's agent sees no other project or `private` folder."""
         withheld = (TOKEN_VARIABLE, SECRET_VARIABLE, *self._server.secret_variables)
         agent = with_options(agent, loaded=replace(loaded_of(agent), withheld=withheld))
         if not entry.identity:

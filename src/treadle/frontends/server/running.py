@@ -27,7 +27,7 @@ class Server(HttpServer):
         self._hurry = asyncio.Event()
 
     def stop(self) -> None:
-        """The second time, it waits for no call."""
+        """A second signal stops the server without waiting for the calls at work."""
         if self.should_exit:
             self._hurry.set()
         super().stop()

@@ -32,8 +32,9 @@ from treadle.frontends.server.state_files import StateError, only_warning
 
 State = Literal["idle", "working", "waiting", "expired"]
 Headway = events.ToolFinished | events.AgentEnded | events.IdentityExpired | Prompt
-MOST_CRASHES = 3  # of the server, with no headway of a run between them. That run may be their cause.
+MOST_CRASHES = 3  # restarts of the server in which a run makes no headway. After more, the run may be their cause.
 
+_SHOWS_A_START = events.UserSaid | events.JobStarted | events.ToolDecided | events.IdentityExpired | Prompt
 _LONGEST_TITLE = 100
 _POLL_SECONDS = 0.1
 _IDLE_SECONDS, _ATTENDED_SECONDS = 30, 600
@@ -156,7 +157,7 @@ class ServedSession:
 
     @asynccontextmanager
     async def alone(self, busy_with: str) -> AsyncIterator[Session]:
-        """For what cannot be done beside a run, or beside another such thing."""
+        """Open the session for something that cannot overlap a run, or another use of `alone`."""
         async with self.opened() as session:
             self.check_idle()
             self._busy_with = busy_with
@@ -252,7 +253,7 @@ class ServedSession:
             self.save()
 
     def change(self, *, title: str, archived: bool) -> None:
-        """Only if that can be stored."""
+        """Nothing changes if the new entry cannot be stored."""
         self._hub.save(replace(self.entry, title=title, archived=archived))
         self.entry.title, self.entry.archived = title, archived
         self._publish_state()
@@ -262,7 +263,7 @@ class ServedSession:
         self._publish_state()
 
     async def close(self, *, suspend: bool = False) -> None:
-        """Unless it is to be suspended, only if it is not in use."""
+        """A session that is in use stays open, unless it is to be suspended."""
         async with self._opening_or_closing:
             if (session := self.session) and (suspend or not self.is_in_use):
                 if self._command:
@@ -276,7 +277,7 @@ class ServedSession:
 
     @asynccontextmanager
     async def closed(self) -> AsyncIterator[None]:
-        """Once it is out of use. Inside, it has no process, and nobody can open it."""
+        """Wait until the session is out of use, and keep it closed, with no process, for the length of the block."""
         while True:
             await self.close()
             async with self._opening_or_closing:
@@ -309,7 +310,8 @@ class ServedSession:
         self.audience.show(event)
         self.calls_at_work.notice(event)
         self._hub.notice(event)
-        if self.entry.crashes and isinstance(event.event if isinstance(event, events.Relayed) else event, Headway):
+        inner = event.event if isinstance(event, events.Relayed) else event
+        if self.entry.crashes and isinstance(inner, Headway):
             self.entry.crashes = 0
             self._save_or_warn()
         if not isinstance(event, events.LiveEvent):
@@ -339,9 +341,7 @@ class ServedSession:
                 self._model = model
             case events.Result():
                 self._is_end_logged = True
-        if isinstance(
-            event, events.UserSaid | events.JobStarted | events.ToolDecided | events.IdentityExpired | Prompt
-        ):
+        if isinstance(event, _SHOWS_A_START):
             self._has_begun.set()
         if isinstance(event, events.UserSaid | events.JobStarted | events.Result | Prompt):
             entry.updated = time.time()

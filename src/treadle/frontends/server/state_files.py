@@ -21,14 +21,14 @@ FORMAT_VERSION = 1  # of each file, under the key "v"
 
 
 class StateError(RefusalError):
-    """It names no file, since a team's user may read it."""
+    """The message names no file, since a team's user may read it."""
 
     def __init__(self, message: str) -> None:
         super().__init__("fault", message)
 
 
 def store(path: Path, value: object) -> None:
-    """Whole or not at all."""
+    """Write the file atomically."""
     draft = path.with_name(f".{path.name}.draft")
     try:
         make_private_folder(path.parent)

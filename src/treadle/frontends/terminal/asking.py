@@ -46,7 +46,7 @@ async def _approval(chat: "Chat", request: ApprovalRequested) -> Answer | None:
     title = f"{request.agent}: {title}" if request.agent else title
     no = tr("No, and say what to do instead")
     question = Question(title, [*answers.values()], no, unbidden=True, quick=1, yes_words=_YES, about=rows)
-    with chat.view.holding():
+    with chat.view.scrollback.holding():
         reply = await chat.screen.ask(question)
     if isinstance(reply, str):
         return False if reply.lower() in _NO else reply

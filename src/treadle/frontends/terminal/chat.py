@@ -103,8 +103,9 @@ class Chat:
         self.session.set_mode(modes[(modes.index(mode) + 1) % len(modes)])
 
     async def open(self, resume: str | None = None, *, fork: bool = False, replay: bool = True) -> None:
-        """Another session, or the same one anew. The mode stays as it is."""
-        old, self._is_switching = self.session if self.has_session else None, True
+        """Switch to another session, or open the same one anew. The mode stays as it is."""
+        old = self.session if self.has_session else None
+        self._is_switching = True
         try:
             if old and old.id == resume and not fork:
                 await old.close()  # for its lock

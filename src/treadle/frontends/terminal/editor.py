@@ -13,7 +13,7 @@ from treadle.core.errors import TreadleError
 
 
 async def edited(text: str) -> str:
-    """The agent works on meanwhile."""
+    """The text as the user leaves it in their editor. The agent works on meanwhile."""
     editor = os.environ.get("VISUAL") or os.environ.get("EDITOR") or next(filter(shutil.which, ("nano", "vi")), "")
     if not editor:
         raise TreadleError("No editor was found. Set VISUAL or EDITOR.")

@@ -39,6 +39,6 @@ class Outbox:
             self._current.cancel()
 
     def give_back(self) -> None:
-        """What was meant to follow work that went well should not follow work that did not."""
+        """Return the waiting messages to the user, who meant them to follow work that went well."""
         while self.waiting:
             self._screen.offer(self.waiting.pop().draft)

@@ -201,7 +201,8 @@ class PlainScreen:
 
 def _reply_in(words: str, question: Question) -> Reply:
     """None if the words are no answer. An empty line never is one."""
-    places = [int(number) - 1 for number in re.findall(r"\d{1,6}", words)] if re.fullmatch(r"[\d\s,]+", words) else []
+    numbers = re.findall(r"\d{1,6}", words) if re.fullmatch(r"[\d\s,]+", words) else []
+    places = [int(number) - 1 for number in numbers]
     if places and all(0 <= place < len(question.choices) for place in places):
         if question.multiple:
             return places

@@ -1,7 +1,8 @@
 """What the chat needs of a terminal, whether that can move its cursor or not."""
 
-from collections.abc import Callable, Sequence
-from typing import TYPE_CHECKING, Protocol
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from typing import TYPE_CHECKING, Literal, Protocol
 
 from msgspec import Struct
 from rich.text import Text
@@ -96,3 +97,36 @@ class Screen(Protocol):
     async def ask(self, question: Question) -> Reply: ...
 
     async def edit(self, text: str) -> str: ...
+
+
+class Scrollback:
+    """Writes finished rows, with a blank one between blocks."""
+
+    def __init__(self, screen: Screen) -> None:
+        self.last_kind = ""
+        self._screen = screen
+        self._held: Rows | None = None
+
+    def add(self, rows: Rows, kind: Literal["step", "answer", "other"]) -> None:
+        """Steps stand close together, and so do the rows of one answer."""
+        if rows:
+            write = self._screen.write if self._held is None else self._held.extend
+            goes_on = kind == self.last_kind and kind != "other"
+            write(rows if goes_on else [Text(), *rows])
+            self.last_kind = kind
+
+    @contextmanager
+    def holding(self) -> Iterator[None]:
+        """New rows wait, so that no other agent's work comes between a request and the question about it."""
+        self._release()  # what a question that is being withdrawn has held
+        self._held = own = list[Text]()
+        try:
+            yield
+        finally:
+            if self._held is own:
+                self._release()
+
+    def _release(self) -> None:
+        held, self._held = self._held, None
+        if held:
+            self._screen.write(held)

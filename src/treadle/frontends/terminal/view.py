@@ -23,7 +23,7 @@ from treadle.frontends.terminal.drawing.palette import SPINNER
 from treadle.frontends.terminal.drawing.steps import Call, Step, Thought, run_of_reads
 from treadle.frontends.terminal.drawing.summaries import changed_files, check_rows, duration, rewind_rows
 from treadle.frontends.terminal.drawing.text import Rows, clipped, indented, line, paragraph
-from treadle.frontends.terminal.screen import Screen
+from treadle.frontends.terminal.screen import Screen, Scrollback
 
 _PROMPT_LINES = 12
 _PROMPT_CHARACTERS = 2_000
@@ -39,8 +39,7 @@ class View:
         self._call_size = 0
         self._screen, self._verbose = screen, verbose
         self._steps: list[Step] = []
-        self._last_kind = ""
-        self._held: Rows | None = None
+        self.scrollback = Scrollback(screen)
         self._answer: MarkdownStream | None = None
         self._has_thought = self._has_written = False  # in deltas, which a stored session lacks
         self._thinking: list[str] = []
@@ -79,9 +78,9 @@ class View:
         self.fail(tr(describe(error)))
 
     def show(self, rows: Rows) -> None:
-        """Something that is no event, such as a command's output."""
+        """Write rows that come from no event, such as a command's output."""
         self._end_reads()
-        self._add(rows, "other")
+        self.scrollback.add(rows, "other")
 
     def say(self, text: str, style: str = "") -> None:
         self.show(paragraph(text, self._screen.width, style))
@@ -104,71 +103,9 @@ class View:
         if isinstance(event, events.Relayed | events.AgentEnded) and event.agent_id in self._subagents.at_work:
             self._of_subagent(self._subagents.at_work[event.agent_id], event)
         self._subagents.take(event)
-        match event:
-            case events.RunStarted():
-                self._began = time.monotonic()
-                self._has_prompt = False
-                self._calls = {}
-                self._reasons = {}
-                self._activity, self._narration = line(tr("Working")), ""
-                self._has_job = False
-            case events.JobStarted():
-                self._has_prompt = self._has_job = True
-            case events.UserSaid(text) if self._has_prompt:
-                self._steering.append(text)
-            case events.UserSaid(text):
-                self._has_prompt = True
-                self.echo(text)
-            case events.RequestSent():
-                self._end_steering()
-                self._activity = line(tr("Waiting for the model"))
-                self._has_thought = False
-                self._has_written = False
-                self._call_size = 0
-            case events.CallDelta(tool, text):
-                self._end_thinking()
-                self._end_answer()
-                self._call_size += len(text)
-                self._activity = line(tr(f"Writing a call of {tool}: {count(self._call_size, 'character')}"))
-            case events.ApprovalRequested(call=call, preview=Diff() | Diffs() as diff):
-                self._previewed[call.id] = diff
-            case events.QuestionAsked(about=about):
-                self.show(markdown(about, self._screen.width))
-            case events.ThinkingDelta(text):
-                self._think(text)
-            case events.TextDelta(text):
-                self._write_answer(text)
-            case events.Replied(reply):
-                self._replied(reply)
-            case events.Retrying(reason, _, wait_seconds):
-                self._start_over(tr(reason), tr(f"Trying again in {wait_seconds:.1f} s."))
-            case events.ModelSwitched(cause="planning" | "planned" | "chosen"):
-                self.say(tr(event.report), "dim")
-            case events.ModelSwitched() | events.Stripped():
-                self._start_over(tr(event.report))
-            case events.Progress(label, done, total):
-                self._progress(tr(label), done, total)
-            case events.ToolDecided():
-                self._started(Call(event))
-            case events.ToolProgress(call_id, text) if call_id in self._running:
-                self._running[call_id].output = text
-            case events.ToolFinished(call_id) if call_id in self._running:
-                self._finished(self._running.pop(call_id), event)
-            case events.FilesChanged(call_id, changes):
-                self._note_reason(call_id, [change.path for change in changes])
-            case events.HostDecided(_, host, allowed=False):
-                self.warn(tr(f"Blocked a connection to {host}. {event.reason}"))
-            case events.RuleAdded(rule):
-                self.say(tr(f"Allowed from now on: {rule}"), "dim")
-            case events.Compacted():
-                self._compacted(event)
-            case events.Warned(text):
-                self.warn(tr(text))
-            case events.Rewound():
-                self.show(rewind_rows(event, self.root, self._screen.width))
-                self._todos = () if event.conversation else self._todos
-            case events.Result():
-                self._ended(event)
+        self._take_conversation(event)
+        self._take_calls(event)
+        self._take_notices(event)
 
     def live_rows(self, width: int) -> Rows:
         rows: Rows = []
@@ -182,7 +119,7 @@ class View:
             rows += call.while_running(self.root, width)
         rows += tree_rows(self._subagents, self.root, width)
         unfinished = self._answer.unfinished() if self._answer else []
-        if (unfinished or rows) and self._last_kind != ("answer" if unfinished else "step"):
+        if (unfinished or rows) and self.scrollback.last_kind != ("answer" if unfinished else "step"):
             rows.insert(0, Text())
         rows += unfinished
         if self._began is not None:
@@ -218,17 +155,6 @@ class View:
         finally:
             self._began = None
 
-    @contextmanager
-    def holding(self) -> Iterator[None]:
-        """New rows wait, so that no other agent's work comes between a request and the question about it."""
-        self._let_go()  # what a question that is being withdrawn has held
-        self._held = own = list[Text]()
-        try:
-            yield
-        finally:
-            if self._held is own:
-                self._let_go()
-
     def end_turn(self) -> None:
         self.settle()
         self._end_steering()
@@ -237,22 +163,84 @@ class View:
         self._has_prompt = False
         self._subagents = Subagents()
 
+    def _take_conversation(self, event: events.Event) -> None:
+        match event:
+            case events.RunStarted():
+                self._began = time.monotonic()
+                self._has_prompt = False
+                self._calls = {}
+                self._reasons = {}
+                self._activity, self._narration = line(tr("Working")), ""
+                self._has_job = False
+            case events.JobStarted():
+                self._has_prompt = self._has_job = True
+            case events.UserSaid(text) if self._has_prompt:
+                self._steering.append(text)
+            case events.UserSaid(text):
+                self._has_prompt = True
+                self.echo(text)
+            case events.RequestSent():
+                self._end_steering()
+                self._activity = line(tr("Waiting for the model"))
+                self._has_thought = False
+                self._has_written = False
+                self._call_size = 0
+            case events.CallDelta(tool, text):
+                self._end_thinking()
+                self._end_answer()
+                self._call_size += len(text)
+                self._activity = line(tr(f"Writing a call of {tool}: {count(self._call_size, 'character')}"))
+            case events.QuestionAsked(about=about):
+                self.show(markdown(about, self._screen.width))
+            case events.ThinkingDelta(text):
+                self._think(text)
+            case events.TextDelta(text):
+                self._write_answer(text)
+            case events.Replied(reply):
+                self._replied(reply)
+            case events.Result():
+                self._ended(event)
+
+    def _take_calls(self, event: events.Event) -> None:
+        match event:
+            case events.ApprovalRequested(call=call, preview=Diff() | Diffs() as diff):
+                self._previewed[call.id] = diff
+            case events.ToolDecided():
+                self._started(Call(event))
+            case events.ToolProgress(call_id, text) if call_id in self._running:
+                self._running[call_id].output = text
+            case events.ToolFinished(call_id) if call_id in self._running:
+                self._finished(self._running.pop(call_id), event)
+            case events.FilesChanged(call_id, changes):
+                self._note_reason(call_id, [change.path for change in changes])
+
+    def _take_notices(self, event: events.Event) -> None:
+        match event:
+            case events.Retrying(reason, _, wait_seconds):
+                self._start_over(tr(reason), tr(f"Trying again in {wait_seconds:.1f} s."))
+            case events.ModelSwitched(cause="planning" | "planned" | "chosen"):
+                self.say(tr(event.report), "dim")
+            case events.ModelSwitched() | events.Stripped():
+                self._start_over(tr(event.report))
+            case events.Progress(label, done, total):
+                self._progress(tr(label), done, total)
+            case events.HostDecided(_, host, allowed=False):
+                self.warn(tr(f"Blocked a connection to {host}. {event.reason}"))
+            case events.RuleAdded(rule):
+                self.say(tr(f"Allowed from now on: {rule}"), "dim")
+            case events.Compacted():
+                self._compacted(event)
+            case events.Warned(text):
+                self.warn(tr(text))
+            case events.Rewound():
+                self.show(rewind_rows(event, self.root, self._screen.width))
+                if event.conversation:
+                    self._todos = ()
+
     def _spinner(self, seconds: float, width: int) -> Text:
         frame = SPINNER[int(seconds * 10) % len(SPINNER)]
         hint = f" · {duration(seconds)} · {tr('Esc to interrupt')}"
         return clipped(line((f"{frame} ", "accent"), self._activity, (hint, "dim")), width)
-
-    def _add(self, rows: Rows, kind: str) -> None:
-        """Steps stand close together, and so do the rows of one answer."""
-        if rows:
-            write = self._screen.write if self._held is None else self._held.extend
-            write(rows if kind == self._last_kind != "other" else [Text(), *rows])
-            self._last_kind = kind
-
-    def _let_go(self) -> None:
-        held, self._held = self._held, None
-        if held:
-            self._screen.write(held)
 
     def _think(self, text: str) -> None:
         if not self._thinking:
@@ -274,13 +262,13 @@ class View:
             self.settle()
             self._answer = MarkdownStream(lambda: self._screen.width)
             self._activity = line(tr("Writing"))
-            self._last_kind = ""
+            self.scrollback.last_kind = ""
         self._has_written = True
-        self._add(self._answer.feed(text), "answer")
+        self.scrollback.add(self._answer.feed(text), "answer")
 
     def _end_answer(self) -> None:
         if self._answer:
-            self._add(self._answer.finish(), "answer")
+            self.scrollback.add(self._answer.finish(), "answer")
         self._answer = None
 
     def _replied(self, reply: Reply) -> None:
@@ -318,7 +306,7 @@ class View:
         self._activity = line(tr("Working"))
         if not self._screen.can_redraw and call.is_command and call.decided.allowed:
             self._end_reads()
-            self._add([clipped(call.title(self.root), self._screen.width)], "step")
+            self.scrollback.add([clipped(call.title(self.root), self._screen.width)], "step")
 
     def _finished(self, call: Call, finished: events.ToolFinished) -> None:
         call.finished = finished
@@ -331,12 +319,12 @@ class View:
         self._add_step(call, with_display=is_news)
 
     def _of_subagent(self, subagent: Subagent, event: events.Relayed | events.AgentEnded) -> None:
-        """Its edits and refusals go to the scrollback. The rest of its calls are under Ctrl+O."""
+        """A subagent's edits and refusals go to the scrollback. The rest of its calls are under Ctrl+O."""
         started, width = subagent.started, self._screen.width
         if isinstance(event, events.AgentEnded):
             if not started.parent_id and (event.unmerged or started.call_id not in self._running):
                 self._end_reads()
-                self._add(ended_rows(started, event, width), "step")
+                self.scrollback.add(ended_rows(started, event, width), "step")
         elif isinstance(done := event.event, events.ToolFinished) and (decided := subagent.running.get(done.call_id)):
             call = Call(decided, done, agent=started.name)
             is_refused = not decided.allowed and decided.decided_by != "validation"
@@ -354,16 +342,16 @@ class View:
         self._steps.append(step)
         joins_reads = step.only_read if isinstance(step, Call) else bool(self._reads)
         if self._verbose:
-            self._add(self._in_full(step), "step")
+            self.scrollback.add(self._in_full(step), "step")
         elif joins_reads:
             self._reads.append(step)
             if len(self._reads) >= _MOST_IN_A_RUN:
                 self._end_reads()
         elif isinstance(step, Thought):
-            self._add([clipped(step.title(self.root), width)], "step")
+            self.scrollback.add([clipped(step.title(self.root), width)], "step")
         else:
             self._end_reads()
-            self._add(step.in_brief(self.root, width, with_display=with_display), "step")
+            self.scrollback.add(step.in_brief(self.root, width, with_display=with_display), "step")
 
     def _in_full(self, step: Step) -> Rows:
         return [clipped(step.title(self.root), self._screen.width), *indented(step.in_full(self._screen.width - 2))]
@@ -374,7 +362,7 @@ class View:
             if isinstance(last := self._reads[-1], Thought):  # it belongs to what comes next
                 rows.append(clipped(last.title(self.root), self._screen.width))
             self._reads = []
-            self._add(rows, "step")
+            self.scrollback.add(rows, "step")
 
     def _end_steering(self) -> None:
         steering, self._steering = self._steering, []
@@ -382,7 +370,7 @@ class View:
             self.echo(text)
 
     def _note_reason(self, call_id: str, paths: Sequence[str]) -> None:
-        """If the call itself gives none, the model's last sentence before it stands in."""
+        """Note why the files changed: the call's own purpose, or else the model's last sentence before the call."""
         call = self._calls.get(call_id)
         prose = re.sub(r"(?s)```.*?(```|$)", "", self._narration)[-1_000:].strip()
         said = re.split(r"(?<=[.!?])\s+|(?<=[。！？])(?!$)|\n", prose)[-1].rstrip(":：")

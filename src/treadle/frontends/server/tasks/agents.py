@@ -44,7 +44,7 @@ def agent_for(task: Task, source: Source, folder: Path, agent_in: AgentIn, serve
             loaded = _moved(loaded, source.project, folder, is_its_head=not order.base)
         if pull_number(order.base):
             loaded = _for_a_strangers_code(loaded)
-    extensions = [*options_of(agent).extensions, *[FromOutside()] * order.has_outside_text]
+    extensions = [*options_of(agent).extensions, *([FromOutside()] if order.has_outside_text else [])]
     return with_options(agent, root=folder, loaded=loaded, extensions=extensions)
 
 

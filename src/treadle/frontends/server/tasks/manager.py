@@ -72,7 +72,7 @@ class TaskManager:
             require_extra("temporal", "The setting server.temporal", "temporalio")
 
     def take_up(self) -> None:
-        """Once the hub has taken up its sessions."""
+        """Go on with the last server's tasks. Call this after the hub has taken up its sessions."""
         for task in self._tasks.values():
             self._report(task)
             if served := self.session_of(task):
@@ -90,20 +90,20 @@ class TaskManager:
             work.cancel()
 
     def of(self, caller: Caller) -> list[Task]:
-        """The latest first."""
+        """The caller's tasks, the latest first."""
         return [task for task in reversed(self._tasks.values()) if task.caller.user == caller.user]
 
     def get(self, task_id: str) -> Task | None:
         return self._tasks.get(task_id)
 
     def find(self, caller: Caller, task_id: str) -> Task:
-        """Somebody else's is as good as absent."""
+        """Another user's task is not found."""
         if not (task := self._tasks.get(task_id)) or task.caller.user != caller.user:
             raise RefusalError("not_found", "You have no such task.")
         return task
 
     def add(self, caller: Caller, order: Order, task_id: str = "") -> Task:
-        """It is stored before this returns. Nothing is awaited, so two with one id cannot both get in."""
+        """The task is stored before this returns. Nothing is awaited, so two with one id cannot both get in."""
         most = self._limits.queued_tasks_per_user
         if sum(task.caller.user == caller.user for task in self._queue.values()) >= most:
             raise RefusalError("too_many", f"You have {most:,} tasks waiting (server.limits.queuedTasksPerUser).")
@@ -116,7 +116,7 @@ class TaskManager:
         return task
 
     def renew(self, caller: Caller) -> None:
-        """Those that have no session yet. Each is stored when it next moves."""
+        """Give the caller's newest identity to their tasks that have no session yet. The next stage stores it."""
         for task in self.of(caller):
             if not (task.has_ended or task.order.trigger or self.session_of(task)):
                 task.identity = caller.identity
@@ -131,8 +131,9 @@ class TaskManager:
         if served := self.session_of(task):
             served.interrupt()
         if driving := self._driving.get(task.id):
-            driving[0].stop_cloning()
-            await asyncio.wait([driving[1]], timeout=_CANCELLING_SECONDS)
+            driver, work = driving
+            driver.stop_cloning()
+            await asyncio.wait([work], timeout=_CANCELLING_SECONDS)
 
     def view(self, task: Task) -> TaskView:
         served = self.session_of(task)
@@ -235,7 +236,7 @@ class TaskManager:
         self._drive(task)
 
     def _start_some(self) -> None:
-        """In the order that they came, for each user. Nothing tells when a session makes room, so it looks again."""
+        """Start each user's queued tasks, oldest first. No event tells when a session makes room, so this polls."""
         if self._next_look:
             self._next_look.cancel()
         at_work = Counter(self._tasks[key].caller.user for key in self._driving)
@@ -289,7 +290,7 @@ class TaskManager:
                 self._spawn(self._reporter.see_through(task, notice))
 
     async def _tidy(self, caller: Caller) -> None:
-        """Of the tasks that are no longer among the user's latest."""
+        """Archive the sessions and remove the clones of tasks that are no longer among the user's latest."""
         ended = sorted((task for task in self.of(caller) if task.has_ended), key=lambda task: -task.updated)
         most = self._limits.clones_per_user
         for task in [task for task in ended if task.order.trigger][most:]:  # or a schedule would fill the list
@@ -316,7 +317,7 @@ class TaskManager:
 
 
 def _remove(clone: Clone) -> None:
-    """With what its commands have cached, and its code index."""
+    """Remove a clone, with its caches and its code index."""
     clone.remove()
     for cache in (treadle_home() / "caches").glob(f"{project_key(clone.folder)}*"):
         remove_tree(cache)

@@ -1,1 +1,1 @@
-"""What starts tasks with nobody there: schedules, changed files and webhooks."""
+"""What starts tasks with nobody there: schedules, changed files and webhooks. Start with `manager.py`."""

@@ -168,7 +168,8 @@ class Actions:
         return self._composer.take()
 
     def _is_second(self, action: str, hint: str) -> bool:
-        (last, then), self._once = self._once, (action, time.monotonic())
+        last, then = self._once
+        self._once = (action, time.monotonic())
         if last == action and time.monotonic() - then < _TWICE_SECONDS:
             self._once = ("", 0)
             self._screen.hint("", 0)

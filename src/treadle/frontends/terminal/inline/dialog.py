@@ -92,13 +92,12 @@ class Dialog:
             self.reply.set_result(reply)
 
     def rows(self, width: int, height: int, *, is_focused: bool = True) -> tuple[Rows, Rows]:
-        """Those above the field, and those below it."""
+        """The rows above the field, and those below it."""
         title = paragraph(self.question.title, width, "bold")[: max(height // 2, 1)]
         if height < _ROOMY and not self.question.searchable:
             return [*title, *self._numbered(width, max(height - len(title) - 1, 1), is_focused)], []
-        hint = clipped(
-            line((f"  {self._hint() if is_focused else tr('Press ↓ to answer, or go on typing')}", "dim")), width
-        )
+        advice = self._hint() if is_focused else tr("Press ↓ to answer, or go on typing")
+        hint = clipped(line((f"  {advice}", "dim")), width)
         room = max(height - len(title) - 3, 1)
         if not self.question.searchable:
             return [Text(), *title, *self._numbered(width, room, is_focused)], [hint]
@@ -109,7 +108,8 @@ class Dialog:
         return [Text(), *title], [*found, hint, *([Text(), *indented(preview)] if preview else [])]
 
     def _tick(self) -> None:
-        self._ticked, self._digits = self._ticked ^ {self._place}, ""
+        self._ticked ^= {self._place}
+        self._digits = ""
 
     def _field_changed(self, field: Buffer) -> None:
         digits, self._digits = self._digits, ""
@@ -130,7 +130,7 @@ class Dialog:
         return tr("Space ticks · Enter sends · Esc cancels" if self.question.multiple else "Enter picks · Esc cancels")
 
     def _numbered(self, width: int, room: int, is_focused: bool) -> Rows:
-        """As many as fit, around the one that is chosen."""
+        """As many rows of choices as fit, around the chosen one."""
         question = self.question
         labels = [line(one.label, (f"  {one.note}".rstrip(), "dim")) for one in question.choices]
         if question.multiple:
@@ -152,9 +152,8 @@ class Dialog:
         for place, index in enumerate(self._found[first : first + number], first):
             choice = self.question.choices[index]
             note = line((f"  {choice.note}".rstrip(), "dim"))
-            rows.append(
-                clipped(line(clipped(line(self._mark(place), choice.label), width - note.cell_len), note), width)
-            )
+            label = clipped(line(self._mark(place), choice.label), width - note.cell_len)
+            rows.append(clipped(line(label, note), width))
             rows[-1].stylize_before("chosen" if place == self._place else "")
         return rows or [line((f"  {tr('Nothing matches.')}", "dim"))]
 

@@ -18,7 +18,7 @@ _PAGE = 7
 
 
 def bindings(screen: "InlineScreen", actions: "Actions") -> KeyBindings:
-    """Where two apply, the later wins."""
+    """Where two bindings apply, the later wins."""
     keys = KeyBindings()
     composer = screen.composer
     menu = screen.suggestions

@@ -85,11 +85,12 @@ class InlineScreen:
 
     @property
     def dialog(self) -> Dialog | None:
-        """The one that takes the keys."""
+        """The dialog that takes the keys."""
         return self.dialogs.focused
 
     def configure(self, settings: Settings) -> None:
-        self._settings, chosen = settings, settings.theme.startswith(("light", "dark"))
+        self._settings = settings
+        chosen = settings.theme.startswith(("light", "dark"))
         self._palette = Palette(background_from(settings.theme if chosen else self._background))
 
     async def run(self, chat: Chat) -> None:
@@ -238,7 +239,8 @@ class InlineScreen:
 
     def _compose(self) -> None:
         """Runs before each frame."""
-        self._drawn_at, layout = time.monotonic(), self._layout
+        self._drawn_at = time.monotonic()
+        layout = self._layout
         self.dialogs.drawing()
         self._aim_keys()
         width, height = self.width, max(self._output.get_size().rows - 1, 3)
@@ -253,8 +255,10 @@ class InlineScreen:
             below = self._below_prompt(width, height // 2)
             prompt = line(("❯ ", "caution" if self._is_shell else "chosen"))
             placeholder = self._placeholder(width - 3)
-        text, below = self.app.current_buffer.text, below[: height - 2]
-        room = height - len(below) - min(text.count("\n") + 2 * len(text) // width + 1, layout.field_rows)
+        text = self.app.current_buffer.text
+        below = below[: height - 2]
+        text_rows = text.count("\n") + 2 * len(text) // width + 1  # even if every character is wide
+        room = height - len(below) - min(text_rows, layout.field_rows)
         above = above[-max(room, 1) :]
         layout.above, layout.below = ([*map(self._palette.paint, rows)] for rows in (above, below))
         layout.prompt, layout.placeholder = self._palette.paint(prompt), self._palette.paint(placeholder)
