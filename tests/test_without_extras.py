@@ -187,3 +187,9 @@ def test_a_pdf_goes_whole_if_that_is_safe(server, write, monkeypatch, data, argu
     sent = server.requests[-1].text
     assert (base64.b64encode(data).decode() in sent, "`media` extra" in sent) == (not refusal, bool(refusal))
     assert refusal in sent
+
+
+def test_a_server_that_lacks_temporal_names_the_extra(serve, monkeypatch):
+    monkeypatch.setattr(extras, "has_modules", lambda *_: False)
+    with pytest.raises(TreadleError, match=r"server.temporal needs Treadle's `temporal` extra: .*temporalio"):
+        serve([], {"temporal": {"address": "unused.invalid:7233", "remote": "unused"}})
