@@ -11,7 +11,7 @@ from treadle.core.errors import TreadleError
 from treadle.core.secrets import REDACTED, is_secret_name, secrets_in
 
 _VARIABLE = r"\$\{(\w+)(?::-([^}]*))?\}"
-_LONGEST_WAIT = 10**9  # milliseconds
+_LONGEST_WAIT = 1e9  # milliseconds
 
 
 class IdentityProvider(Struct, frozen=True, rename="camel"):
