@@ -12,6 +12,7 @@ from bs4 import BeautifulSoup, Tag
 from markdownify import MarkdownConverter
 
 from treadle.core.errors import TreadleError
+from treadle.core.text import fenced
 
 if TYPE_CHECKING:
     from treadle.core.documents import Deadline
@@ -203,8 +204,7 @@ class _Converter(MarkdownConverter):
 
 def _fenced(block: Tag) -> str:
     code = "".join(_code_pieces(block)).strip("\n").rstrip()
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", code))])
-    return f"\n\n{fence}{_language(block)}\n{code}\n{fence}\n\n" if code else ""
+    return f"\n\n{fenced(code, _language(block))}\n\n" if code else ""
 
 
 def _code_pieces(block: Tag) -> Iterator[str]:

@@ -61,6 +61,12 @@ def one_line(text: str, width: int = 100) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
+def fenced(text: str, language: str = "") -> str:
+    """A Markdown code block that the text cannot close."""
+    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    return f"{fence}{language}\n{text}\n{fence}"
+
+
 def fair_share(sizes: Iterable[int], room: float) -> int:
     """The highest cap on each size that keeps their sum within `room`."""
     waiting = sorted(sizes, reverse=True)

@@ -1,7 +1,6 @@
 """A stored session as Markdown, for people to read."""
 
 import json
-import re
 from collections.abc import Iterable, Iterator
 
 from treadle.core.display import Diff, Diffs
@@ -19,7 +18,7 @@ from treadle.core.events import (
     ToolFinished,
     UserSaid,
 )
-from treadle.core.text import count
+from treadle.core.text import count, fenced
 from treadle.frontends.checks import check_lines
 
 _LINES_IN_BRIEF = 12
@@ -69,8 +68,3 @@ def _fenced(text: str, whole: bool) -> str:
         more = [f"[{len(lines) - _LINES_IN_BRIEF} more lines]"] if lines[_LINES_IN_BRIEF:] else []
         lines = [line[:200] for line in lines[:_LINES_IN_BRIEF]] + more
     return fenced("\n".join(lines))
-
-
-def fenced(text: str, language: str = "") -> str:
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])  # the text cannot close it
-    return f"{fence}{language}\n{text}\n{fence}"

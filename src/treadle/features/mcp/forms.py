@@ -9,7 +9,7 @@ from typing import Any
 
 from treadle.core.context import Context
 from treadle.core.messages import Json
-from treadle.core.text import one_line
+from treadle.core.text import fenced, one_line
 
 MOST_FIELDS = 50
 
@@ -57,8 +57,7 @@ def open_in_browser(address: str) -> None:
 
 def quoted(text: str) -> str:
     """As Markdown that shows every character, so that no link can hide where it leads."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
-    return f"{fence}\n{text}\n{fence}"
+    return fenced(text)
 
 
 async def _consent(question: str, about: str, context: Context) -> str | None:

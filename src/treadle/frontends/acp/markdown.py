@@ -4,8 +4,7 @@ import re
 
 from treadle.app.language import tr
 from treadle.core.display import Checklist, Diff, Diffs, Display, Printed, Shares, Summary, Table
-from treadle.core.text import harmless, without_escapes
-from treadle.frontends.transcript import fenced
+from treadle.core.text import fenced, harmless, without_escapes
 
 # Code that is one short line between single backticks stays code. Any other mark could start a link or a tag.
 _CODE_OR_MARK = r"((?<![`\\])`[^`\n|]{1,500}`(?!`))|([\\`*_\[\]<>|~#&])"

@@ -16,10 +16,9 @@ from treadle.core.buffers import plain
 from treadle.core.commands import command_typed
 from treadle.core.encoding import decode
 from treadle.core.errors import TreadleError
-from treadle.core.text import escape_note_tags, mentions_in, one_line
+from treadle.core.text import escape_note_tags, fenced, mentions_in, one_line
 from treadle.engine.inside import Inside
 from treadle.engine.session import Session
-from treadle.frontends.transcript import fenced
 
 Block = (
     schema.TextContentBlock

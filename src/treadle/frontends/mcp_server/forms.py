@@ -12,10 +12,9 @@ from treadle.core.display import Diff, Diffs, Table
 from treadle.core.effects import ReadPath, Unknown, WritePath
 from treadle.core.events import Always, ApprovalRequested, QuestionAsked
 from treadle.core.messages import Json
-from treadle.core.text import harmless, one_line
+from treadle.core.text import fenced, harmless, one_line
 from treadle.engine.context import Answer, Prompt
 from treadle.frontends.approvals import command_of, host_of, risk_and_reason
-from treadle.frontends.transcript import fenced
 
 
 class Form(ABC):

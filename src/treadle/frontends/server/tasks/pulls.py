@@ -10,7 +10,7 @@ import msgspec
 from msgspec import Struct
 
 from treadle.core.errors import TreadleError
-from treadle.core.text import one_line
+from treadle.core.text import fenced, one_line
 from treadle.frontends.server.tasks.records import Task
 from treadle.host.github import GitHub
 
@@ -97,5 +97,4 @@ def account_of(task: Task) -> str:
 
 
 def _fenced(text: str) -> str:
-    fence = "`" * min(100, max([3, *(len(run) + 1 for run in re.findall("`+", text))]))
-    return f"{fence}text\n{re.sub('`{100,}', '`' * 99, text)}\n{fence}"
+    return fenced(re.sub("`{100,}", "`" * 99, text), "text")
