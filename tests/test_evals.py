@@ -209,7 +209,7 @@ def test_errors_and_skips_are_left_out_of_the_rate():
     )
     assert [*outcomes(results).values()] == ["passed", "failed", "error", "error", "skipped"]
     assert results.summary.pass_rate.value == 0.5
-    reasons = ["", "cap of 1 turns", "provider is down", "exit code 7.\nbroken", "It needs no-such-program."]
+    reasons = ["", "cap of 1 turn ", "provider is down", "exit code 7.\nbroken", "It needs no-such-program."]
     assert all(reason in one.reason for reason, one in zip(reasons, results.cases, strict=True))
 
 

@@ -5,6 +5,7 @@ from msgspec import Struct
 from treadle.core.errors import Fault
 from treadle.core.events import Status
 from treadle.core.messages import Usage
+from treadle.core.text import count
 
 
 class Ending(Struct, frozen=True):
@@ -23,7 +24,7 @@ class Limits(Struct, frozen=True):
 
     def reached(self, turns: int, usage: Usage) -> Ending | None:
         if turns >= self.turns:
-            return Ending("max_turns", f"Reached the cap of {self.turns:,} turns (--max-turns).")
+            return Ending("max_turns", f"Reached the cap of {count(self.turns, 'turn')} (--max-turns).")
         if usage.total_tokens >= self.tokens:
             return Ending("max_total_tokens", f"Reached the cap of {self.tokens:,} tokens (--max-total-tokens).")
         if self.budget_usd is None or usage.cost_usd is None:  # the app stops a run whose cost is unknown, by name

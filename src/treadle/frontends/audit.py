@@ -145,7 +145,7 @@ def table(rows: Iterable[Row], *, with_users: bool = False) -> Iterator[str]:
         if not position:
             yield _line(list(widths), widths)
         when = datetime.fromisoformat(row.time).astimezone().strftime("%Y-%m-%d %H:%M:%S")
-        values = map(as_text, row.input.values())
+        values = (value if isinstance(value, str) else f"{name}={as_text(value)}" for name, value in row.input.items())
         verdict = (row.decision, row.decided_by, row.risk, "yes" if row.ok else "no", str(row.duration_ms))
         result = row.result if row.decision == "allow" else row.reason
         whose = [f"{row.session_id[:8]}/{row.agent_id}".rstrip("/")]
