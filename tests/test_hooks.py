@@ -14,7 +14,7 @@ from support.server import Say, bash
 
 from treadle import Agent, RunError, TreadleError, events
 from treadle.core.events import HookRan
-from treadle.features.hooks.answers import Printed, understood
+from treadle.features.hooks.answers import Printed, read_answer
 from treadle.features.hooks.config import EVENTS, read_hooks
 from treadle.testing import ScriptedModel, call
 
@@ -461,7 +461,7 @@ ANYTHING = st.recursive(
 
 @given(ANYTHING, st.sampled_from(EVENTS), st.sampled_from([0, 1, 2]))
 def test_any_json_is_read_and_exit_two_always_blocks(value, event, code):
-    answer = understood(Printed(code, json.dumps(value)), event)
+    answer = read_answer(Printed(code, json.dumps(value)), event)
     assert answer.block or code != 2
     for config in (value, {event: value}, {event: [{"hooks": [value]}]}):
         assert all(hook.handler.command for hook in read_hooks(config, "test", {}, []))

@@ -56,14 +56,14 @@ def hurry(monkeypatch, step):
     """A step with a tenth of the time. The others need theirs, to start a browser on a busy machine."""
     from treadle.features.browser.visit import Visit
 
-    patience = Visit._patience
+    patience = Visit._time_limit
 
     def shorter(visit, seconds):
-        monkeypatch.setattr(Visit, "_patience", patience)
+        monkeypatch.setattr(Visit, "_time_limit", patience)
         return patience(visit, seconds / 10)
 
     def hurried(request):
-        monkeypatch.setattr(Visit, "_patience", shorter)
+        monkeypatch.setattr(Visit, "_time_limit", shorter)
         return step
 
     return hurried

@@ -19,7 +19,7 @@ from treadle.core.errors import TreadleError
 from treadle.core.memory import KINDS, LONGEST_TEXT, Kind, Memory, Versioned
 from treadle.core.text import count, harmless, one_line
 from treadle.features.memory.command import ALIASES
-from treadle.features.memory.keeping import Change, Memories
+from treadle.features.memory.memories import Change, Memories
 from treadle.features.memory.showing import quoted
 from treadle.store.memory.files import FileMemory
 from treadle.store.sessions import Sessions

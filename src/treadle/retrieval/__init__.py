@@ -1,4 +1,7 @@
-"""The index of a project: its words, symbols and meanings. This module is light, as every start imports it."""
+"""The index of a project: its words, symbols and meanings. Start at `index.py`.
+
+This module stays light, as every start imports it.
+"""
 
 import os
 from contextlib import suppress

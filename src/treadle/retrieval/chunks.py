@@ -1,5 +1,6 @@
 """Cuts text into passages: code at its definitions, documents at their headings, and the rest between lines."""
 
+import math
 import re
 from bisect import bisect_left, bisect_right
 from collections.abc import Iterator, Sequence
@@ -49,7 +50,9 @@ def code_chunks(text: str, symbols: Sequence[Symbol]) -> list[Chunk]:
 def document_chunks(text: str) -> list[Chunk]:
     """For Markdown, reStructuredText and AsciiDoc. A passage's title holds each heading above it."""
     lines = _Lines(text)
-    titles, trail, is_fenced = {0: ""}, dict[int, str](), False
+    titles = {0: ""}
+    trail: dict[int, str] = {}  # the headings above the line, by level
+    is_fenced = False
     for number, (line, below) in enumerate(pairwise([*lines.texts, ""])):
         is_fenced ^= line.startswith("```")
         if is_fenced:
@@ -82,7 +85,7 @@ class _Lines:
         for first, end in pairwise(sorted({*titles, len(self.texts)})):
             start, stop = self._starts[first], self._starts[min(end, len(self.texts))]
             while start < stop:
-                parts = -((start - stop) // LONGEST)
+                parts = math.ceil((stop - start) / LONGEST)
                 cut = stop if parts == 1 else self._cut_near(start, start + (stop - start) // parts)
                 yield Chunk(start, cut, bisect_right(self._starts, start), titles[first])
                 start = cut

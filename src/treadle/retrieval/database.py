@@ -13,7 +13,7 @@ from treadle.core.retrieval import Hit
 from treadle.retrieval.chunks import Chunk
 from treadle.retrieval.kinds import Role
 from treadle.retrieval.reading import MOST_CHUNKS, Entry, digest_of, gist
-from treadle.retrieval.wording import indexed, names_in
+from treadle.retrieval.words import indexed, names_in
 from treadle.store.home import make_private_folder
 
 FORMAT_VERSION = 1
@@ -106,13 +106,8 @@ class Database:
         """A file that matches only by its name is shown by its first passage."""
         first = self.one("SELECT id FROM chunks WHERE id = ?", number + 1) if number % MOST_CHUNKS == 0 else None
         chunk = self.chunk(first or number)
-        return Hit(
-            file.path,
-            chunk.line,
-            self.text(file.id)[chunk.start : chunk.end],
-            chunk.title * bool(chunk.end),
-            chunk.page,
-        )
+        title = chunk.title if chunk.end else ""  # that of the chunk for the whole file is only a summary
+        return Hit(file.path, chunk.line, self.text(file.id)[chunk.start : chunk.end], title, chunk.page)
 
     def add(self, path: str, stamp: int, digest: int, entry: Entry | None, problem: str) -> None:
         """With no `entry`, the file is only noted, so that it is not read again."""
@@ -175,14 +170,14 @@ class Database:
             "PRAGMA synchronous = NORMAL; PRAGMA cache_size = -32000; PRAGMA journal_size_limit = 4000000"
         )
         if not self.one("PRAGMA user_version"):
-            self._use_a_journal()
+            self._switch_to_wal()
             with self.transaction(writes=True):
                 for statement in () if self.one("PRAGMA user_version") else _SCHEMA.split(";"):
                     self.rows(statement)
         if self.one("PRAGMA user_version") != FORMAT_VERSION:
             raise sqlite3.DatabaseError("it is in another format")
 
-    def _use_a_journal(self) -> None:
+    def _switch_to_wal(self) -> None:
         """SQLite does not wait by itself when two processes switch a new file to WAL at once."""
         for _ in range(100):
             with suppress(sqlite3.OperationalError):

@@ -6,7 +6,7 @@ from importlib import import_module
 from typing import TYPE_CHECKING
 
 from treadle.core.extras import has_modules
-from treadle.retrieval.smoothing import smoothed
+from treadle.retrieval.workarounds import with_workarounds
 
 if TYPE_CHECKING:
     from tree_sitter import Language, Query, Tree
@@ -158,8 +158,10 @@ def parse(language: str, source: bytes) -> "Tree":
     from tree_sitter import Parser
 
     parser = Parser(_grammar(language))
-    tree = parser.parse(smooth := smoothed(language, source))
-    is_wrong_guess = language == "rust" and tree.root_node.has_error and smooth != source  # a macro may hold anything
+    rewritten = with_workarounds(language, source)
+    tree = parser.parse(rewritten)
+    # The workaround for Rust's macros guesses that they hold items, but a macro may hold anything.
+    is_wrong_guess = language == "rust" and tree.root_node.has_error and rewritten != source
     return parser.parse(source) if is_wrong_guess else tree
 
 

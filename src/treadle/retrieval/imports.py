@@ -144,12 +144,8 @@ class Modules:
             yield _joined(folder, target)
         tail = re.sub(r"^<|\.\.?/", "", target)
         for name in self._ending_in(tail, folder):
-            if (
-                not target.startswith("<")
-                or "/" in tail
-                or name.removesuffix(tail).endswith("include/")
-                or name == tail
-            ):
+            is_on_include_path = name == tail or name.removesuffix(tail).endswith("include/")
+            if not target.startswith("<") or "/" in tail or is_on_include_path:
                 yield name
 
 
@@ -157,20 +153,18 @@ def importers(scope: Scope, path: str) -> list[Hit]:
     """One line from each. The file may have been deleted, or be named as a module or by the end of its path."""
     files = {file.id: file for file in scope.files()}
     if not any(file.path == path for file in files.values()):
-        alike = sorted(file.path for file in _called(path, files.values()) if scope.allows(file))
+        alike = sorted(file.path for file in _files_called(path, files.values()) if scope.allows(file))
         if len({posixpath.dirname(one) if one.endswith(".go") else one for one in alike}) > 1:
             raise TreadleError(f"Several files are called {path}: {some(alike)}. Give the whole path.")
         path = alike[0] if alike else path
     if not (family := family_of(path)) or not scope.project.allows(path):
         return []
     paths = {file.path for file in files.values() if family_of(file.path) == family}
-    modules, found = Modules(scope.db, family, paths | {path}, scope.project.root.name), dict[int, int]()
+    modules = Modules(scope.db, family, paths | {path}, scope.project.root.name)
+    found: dict[int, int] = {}  # the line of the import, by file
     for number, line, target in _candidates(scope, path, family):
-        if (
-            number not in found
-            and (importer := files[number].path) in paths
-            and path in modules.resolve(importer, target)
-        ):
+        importer = files[number].path
+        if number not in found and importer in paths and path in modules.resolve(importer, target):
             found[number] = line
     if family == "java":
         found = dict(_users_in_package(scope, path, files.values())) | found
@@ -178,7 +172,7 @@ def importers(scope: Scope, path: str) -> list[Hit]:
     return [Hit(one.path, found[one.id], scope.db.text(one.id).split("\n")[found[one.id] - 1]) for one in ranked]
 
 
-def _called(name: str, files: Collection[File]) -> list[File]:
+def _files_called(name: str, files: Collection[File]) -> list[File]:
     """`shop.cart`, `shop::cart` and `shop/cart` all name shop/cart.py, or the file that stands for that folder."""
     if (by_path := [file for file in files if file.path.endswith(f"/{name}")]) or family_of(name):
         return by_path

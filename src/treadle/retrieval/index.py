@@ -18,10 +18,10 @@ from treadle.core.text import count, well_formed
 from treadle.retrieval import database_file, imports, ranking, symbols, tracked_files
 from treadle.retrieval.grammars import has_grammars
 from treadle.retrieval.listing import holds_at_most
-from treadle.retrieval.mapping import repository_map
+from treadle.retrieval.repository_map import repository_map
 from treadle.retrieval.scope import Scope
 from treadle.retrieval.updating import Project
-from treadle.retrieval.workshop import DiscardedError, Parts, Workshop
+from treadle.retrieval.worker import DiscardedError, Parts, Worker
 
 if TYPE_CHECKING:
     from treadle.retrieval.vectors import Nearness
@@ -33,7 +33,7 @@ LONGEST_QUERY = 2_000
 _BATCH = 64
 _MOST_EMBEDDED_AT_ONCE = 100  # a question waits for this many, but not for more
 _MEANING_WAIT = 10  # seconds
-_REST_AFTER_FAILURE = 60
+_PAUSE_AFTER_FAILURE = 60
 _SMALL_PROJECT = 1_000  # files
 
 
@@ -66,9 +66,9 @@ class ProjectIndex:
         self.shortfall = ""
         self._project, self._embedder, self._report = project, embedder, report
         self._patience, self._works_ahead = patience, works_ahead
-        self._workshop = Workshop(project, embedder.name if embedder else "")
+        self._worker = Worker(project, embedder.name if embedder else "")
         self._background: dict[str, asyncio.Task[None]] = {}
-        self._failure, self._resting_until = "", 0.0
+        self._failure, self._paused_until = "", 0.0
 
     @property
     def lack(self) -> str:
@@ -111,7 +111,7 @@ class ProjectIndex:
         """Read and embed all that is waiting."""
 
         async def attempt() -> None:
-            await self._workshop.do(lambda parts: parts.updater.plan(thorough=True))
+            await self._worker.do(lambda parts: parts.updater.plan(thorough=True))
             await self._read_files(self._report)
             await self._embed(self._report)
 
@@ -128,23 +128,27 @@ class ProjectIndex:
             embedded = parts.vectors.count if self._embedder else 0
             return Census(files, passages, named, len(parts.updater.waiting), embedded, missing, problems)
 
-        return await _again_if_discarded(lambda: self._workshop.do(take))
+        return await _again_if_discarded(lambda: self._worker.do(take))
 
     async def prepare_if_cheap(self) -> bool:
         if not has_grammars():
             return False
         root = self._project.root
-        is_cheap = database_file(root).exists() or 0 < tracked_files(root) <= _SMALL_PROJECT
-        if is_cheap := is_cheap or await threads.call(holds_at_most, bytes(root), _SMALL_PROJECT):
-            self._go_on("reading", self._read_files)
-        return bool(is_cheap)
+        is_cheap = (
+            database_file(root).exists()
+            or 0 < tracked_files(root) <= _SMALL_PROJECT
+            or bool(await threads.call(holds_at_most, bytes(root), _SMALL_PROJECT))
+        )
+        if is_cheap:
+            self._in_background("reading", self._read_files)
+        return is_cheap
 
     async def close(self) -> None:
         tasks = [task for task in self._background.values() if not task.done()]
         for task in tasks:
             task.cancel()
         await asyncio.gather(*tasks, return_exceptions=True)
-        self._workshop.close()
+        self._worker.close()
         if self._embedder:
             await self._embedder.close()
 
@@ -164,13 +168,13 @@ class ProjectIndex:
             with parts.db.transaction():
                 return question(Scope(parts.db, self._project, self._project.name_of(under) if under else ""), parts)
 
-        return await self._workshop.do(in_one_view)
+        return await self._worker.do(in_one_view)
 
     async def _catch_up(self) -> None:
         self.shortfall = ""
         if left := await self._read_files(self._report, time.monotonic() + self._patience):
             self.shortfall = f"{count(left, 'file')} not read yet, so ask again later."
-            self._go_on("reading", self._read_files)
+            self._in_background("reading", self._read_files)
 
     async def _read_files(self, report: Report | None = None, until: float = float("inf")) -> int:
         """Returns how many are left."""
@@ -182,35 +186,35 @@ class ProjectIndex:
                 parts.updater.step()
             return len(parts.updater.waiting), parts.updater.total
 
-        left, total = await self._workshop.do(lambda parts: advance(parts, plan=True))
+        left, total = await self._worker.do(lambda parts: advance(parts, plan=True))
         while left and time.monotonic() < until:
-            left, total = await self._workshop.do(lambda parts: advance(parts, plan=False))
+            left, total = await self._worker.do(lambda parts: advance(parts, plan=False))
             if report:
                 report(Progress("Reading files", max(total - left, 0), total))
         return left
 
     async def _meaning_of(self, query: str) -> bytes | None:
-        """None if words must do."""
+        """The query's vector, or None if the search must go by words alone."""
         if not self._embedder or self.shortfall:
             return None
-        if time.monotonic() >= self._resting_until:
+        if time.monotonic() >= self._paused_until:
             try:
                 async with asyncio.timeout(_MEANING_WAIT):
                     return await self._query_vector(self._embedder, query)
             except DiscardedError:
                 raise
             except TreadleError as error:
-                self._rest(str(error))
+                self._pause_embedding(str(error))
             except TimeoutError:
                 self._failure = f"Embedding took over {_MEANING_WAIT} s."
-                self._go_on("embedding", self._embed)
+                self._in_background("embedding", self._embed)
         self.shortfall = f"Found by words alone. {self._failure}"
         return None
 
     async def _query_vector(self, embedder: Embedder, query: str) -> bytes | None:
-        missing, done = await self._workshop.do(lambda parts: (_unembedded(parts), parts.vectors.count))
+        missing, done = await self._worker.do(lambda parts: (_unembedded(parts), parts.vectors.count))
         if missing > _MOST_EMBEDDED_AT_ONCE:
-            self._go_on("embedding", self._embed)
+            self._in_background("embedding", self._embed)
             how = "Found by words alone" if done < missing else "Found partly by words alone"
             self.shortfall = f"{how}, as {count(missing, 'passage')} are yet to be embedded."
             if done < missing:
@@ -230,29 +234,32 @@ class ProjectIndex:
                 parts.vectors.catch_up()
                 return parts.vectors.next_texts(_BATCH, self._project.allows), len(parts.vectors.missing)
 
-        vectors, total = dict[int, bytes](), 0
+        vectors: dict[int, bytes] = {}
+        total = 0
         while self._embedder:
-            texts, left = await self._workshop.do(lambda parts: keep_and_take(parts, vectors))  # noqa: B023
-            if report and (total := max(total, left)):
+            texts, left = await self._worker.do(lambda parts: keep_and_take(parts, vectors))  # noqa: B023
+            total = max(total, left)
+            if report and total:
                 report(Progress("Embedding passages", total - left, total))
             if not left:
                 return
-            vectors = dict(zip(texts, await self._embedder.embed(list(texts.values())) if texts else [], strict=True))
+            embedded = await self._embedder.embed(list(texts.values())) if texts else []
+            vectors = dict(zip(texts, embedded, strict=True))
 
-    def _go_on(self, job: str, work: Callable[[], Awaitable[object]]) -> None:
+    def _in_background(self, job: str, work: Callable[[], Awaitable[object]]) -> None:
         async def quietly() -> None:
             with suppress(OSError, DiscardedError):  # the next question meets the same, and reports it
                 try:
                     await work()
                 except TreadleError as error:
-                    self._rest(str(error))
+                    self._pause_embedding(str(error))
 
         if self._works_ahead and (job not in self._background or self._background[job].done()):
             self._background[job] = asyncio.create_task(quietly())
 
-    def _rest(self, failure: str) -> None:
+    def _pause_embedding(self, failure: str) -> None:
         """So that a service that is down does not hold up every question."""
-        self._failure, self._resting_until = failure, time.monotonic() + _REST_AFTER_FAILURE
+        self._failure, self._paused_until = failure, time.monotonic() + _PAUSE_AFTER_FAILURE
 
 
 def _unembedded(parts: Parts) -> int:

@@ -52,7 +52,8 @@ class Listing:
 
     def check(self) -> bool:
         """Bring `stamps` up to date. False if they already were."""
-        was_sure, self._is_sure, self._has_news = self._is_sure, False, False
+        was_sure = self._is_sure
+        self._is_sure = self._has_news = False
         if self._watcher:
             self._watcher.catch_up()
         if was_sure and all(_stamp_at(path) == stamp for path, stamp in self._rules.items()):
@@ -105,11 +106,13 @@ class Listing:
         for folder in list(files):
             while folder != self._root and (folder := os.path.dirname(folder)) not in files:
                 files[folder] = []
-        self.stamps, self._folders, is_sure = {}, {}, True
+        self.stamps, self._folders = {}, {}
+        is_sure = True
         waiting = [self._root]
         while waiting:
+            path = waiting.pop()
             try:
-                is_sure &= self._enter(path := waiting.pop(), files, began)
+                is_sure &= self._enter(path, files, began)
                 waiting += self._folders[path].subfolders
             except OSError as error:
                 is_sure &= isinstance(error, PermissionError)
@@ -139,11 +142,14 @@ class Listing:
         flags += (f"--glob=!{name.decode()}" for name in NEVER_ENTERED)
         if self._stands_alone or not any((folder / ".git").exists() for folder in (Path(root), *Path(root).parents)):
             flags += ["--no-require-git", "--no-ignore-parent"]
-        quiet, pieces, found = subprocess.DEVNULL, [], 0
+        quiet = subprocess.DEVNULL
+        pieces = []
+        found = 0
         with subprocess.Popen([*start, *flags], cwd=root, stdin=quiet, stdout=subprocess.PIPE, stderr=quiet) as lister:
             while lister.stdout and (piece := lister.stdout.read(1 << 20)):
                 pieces.append(piece)
-                if (found := found + piece.count(b"\0")) > MOST_FILES:
+                found += piece.count(b"\0")
+                if found > MOST_FILES:
                     lister.kill()
                     raise TreadleError(f"{root} holds over {MOST_FILES:,} files. Name some folders in an .ignore file.")
         return b"".join(pieces).split(b"\0")[:-1]
@@ -156,8 +162,11 @@ def holds_at_most(root: bytes, most: int, *, only_folders: bool = False) -> bool
         with suppress(OSError), os.scandir(waiting.pop()) as entries:
             for entry in entries:
                 is_folder = entry.name not in NEVER_ENTERED and entry.is_dir(follow_symlinks=False)
-                waiting += [entry.path] if is_folder else []
-                if (most := most - (is_folder or not only_folders)) < 0:
+                if is_folder:
+                    waiting.append(entry.path)
+                if is_folder or not only_folders:
+                    most -= 1
+                if most < 0:
                     return False
     return True
 

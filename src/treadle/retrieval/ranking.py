@@ -14,7 +14,7 @@ from treadle.retrieval.kinds import Role
 from treadle.retrieval.reading import MOST_CHUNKS
 from treadle.retrieval.scope import Scope
 from treadle.retrieval.symbols import definitions_of, hit_for
-from treadle.retrieval.wording import expression, query_words
+from treadle.retrieval.words import expression, query_words
 
 if TYPE_CHECKING:
     from treadle.retrieval.vectors import Nearness
@@ -60,8 +60,10 @@ def search(scope: Scope, query: str, nearness: "Nearness | None", limit: int) ->
 
 def gather(scope: Scope, query: str, nearness: "Nearness | None", limit: int) -> list[Evidence]:
     """Chunks are scored only within the likely files, since BM25 takes its time over each row."""
-    among, most = [file.id for file in scope.files()] if scope.under else None, max(_CANDIDATES, limit)
-    words, by_words = expression(query_words(query), "OR"), dict[int, float]()
+    among = [file.id for file in scope.files()] if scope.under else None
+    most = max(_CANDIDATES, limit)
+    words = expression(query_words(query), "OR")
+    by_words: dict[int, float] = {}
     if words:
         sql = f"SELECT rowid, -bm25(file_words, 4, 2, 1) FROM file_words(?) WHERE ? OR +rowid {_AMONG}"
         by_words = dict(scope.db.rows(sql, words, among is None, json.dumps(among or [])))
@@ -104,7 +106,12 @@ def _named(scope: Scope, query: str) -> Iterator[Hit]:
     is_lone = re.fullmatch(r"\s*(\w+ )?[\w$.:]+(\(\))?\s*", query, re.ASCII) and (
         len(query.split()) == 1 or query.split()[0] in ("def", "class", "fn", "func", "function", "struct", "type")
     )
-    for name in [query] if is_lone else _SPELT_AS_CODE.findall(query[:500])[:1] * (len(query.split()) <= 4):
-        found = [one for one in definitions_of(scope, name) if one.file.role < Role.BORROWED]
-        if is_lone or len(found) <= _MOST_NAMED:
-            yield from (hit_for(scope, one) for one in found[:_MOST_NAMED] if scope.allows(one.file))
+    if is_lone:
+        name = query
+    elif len(query.split()) <= 4 and (code := _SPELT_AS_CODE.search(query[:500])):
+        name = code[0]
+    else:
+        return
+    found = [one for one in definitions_of(scope, name) if one.file.role < Role.BORROWED]
+    if is_lone or len(found) <= _MOST_NAMED:
+        yield from (hit_for(scope, one) for one in found[:_MOST_NAMED] if scope.allows(one.file))

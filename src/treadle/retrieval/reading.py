@@ -33,7 +33,9 @@ class Entry(Struct):
 
 def entry_for(path: str, data: bytes, redact: Callable[[str], str], *, is_knowledge: bool = False) -> Entry | None:
     """None if it is not text. In a knowledge base, PDFs and web pages count as their text."""
-    suffix, outline, role = suffix_of(path), Outline(), Role.DOCUMENT
+    suffix = suffix_of(path)
+    outline = Outline()
+    role = Role.DOCUMENT
     if is_knowledge and suffix == PDF:
         text, chunks = _pdf(data, redact)
     elif (source := text_of(data)) is None:
@@ -78,8 +80,11 @@ def _summary(path: str, text: str, chunks: list[Chunk], outline: Outline) -> str
     ranked = sorted(outline.symbols, key=lambda symbol: (symbol.depth, symbol.kind == "variable"))
     names = [symbol.name for symbol in ranked if symbol.kind != "field" and not symbol.name.startswith("__")]
     headings = [chunk.title.rpartition(" > ")[2] for chunk in chunks if chunk.title]
-    opening = re.match(r'\s*(?:"""|/\*[*!]|//!)(.*?)(?:"""|\*/|\n\n|$)', text[:300], re.DOTALL)
-    about = " ".join((opening[1] if opening else "" if names else text[:300]).split())
+    if docstring := re.match(r'\s*(?:"""|/\*[*!]|//!)(.*?)(?:"""|\*/|\n\n|$)', text[:300], re.DOTALL):
+        opening = docstring[1]
+    else:
+        opening = "" if names else text[:300]
+    about = " ".join(opening.split())
     place = "/".join(well_formed(path).split("/")[-6:])
     return "\n".join(filter(None, [place, about, ", ".join(dict.fromkeys(names or headings))]))[:_LONGEST_SUMMARY]
 
@@ -87,7 +92,9 @@ def _summary(path: str, text: str, chunks: list[Chunk], outline: Outline) -> str
 def _pdf(data: bytes, redact: Callable[[str], str]) -> tuple[str, list[Chunk]]:
     from treadle.core.documents import pdf_pages
 
-    pages, chunks, start = [redact(well_formed(page)) + "\n" for page in pdf_pages(data)], [], 0
+    pages = [redact(well_formed(page)) + "\n" for page in pdf_pages(data)]
+    chunks = []
+    start = 0
     for number, page in enumerate(pages, 1):
         chunks += [Chunk(start + one.start, start + one.end, one.line, "", number) for one in plain_chunks(page)]
         start += len(page)
@@ -99,12 +106,14 @@ def _web_page(data: bytes, source: str, redact: Callable[[str], str]) -> tuple[s
     from treadle.core.documents import markdown_of_html
 
     text = redact(well_formed(markdown_of_html(data)))
-    chunks, at, line = document_chunks(text), 0, 1
+    chunks = document_chunks(text)
+    at, line = 0, 1
     body = max(source.find("<body"), 0)
     for chunk in chunks:
         start = max(at, body)
         if words := re.search(r"\w[\w ]{0,30}", text[chunk.start : chunk.end]):
             found = max(source.find(words[0].strip(), start, start + 100_000), start)
-            at, line = found, line + source.count("\n", at, found)
+            line += source.count("\n", at, found)
+            at = found
         chunk.line = line
     return text, chunks

@@ -11,7 +11,7 @@ from treadle.retrieval.database import File
 from treadle.retrieval.grammars import language_of, parse
 from treadle.retrieval.outline import MINOR_KINDS
 from treadle.retrieval.scope import Scope
-from treadle.retrieval.wording import expression, indexed
+from treadle.retrieval.words import expression, indexed
 
 _PROSE_NODES = re.compile(r"comment|string|char|text|regex")
 
@@ -71,24 +71,28 @@ def _mentioning(scope: Scope, text: str) -> set[int]:
 
 
 def uses(scope: Scope, file: File, name: str) -> Iterator[Hit]:
-    source, spelt = scope.db.text(file.id).encode(), re.escape(name.encode())
-    if not (matches := list(re.finditer(rb"%s(?<![\w$]%s)(?![\w$])" % (spelt, spelt), source))):
+    """Each line of the file that has the name in its code, with the definition that the line is in."""
+    source = scope.db.text(file.id).encode()
+    spelt = re.escape(name.encode())
+    matches = list(re.finditer(rb"%s(?<![\w$]%s)(?![\w$])" % (spelt, spelt), source))
+    if not matches:
         return
-    root, lines = parse(language_of(file.path), source).root_node, source.split(b"\n")
+    root = parse(language_of(file.path), source).root_node
+    lines = source.split(b"\n")
     symbols = scope.db.rows("SELECT line, last, name, owner, kind FROM symbols WHERE file = ?", file.id).fetchall()
-    defining, latest = {line for line, _, other, *_ in symbols if other == name}, 0
+    defining = {line for line, _, other, *_ in symbols if other == name}
+    blocks = [(first, last, f"{owner}.{own}") for first, last, own, owner, kind in symbols if kind not in MINOR_KINDS]
+    latest = 0
     for match in matches:
         node = root.descendant_for_byte_range(*match.span())
-        if (
-            node is None
-            or (line := source.count(b"\n", node.start_byte, match.start()) + node.start_point[0] + 1) == latest
-        ):
+        if node is None:
+            continue
+        line = source.count(b"\n", node.start_byte, match.start()) + node.start_point[0] + 1
+        if line == latest:
             continue
         if line in defining:
             defining.remove(line)
         elif not _PROSE_NODES.search(node.type):
-            around = [
-                f"{o}.{n}" for first, last, n, o, kind in symbols if first <= line <= last and kind not in MINOR_KINDS
-            ]
             latest = line
-            yield Hit(file.path, line, lines[line - 1].decode()[:LONGEST], "".join(around[-1:]).lstrip("."))
+            innermost = next((title for first, last, title in reversed(blocks) if first <= line <= last), "")
+            yield Hit(file.path, line, lines[line - 1].decode()[:LONGEST], innermost.lstrip("."))

@@ -82,7 +82,8 @@ def _faulty_nodes(language: str, text: str) -> Iterator["Node"]:
     if not has_grammars():
         return
     root = parse(language, text.encode()).root_node
-    waiting, found = [root] * root.has_error, 0
+    waiting = [root] if root.has_error else []
+    found = 0
     while waiting and found < _MOST_FAULTS:
         node = waiting.pop()
         if inner := [child for child in node.children if child.has_error]:

@@ -52,8 +52,10 @@ class _Reading(Struct):
 class Updater:
     def __init__(self, project: Project, database: Database) -> None:
         self.waiting: list[str] = []
-        self._project, self._db, self._machine = project, database, Machine(project.root, {})
-        self._listing, self._shelves = Listing(project.root), dict[Path, Listing]()
+        self._project, self._db = project, database
+        self._machine = Machine(project.root, {})
+        self._listing = Listing(project.root)
+        self._knowledge_listings: dict[Path, Listing] = {}
         self._wanted: dict[str, int] = {}
         self._knowledge: set[str] = set()
         self._stored: dict[str, int] = {}
@@ -71,13 +73,14 @@ class Updater:
     def plan(self, *, thorough: bool = False) -> None:
         """Find the files that are `waiting` to be read or dropped."""
         was_planned, self._is_planned = self._is_planned, False
-        has_news = self._listing.check() | self._check_shelves() or not was_planned
+        has_news = self._listing.check() | self._check_knowledge_folders() or not was_planned
         if has_news:
             self._gather()
         if (data_version := self._db.one("PRAGMA data_version")) != self._data_version:  # another process wrote
             stored = {os.fsdecode(path): stamp for path, stamp in self._db.rows("SELECT path, stamp FROM files")}
             self._unvetted |= stored.keys() - self._stored
-            self._stored, self._data_version, has_news = stored, data_version, True
+            self._stored, self._data_version = stored, data_version
+            has_news = True
         if self._vet(len(self._unvetted) if thorough else _MOST_VETTED) or has_news:
             differing = {path for path, _ in self._wanted.items() ^ self._stored.items()}
             self.waiting = sorted((differing - self._banned) | (self._banned & self._stored.keys()), reverse=True)
@@ -85,7 +88,9 @@ class Updater:
 
     def step(self) -> None:
         """Files are parsed outside the transaction, so another process seldom has to wait."""
-        readings, unchanged, until = list[_Reading](), list[_Reading](), time.monotonic() + _STEP
+        readings: list[_Reading] = []
+        unchanged: list[_Reading] = []
+        until = time.monotonic() + _STEP
         for path in reversed(self.waiting):
             reading, is_new = self._read(path)
             (readings if is_new else unchanged).append(reading)
@@ -106,7 +111,7 @@ class Updater:
                 self._stored[one.path] = one.stamp
 
     def close(self) -> None:
-        for listing in (self._listing, *self._shelves.values()):
+        for listing in (self._listing, *self._knowledge_listings.values()):
             listing.close()
 
     def _vet(self, most: int) -> bool:
@@ -116,18 +121,18 @@ class Updater:
         self._banned.update(banned)
         return bool(banned)
 
-    def _check_shelves(self) -> bool:
+    def _check_knowledge_folders(self) -> bool:
         folders = list(filter(is_in_place, knowledge_folders(self._project.root)))
-        gone = self._shelves.keys() - folders
+        gone = self._knowledge_listings.keys() - folders
         for folder in gone:
-            self._shelves.pop(folder).close()
+            self._knowledge_listings.pop(folder).close()
         for folder in folders:
-            self._shelves.setdefault(folder, Listing(folder, stands_alone=True))
-        return any([*gone, *(listing.check() for listing in self._shelves.values())])
+            self._knowledge_listings.setdefault(folder, Listing(folder, stands_alone=True))
+        return any([*gone, *(listing.check() for listing in self._knowledge_listings.values())])
 
     def _gather(self) -> None:
         documents = {}
-        for folder, listing in self._shelves.items():
+        for folder, listing in self._knowledge_listings.items():
             prefix = os.path.join(self._project.name_of_real(folder), "")
             for name, stamp in listing.stamps.items():
                 if suffix_of(name) in (*PROSE, *WEB_PAGES, PDF):

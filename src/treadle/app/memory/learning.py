@@ -25,8 +25,8 @@ from treadle.core.memory import Memory
 from treadle.core.messages import Request, Turn, Usage
 from treadle.core.text import well_formed
 from treadle.engine.history import History
-from treadle.features.memory.drawing import SOURCE, SYSTEM, is_worth_drawing_from, keep_drawn, prompt_about
-from treadle.features.memory.keeping import Memories
+from treadle.features.memory.learning import SOURCE, SYSTEM, is_worth_learning_from, keep_learned, prompt_about
+from treadle.features.memory.memories import Memories
 from treadle.host.locks import locked
 from treadle.store.home import make_private_folder
 from treadle.store.jsonfile import read_object, update_object
@@ -64,7 +64,7 @@ async def learn(
     async with locked(folder / "drawing.lock"):
         records = [entry for entry in sessions.read(session_id) if isinstance(entry, Record)]
         events = _usable(records, _drawn_until(records, sessions))
-        if not (any(isinstance(one, UserSaid) for one in events) if always else is_worth_drawing_from(events)):
+        if not (any(isinstance(one, UserSaid) for one in events) if always else is_worth_learning_from(events)):
             return None
         used = (record.event.model for record in reversed(records) if isinstance(record.event, RunStarted))
         name = model or _small_model(loaded) or next(used, "") or chosen_model(loaded)
@@ -82,7 +82,7 @@ async def learn(
                 drawing = replace(drawing, reply=well_formed(memories.redact(reply.text)), usage=reply.usage)
                 with suppress(TreadleError):
                     record_spending(root, reply.usage, model=asked.name, purpose="memory", session_id=session_id)
-                drawing = replace(drawing, saved=tuple(await keep_drawn(reply.text, memories)), error="")
+                drawing = replace(drawing, saved=tuple(await keep_learned(reply.text, memories)), error="")
         except TimeoutError:
             drawing = replace(drawing, error="It ran out of time.")
         except (TreadleError, OSError) as error:

@@ -47,9 +47,9 @@ class LearningLater(Extension):
     async def close(self) -> None:
         if not self._model or not any(isinstance(event, Replied) for event in self._events):
             return
-        from treadle.features.memory.drawing import is_worth_drawing_from
+        from treadle.features.memory.learning import is_worth_learning_from
 
-        if is_worth_drawing_from(self._events):
+        if is_worth_learning_from(self._events):
             needed = msgspec.structs.replace(self._settings, model=self._model)
             with suppress(OSError):  # `treadle memory learn` can still do it
                 _detach(Errand(os.fsencode(self._root), self._session_id, needed))

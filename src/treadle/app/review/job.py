@@ -27,11 +27,11 @@ from treadle.core.text import count, one_line
 from treadle.engine.context import SessionContext
 from treadle.engine.screening import marked, orders_in, revealed
 from treadle.features.review.comments import Comments
-from treadle.features.review.looking import tools_on
 from treadle.features.review.panel import Brief, Panel
 from treadle.features.review.report import Report, Target
 from treadle.features.review.request import Request, add_request_flags
 from treadle.features.review.showing import Markdown
+from treadle.features.review.tools import tools_on
 from treadle.host.git import GitError
 from treadle.host.github import GitHub
 from treadle.host.revisions import Repository, Stored

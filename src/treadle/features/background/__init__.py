@@ -27,19 +27,20 @@ class Background(Extension):
             self._takes_context = False
 
     async def before_request(self, context: Context) -> None:
+        arguments = [context] if self._takes_context else []
         try:
-            text = _text_of(await threads.call(self._supply, *[context] * self._takes_context))
+            text = _text_of(await threads.call(self._supply, *arguments))
         except Exception as error:  # the model must not go on believing what may be stale
             if context.standing_notes.get(_TOPIC) != _PROMPTS["Failed"]:
                 context.warn(f"The context function failed: {describe(error)}")
-            return context.note(_PROMPTS["Failed"], _TOPIC)
+            context.note(_PROMPTS["Failed"], _TOPIC)
+            return
         if len(text) > (limit := min(context.output_limit, context.window.size // 2)):
             text = f"{text[:limit]}\n[Cut at {limit:,} characters.]"
         if text:
             context.note(f"{_PROMPTS['Opening']}\n{escape_note_tags(text)}", _TOPIC)
         elif _TOPIC in context.standing_notes:
             context.note(_PROMPTS["Gone"], _TOPIC)
-        return None
 
 
 def _text_of(value: object) -> str:

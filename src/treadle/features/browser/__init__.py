@@ -1,4 +1,4 @@
-"""The Browser tool. The app passes in the browser, and all that does the work is imported at the first call."""
+"""The Browser tool. The app passes in the browser. `visit.py` does the work, and is imported at the first call."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated

@@ -65,8 +65,10 @@ def page_of(lines: Sequence[str], number: int, size: int) -> str:
     pages = pages_of(lines, size)
     if number > len(pages):
         raise ToolError(f"There is no page {number}. The last is {len(pages)}.")
-    more = f"\n[Page {number} of {len(pages)}. For more, read with page={number + 1}, or with a text to find.]"
-    return (pages[number - 1] or "[The page shows nothing.]") + more * (number < len(pages))
+    text = pages[number - 1] or "[The page shows nothing.]"
+    if number < len(pages):
+        text += f"\n[Page {number} of {len(pages)}. For more, read with page={number + 1}, or with a text to find.]"
+    return text
 
 
 def lines_with(text: str, lines: Sequence[str]) -> list[str]:
@@ -104,7 +106,7 @@ def _is_wrapper(node: dict[str, Any]) -> bool:
 
 
 def _plain_cells(row: dict[str, Any]) -> list[str]:
-    """None, if any holds more than words."""
+    """The text of each cell. Empty if any of them holds more than words."""
     cells = row.get("children", ())
     if all(
         isinstance(cell, dict) and cell["role"] in _CELLS and not {"children", "cursor"} & {*cell} for cell in cells
@@ -122,7 +124,8 @@ def _heading(node: dict[str, Any]) -> str:
     if name := node.get("name"):
         words.append(json.dumps(name, ensure_ascii=False))
     for state in filter(node.get, _STATES):
-        words.append(state.replace("active", "focused") + "=mixed" * (node[state] == "mixed"))
+        word = state.replace("active", "focused")
+        words.append(f"{word}=mixed" if node[state] == "mixed" else word)
     if url := node.get("url"):
         words.append(f"url={legible(url, 150)}")
     if placeholder := node.get("placeholder"):

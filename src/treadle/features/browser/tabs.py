@@ -40,7 +40,7 @@ class Tabs:
         self._current: Page | None = None
         self._news: Counter[str] = Counter()
         self._pending: dict[Request, float] = {}  # with when each began
-        self._stirred = self._popup_announced = 0.0
+        self._last_activity = self._popup_announced = 0.0
         browser.on("page", self._adopt)
         browser.on("close", self._note_crash)
         browser.on("console", self._note_message)
@@ -92,8 +92,8 @@ class Tabs:
 
     async def settle(self) -> None:
         """Until what an action has set off is over."""
-        self._stirred = began = time.monotonic()
-        while self.awaits_page or (self._is_astir() and time.monotonic() - began < _PATIENT_SECONDS):  # noqa: ASYNC110
+        self._last_activity = began = time.monotonic()
+        while self.awaits_page or (self._is_busy() and time.monotonic() - began < _PATIENT_SECONDS):  # noqa: ASYNC110
             await asyncio.sleep(0.03)
         if unanswered := [request for request, sent in self._pending.items() if sent > began - _PATIENT_SECONDS]:
             self._news[f"Requests are still under way, such as {legible(unanswered[-1].url)}."] = 1
@@ -113,11 +113,11 @@ class Tabs:
 
     def take_news(self) -> list[str]:
         news, self._news = self._news, Counter()
-        return [text + f" ({times:,} times)" * (times > 1) for text, times in news.items()]
+        return [f"{text} ({times:,} times)" if times > 1 else text for text, times in news.items()]
 
-    def _is_astir(self) -> bool:
+    def _is_busy(self) -> bool:
         latest = max([self._popup_announced, *self._pending.values()])
-        return time.monotonic() < max(latest + _PATIENT_SECONDS, self._stirred + _QUIET_SECONDS)
+        return time.monotonic() < max(latest + _PATIENT_SECONDS, self._last_activity + _QUIET_SECONDS)
 
     def _is_for_page(self, request: Request) -> bool:
         with suppress(Error, ToolError):  # a popup's first request has no frame yet
@@ -132,7 +132,9 @@ class Tabs:
             return
         if self.browser.pages[1:]:
             self.tell("A new tab opened, and is now the current one.")
-        self._current, self._stirred, self._popup_announced = page, time.monotonic(), 0
+        self._current = page
+        self._last_activity = time.monotonic()
+        self._popup_announced = 0
         page.on("crash", self._note_crash)
         page.on("download", lambda file: self.tell(f"A download of {file.suggested_filename} was not saved."))
         page.on("filechooser", lambda _: self.tell("A file chooser opened. Only upload can give it a file."))
@@ -176,17 +178,17 @@ class Tabs:
             await (dialog.accept(self.answer) if is_accepted else dialog.dismiss())
 
     def _note_request(self, request: Request) -> None:
-        self._pending[request] = self._stirred = time.monotonic()
+        self._pending[request] = self._last_activity = time.monotonic()
 
     def _note_response(self, response: Response) -> None:
         if response.status >= 400 and not response.url.endswith("/favicon.ico"):
             self.tell(f"{response.request.method} {legible(response.url)} got {response.status}.")
         if response.request.resource_type in ("document", "eventsource") and response.status // 100 != 3:
             self._pending.pop(response.request, None)  # its body may never end
-            self._stirred = time.monotonic()
+            self._last_activity = time.monotonic()
 
     def _note_end(self, request: Request) -> None:
         self._pending.pop(request, None)
-        self._stirred = time.monotonic()
+        self._last_activity = time.monotonic()
         if request.failure and "ERR_ABORTED" not in request.failure:
             self.tell(f"{request.method} {legible(request.url)} failed: {request.failure}.")

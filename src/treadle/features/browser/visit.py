@@ -84,7 +84,7 @@ class Visit:
             raise ToolError(_CRASHED)
 
         waiting = (args.seconds or WAIT_SECONDS) if args.action == "wait" else 0
-        async with self._patience(self._seconds + waiting):
+        async with self._time_limit(self._seconds + waiting):
             if self._was_interrupted and tabs.awaits_page:
                 await tabs.stop_loading()
             self._was_interrupted, tabs.answer = False, args.accept
@@ -152,14 +152,15 @@ class Visit:
 
     async def _outline(self, page: Page, args: BrowserInput, room: int) -> str:
         lines = list(outline.outline(await tree_of(page)))
-        (page_seen, lines_seen), self._seen = self._seen, (page, lines)
+        page_seen, lines_seen = self._seen
+        self._seen = page, lines
         if args.action == "read":
             return outline.page_of(outline.lines_with(args.text, lines) if args.text else lines, args.page or 1, room)
         is_same_page = page is page_seen and args.action != "open"
         return (outline.changes(lines_seen, lines, room) if is_same_page else "") or outline.page_of(lines, 1, room)
 
     @asynccontextmanager
-    async def _patience(self, seconds: float) -> AsyncIterator[None]:
+    async def _time_limit(self, seconds: float) -> AsyncIterator[None]:
         """The clock starts afresh for as long as the user is being asked."""
 
         async def wind_back() -> None:
@@ -183,7 +184,7 @@ class Visit:
             return describe(error)
         if not tabs.has_crashed and isinstance(error, TreadleError):
             return str(error)
-        if fate := await _fate(tabs, has_timed_out=isinstance(error, TimeoutError)):
+        if fate := await _why_unusable(tabs, has_timed_out=isinstance(error, TimeoutError)):
             await self.end()
             return f"{fate} {_AFRESH}"
         if isinstance(error, TimeoutError):
@@ -191,7 +192,7 @@ class Visit:
         return _in_brief(error.message) if isinstance(error, Error) else describe(error)
 
 
-async def _fate(tabs: Tabs, *, has_timed_out: bool) -> str:
+async def _why_unusable(tabs: Tabs, *, has_timed_out: bool) -> str:
     """Empty if the browser is still of use."""
     try:
         async with asyncio.timeout(_SIGN_OF_LIFE_SECONDS):
@@ -205,7 +206,7 @@ async def _fate(tabs: Tabs, *, has_timed_out: bool) -> str:
     except Exception:
         return _CRASHED
     await asyncio.sleep(0.1)  # for news of a crash, or of why a page did not load
-    return _CRASHED * tabs.has_crashed
+    return _CRASHED if tabs.has_crashed else ""
 
 
 def _latest(messages: list[str], room: int) -> str:
@@ -220,6 +221,6 @@ def _in_brief(message: str) -> str:
     if obstacles:
         return f"That was not possible within {ELEMENT_SECONDS} s: {one_line(obstacles[-1], 300)}."
     if failure := re.match(r"(net::\w+) at ", first):
-        hint = " Its server may speak only http." * (failure[1] == "net::ERR_SSL_PROTOCOL_ERROR")
+        hint = " Its server may speak only http." if failure[1] == "net::ERR_SSL_PROTOCOL_ERROR" else ""
         return f"The page did not load: {failure[1]}.{hint}"
     return one_line(first, 300)

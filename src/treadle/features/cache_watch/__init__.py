@@ -67,7 +67,9 @@ class CacheWatch(Extension):
         last = next((event for event in reversed(past) if isinstance(event, Replied)), None)
         for event in past:
             self._follow(event, self._last_reply_time() if event is last else None)
-        self._has_caught_up, self._news, self._told = True, [], self._told & {"never"}
+        self._has_caught_up = True
+        self._news = []
+        self._told &= {"never"}
 
     def _follow(self, event: LoggedEvent, now: float | None) -> None:
         match event:
@@ -80,7 +82,8 @@ class CacheWatch(Extension):
                 self._change = ""
 
     def _judge(self, reply: Reply, sent: float | None) -> None:
-        last, read = self._last, reply.usage.cache_read_tokens
+        last = self._last
+        read = reply.usage.cache_read_tokens
         prompt = reply.usage.total_tokens - reply.usage.output_tokens
         repeated = min(prompt, last.prompt_tokens) if last else prompt  # new text, however long, is no miss
         self._last = this = _Request(reply.model, self._options, prompt, read / prompt, 2 * read >= repeated, sent)
@@ -98,7 +101,7 @@ class CacheWatch(Extension):
             self._tell("never", f"{never} {advice} {self._damage(reply, repeated)}")
 
     def _cause(self, last: _Request, this: _Request) -> tuple[str, str]:
-        """Its kind, and a sentence."""
+        """The kind of cause of a miss, and a sentence about it."""
         if this.model != last.model:
             return "model", f"The model changed from {last.model} to {this.model}, and each has its own cache."
         if self._change:

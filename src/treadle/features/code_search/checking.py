@@ -53,19 +53,24 @@ class SyntaxCheck(Extension):
 
 
 def text_before(diff: Diff, after: str) -> str | None:
-    """None if too much of the patch was cut."""
-    new, old, at = after.split("\n"), list[str](), 0
-    added = removed = 0
+    """Undoes the diff. None if too much of its patch was cut."""
+    new = after.split("\n")
+    old: list[str] = []
+    at = added = removed = 0
     for row in diff.patch.split("\n"):
         if hunk := re.match(r"@@ \S+ \+(\d+),(\d+)", row):
-            start = int(hunk[1]) - (hunk[2] != "0")
-            old, at = old + new[at:start], start
+            start = int(hunk[1]) if hunk[2] == "0" else int(hunk[1]) - 1  # an empty range names the line before it
+            old += new[at:start]
+            at = start
         elif row.startswith("-"):
             old.append(row[1:].removesuffix("\r"))
             removed += 1
-        elif row.startswith(("+", " ")):
-            old += new[at : at + (row[0] == " ")]
-            at, added = at + 1, added + (row[0] == "+")
+        elif row.startswith("+"):
+            added += 1
+            at += 1
+        elif row.startswith(" "):
+            old += new[at : at + 1]
+            at += 1
     if (added, removed) == (diff.added, diff.removed):
         return "\n".join(old + new[at:])
     return "" if diff.patch.startswith("@@ -0,0 ") else None

@@ -16,12 +16,14 @@ _STEM = 5  # letters, a rough way to let "refreshed" find "refresh"
 
 def passages(hits: Sequence[Hit], query: str, *, whole: bool = False) -> str:
     """What is outside the project, or in a PDF, is shown `whole`, since a Read could not simply fetch the rest."""
-    stems, parts = {word[:_STEM] for word in terms(query) if len(word) > 2 or not word.isascii()}, []
+    stems = {word[:_STEM] for word in terms(query) if len(word) > 2 or not word.isascii()}
+    parts = []
     for place, hit in enumerate(hits):
         if whole or hit.page or os.path.isabs(hit.path):
             parts.append(f"{_heading(hit, hit.line)}\n{hit.text}")
             continue
-        rows, size = hit.text.split("\n"), _LINES_BY_PLACE[min(place, len(_LINES_BY_PLACE) - 1)]
+        rows = hit.text.split("\n")
+        size = _LINES_BY_PLACE[min(place, len(_LINES_BY_PLACE) - 1)]
         start = _best_start(rows, stems, size)
         shown = dedent("\n".join(row for row in rows[start : start + size] if row.strip())).split("\n")
         parts.append("\n".join([_heading(hit, hit.line + start), *(f"  {_cut(row, stems)}" for row in shown)]))
@@ -30,14 +32,14 @@ def passages(hits: Sequence[Hit], query: str, *, whole: bool = False) -> str:
 
 def definitions(hits: Sequence[Hit]) -> str:
     """The more there are, the less of each."""
-    size, parts = max(30 // (len(hits) or 1), 3), []
+    size = max(30 // (len(hits) or 1), 3)
+    parts = []
     for hit in hits:
         rows = dedent(hit.text).split("\n")
-        parts += [
-            _heading(hit, hit.line),
-            *(f"  {_cut(row, set())}" for row in rows[:size]),
-            *["  …"] * (len(rows) > size),
-        ]
+        parts.append(_heading(hit, hit.line))
+        parts += (f"  {_cut(row, set())}" for row in rows[:size])
+        if len(rows) > size:
+            parts.append("  …")
     return "\n".join(parts)
 
 
@@ -68,4 +70,5 @@ def _cut(row: str, stems: set[str]) -> str:
     folded = row.lower()
     rarest = min((stem for stem in sorted(stems) if stem in folded), key=folded.count, default="")
     start = max(folded.find(rarest) - _WIDEST // 2, 0)
-    return "…" * bool(start) + row[start : start + 2 * _WIDEST] + "…" * (start + 2 * _WIDEST < len(row))
+    end = start + 2 * _WIDEST
+    return ("…" if start else "") + row[start:end] + ("…" if end < len(row) else "")

@@ -85,7 +85,8 @@ class DesktopTool(Tool[DesktopInput]):
         else:
             pointer = scale.in_screenshot(await self.screen.pointer())
             text = f"A screenshot of {scale.shown[0]}x{scale.shown[1]} pixels. The pointer is at {pointer}."
-        text += _BLIND * ("image" not in context.takes)
+        if "image" not in context.takes:
+            text += _BLIND
         summary = Summary(f"{picture.width}x{picture.height}")
         return ToolOutput(text, display=summary, media=(await threads.call(_as_media, picture),))
 

@@ -29,9 +29,8 @@ class Environment(Extension):
         context.note(f"{place}\n{prompts[self._plan_mode]}" if context.mode == "plan" else place, topic="environment")
         if self._new_run and self._lists_files:
             self._new_run = False
-            context.note(
-                f"Files: {files}" if (files := _first_files(context)) else "There are no files yet.", topic="files"
-            )
+            files = _first_files(context)
+            context.note(f"Files: {files}" if files else "There are no files yet.", topic="files")
 
 
 def _first_files(context: Context) -> str:

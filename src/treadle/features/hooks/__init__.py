@@ -1,4 +1,7 @@
-"""Claude Code's hooks: which event each step of a session is, and what an answer does to that step."""
+"""Claude Code's hooks. This module says which event each step of a session is, and what an answer does to it.
+
+`config.py` reads them, `firing.py` runs them, and `answers.py` reads what they print.
+"""
 
 import asyncio
 from collections.abc import AsyncIterator, Mapping, Sequence
@@ -19,7 +22,7 @@ from treadle.core.text import escape_note_tags, one_line
 from treadle.core.tool import ToolOutput
 from treadle.features.hooks.answers import Answer, combined, ruling_in
 from treadle.features.hooks.config import Hook, read_hooks
-from treadle.features.hooks.firing import Firing, Occasion, Surroundings
+from treadle.features.hooks.firing import HookRunner, Occasion, Surroundings
 from treadle.features.hooks.payloads import about_call, response_to, text_of
 
 MOST_STOP_BLOCKS = 8
@@ -33,10 +36,11 @@ class Hooks(Extension):
     _stop_event = "Stop"
 
     def __init__(self, hooks: Sequence[Hook], faults: Sequence[str], surroundings: Surroundings) -> None:
-        self._firing, self._faults, self._surroundings = Firing(hooks, surroundings), faults, surroundings
+        self._faults, self._surroundings = faults, surroundings
+        self._runner = HookRunner(hooks, surroundings)
         self._context: Context | None = None  # once the session has started
         self._rulings: dict[str, Ruling | None] = {}  # by the call
-        self._borrowed: list[Hook] = []
+        self._for_this_run: list[Hook] = []
         self._batch: dict[str, Json] = {}
         self._opening = ""  # what SessionStart hooks have for the model
         self._stop_blocks = 0
@@ -46,18 +50,19 @@ class Hooks(Extension):
 
     @property
     def in_force(self) -> Sequence[Hook]:
-        return self._firing.hooks
+        return self._runner.hooks
 
     def add_for_run(self, config: Any, source: str, variables: Mapping[str, str], context: Context) -> None:
         faults: list[str] = []
-        self._borrowed += (hooks := list(read_hooks(config, source, variables, faults)))
-        self._firing.hooks += hooks
+        hooks = list(read_hooks(config, source, variables, faults))
+        self._for_this_run += hooks
+        self._runner.hooks += hooks
         for fault in faults:
             context.warn(fault)
 
     async def before_prompt(self, text: str, context: Context) -> None:
         await self._start(context)
-        answer = await self._firing.fire(Occasion("UserPromptSubmit", {"prompt": text}), context)
+        answer = await self._runner.fire(Occasion("UserPromptSubmit", {"prompt": text}), context)
         if answer.block or answer.halt:
             raise TreadleError(f"A UserPromptSubmit hook blocked the prompt: {answer.block or answer.halt}")
         _tell(answer.context, context)
@@ -66,12 +71,12 @@ class Hooks(Extension):
         _tell(self._opening, context, topic=_OPENING)  # again, if a rewind has taken it back
         batch, self._batch = list(self._batch.values()), {}
         if batch:
-            answer = await self._firing.fire(Occasion("PostToolBatch", {"tool_calls": batch}), context)
+            answer = await self._runner.fire(Occasion("PostToolBatch", {"tool_calls": batch}), context)
             _tell(answer.context, context)
             if answer.block:
                 context.stop("blocked", f"A PostToolBatch hook ended the run: {answer.block}")
-        while self._firing.late_context:
-            _tell(self._firing.late_context.pop(0), context)
+        while self._runner.late_context:
+            _tell(self._runner.late_context.pop(0), context)
 
     async def before_tool(self, call: ToolCall, context: Context) -> ToolCall:
         await self._start(context)
@@ -97,18 +102,19 @@ class Hooks(Extension):
         answer = await self._fire_for(call, event, context, output, checkpoint=writes)
         if answer.output is not None:  # it may be there to hide something, so no other form of the result is kept
             output = replace(output, text=text_of(answer.output)[: context.output_limit], display=None, media=())
-        if self._firing.listens_to("PostToolBatch"):
+        if self._runner.listens_to("PostToolBatch"):
             self._batch[call.id] = self._about(call, context) | {"tool_response": output.text}
         remarks = (f"[A {event} hook says: {text}]" for text in (answer.block, answer.context) if text)
         return replace(output, text="\n".join([output.text, *remarks]))
 
     async def before_finish(self, context: Context) -> None:
-        if context.has_news or not self._firing.listens_to(event := self._stop_event):
+        event = self._stop_event
+        if context.has_news or not self._runner.listens_to(event):
             return  # with news, such as a child's conclusion, the model is not stopping yet
         last = next((one.text for one in reversed(context.conversation()) if isinstance(one, Reply)), "")
         fields = {"stop_hook_active": self._stop_blocks > 0, "last_assistant_message": last}
         occasion = Occasion(event, fields, self._surroundings.subagent.get("agent_type"))
-        answer = await self._firing.fire(occasion, context, checkpoint=self._has_changed_files)
+        answer = await self._runner.fire(occasion, context, checkpoint=self._has_changed_files)
         if answer.halt or not (objection := answer.block or answer.context):
             return
         self._stop_blocks += 1
@@ -123,12 +129,12 @@ class Hooks(Extension):
         """Yields the focus, with what the hooks add to it."""
         trigger = "manual" if by_user else "auto"
         fields = {"trigger": trigger, "custom_instructions": focus}
-        answer = await self._firing.fire(Occasion("PreCompact", fields, trigger), context)
+        answer = await self._runner.fire(Occasion("PreCompact", fields, trigger), context)
         if answer.block:
             raise ToolError(f"A PreCompact hook blocked the compaction: {answer.block}")
         yield "\n".join(filter(None, (focus, answer.context)))
         summary = next(one.summary for one in reversed(context.past) if isinstance(one, events.Compacted))
-        await self._firing.fire(
+        await self._runner.fire(
             Occasion("PostCompact", {"trigger": trigger, "compact_summary": summary}, trigger), context
         )
         await self._session_start("compact", context)
@@ -136,7 +142,9 @@ class Hooks(Extension):
     def on_event(self, event: events.LoggedEvent) -> None:
         match event:
             case events.RunStarted():
-                self._stop_blocks, self._has_changed_files, self._batch, self._rulings = 0, False, {}, {}
+                self._stop_blocks = 0
+                self._has_changed_files = False
+                self._batch, self._rulings = {}, {}
                 self._stop_idling()
             case events.FilesChanged():
                 self._has_changed_files = True
@@ -153,11 +161,11 @@ class Hooks(Extension):
     async def close(self) -> None:
         self._stop_idling()
         if self._context:
-            await self._firing.fire(Occasion("SessionEnd", {"reason": "other"}, "other"), self._context)
-        await self._firing.close()
+            await self._runner.fire(Occasion("SessionEnd", {"reason": "other"}, "other"), self._context)
+        await self._runner.close()
 
     async def _show(self, _: str, context: Context) -> Table:
-        rows = [(hook.event, hook.matcher, hook.name, hook.source) for hook in self._firing.hooks]
+        rows = [(hook.event, hook.matcher, hook.name, hook.source) for hook in self._runner.hooks]
         return Table((*rows, *(("", "", fault, "") for fault in self._faults)))
 
     async def _start(self, context: Context) -> None:
@@ -175,7 +183,7 @@ class Hooks(Extension):
             raise
 
     async def _session_start(self, source: str, context: Context) -> None:
-        if not self._firing.listens_to("SessionStart"):
+        if not self._runner.listens_to("SessionStart"):
             return
         from tempfile import NamedTemporaryFile
 
@@ -183,7 +191,7 @@ class Hooks(Extension):
 
         occasion = Occasion("SessionStart", {"source": source, "model": context.model_name}, source)
         with NamedTemporaryFile(prefix="treadle-env-") as script:
-            answer = await self._firing.fire(occasion, context, variables={"CLAUDE_ENV_FILE": script.name})
+            answer = await self._runner.fire(occasion, context, variables={"CLAUDE_ENV_FILE": script.name})
             self._surroundings.set_variables(await variables_set_by(script.name, self._surroundings.run, context))
         self._opening = answer.context or self._opening
         _tell(self._opening, context, topic=_OPENING)
@@ -200,7 +208,7 @@ class Hooks(Extension):
         checkpoint: bool = False,
     ) -> Answer:
         """Hooks for Edit and Write hold whichever way a model edits, so they see a patch a file at a time."""
-        if not self._firing.listens_to(event):
+        if not self._runner.listens_to(event):
             return Answer()
         answers = []
         for one in self._surroundings.equivalents(call) or [call]:
@@ -208,7 +216,7 @@ class Hooks(Extension):
             if output:
                 failure = {"error": output.text, "is_interrupt": False}
                 fields |= failure if output.is_error else {"tool_response": response_to(fields, output.text)}
-            answer = await self._firing.fire(Occasion(event, fields, one.name, one), context, checkpoint=checkpoint)
+            answer = await self._runner.fire(Occasion(event, fields, one.name, one), context, checkpoint=checkpoint)
             if one is not call and answer.input not in (None, fields["tool_input"]):
                 answer.block = answer.block or f"It rewrites edits, which it cannot do in a patch. Use {one.name}."
             answers.append(answer if one is call else replace(answer, input=None))
@@ -224,12 +232,12 @@ class Hooks(Extension):
         return self._surroundings.names_of(call.name)[0]
 
     def _run_ended(self, result: events.Result) -> None:
-        self._firing.hooks = [hook for hook in self._firing.hooks if not any(hook is one for one in self._borrowed)]
-        self._borrowed = []
+        self._runner.hooks = [hook for hook in self._runner.hooks if not any(hook is one for one in self._for_this_run)]
+        self._for_this_run = []
         if result.status == "error":
             fields = {"error": "unknown", "error_details": result.reason, "last_assistant_message": result.text}
             self._announce(Occasion("StopFailure", fields))
-        if self._surroundings.attended and self._firing.listens_to("Notification"):
+        if self._surroundings.attended and self._runner.listens_to("Notification"):
             waiting = ("idle_prompt", "Treadle is waiting for your input")
             self._idle = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._notify, *waiting)
 
@@ -244,8 +252,8 @@ class Hooks(Extension):
 
     def _announce(self, occasion: Occasion) -> None:
         """An event that no answer can change, so nothing waits for it."""
-        if self._context and self._firing.listens_to(occasion.event):
-            self._firing.in_background(self._firing.fire(occasion, self._context), self._context)
+        if self._context and self._runner.listens_to(occasion.event):
+            self._runner.in_background(self._runner.fire(occasion, self._context), self._context)
 
 
 class SubagentHooks(Hooks):
@@ -260,7 +268,7 @@ class SubagentHooks(Hooks):
         if not self._context:
             self._context = context
             occasion = Occasion("SubagentStart", {}, self._surroundings.subagent["agent_type"])
-            _tell((await self._firing.fire(occasion, context)).context, context)
+            _tell((await self._runner.fire(occasion, context)).context, context)
 
     async def before_finish(self, context: Context) -> None:
         self._has_changed_files = True  # perhaps: its changes are in the log of the agent whose folder it shares

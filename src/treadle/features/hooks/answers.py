@@ -64,7 +64,7 @@ class _Output(Struct, rename="camel"):
     hook_specific_output: _Specific | None = None
 
 
-def understood(printed: Printed, event: str) -> Answer:
+def read_answer(printed: Printed, event: str) -> Answer:
     answer, stdout = Answer(), printed.stdout.strip()
     try:
         output = _json_in(stdout)
@@ -75,7 +75,8 @@ def understood(printed: Printed, event: str) -> Answer:
     elif printed.code == 0 and event in _PRINTS_CONTEXT:
         answer = Answer(context=_capped(stdout))
     if printed.code == _BLOCKS:  # which no JSON can undo
-        answer.block, answer.failure = answer.block or _capped(printed.stderr.strip()) or "It gave no reason.", ""
+        answer.block = answer.block or _capped(printed.stderr.strip()) or "It gave no reason."
+        answer.failure = ""
     elif printed.code and not output:
         answer.failure = f"Its exit code is {printed.code}. {printed.stderr.strip()[-500:]}".strip()
     return answer

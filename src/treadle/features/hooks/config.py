@@ -105,7 +105,7 @@ def read_hooks(
                 group = msgspec.convert(given, _Group)
                 re.compile("" if group.matcher == "*" else group.matcher or "")
             except (ValueError, re.error, OverflowError, RecursionError) as error:
-                what = "Its matcher is no regular expression: " * (not isinstance(error, ValueError))
+                what = "" if isinstance(error, ValueError) else "Its matcher is no regular expression: "
                 faults.append(f"In {where(trail)}, a {event} hook is ignored. {what}{error}.")
                 continue
             for place, entry in enumerate(group.hooks):

@@ -15,7 +15,7 @@ from treadle.core.events import HookRan, Progress
 from treadle.core.identity import Identity
 from treadle.core.messages import Json, ToolCall
 from treadle.features.hooks import handlers
-from treadle.features.hooks.answers import Answer, Printed, combined, understood
+from treadle.features.hooks.answers import Answer, Printed, combined, read_answer
 from treadle.features.hooks.config import Hook
 
 MOST_IN_BACKGROUND = 64
@@ -50,7 +50,7 @@ class Occasion(NamedTuple):
     call: ToolCall | None = None
 
 
-class Firing:
+class HookRunner:
     def __init__(self, hooks: Sequence[Hook], surroundings: Surroundings) -> None:
         self.hooks = list(hooks)
         self.late_context: list[str] = []  # from those in the background
@@ -82,9 +82,11 @@ class Firing:
     def in_background(self, work: Coroutine[Any, Any, Any], context: Context) -> None:
         if len(self._background) >= MOST_IN_BACKGROUND:
             work.close()
-            return context.warn(f"{MOST_IN_BACKGROUND} hooks are running in the background, so one more is skipped.")
-        self._background.add(task := asyncio.create_task(work))
-        return task.add_done_callback(self._background.discard)
+            context.warn(f"{MOST_IN_BACKGROUND} hooks are running in the background, so one more is skipped.")
+            return
+        task = asyncio.create_task(work)
+        self._background.add(task)
+        task.add_done_callback(self._background.discard)
 
     async def close(self) -> None:
         deadline = time.monotonic() + _GRACE_SECONDS
@@ -122,13 +124,14 @@ class Firing:
 
     async def _run(self, hook: Hook, occasion: Occasion, variables: Mapping[str, str], context: Context) -> Answer:
         _in_a_hook.set(True)  # each has a task of its own
-        began, label = time.monotonic(), hook.handler.status_message or f"Waiting for the hook `{hook.name}`"
+        began = time.monotonic()
+        label = hook.handler.status_message or f"Waiting for the hook `{hook.name}`"
         notice = asyncio.get_running_loop().call_later(_QUIET_SECONDS, self._surroundings.publish, Progress(label))
         if hook.handler.in_background:
             notice.cancel()
         try:
             async with asyncio.timeout(hook.seconds) as deadline:
-                answer = understood(await self._carry_out(hook, occasion, variables, context), hook.event)
+                answer = read_answer(await self._carry_out(hook, occasion, variables, context), hook.event)
         except TimeoutError:
             answer = Answer(failure=f"It took over {hook.seconds:g} s, and was stopped.")
         except Exception as error:
@@ -137,7 +140,8 @@ class Firing:
             notice.cancel()
         if answer.failure and hook.blocks_by_failing(timed_out=deadline.expired()):
             answer.block = answer.block or f"It failed. {answer.failure}"
-        duration_ms, call_id = round((time.monotonic() - began) * 1000), occasion.call.id if occasion.call else ""
+        duration_ms = round((time.monotonic() - began) * 1000)
+        call_id = occasion.call.id if occasion.call else ""
         self._surroundings.record(HookRan(hook.event, hook.name, hook.source, _outcome(answer), duration_ms, call_id))
         if answer.failure:
             context.warn(f"The {hook.event} hook `{hook.name}` failed. {answer.failure}")
@@ -182,4 +186,6 @@ def _identity(identity: Identity | None, hook: Hook) -> Json:
 
 
 def _outcome(answer: Answer) -> Literal["passed", "blocked", "failed"]:
-    return "blocked" if answer.block or answer.halt else "failed" if answer.failure else "passed"
+    if answer.block or answer.halt:
+        return "blocked"
+    return "failed" if answer.failure else "passed"

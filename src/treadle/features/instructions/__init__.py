@@ -46,7 +46,6 @@ class Instructions(Briefer):
         self._is_stale = True
         self._touched: list[str] = []
         self._in_use: dict[str, None] = {}  # the topics of scoped files, the latest to be needed last
-        self._warned: set[str] = set()
 
     def briefing(self, style: str, window: int) -> dict[str, str]:
         self._room = _room_in(window)
@@ -77,7 +76,11 @@ class Instructions(Briefer):
         names = {one.name for one in current}
         for topic in [*(source for source, _ in context.briefing.parts), *told]:
             name = topic.removeprefix(_ALWAYS).removeprefix(_SCOPED)
-            if name not in names if topic.startswith(_ALWAYS) else name != topic and not self._finder.exists(name):
+            if topic.startswith(_ALWAYS):
+                is_gone = name not in names
+            else:
+                is_gone = topic.startswith(_SCOPED) and not self._finder.exists(name)
+            if is_gone:
                 context.note(_PROMPTS["Gone"].format(name=name), topic)
 
     def _tell_scoped(self, documents: Sequence[Document], context: Context) -> None:
@@ -102,9 +105,7 @@ class Instructions(Briefer):
 
     def _warn(self, warnings: Iterable[str], context: Context) -> None:
         for warning in warnings:
-            if warning not in self._warned:
-                self._warned.add(warning)
-                context.warn(warning)
+            context.warn_once(warning)
 
 
 async def _init(wishes: str, context: Context) -> str:

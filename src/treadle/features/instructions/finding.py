@@ -93,7 +93,8 @@ class Finder:
     def _groups_along(self, path: str) -> list[Group]:
         groups, folder = list[Group](), self._top
         for name in path.removeprefix(folder).split("/")[1:]:
-            if is_within(self._root, folder := f"{folder}/{name}"):
+            folder = f"{folder}/{name}"
+            if is_within(self._root, folder):
                 continue
             if name in _NOT_SEARCHED or not os.path.isdir(folder):
                 break
@@ -123,9 +124,12 @@ class Finder:
     def _rules_in(self, folder: str, is_hidden: Callable[[str], bool] = lambda _: False) -> list[str]:
         """Links are followed, since that is how rules are shared, but not even to list a hidden folder."""
         found: list[str] = []
-        waiting, opened = [folder] if os.path.isdir(folder) else [], set[str]()
+        waiting = [folder] if os.path.isdir(folder) else []
+        opened: set[str] = set()
         while waiting and len(found) + len(opened) <= _MOST_RULES:
-            if (real := os.path.realpath(inner := waiting.pop())) not in opened:
+            inner = waiting.pop()
+            real = os.path.realpath(inner)
+            if real not in opened:
                 opened.add(real)
                 if real != inner and is_hidden(real):
                     self.warnings.append(f"The instructions in {self._name(inner)} are not used. It is hidden.")
@@ -152,10 +156,13 @@ class Finder:
             self.warnings.append(f"The instructions in {name} are not used. {error}")
             return None
         place = "" if source.folder == self._root else f"{self._name(source.folder)}/"
-        scope = ", ".join(place + glob for glob in parsed.globs) or place * (not is_within(self._root, source.folder))
+        scope = ", ".join(place + glob for glob in parsed.globs)
+        if not scope and not is_within(self._root, source.folder):
+            scope = place
         documents = [Document(name, parsed.text, scope)] if parsed.text else []
         for path, text in self._imports(source.path, parsed.text, source, {os.path.realpath(source.path)}, _MOST_HOPS):
-            documents += [Document(self._name(path), text, scope and "what imports it")] if text else []
+            if text:
+                documents.append(Document(self._name(path), text, "what imports it" if scope else ""))
         if not parsed.globs:
             return Group(documents)
         return Group(documents, lambda path: path.startswith(prefix) and parsed.covers(path.removeprefix(prefix)))
@@ -168,7 +175,8 @@ class Finder:
             if (real := os.path.realpath(imported)) not in taken and len(taken) <= _MOST_IMPORTS:
                 taken.add(real)
                 if inner := self._read(imported, source):
-                    yield imported, (inner := plain(inner))
+                    inner = plain(inner)
+                    yield imported, inner
                     yield from self._imports(imported, inner, source, taken, hops - 1)
 
     def _read(self, path: str, source: Source) -> str | None:

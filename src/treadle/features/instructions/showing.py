@@ -33,8 +33,10 @@ class Document(NamedTuple):
 
 def shown(documents: Sequence[Document], room: int) -> dict[str, str]:
     """By name. If they take over `room` bytes, the longest are cut."""
-    cap, texts = fair_share((len(one.text.encode()) for one in documents), room), {}
+    cap = fair_share((len(one.text.encode()) for one in documents), room)
+    texts = {}
     for one in documents:
-        text = data[:cap].decode(errors="ignore") + _CUT if len(data := one.text.encode()) > cap else one.text
+        data = one.text.encode()
+        text = data[:cap].decode(errors="ignore") + _CUT if len(data) > cap else one.text
         texts[one.name] = one.opening + text + _CLOSING
     return texts

@@ -1,4 +1,7 @@
-"""After an edit, tells the model of the errors that a language server finds and did not find before."""
+"""After an edit, tells the model of the errors that a language server finds and did not find before.
+
+`fleet.py` holds the servers, each behind a `checker.py`, and `ledger.py` tells new errors from old.
+"""
 
 import os
 from collections import deque

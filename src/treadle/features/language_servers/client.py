@@ -132,7 +132,7 @@ class Client:
         await self._connection.until(lambda: self._answers_when_asked or not self._awaited, self._patience())
         self._awaited.clear()
         if self.launch.known.quiet_seconds or not self._answers_when_asked:
-            await self._calm()
+            await self._wait_until_quiet()
         if self._answers_when_asked:
             paths = list(self._documents)
             for path, found in zip(paths, await asyncio.gather(*map(self._pull, paths)), strict=True):
@@ -153,13 +153,13 @@ class Client:
             return self.launch.server.startup_timeout / 1000
         return SILENT_SECONDS if all(self._pushed.get(path) == [] for path in self._awaited) else _SLOW_SECONDS
 
-    async def _calm(self) -> None:
-        while await self._stirs_within(_STALLED_SECONDS if self._work else self.launch.known.quiet_seconds):
+    async def _wait_until_quiet(self) -> None:
+        while await self._is_active_within(_STALLED_SECONDS if self._work else self.launch.known.quiet_seconds):
             pass
         self._work.clear()
 
-    async def _stirs_within(self, seconds: float) -> bool:
-        """Of its last activity."""
+    async def _is_active_within(self, seconds: float) -> bool:
+        """Whether the server does something new within so many seconds of its last activity."""
         last = self._last_activity
         return await self._connection.until(lambda: self._last_activity != last, last + seconds - time.monotonic())
 

@@ -36,14 +36,14 @@ class Connection:
     def __init__(self, handle: Callable[[str, Any], Any]) -> None:
         """`handle` gets the server's notifications and requests. It raises LookupError for a method that it lacks."""
         self.failure: ServerError | None = None
-        self.outputs = {1: self._hear, 2: self._hear_complaint}
+        self.outputs = {1: self._on_stdout, 2: self._on_stderr}
         self._handle = handle
         self._frames = Frames()
         self._ids = itertools.count(1)
         self._answers: dict[int, Json] = {}
         self._outbox: asyncio.Queue[bytes] = asyncio.Queue()
         self._news = asyncio.Event()
-        self._complaints = b""
+        self._stderr = b""
         self._bytes_left = MOST_BYTES
         self._service: Service | None = None
         self._tasks: list[asyncio.Task[None]] = []
@@ -102,11 +102,11 @@ class Connection:
             ending = f"It exited with code {await service.wait()}."
         except ToolError as error:
             ending = str(error)
-        lines = [line for line in self._complaints.decode(errors="replace").splitlines() if line.strip()]
+        lines = [line for line in self._stderr.decode(errors="replace").splitlines() if line.strip()]
         telling = [line for line in lines if re.match(r"(?i)\s*(\w*error|panic|fatal)\b", line)] or lines
         self.close(ServerError(f"{ending} {one_line(telling[-1], 300)}" if telling else ending))
 
-    def _hear(self, data: bytes) -> None:
+    def _on_stdout(self, data: bytes) -> None:
         if not self._has_room_for(data):
             return
         try:
@@ -119,9 +119,9 @@ class Connection:
             self.close(error)
         self._news.set()
 
-    def _hear_complaint(self, data: bytes) -> None:
+    def _on_stderr(self, data: bytes) -> None:
         if self._has_room_for(data):
-            self._complaints = (self._complaints + data)[-_KEPT_OF_STDERR:]
+            self._stderr = (self._stderr + data)[-_KEPT_OF_STDERR:]
 
     def _has_room_for(self, data: bytes) -> bool:
         self._bytes_left -= len(data)

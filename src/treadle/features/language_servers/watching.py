@@ -29,13 +29,16 @@ class Change(IntEnum):
 
     @classmethod
     def between(cls, before: object, after: object) -> "Change":
-        return cls.CREATED if before is None else cls.DELETED if after is None else cls.CHANGED
+        if before is None:
+            return cls.CREATED
+        return cls.DELETED if after is None else cls.CHANGED
 
 
 def source_text(host: Host, path: Path) -> str | None:
     """With LF for every line end. None if there is no such file, or it is too large or not text."""
     with suppress(OSError, ValueError, ToolError), host.open(path) as file:
-        if len(data := file.read(LARGEST_FILE + 1)) <= LARGEST_FILE and "\0" not in (text := decode(data)):
+        data = file.read(LARGEST_FILE + 1)
+        if len(data) <= LARGEST_FILE and "\0" not in (text := decode(data)):
             return text.replace("\r\n", "\n").replace("\r", "\n")
     return None
 

@@ -1,4 +1,4 @@
-"""Memory: what lasts from one session to the next."""
+"""Memory: what lasts from one session to the next. Start at `extension.py`."""
 
 from msgspec import Struct
 

@@ -14,7 +14,7 @@ from treadle.core.memory import Kind, Memory, Scope, as_key
 from treadle.core.text import count, harmless, suggestion
 from treadle.core.tool import ToolOutput
 from treadle.features.memory.extension import Archive, MemoryInput
-from treadle.features.memory.keeping import Change, Memories
+from treadle.features.memory.memories import Change, Memories
 from treadle.features.memory.notes import drop_note, working_notes, write_note
 from treadle.features.memory.recalling import correct_standing
 from treadle.features.memory.showing import defused, entry, label, quoted
@@ -63,7 +63,9 @@ class Call:
             return ToolOutput(f"Noted as {key}, for this session.", display=Summary(f"Saved the note {key}."))
         if action == "sessions":
             return await self._search_sessions()
-        source = f"session {context.session_id[:8]}" + ", approved after outside text" * context.has_read_foreign_text
+        source = f"session {context.session_id[:8]}"
+        if context.has_read_foreign_text:
+            source += ", approved after outside text"
         memories = Memories(self._archive.store, context.redact, source)
         if action == "search" and (query := self._key or self._text):
             return await self._search(query, memories)
@@ -117,8 +119,9 @@ class Call:
 
     async def _list(self, memories: Memories) -> ToolOutput:
         latest = await memories.store.latest(_MOST_LISTED + 1)
-        more = ["There are older ones, which search finds."] * (len(latest) > _MOST_LISTED)
-        lines = [*working_notes(self._context).values(), *map(entry, latest[:_MOST_LISTED]), *more]
+        lines = [*working_notes(self._context).values(), *map(entry, latest[:_MOST_LISTED])]
+        if len(latest) > _MOST_LISTED:
+            lines.append("There are older ones, which search finds.")
         return ToolOutput("\n".join(lines) or "Nothing is remembered yet.")
 
     async def _search_sessions(self) -> ToolOutput:

@@ -8,7 +8,7 @@ from treadle.core.errors import TreadleError
 from treadle.core.memory import Memory, Scope
 from treadle.core.text import one_line
 from treadle.features.memory.extension import PROMPTS, TOPIC, Archive
-from treadle.features.memory.keeping import Change, Memories
+from treadle.features.memory.memories import Change, Memories
 from treadle.features.memory.notes import drop_note, note_texts, write_note
 from treadle.features.memory.recalling import correct_standing
 from treadle.features.memory.showing import as_table, entry

@@ -9,7 +9,7 @@ from treadle.core.memory import Discerning, Memory, MemoryStore
 from treadle.core.messages import Turn
 from treadle.core.relevance import keywords
 from treadle.features.memory.extension import PROMPTS, TOPIC, Archive, MemoryTool, is_deferred
-from treadle.features.memory.keeping import Change, by_words
+from treadle.features.memory.memories import Change, by_words
 from treadle.features.memory.showing import defused, entry, is_long
 
 _STANDING_BYTES = 2_000

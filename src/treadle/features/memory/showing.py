@@ -14,8 +14,11 @@ _CUT = " (part of a longer text)"
 
 def entry(memory: Memory, about: str = "") -> str:
     """One line. Of a long text, it has the part that is most `about` a prompt."""
-    text = _likeliest_first(memory.text, about) if is_long(memory) else memory.text
-    return defused(f"{label(memory)} {one_line(text, _LONGEST_ENTRY)}{_CUT * is_long(memory)}")
+    if is_long(memory):
+        text = one_line(_likeliest_first(memory.text, about), _LONGEST_ENTRY) + _CUT
+    else:
+        text = one_line(memory.text, _LONGEST_ENTRY)
+    return defused(f"{label(memory)} {text}")
 
 
 def label(memory: Memory) -> str:
@@ -32,7 +35,7 @@ def defused(text: str) -> str:
 
 
 def quoted(passage: Passage) -> str:
-    warning = ", after it read outside text" * passage.is_foreign
+    warning = ", after it read outside text" if passage.is_foreign else ""
     heading = f"Session {passage.session_id[:8]}, {passage.date[:10]}, the {passage.speaker}{warning}:"
     return "\n".join([heading, passage.text, *(["The agent answered:", passage.answer] if passage.answer else [])])
 

@@ -36,6 +36,9 @@ class Folder:
     def has(self, *names: str) -> bool:
         return any(os.path.exists(self._host.root / name) if "/" in name else name in self.names for name in names)
 
+    def if_has(self, text: str, *names: str) -> str:
+        return text if self.has(*names) else ""
+
     def is_program(self, name: str) -> bool:
         return os.path.isfile(path := self._host.root / name) and os.access(path, os.X_OK)
 
@@ -85,7 +88,7 @@ def _python(folder: Folder) -> list[Kind]:
     if not folder.has(*_PYTHON_FILES, "Pipfile", "manage.py", "pytest.ini"):
         return []
     config = folder.text(*_PYTHON_FILES, "Pipfile")
-    runner = folder.choice(_PYTHON_RUNNERS) or ".venv/bin/" * folder.has(".venv/bin/python")
+    runner = folder.choice(_PYTHON_RUNNERS) or folder.if_has(".venv/bin/", ".venv/bin/python")
     python = f"{runner}python" if runner else "python3"
     if "pytest" in config or folder.has("pytest.ini", "conftest.py", "tests/conftest.py"):
         test = f"{runner}pytest" if runner else "python3 -m pytest"
@@ -110,7 +113,8 @@ def _runner_of_tests(folder: Folder) -> str:
 
 def _node(folder: Folder) -> list[Kind]:
     if not folder.has("package.json"):
-        return [Kind("TypeScript", {"Test": "deno test", "Lint": "deno lint"})] * folder.has("deno.json", "deno.jsonc")
+        is_deno = folder.has("deno.json", "deno.jsonc")
+        return [Kind("TypeScript", {"Test": "deno test", "Lint": "deno lint"})] if is_deno else []
     scripts, named = {}, ""
     with suppress(ValueError, AttributeError, TypeError, RecursionError):
         package = json.loads(folder.text("package.json"))
@@ -153,10 +157,10 @@ def _others(folder: Folder) -> list[Kind]:
     if any(name.endswith((".sln", ".slnx", ".csproj")) for name in folder.names):
         kinds.append(Kind("C#", {"Test": "dotnet test", "Lint": "dotnet format --verify-no-changes"}))
     if folder.has("Gemfile"):
-        test = "bundle exec rspec" if folder.has("spec") else "bundle exec rake test" * folder.has("Rakefile")
-        kinds.append(Kind("Ruby", {"Test": test, "Lint": "bundle exec rubocop" * folder.has(".rubocop.yml")}))
+        test = "bundle exec rspec" if folder.has("spec") else folder.if_has("bundle exec rake test", "Rakefile")
+        kinds.append(Kind("Ruby", {"Test": test, "Lint": folder.if_has("bundle exec rubocop", ".rubocop.yml")}))
     if folder.has("composer.json"):
-        kinds.append(Kind("PHP", {"Test": "vendor/bin/phpunit" * folder.has("phpunit.xml", "phpunit.xml.dist")}))
+        kinds.append(Kind("PHP", {"Test": folder.if_has("vendor/bin/phpunit", "phpunit.xml", "phpunit.xml.dist")}))
     if folder.has("Package.swift"):
         kinds.append(Kind("Swift", {"Test": "swift test"}))
     return kinds

@@ -88,6 +88,7 @@ def _hunks(old: Sequence[str], new: Sequence[str]) -> Iterator[tuple[Row, ...]]:
             hunk = []
         hunk += rows(" ", reached if hunk else block.new_start - _CONTEXT, block.new_start)
         hunk += (Row("-", 0, text) for text in old[block.old_start : block.old_end])
-        hunk += rows("+", block.new_start, reached := block.new_end)
+        hunk += rows("+", block.new_start, block.new_end)
+        reached = block.new_end
     if hunk:
         yield (*hunk, *rows(" ", reached, reached + _CONTEXT))

@@ -62,8 +62,11 @@ class Comments(Markdown):
                 room -= len(text) + 2
             else:
                 is_cut = True
-        cut = self.tr("This is too long for one comment. The command's own output has all of it.")
-        return "\n\n".join(kept + [self.strong(cut)] * is_cut)
+        if is_cut:
+            kept.append(
+                self.strong(self.tr("This is too long for one comment. The command's own output has all of it."))
+            )
+        return "\n\n".join(kept)
 
 
 def unposted(findings: Iterable[Finding], posted: Iterable[Posted]) -> list[Finding]:

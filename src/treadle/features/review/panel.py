@@ -138,8 +138,9 @@ class Panel:
         texts = []
         if description := self._brief.description:
             room = self._room // 10
-            shown = description[:room] + "\n[The description goes on.]" * (len(description) > room)
-            texts += [_PROMPTS["Description"], self._brief.as_data(shown)]
+            if len(description) > room:
+                description = description[:room] + "\n[The description goes on.]"
+            texts += [_PROMPTS["Description"], self._brief.as_data(description)]
         if others := [path for path in self._places.diffs if path not in part.paths]:
             most = self._room // 500
             names = [*map(label, others[:most]), *others[most:]]

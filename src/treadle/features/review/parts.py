@@ -56,10 +56,12 @@ def excerpt(diff: FileDiff, line: int, room: int) -> str:
 
 
 def _pieces(diff: FileDiff, room: int) -> Iterator[str]:
-    room -= _size(later := _heading(diff, _CONTINUED))
+    later = _heading(diff, _CONTINUED)
+    room -= _size(later)
     runs: list[str] = []
     for number, hunk in enumerate(diff.hunks):
-        rows = [_GAP] * bool(number) + [text for row in hunk for text in _written(row, room)]
+        rows = [_GAP] if number else []
+        rows += (text for row in hunk for text in _written(row, room))
         runs += ("".join(rows[n] for n in group) for group in _packed(list(map(_size, rows)), room))
     for number, group in enumerate(_packed(list(map(_size, runs)), room) or [range(0)]):
         yield (later if number else _heading(diff)) + "".join(runs[n] for n in group)

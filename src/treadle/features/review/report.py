@@ -77,6 +77,8 @@ def _encodable(fields: Json) -> Json:
     def mended(value: object) -> object:
         if isinstance(value, list | tuple):
             return list(map(mended, value))
-        return _encodable(value) if isinstance(value, dict) else spelt(value) if isinstance(value, str) else value
+        if isinstance(value, dict):
+            return _encodable(value)
+        return spelt(value) if isinstance(value, str) else value
 
     return {key: mended(value) for key, value in fields.items()}

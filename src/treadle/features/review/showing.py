@@ -44,7 +44,9 @@ class Plain:
 
     def finding(self, one: Finding, place: str = "") -> str:
         tr = self.tr
-        kinds = [SEVERITY_NAMES[one.severity], CATEGORY_NAMES[one.category], *["Unchecked"] * (not one.verified)]
+        kinds = [SEVERITY_NAMES[one.severity], CATEGORY_NAMES[one.category]]
+        if not one.verified:
+            kinds.append("Unchecked")
         fix = one.fix and tr("Suggested fix:") + ("\n" if "\n" in one.fix else " ") + self.prose(one.fix)
         body = filter(None, [self.strong(self.prose(one.title)), self.prose(one.explanation), fix])
         return self.block(place + " · ".join(map(tr, kinds)), list(body))
@@ -106,7 +108,8 @@ class Markdown(Plain):
         return "\n\n".join([f"#### {heading}", *paragraphs])
 
     def code(self, text: str) -> str:
-        ticks, pad = ticks_around(text, 1), " " * ("`" in text)
+        ticks = ticks_around(text, 1)
+        pad = " " if "`" in text else ""
         return f"{ticks}{pad}{text}{pad}{ticks}"
 
     def strong(self, text: str) -> str:
@@ -114,7 +117,8 @@ class Markdown(Plain):
 
     def prose(self, text: str) -> str:
         """A fence that it leaves open would take in the rest of the report."""
-        return harmless(text) + "\n```" * (len(re.findall(r"(?m)^\s*```", text)) % 2)
+        is_open = len(re.findall(r"(?m)^\s*```", text)) % 2 == 1
+        return harmless(text) + ("\n```" if is_open else "")
 
 
 def ticks_around(text: str, fewest: int) -> str:

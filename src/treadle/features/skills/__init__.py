@@ -1,4 +1,7 @@
-"""Skills and Markdown commands. The model hears only a name and a description until one is used."""
+"""Skills and Markdown commands. The model hears only a name and a description until one is used.
+
+`catalogue.py` finds them, and `using.py` follows one through a run.
+"""
 
 import os
 from collections.abc import Callable, Mapping, Sequence
@@ -82,7 +85,6 @@ class Skills(Guide):
         self._is_due = False  # whether the prompt for it has been sent
         self._is_new_run = False
         self._in_use: dict[str, Use] = {}  # in this run
-        self._warned: set[str] = set()
 
     @property
     def commands(self) -> list[Command]:  # type: ignore[override]
@@ -117,7 +119,9 @@ class Skills(Guide):
 
     def on_event(self, event: LoggedEvent) -> None:
         if isinstance(event, RunStarted):
-            self._is_new_run, self._is_due, self._in_use = True, False, {}
+            self._is_new_run = True
+            self._is_due = False
+            self._in_use = {}
         elif isinstance(event, UserSaid) and not self._is_due:
             self._is_due = self._typed is not None and event.text.startswith(f"/{self._typed[0].name}")
             self._typed = self._typed if self._is_due else None
@@ -132,7 +136,8 @@ class Skills(Guide):
                 context.note("", _TERMS)
             self._list(context)
         if self._is_due and self._typed:
-            (skill, arguments), self._typed = self._typed, None
+            skill, arguments = self._typed
+            self._typed = None
             use = self.take_up(skill, arguments, context)
             await (_hand_over if use.forks else _follow)(use, context)
         for use in self._in_use.values():
@@ -182,9 +187,8 @@ class Skills(Guide):
 
     def _list(self, context: Context) -> None:
         self._catalogue.skills(afresh="skills" in context.standing_notes)
-        for fault in set(self._catalogue.faults) - self._warned:
-            self._warned.add(fault)
-            context.warn(fault)
+        for fault in self._catalogue.faults:
+            context.warn_once(fault)
         if SkillTool.name in (*(tool.name for tool in context.briefing.tools), *context.unlisted_names()):
             room = min(context.window.size * _CHARACTERS_PER_WINDOW_TOKEN, _MOST_CHARACTERS)
             context.note(_listing(self._offered(), room), "skills")

@@ -120,7 +120,8 @@ class Catalogue:
                 yield skill
             except (OSError, TreadleError) as error:
                 fault = f"The {place.noun} in {self._shown(path, place)} is not used. {describe(error)}"
-                self.faults += [fault] * (fault not in self.faults[-1:])
+                if fault not in self.faults[-1:]:
+                    self.faults.append(fault)
 
     def _shown(self, path: str, place: Place) -> str:
         """Only up to a link that may not be followed, as the names behind it may be somebody else's."""
@@ -134,14 +135,12 @@ class Catalogue:
         version = (status.st_ctime_ns, status.st_size)
         if (known := self._known.get(path)) and known[0] == version:
             return known[1]
-        fields, body = split_front_matter(text := self.read(path, place))
+        text = self.read(path, place)
+        fields, body = split_front_matter(text)
         if not (fields or body.strip()):
             raise TreadleError("It is empty.")
-        if (
-            place.holds != "commands"
-            and len(own := _as_text(fields.get("name", ""))) <= _LONGEST_NAME
-            and _is_name(own)
-        ):
+        own = _as_text(fields.get("name", ""))
+        if place.holds != "commands" and len(own) <= _LONGEST_NAME and _is_name(own):
             name = own.removeprefix(place.prefix)
         elif not _is_name(name):
             name = re.sub(r"[^\w.:-]+", "-", name)

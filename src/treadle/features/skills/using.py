@@ -78,7 +78,8 @@ class Use:
     @property
     def terms(self) -> str:
         """What binds the model for the rest of the run."""
-        tools, rules = "" if self.forks else ", ".join(self._tools), ", ".join(self.skill.items("disallowed-tools"))
+        tools = "" if self.forks else ", ".join(self._tools)
+        rules = ", ".join(self.skill.items("disallowed-tools"))
         given = {"Check": self._check, "Only tools": tools, "Banned": rules}
         values = {"name": self.skill.name, "check": self._check, "tools": tools, "rules": rules}
         return "\n".join(_PROMPTS[heading].format_map(values) for heading, value in given.items() if value)
@@ -93,7 +94,8 @@ class Use:
         """Only its conclusion reaches the conversation."""
         skill = self.skill
         task = Task(self.text, skill.name, skill.text("agent") or GENERAL, tools=self._tools or None, by_model=True)
-        return await self._context.delegate(replace(task, wished_model=skill.text("model") * self._is_trusted))
+        model = skill.text("model") if self._is_trusted else ""
+        return await self._context.delegate(replace(task, wished_model=model))
 
     async def attach_mentions(self) -> None:
         """Only where the skill has the @, since its arguments may be anybody's text."""
@@ -109,13 +111,12 @@ class Use:
                 self._context.warn(f"The skill {self.skill.name} runs on {self._context.model_name}. {error}")
 
     def vet(self, call: ToolCall) -> None:
+        """Raise ToolError if the skill's only-tools leave this call's tool out."""
+        if self.forks or not self._tools:
+            return
         names = (call.name, "Edit") if call.name == "apply_patch" else (call.name,)
-        patterns = [form for tool in self._tools for form in (tool, f"{tool}__*")]
-        if (
-            patterns
-            and not self.forks
-            and not any(fnmatchcase(name, one) for name in names for one in (*patterns, *_ALWAYS_ALLOWED))
-        ):
+        patterns = [*self._tools, *(f"{server}__*" for server in self._tools), *_ALWAYS_ALLOWED]
+        if not any(fnmatchcase(name, pattern) for name in names for pattern in patterns):
             raise ToolError(f"The skill {self.skill.name} allows only {', '.join(self._tools)} in this run.")
 
     async def passes_check(self) -> bool:
@@ -183,7 +184,10 @@ def _hooks_in(text: str, skill: Skill) -> Any:
         raise ToolError(f"The hooks in {skill.path} are not YAML: {' '.join(str(error).split())}") from None
     values = [hooks]
     for value in values:  # which grows
-        values += value.values() if isinstance(value, dict) else value if isinstance(value, list) else ()
+        if isinstance(value, dict):
+            values += value.values()
+        elif isinstance(value, list):
+            values += value
         if len(values) > _MOST_VALUES:
             raise ToolError(f"With their aliases, the hooks in {skill.path} come to over {_MOST_VALUES:,} values.")
     return hooks

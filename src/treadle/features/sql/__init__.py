@@ -1,4 +1,7 @@
-"""Guarded SQL. The app passes in the connections, so nothing here ever holds a credential."""
+"""Guarded SQL. The app passes in the connections, so nothing here ever holds a credential.
+
+Start at `tool.py`. A call goes to `reading.py`, `writing.py` or `migrating.py`; `lineage.py` decides what is masked.
+"""
 
 from typing import Annotated
 

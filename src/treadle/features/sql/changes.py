@@ -44,7 +44,9 @@ def change_of(statement: Tokens, dialect: Dialect) -> Change:
     start = start_of_body(statement)
     prefix, verb = f"{statement.part(0, start)} ", statement.key(start)
     body = statement.part(start + 1).without(*_MODIFIERS)
-    returning = body.part(at := body.find("RETURNING"), end := body.find("ORDER", "LIMIT", start=at)).part(1)
+    at = body.find("RETURNING")
+    end = body.find("ORDER", "LIMIT", start=at)
+    returning = body.part(at + 1, end)
     body = Tokens((*body[:at], *body[end:]))
     if verb in ("INSERT", "REPLACE"):
         replaces = "REPLACE" in statement.part(start, start + 3).keywords()
@@ -53,7 +55,8 @@ def change_of(statement: Tokens, dialect: Dialect) -> Change:
 
 
 def _update(prefix: str, body: Tokens, returning: Tokens) -> Change:
-    tables, rest = body.part(0, at := body.find("SET")), body.part(at + 1)
+    at = body.find("SET")
+    tables, rest = body.part(0, at), body.part(at + 1)
     end = rest.find(*_ENDINGS)
     joined = rest.find("FROM")
     while rest.key(joined - 1) == "DISTINCT":
@@ -159,7 +162,8 @@ def _upsert_flows(prefix: str, upsert: Tokens, sources: str) -> Iterator[Flow]:
 def _assignments(clause: Tokens) -> list[tuple[list[str], Tokens]]:
     found = []
     for item in clause.items():
-        left, value = item.part(0, at := item.find("=")), item.part(at + 1)
+        at = item.find("=")
+        left, value = item.part(0, at), item.part(at + 1)
         if not (left and value):
             raise ToolError(f"`{item}` is not like column = value.")
         targets = left.split_brackets()[0].items() if left.key(0) == "(" else [left]

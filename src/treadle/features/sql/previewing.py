@@ -70,8 +70,10 @@ def _warnings(request: Request, tables: Sequence[Relation], context: Context) ->
         yield "This is a dry run: it runs and is rolled back, and holds its locks until then."
     else:
         yield NO_UNDO
-        yield from [COMMITS_AT_ONCE] * is_mysql_migration
-        yield from [context.state[request.key]] if request.access == "migrate" else ()
+        if is_mysql_migration:
+            yield COMMITS_AT_ONCE
+        if request.access == "migrate":
+            yield context.state[request.key]  # what its dry run found
 
 
 def _narrowed(change: Change, tables: list[Relation]) -> tuple[Change, list[Relation]]:
@@ -111,7 +113,8 @@ class _Previewer:
         number = self._count(change.rows) if change.number is None else change.number
         names = some([table.name for table in tables]) or str(change.tables)
         lines = [_SUMMARIES[change.verb].format(count(number, "row"), names)]
-        lines += ["Rows that are there already may be overwritten."] * change.may_overwrite
+        if change.may_overwrite:
+            lines.append("Rows that are there already may be overwritten.")
         can_cascade = change.verb != "insert" or change.may_overwrite
         reactions = [name for table in tables for name in (*table.triggers, *(table.cascades if can_cascade else ()))]
         sample = self._sample(change.samples) or self._spelt_out(change, tables)

@@ -58,7 +58,8 @@ def _line(catalog: Catalog, relation: Relation) -> str:
     for column in relation.columns:
         is_masked = any(shape.taints_of(folded(column.name)))
         choices = f"({', '.join(map(repr, column.choices))})" if column.choices else ""
-        name, marks = _spelt(column.name, catalog.dialect), ("key" * column.is_key, MASK * is_masked)
+        name = _spelt(column.name, catalog.dialect)
+        marks = ("key" if column.is_key else "", MASK if is_masked else "")
         columns.append(" ".join(filter(None, (name, column.type + choices, *marks, _remark(column.comment)))))
     noun = "table" if relation.query is None else "view"
     return f"{noun} {_heading(relation, catalog.dialect)} ({', '.join(columns)})"

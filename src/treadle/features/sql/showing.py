@@ -64,7 +64,9 @@ def shown(result: Rows, context: Context, heading: str = "") -> ToolOutput:
     number = len(lines) - 1
     has_more = result.has_more or number < len(rows)
     remark = f"The first {count(number, 'row')}; there are more." if has_more else f"{count(number, 'row')}."
-    notes = [remark + " Narrow the query, or page with LIMIT and OFFSET." * has_more]
+    notes = [remark]
+    if has_more:
+        notes.append("Narrow the query, or page with LIMIT and OFFSET.")
     if max(sizes, default=0) > width:
         notes.append(f"Cells are cut at {width:,} characters: read on with substr.")
     if result.masked:

@@ -102,7 +102,8 @@ class Tokens(tuple[Token, ...]):
         """What stands between its commas."""
         found, start = [], 0
         while start < len(self):
-            found.append(self.part(start, end := self.find(",", start=start)))
+            end = self.find(",", start=start)
+            found.append(self.part(start, end))
             start = end + 1
         return found
 
@@ -175,13 +176,16 @@ def _tokens(sql: str, dialect: Dialect) -> Iterator[Token]:
             place = _end_of_comment(sql, place, nests=dialect == "postgres") if text == "/*" else place
             space += text if kind == "space" else " "
             continue
-        depth -= text in (")", "]")
+        if text in (")", "]"):
+            depth -= 1
         if not 0 <= depth <= _DEEPEST:
             raise ToolError(f"The query's brackets do not match, or lie more than {_DEEPEST} deep.")
         is_keyword = kind == "word" and text.isascii() and key != "."
         key = text.upper() if is_keyword or kind == "symbol" else ""
         yield Token(kind, text, key, space, depth)
-        depth, space = depth + (text in ("(", "[")), ""
+        space = ""
+        if text in ("(", "["):
+            depth += 1
     if depth:
         raise ToolError("A bracket in the query is not closed.")
 
@@ -189,7 +193,8 @@ def _tokens(sql: str, dialect: Dialect) -> Iterator[Token]:
 def _end_of_comment(sql: str, start: int, *, nests: bool) -> int:
     depth = 1
     for mark in re.compile(r"\*/|/\*" if nests else r"\*/").finditer(sql, start):
-        if not (depth := depth + (1 if mark[0] == "/*" else -1)):
+        depth += 1 if mark[0] == "/*" else -1
+        if not depth:
             return mark.end()
     raise ToolError("A comment in the query is not closed.")
 

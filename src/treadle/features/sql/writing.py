@@ -36,7 +36,8 @@ async def write(request: Request, previewed: Sequence[int | None], context: Cont
         text = f"Dry run: {count(sum(one.number for one in done), 'row')} would be changed. {ending}"
     else:
         text = f"Committed: {count(sum(one.number for one in done), 'row')} changed. {NO_UNDO}"
-    text += f"\n{numbers}{'; …' * (len(done) > 20)}" * (len(done) > 1)
+    if len(done) > 1:
+        text += f"\n{numbers}; …" if len(done) > 20 else f"\n{numbers}"
     if done[-1].returned.names:
         return shown(done[-1].returned, context, text)
     return ToolOutput(text, display=Summary(text.partition("\n")[0]))
@@ -89,7 +90,6 @@ def failure(request: Request, done: int, error: ToolError) -> str:
 
 
 def _check_number(written: Written, previewed: int | None) -> None:
-    if (
-        previewed is not None and written.number > previewed and not written.change.is_a_join
-    ):  # whose count may be a guess
+    # The preview's count for a join may be a guess.
+    if previewed is not None and written.number > previewed and not written.change.is_a_join:
         raise ToolError(f"It touched {count(written.number, 'row')}, but the user had approved {previewed:,}.")

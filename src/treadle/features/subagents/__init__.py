@@ -1,7 +1,6 @@
 """Agent: hands a task to a child with a fresh context, and gets back only its conclusion."""
 
 from collections.abc import Callable, Sequence
-from functools import cached_property
 from typing import TYPE_CHECKING, Annotated, TypeVar
 
 from msgspec import Meta, Struct
@@ -142,15 +141,18 @@ class Roster(Struct, frozen=True):
 class Subagents(Extension):
     def __init__(self, roster: Roster) -> None:
         self._roster = roster
+        self._supervisor: Supervisor | None = None
         self._is_new_run = False
         self.tools = [AgentTool(self), SendMessage(self), AgentOutput(self), AgentStop(self)]
         self.commands = [Command("agents", "List the kinds of subagent", self._show)]
 
-    @cached_property
+    @property
     def supervisor(self) -> "Supervisor":
-        from treadle.features.subagents.supervising import Supervisor
+        if self._supervisor is None:
+            from treadle.features.subagents.supervising import Supervisor
 
-        return Supervisor()
+            self._supervisor = Supervisor()
+        return self._supervisor
 
     def child_named(self, name: str) -> AgentStarted:
         children = self._roster.own_children()
@@ -161,8 +163,8 @@ class Subagents(Extension):
     def on_event(self, event: LoggedEvent) -> None:
         if isinstance(event, RunStarted):
             self._is_new_run = True
-            vars(self).pop("supervisor", None)  # its children ended with the last run
-        elif isinstance(event, UserSaid) and "supervisor" in vars(self):
+            self._supervisor = None  # its children ended with the last run
+        elif isinstance(event, UserSaid) and self._supervisor:
             self.supervisor.wake()
 
     async def before_request(self, context: Context) -> None:
@@ -171,7 +173,7 @@ class Subagents(Extension):
         if self._is_new_run and self._roster.own_children():
             self.supervisor.tell_of_unheard(context)
         self._is_new_run = False
-        if "supervisor" in vars(self):
+        if self._supervisor:
             self.supervisor.deliver(context)
 
     async def before_tool(self, call: ToolCall, context: Context) -> ToolCall:
@@ -181,7 +183,7 @@ class Subagents(Extension):
         return call
 
     async def before_finish(self, context: Context) -> None:
-        if "supervisor" in vars(self):
+        if self._supervisor:
             await self.supervisor.wait_for_news(context)
 
     def _list(self, context: Context) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 from itertools import takewhile
+from typing import NamedTuple
 
 from msgspec.structs import replace
 
@@ -18,9 +19,15 @@ from treadle.features.subagents import PROMPTS, AgentInput
 _AT_WORK = "subagents at work"
 
 
+class _Background(NamedTuple):
+    label: str
+    child: Child
+    ending: asyncio.Task[Outcome]
+
+
 class Supervisor:
     def __init__(self) -> None:
-        self._background: dict[str, tuple[str, Child, asyncio.Task[Outcome]]] = {}  # until the model has heard
+        self._background: dict[str, _Background] = {}  # until the model has heard
         self._heard: dict[str, Outcome] = {}
         self._news = asyncio.Event()
 
@@ -35,14 +42,14 @@ class Supervisor:
             return _output(await outcome_or_stop(child))
         ending = asyncio.create_task(child.outcome())
         ending.add_done_callback(lambda _: self.wake())
-        self._background[child.id] = label, child, ending
+        self._background[child.id] = _Background(label, child, ending)
         return ToolOutput(PROMPTS["Started"].format(id=child.id), display=Summary("In the background"))
 
     async def follow_up(self, started: AgentStarted, message: str, context: Context) -> ToolOutput:
         if entry := self._background.get(started.agent_id):
-            if entry[1].steer(message):
+            if entry.child.steer(message):
                 return ToolOutput("It gets the message with its next request.")
-            await asyncio.wait([entry[2]])
+            await asyncio.wait([entry.ending])
             self.deliver(context)
         outcome = await context.delegate(Task(message, follows=started.agent_id, by_model=True))
         self._heard[started.agent_id] = outcome
@@ -50,7 +57,7 @@ class Supervisor:
 
     async def wait_for(self, agent_id: str) -> ToolOutput:
         if entry := self._background.get(agent_id):
-            self._heard[agent_id] = await entry[1].outcome()
+            self._heard[agent_id] = await entry.child.outcome()
             self._background.pop(agent_id, None)
         if agent_id not in self._heard:
             raise ToolError(f"{agent_id} is not in the background. SendMessage can ask it for more.")
@@ -58,7 +65,7 @@ class Supervisor:
 
     async def stop(self, agent_id: str) -> ToolOutput:
         if entry := self._background.get(agent_id):
-            entry[1].stop()
+            entry.child.stop()
         return replace(await self.wait_for(agent_id), is_error=False)
 
     def wake(self) -> None:
@@ -71,7 +78,7 @@ class Supervisor:
             if ending.done():
                 del self._background[agent_id]
                 outcome = self._heard[agent_id] = ending.result()
-                told = f"{PROMPTS['Ended'].format(label=label)}\n{_within(_output(outcome).text, context)}"
+                told = f"{PROMPTS['Ended'].format(label=label)}\n{_capped(_output(outcome).text, context)}"
                 context.note(escape_note_tags(told))
         lines = [f"{agent_id}: {label}" for agent_id, (label, *_) in self._background.items()]
         context.note("\n".join(["Subagents at work, by agent_id:", *lines]) if lines else "", _AT_WORK)
@@ -104,7 +111,7 @@ def _output(outcome: Outcome) -> ToolOutput:
     return ToolOutput(text, failed, None if failed else Summary(totals), foreign=outcome.foreign)
 
 
-def _within(text: str, context: Context) -> str:
+def _capped(text: str, context: Context) -> str:
     """The gate caps a result, and nothing caps a note."""
     if len(text) <= context.output_limit:
         return text

@@ -80,6 +80,7 @@ class DeferredTools(Extension):
 
 
 def _score(spec: ToolSpec, words: list[str]) -> int:
+    """A word in the name counts three times as much as one in the description."""
     return sum(3 * (word in spec.name.lower()) + (word in spec.description.lower()) for word in words)
 
 

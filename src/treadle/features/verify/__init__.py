@@ -1,4 +1,4 @@
-"""Checks the agent's work when it wants to finish, and says what was really run."""
+"""Checks the agent's work when it wants to finish, and says what was really run. Start at `checking.py`."""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Annotated

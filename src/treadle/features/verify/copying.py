@@ -100,13 +100,15 @@ class Copy:
 
     def _file(self, entry: os.DirEntry[str], target: str) -> None:
         if (info := entry.stat()).st_size > LARGEST_COPIED:
-            return os.symlink(entry.path, target)
-        self._files, self._bytes = self._files + 1, self._bytes + info.st_size
+            os.symlink(entry.path, target)
+            return
+        self._files += 1
+        self._bytes += info.st_size
         if self._files > MOST_FILES or self._bytes > MOST_BYTES:
             raise UncopiableError(f"The project has over {MOST_FILES:,} files or {MOST_BYTES // 10**9} GB.")
         shutil.copyfile(entry.path, target)
         os.chmod(target, stat.S_IMODE(info.st_mode))
-        return os.utime(target, ns=(info.st_atime_ns, info.st_mtime_ns))
+        os.utime(target, ns=(info.st_atime_ns, info.st_mtime_ns))
 
     def _link(self, entry: os.DirEntry[str], target: str) -> None:
         aim = os.readlink(entry.path)
@@ -145,10 +147,11 @@ class Copy:
         with open(entry.path, "rb") as file:
             content = file.read(_LARGEST_SCRIPT + 1)
         if len(content) > _LARGEST_SCRIPT or b"\0" in content:
-            return self._file(entry, target)
+            self._file(entry, target)
+            return
         with open(target, "wb") as file:
             file.write(os.fsencode(self.moved(os.fsdecode(content))))
-        return os.chmod(target, stat.S_IMODE(entry.stat().st_mode))
+        os.chmod(target, stat.S_IMODE(entry.stat().st_mode))
 
 
 def xml_files(root: str) -> dict[str, int]:
@@ -156,12 +159,17 @@ def xml_files(root: str) -> dict[str, int]:
     found, waiting = dict[str, int](), [root]
     while waiting:
         entries = list(_entries(waiting.pop()))
-        for entry in () if any(one.name in ("pyvenv.cfg", "conda-meta") for one in entries) else entries:
+        if any(entry.name in ("pyvenv.cfg", "conda-meta") for entry in entries):
+            continue
+        for entry in entries:
             with suppress(OSError):
                 if entry.is_dir(follow_symlinks=False):
-                    waiting += [entry.path] * (entry.name not in _WITHOUT_REPORTS)
+                    if entry.name not in _WITHOUT_REPORTS:
+                        waiting.append(entry.path)
                 elif entry.name.endswith(".xml") and entry.is_file(follow_symlinks=False):
-                    found |= {entry.path: info.st_mtime_ns} if (info := entry.stat()).st_size <= LARGEST_COPIED else {}
+                    info = entry.stat()
+                    if info.st_size <= LARGEST_COPIED:
+                        found[entry.path] = info.st_mtime_ns
     return found
 
 

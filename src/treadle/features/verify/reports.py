@@ -1,10 +1,14 @@
-"""Reads which tests failed, and why, from what a runner has printed."""
+"""Reads which tests failed, and why, from what a runner has printed.
+
+In each reader, `why` is the list that takes the next lines. Starting a new one ends a failure's explanation.
+"""
 
 import json
 import re
 from collections import Counter, deque
 from collections.abc import Container, Iterable
 from contextlib import suppress
+from itertools import pairwise
 from typing import NamedTuple
 
 from treadle.core.text import without_escapes
@@ -113,7 +117,7 @@ def _title_of(node: str) -> str:
 def _unittest(lines: list[str]) -> Failures:
     failures: Failures = {}
     why: list[str] = []
-    for previous, line in zip(["", *lines], lines, strict=False):
+    for previous, line in pairwise(["", *lines]):
         if previous == "=" * 70 and (name := re.fullmatch(r"(?:FAIL|ERROR): (\S+ \(.*)", line)):
             why = failures[name[1]] = []
         elif re.match(r"={70}|Ran \d+ test", line):
@@ -128,7 +132,7 @@ def _jest(lines: list[str]) -> Failures:
     file, why, earlier_runs = "", list[str](), 0
     for line in lines:
         if suite := re.fullmatch(r" ?(PASS|FAIL) +(?:\./)?(.+?)(?: \(\d[^()]*\))?", line):
-            file, why = suite[2] * (suite[1] == "FAIL"), []
+            file, why = (suite[2] if suite[1] == "FAIL" else ""), []
         elif file and (name := re.fullmatch(r"  ● (.+)", line)):
             why = []
             if name[1] != "Console":
@@ -145,7 +149,7 @@ def _jest(lines: list[str]) -> Failures:
 def _vitest(lines: list[str]) -> Failures:
     found: list[tuple[str, list[str]]] = []
     part, why = "", list[str]()
-    for previous, line in zip(["", *lines], lines, strict=False):
+    for previous, line in pairwise(["", *lines]):
         if line.startswith("⎯"):
             part, why = line.strip("⎯ ") if " " in line else part, []
             if part.startswith(("Unhandled Rejection", "Uncaught Exception")):
@@ -169,7 +173,8 @@ def _tap(lines: list[str]) -> Failures:
             if result[1] and not re.match("(?i) # (todo|skip)", result[3] or ""):
                 found.append((result[2].replace("\\#", "#"), why))
         elif line.startswith("# "):
-            comments += [] if re.match(r"# (Subtest:|Node\.js| *at )", line) else [line[2:]]
+            if not re.match(r"# (Subtest:|Node\.js| *at )", line):
+                comments.append(line[2:])
         elif re.match(r"\.\.\.$|stack:|1\.\.\d", line):
             why = []
         elif not re.match(r"---$|duration_ms:|type:|code:|failureType: 'testCode", line):
@@ -181,11 +186,12 @@ def _node(lines: list[str]) -> Failures:
     """The list at the end of `node --test`'s own format."""
     found: list[tuple[str, list[str]]] = []
     why: list[str] = []
-    for previous, line in zip(["", *lines], lines, strict=False):
+    for previous, line in pairwise(["", *lines]):
         if file := re.fullmatch(r"test at (.+):\d+:\d+", previous):
             why = []
-            if name := re.fullmatch(r"✖ (.+?)(?: \([\d.]+ms\))?( # TODO.*)?", line):
-                found += [] if name[2] else [(f"{file[1]} › {name[1]}", why)]
+            name = re.fullmatch(r"✖ (.+?)(?: \([\d.]+ms\))?( # TODO.*)?", line)
+            if name and not name[2]:
+                found.append((f"{file[1]} › {name[1]}", why))
         elif line.startswith("  ") and not re.search(r"node:|\(<anonymous>\)|^  'test failed'$", line):
             why.append(line)
     return numbered(found)
@@ -201,7 +207,8 @@ def _go(lines: list[str]) -> Failures:
     for line in lines:
         if mark := re.match(r"( *)(?:--- (\w+):|=== [A-Z]+|#) +(\S+)", line):
             why = by_indent[len(mark[1]) + 4] = said.setdefault(mark[3], [])
-            failed += [mark[3]] * (mark[2] == "FAIL")
+            if mark[2] == "FAIL":
+                failed.append(mark[3])
         elif package := re.match(r"(FAIL|ok  )\t(\S+)( \[\w+ failed\])?", line):
             if package[3]:
                 failures[package[2] + package[3]] = said.get(package[2], [])
@@ -212,8 +219,8 @@ def _go(lines: list[str]) -> Failures:
             }
             if package[1] == "FAIL" and not failed:
                 failures[package[2]] = why
-            failed, said, why = [], {name: told for name, told in said.items() if "." in name}, []
-            by_indent = {}
+            said = {name: told for name, told in said.items() if "." in name}
+            failed, why, by_indent = [], [], {}
         elif line != "FAIL":
             if message := re.match(r"( +)\S+\.go:\d+:", line):
                 why = by_indent.get(len(message[1]), why)
@@ -238,12 +245,14 @@ def _cargo(lines: list[str]) -> Failures:
         elif target := re.fullmatch(r"error: \w+ failed, to rerun pass [`'](.+)[`']", line):
             for test in failed:  # a doc test's name has its line, which any edit above it moves
                 failures[re.sub(r" \(line \d+\)", "", test) + f" ({target[1]})"] = said.get(test, [])
-            failures |= {} if failed else {f"cargo test {target[1]}": []}
+            if not failed:
+                failures[f"cargo test {target[1]}"] = []
             said, failed, why = {}, [], []
         elif crate := re.match(r"error: could not compile `([^`]+)`", line):
             failures.setdefault(f"{crate[1]} [build failed]", errors)
         elif re.match(r"error(\[\w+\])?: ", line):
-            (why := errors).append(line)
+            why = errors
+            why.append(line)
         elif is_listing or line.startswith(("stack backtrace:", "note: run with", "warning")):
             why = []
         else:

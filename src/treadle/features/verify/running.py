@@ -119,10 +119,12 @@ def _order(root: str, changes: Sequence[FileChange], content: Content, seconds: 
     for change in changes:
         if not change.before.startswith("unsaved"):  # a folder of dependencies stays as it is now
             old = content(change.before) if change.before.startswith(("file", "link")) else b""
-            if (size := size + len(old)) > _MOST_TAKEN_BACK:
+            size += len(old)
+            if size > _MOST_TAKEN_BACK:
                 raise TreadleError(f"The task has changed over {_MOST_TAKEN_BACK // 10**6} MB.")
             is_installed = not change.before and change.after == "unsaved:dependencies"
-            entries += [] if is_installed else [(os.path.relpath(os.fsdecode(change.name), root), change.before, old)]
+            if not is_installed:
+                entries.append((os.path.relpath(os.fsdecode(change.name), root), change.before, old))
     return marshal.dumps({"root": root, "changes": entries, "seconds": seconds})
 
 
@@ -151,7 +153,8 @@ def _leak(output: str, root: str, changes: Sequence[FileChange]) -> str:
 
 
 def _with_failures(outcome: Outcome, reports: Iterable[bytes]) -> Outcome:
-    failures, stopped_early = read_report(output := without_escapes(outcome.output))
+    output = without_escapes(outcome.output)
+    failures, stopped_early = read_report(output)
     if not failures:
         from treadle.features.verify.junit import read_junit
 

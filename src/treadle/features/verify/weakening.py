@@ -73,7 +73,8 @@ def weaker_tests(texts: Mapping[str, tuple[str, str]], failed: Collection[str] =
     for path, old, new in pairs:
         if not (new := new or _successor(old, known, candidates)):
             is_merged = bool(old.assertions) and all(asserted[one] >= 0 for one in old.assertions)
-            yield from () if is_merged else [WeakerTest(path, old.name, "deleted")]
+            if not is_merged:
+                yield WeakerTest(path, old.name, "deleted")
         elif new.skips > old.skips:
             yield WeakerTest(path, old.name, "skipped")
         elif old.assertions != new.assertions:
@@ -89,8 +90,10 @@ def _paired(olds: list[Case], news: list[Case], fresh: list[Case]) -> list[tuple
     def changed(cases: list[Case]) -> Iterator[Case]:
         left = unchanged.copy()
         for case in cases:
-            left[key := repr(case)] -= 1
-            yield from [case] * (left[key] < 0)
+            key = repr(case)
+            left[key] -= 1
+            if left[key] < 0:
+                yield case
 
     by_name: dict[str, list[Case]] = {}
     for case in changed(news):
@@ -133,7 +136,8 @@ def _how_weaker(old: Case, new: Case, is_kept: Callable[[str], bool], helpers: s
     added = [one for one in new.assertions if one not in old.assertions]
     if gained(_ALWAYS_TRUE) > 0 or any(re.search(_WITH_ITSELF, one) for one in added):
         return "An assertion is now always true."
-    if (had := len(old.assertions)) > (has := len(new.assertions)) and helpers.isdisjoint(_words(new) - {new.name}):
+    had, has = len(old.assertions), len(new.assertions)
+    if had > has and helpers.isdisjoint(_words(new) - {new.name}):
         return f"It had {had} assertions, and now has {has}." if had > 1 else "It has lost its only assertion."
     is_vaguer = (gained(_VAGUE) > 0 and gained(_EXACT) < 0) or gained(_ANY_ERROR) > 0
     if is_vaguer or any(one.startswith(f"{was} or ") for one in added for was in gone):

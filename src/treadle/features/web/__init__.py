@@ -16,7 +16,7 @@ from treadle.core.tool import Tool, ToolOutput, about
 if TYPE_CHECKING:
     from treadle.core.addresses import Address
     from treadle.core.web import Download, Findings, Query
-    from treadle.features.web.reading import Shelf
+    from treadle.features.web.reading import DocumentCache
 
 PROMPTS = sections(__file__)
 
@@ -52,7 +52,7 @@ class WebFetch(Tool[FetchInput]):
 
     def __init__(self, fetch: Fetcher) -> None:
         self._fetch = fetch
-        self._shelf: Shelf | None = None
+        self._cache: DocumentCache | None = None
 
     def effects(self, args: FetchInput, context: Context) -> Sequence[Effect]:
         address = _address(args)
@@ -65,13 +65,13 @@ class WebFetch(Tool[FetchInput]):
     async def run(self, args: FetchInput, context: Context) -> ToolOutput:
         from treadle.features.web import paging, reading
 
-        address, shelf = _address(args), self._shelf or reading.Shelf()
-        self._shelf = shelf
+        address = _address(args)
+        cache = self._cache = self._cache or reading.DocumentCache()
         try:
             # The first page is always fresh, since the site may be the one that is being worked on.
-            if not (document := shelf.take(address) if args.page > 1 else None):
+            if not (document := cache.take(address) if args.page > 1 else None):
                 document = await reading.read(await self._fetch(address, context), context.redact)
-                shelf.put(address, document)
+                cache.put(address, document)
             return await paging.show(document, args.page, args.prompt, address.fragment, context.output_limit)
         except TreadleError as error:
             return _failure(str(error))

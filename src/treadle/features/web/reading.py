@@ -32,7 +32,7 @@ class Document(Struct, frozen=True):
     cut: str = ""  # why it is not whole
 
 
-class Shelf:
+class DocumentCache:
     def __init__(self) -> None:
         self._kept: dict[str, tuple[float, Document]] = {}  # oldest first
 
@@ -41,7 +41,9 @@ class Shelf:
         return document if time.monotonic() - since < KEPT_SECONDS else None
 
     def put(self, address: Address, document: Document) -> None:
-        key, now, room = f"{address.login} {address}", time.monotonic(), _KEPT_CHARACTERS - len(document.text)
+        key = f"{address.login} {address}"
+        now = time.monotonic()
+        room = _KEPT_CHARACTERS - len(document.text)
         self._kept.pop(key, None)
         for other, (since, kept) in reversed(list(self._kept.items())):
             room -= len(kept.text)
@@ -63,7 +65,7 @@ async def read(download: Download, redact: Callable[[str], str]) -> Document:
 
 
 def _text(download: Download) -> tuple[str, str]:
-    """And why it is not whole."""
+    """The download's text, and why it is not whole, if it is not."""
     body, cut = download.body, download.cut
     match download.form:
         case "html":
@@ -96,5 +98,8 @@ def _complaint(download: Download) -> str:
         status, "Try again later, or try another source." if status in (408, 429) or status > 499 else ""
     )
     lines = [f"The server answered {status}{phrase}. {advice}".strip(), f"Address: {download.url}"]
-    lines += [f"Retry-After: {one_line(wait)}"] if (wait := download.headers.get("retry-after")) else []
-    return "\n".join([*lines, f"It said: {said}"] if said else lines)
+    if wait := download.headers.get("retry-after"):
+        lines.append(f"Retry-After: {one_line(wait)}")
+    if said:
+        lines.append(f"It said: {said}")
+    return "\n".join(lines)

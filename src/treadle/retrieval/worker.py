@@ -1,4 +1,4 @@
-"""All that blocks, behind one lock. It opens the database when it is first needed, and replaces a damaged one."""
+"""Runs the index's blocking work in a thread, behind one lock. It opens the database, and replaces a damaged one."""
 
 import sqlite3
 import threading
@@ -24,8 +24,11 @@ class DiscardedError(TreadleError):
 
 
 class Parts:
+    """What is open while the database is."""
+
     def __init__(self, project: Project, model: str) -> None:
-        self.db, self._model = Database(database_file(project.root)), model
+        self._model = model
+        self.db = Database(database_file(project.root))
         self.updater = Updater(project, self.db)
 
     @cached_property
@@ -35,9 +38,10 @@ class Parts:
         return Vectors(self.db, self._model)
 
 
-class Workshop:
+class Worker:
     def __init__(self, project: Project, model: str) -> None:
-        self._project, self._model, self._path = project, model, database_file(project.root)
+        self._project, self._model = project, model
+        self._path = database_file(project.root)
         self._parts: Parts | None = None
         self._lock = threading.Lock()
         self._closings = 0

@@ -1,4 +1,4 @@
-"""What the tool, the commands and the drawing all do with a store, whichever it is."""
+"""Finds, plans and makes changes to memories, in any store. The tool, the commands and learning all use it."""
 
 from collections.abc import Callable, Sequence
 from datetime import UTC, datetime
@@ -27,7 +27,7 @@ _NO_LIMIT = 10**9
 
 
 class Change(NamedTuple):
-    """One that is planned, so that a person can be asked first."""
+    """A change that is planned and not yet made, so that a person can be asked first."""
 
     before: Memory | None
     after: Memory | None
@@ -72,7 +72,8 @@ class Memories:
 
     async def with_key(self, key: str, scope: Scope | None = None) -> list[Memory]:
         """The project and the user may each have one."""
-        names, scopes = dict.fromkeys((key.strip(), key.strip(" []"), as_key(key))), (scope,) if scope else SCOPES
+        names = dict.fromkeys((key.strip(), key.strip(" []"), as_key(key)))
+        scopes = (scope,) if scope else SCOPES
         for name in (name for name in names if 0 < len(name) <= 4 * _LONGEST_KEY):
             if found := [memory for one in scopes if (memory := await self.store.get(name, one))]:
                 return found
@@ -99,7 +100,8 @@ class Memories:
             key = first = key_for(text)
             number = 1
             while await self.store.get(key, memory.scope):  # it was saved with this text, and has been updated
-                key = f"{first}-{(number := number + 1)}"
+                number += 1
+                key = f"{first}-{number}"
         return Change(None, self._stamped(replace(memory, text=text, key=key)))
 
     def revising(self, before: Memory, wanted: Memory) -> Change:

@@ -56,7 +56,8 @@ def query_words(query: str) -> list[str]:
 
 def expression(words: list[str], operator: str) -> str:
     """For FTS5. A lone Chinese character finds the pairs that start with it."""
-    return f" {operator} ".join(f'"{word}"' + "*" * (len(word) == 1 and is_ideographic(word)) for word in words)
+    phrases = (f'"{word}"*' if len(word) == 1 and is_ideographic(word) else f'"{word}"' for word in words)
+    return f" {operator} ".join(phrases)
 
 
 def _words_in(text: str) -> list[str]:

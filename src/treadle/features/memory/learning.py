@@ -1,4 +1,4 @@
-"""Draws lasting facts and lessons from what happened in a session."""
+"""Learns lasting facts and lessons from what happened in a session."""
 
 import json
 import re
@@ -12,7 +12,7 @@ from treadle.core.memory import KINDS, Memory, gist
 from treadle.core.relevance import clearly_related
 from treadle.core.text import escape_tags, fair_share, one_line
 from treadle.features.memory.extension import PROMPTS
-from treadle.features.memory.keeping import Memories, by_words
+from treadle.features.memory.memories import Memories, by_words
 from treadle.features.memory.showing import entry
 
 SOURCE = "drawn from session"
@@ -29,7 +29,7 @@ _LONGEST_DRAWN = 600
 _SHORTEST_LINE = 150
 
 
-def is_worth_drawing_from(events: Sequence[LoggedEvent]) -> bool:
+def is_worth_learning_from(events: Sequence[LoggedEvent]) -> bool:
     """A question and its answer, or a small task that went well, is not worth a request."""
     said = [event.text for event in events if isinstance(event, UserSaid)]
     failures = [event.is_error for event in events if isinstance(event, ToolFinished)]
@@ -52,7 +52,7 @@ async def prompt_about(events: Sequence[LoggedEvent], memories: Memories, room: 
     return memories.redact(prompt)
 
 
-async def keep_drawn(reply: str, memories: Memories) -> list[Memory]:
+async def keep_learned(reply: str, memories: Memories) -> list[Memory]:
     """Returns those that were new. It replaces only what was itself drawn, and brings back nothing forgotten."""
     kept, gone = [], {gist(one.text) for one in await memories.forgotten()}
     for memory, key in _proposals(reply):

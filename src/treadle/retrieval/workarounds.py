@@ -74,7 +74,7 @@ _RULES: dict[str, Rules] = {
 }
 
 
-def smoothed(language: str, source: bytes) -> bytes:
+def with_workarounds(language: str, source: bytes) -> bytes:
     result = bytearray(source)
     for pattern, rewrite in _rules_for(language):
         for match in pattern.finditer(source):

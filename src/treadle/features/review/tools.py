@@ -61,9 +61,10 @@ class GrepInput(GlobInput):
     output_mode: Annotated[str, UNLISTED] = "content"
 
 
-class _Look(Tool[Input]):
+class _VersionTool(Tool[Input]):
     def __init__(self, version: Version, *, foreign: bool) -> None:
-        self._version, self.foreign, self.description = version, foreign, sections(__file__)[self.name]
+        self._version, self.foreign = version, foreign
+        self.description = sections(__file__)[self.name]
 
     def effects(self, args: Any, context: Context) -> Sequence[Effect]:
         return [ReadPath(self._whole(args.path))]
@@ -93,7 +94,7 @@ class _Look(Tool[Input]):
         return lines_in(text)
 
 
-class Read(_Look[ReadInput]):
+class Read(_VersionTool[ReadInput]):
     name = "Read"
     input_type = ReadInput
 
@@ -103,9 +104,12 @@ class Read(_Look[ReadInput]):
             nearby = self._shown(self._version.files, os.path.dirname(path), "", context)[:2000]
             raise ToolError(f"This version has no file {path}.{suggestion(path, map(label, nearby))} Try Glob.")
         lines, first = self._lines(path), max(args.offset, 1)
-        rows, room = list[str](), context.output_limit - 300
+        rows: list[str] = []
+        room = context.output_limit - 300
         for number, line in enumerate(lines[first - 1 :][: args.limit or None], first):
-            if (room := room - len(row := f"{number}\t{_clipped(line)}") - 1) < 0 and rows:
+            row = f"{number}\t{_clipped(line)}"
+            room -= len(row) + 1
+            if room < 0 and rows:
                 break
             rows.append(row)
         if (reached := first + len(rows)) <= len(lines):
@@ -113,7 +117,7 @@ class Read(_Look[ReadInput]):
         return "\n".join(rows) or f"[It has {count(len(lines), 'line')}.]"
 
 
-class Glob(_Look[GlobInput]):
+class Glob(_VersionTool[GlobInput]):
     name = "Glob"
     input_type = GlobInput
 
@@ -121,7 +125,7 @@ class Glob(_Look[GlobInput]):
         return _listed(self._shown(self._version.files, args.path, args.pattern, context))
 
 
-class Grep(_Look[GrepInput]):
+class Grep(_VersionTool[GrepInput]):
     name = "Grep"
     input_type = GrepInput
 
@@ -130,7 +134,9 @@ class Grep(_Look[GrepInput]):
         paths = self._shown(found, args.path, args.glob, context)
         if args.output_mode != "content" or not paths:
             return _listed(paths)
-        rows, left, around = list[str](), _MOST_RESULTS, min(args.around, _MOST_CONTEXT)
+        rows: list[str] = []
+        left = _MOST_RESULTS
+        around = min(args.around, _MOST_CONTEXT)
         for path in paths:
             try:
                 lines = self._lines(path)
@@ -140,7 +146,8 @@ class Grep(_Look[GrepInput]):
             numbers = self._version.lines_with(args.pattern, path, ignore_case=args.ignore_case)
             wanted = {n for one in numbers[:left] for n in range(one - around, one + around + 1) if 0 < n <= len(lines)}
             rows += (f"{label(path)}:{n}:{_clipped(lines[n - 1])}" for n in sorted(wanted))
-            if (left := left - len(numbers)) <= 0:
+            left -= len(numbers)
+            if left <= 0:
                 rows.append(f"[The first {_MOST_RESULTS} matches, of those in {count(len(paths), 'file')}.]")
                 break
         return "\n".join(rows)
@@ -151,8 +158,10 @@ def tools_on(version: Version, *, foreign: bool) -> list[Tool[Any]]:
 
 
 def _listed(paths: Sequence[str]) -> str:
-    more = [f"[{_MOST_RESULTS} of {len(paths):,} files. Narrow the pattern.]"] * (len(paths) > _MOST_RESULTS)
-    return "\n".join([*map(label, paths[:_MOST_RESULTS]), *more]) or "No matches."
+    rows = [label(path) for path in paths[:_MOST_RESULTS]]
+    if len(paths) > _MOST_RESULTS:
+        rows.append(f"[{_MOST_RESULTS} of {len(paths):,} files. Narrow the pattern.]")
+    return "\n".join(rows) or "No matches."
 
 
 def _clipped(line: str) -> str:
