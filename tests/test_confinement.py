@@ -350,7 +350,7 @@ def swapped(project, tmp_path, monkeypatch):
         make(tmp_path / "other/deep/a.txt"),
         make(tmp_path / f"other/deep/{SECRET}"),
     )
-    usual = Checkpointing._past_the_walls
+    usual = Checkpointing._unsandboxed
 
     def swap(gate, passes):
         if "/mine/" in repr(gate._context.grant.effects):
@@ -358,7 +358,7 @@ def swapped(project, tmp_path, monkeypatch):
             (project / "mine").symlink_to(tmp_path / "other")
         return usual(gate, passes)
 
-    monkeypatch.setattr(Checkpointing, "_past_the_walls", swap)
+    monkeypatch.setattr(Checkpointing, "_unsandboxed", swap)
 
 
 @pytest.mark.parametrize(
