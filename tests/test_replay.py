@@ -132,9 +132,10 @@ def test_a_fork_is_sent_the_same_and_works_on_the_files_as_they_were(server, rec
     assert (temporary / "again/a.txt").read_text() == "one\n"
 
 
-def test_a_fork_takes_the_conversation_to_another_wire(server, recorded, project, temporary):
+@pytest.mark.parametrize("parameter", ["input", "patch"])
+def test_a_fork_takes_the_conversation_to_another_wire(server, recorded, project, temporary, parameter):
     patch = f"*** Begin Patch\n*** Update File: {project}/a.txt\n@@\n-two\n+patched\n*** End Patch"
-    server.play(use("apply_patch", input=patch))
+    server.play(use("apply_patch", **{parameter: patch}))
     result = json.loads(
         output_of(
             "replay",

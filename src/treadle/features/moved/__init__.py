@@ -23,8 +23,9 @@ class Moved(Extension):
         moved = {name: self._moved(texts[name]) for name in _PLACES if name in texts}
         if call.name == "Grep":  # whose pattern is no path
             moved.pop("pattern", None)
-        elif call.name == "apply_patch" and "input" in texts:
-            moved["input"] = re.sub(_PATCH_HEADER, lambda line: self._moved(line[0]), texts["input"])
+        elif call.name == "apply_patch":
+            for name in texts.keys() & {"input", "patch"}:  # the tool takes either
+                moved[name] = re.sub(_PATCH_HEADER, lambda line: self._moved(line[0]), texts[name])
         return replace(call, input=call.input | moved)
 
     def _moved(self, text: str) -> str:
