@@ -17,7 +17,7 @@ from treadle.retrieval.updating import Project
 
 
 def project_at(root: Path, loaded: Loaded) -> Project:
-    """With the bans and secrets that a session there would have."""
+    """The project, with the bans and secrets that a session there would have."""
     redactor = redactor_for(loaded)
     policy = safety(root, loaded, "", [], redactor).policy
     return Project(root, lambda path: not hides_file(policy, path), redactor.redact)

@@ -39,7 +39,7 @@ def add_to_history(root: Path, text: str) -> None:
 
 
 def scratch_folder() -> AbstractContextManager[str]:
-    """One that no command of the agent's can read or change."""
+    """A folder that no command of the agent's can read or change."""
     from tempfile import TemporaryDirectory
 
     return TemporaryDirectory(prefix="draft-", dir=make_private_folder(treadle_home()))

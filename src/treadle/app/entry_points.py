@@ -15,7 +15,7 @@ def offered() -> dict[str, EntryPoint]:
 
 
 def load_extensions(names: Sequence[str]) -> list[Extension]:
-    """One that cannot be had stops the run, since it may be a guard."""
+    """An extension that cannot be loaded stops the run, since it may be a guard."""
     points, extensions = offered(), []
     for name in dict.fromkeys(names):
         if name not in points:

@@ -73,7 +73,7 @@ class Setup(Struct, frozen=True, kw_only=True):
     hidden: tuple[str, ...] = ()  # from its user
 
     def policy_now(self) -> Policy:
-        """With the user's roles as they now are."""
+        """The policy, with the user's roles as they now are."""
         return self.authority.clearance.laid_on(self.policy) if self.authority else self.policy
 
     def hides(self, path: str) -> bool:

@@ -40,7 +40,7 @@ def spent_in_session(ledger: Ledger, root: Path, name: str, fields: Sequence[str
 
 
 def logged_events(root: Path, session_id: str) -> list[LoggedEvent]:
-    """Those that `charges_in` needs, rewound ones too, since they were paid for."""
+    """The events that `charges_in` needs, rewound ones too, since they were paid for."""
     try:
         return Sessions(root).skim(session_id, RunStarted, UserSaid, JobStarted, Replied, Spent, size=-1)
     except FileNotFoundError:

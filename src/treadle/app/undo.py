@@ -33,7 +33,7 @@ def rewinder_for(root: Path, session_id: str) -> Iterator[Rewinder]:
 
 
 def session_to_undo(root: Path, *, redo: bool) -> str | None:
-    """The one of this folder's that holds the newest change, or with `redo`, the newest undo."""
+    """This folder's session that holds the newest change, or with `redo`, the newest undo."""
     sessions = Sessions(root)
     with _versions() as versions:
         unsettled = versions.unsettled_sessions() if versions else set()

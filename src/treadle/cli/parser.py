@@ -8,7 +8,7 @@ if TYPE_CHECKING:
 
 
 class Parser(argparse.ArgumentParser):
-    """It takes no abbreviation of a flag. Scripts would come to rely on one, and then a new flag would break them."""
+    """Takes no abbreviation of a flag. Scripts would come to rely on one, and then a new flag would break them."""
 
     def __init__(self, **options: "Any") -> None:
         super().__init__(allow_abbrev=False, **options)

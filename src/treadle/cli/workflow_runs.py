@@ -132,7 +132,7 @@ def _print_json(**fields: Any) -> None:
 
 
 class _Screen(Board):
-    """With the session's warnings and refusals, in the words of a headless run."""
+    """Shows a run, with the session's warnings and refusals in the words of a headless run."""
 
     def __init__(self, streams_json: bool, verbose: bool) -> None:
         super().__init__(sys.stderr)

@@ -33,7 +33,7 @@ class Command(Struct, frozen=True):
 
 
 class PromptCommand(Command, frozen=True, kw_only=True):
-    """One that can also give its whole prompt, for another program's model."""
+    """A command that can also give its whole prompt, for another program's model."""
 
     text_for: Callable[[str, Context], Awaitable[str]]
     parameters: tuple[str, ...] = ()  # the names of the words that it takes, if they have names

@@ -101,7 +101,7 @@ class Connection(Protocol):
     def run(self, statement: str, most_rows: int = 0) -> Outcome: ...
 
     def relations(self, names: Collection[str] | None = None) -> list[Relation]:
-        """Those with these lower-case names, in any schema. With None, all of the user's own."""
+        """The tables and views with these lower-case names, in any schema. With None, all of the user's own."""
 
     def routines(self, names: Collection[str]) -> list[Routine]: ...
 

@@ -34,7 +34,7 @@ def extras_installed() -> dict[str, bool]:
 
 
 def install_command(extra: str) -> str:
-    """One that an upgrade does not undo. It never names Treadle alone, which would fetch a namesake from PyPI."""
+    """A command that an upgrade does not undo. It never names Treadle alone, which would fetch a namesake on PyPI."""
     home, packages = Path(sys.prefix), requirements(extra)
     if not packages:
         return f"pip install '.[{extra}]' in a clone"  # run from source, with no record of what an extra holds

@@ -156,7 +156,7 @@ class Turn(Struct, frozen=True, omit_defaults=True):
         return self.notes + self.said
 
     def attached_to(self, result: ToolResult | None) -> tuple[Attachment, ...]:
-        """With None, those that the user gave."""
+        """A result's attachments, or with None, those that the user gave."""
         if result:
             return tuple(one for one in self.attachments if one.call_id == result.call_id)
         return tuple(one for one in self.attachments if not one.call_id or is_users(one.call_id))
@@ -166,7 +166,7 @@ Message = Turn | Reply
 
 
 def attachments_in(messages: Iterable[Message]) -> list[Attachment]:
-    """Those that are not withdrawn, oldest first."""
+    """The attachments that are not withdrawn, oldest first."""
     return [one for turn in messages if isinstance(turn, Turn) for one in turn.attachments if one.blob]
 
 

@@ -40,7 +40,7 @@ def writing(host: Host, given: str) -> WritePath:
 
 
 def judged_path(context: Context) -> Path:
-    """Of the current call. Not looked up again, since a background command could have changed a link on the way."""
+    """The current call's path. Not looked up again, since a background command may have changed a link on the way."""
     return next(Path(effect.path) for effect in context.grant.effects if isinstance(effect, ReadPath | WritePath))
 
 

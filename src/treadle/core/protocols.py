@@ -202,7 +202,7 @@ class Checkpoints(Protocol):
         """Save each file that is new or has changed. If that is done `quickly`, it may miss a rare kind of write."""
 
     def take_changes(self) -> list[FileChange]:
-        """Those that the scans have found since this was last called."""
+        """The changes that the scans have found since this was last called."""
 
     def take_remarks(self) -> list[str]: ...
 
@@ -228,6 +228,6 @@ class Checkpoints(Protocol):
     def can_make(self, change: FileChange) -> bool: ...
 
     def make(self, changes: Sequence[FileChange]) -> tuple[list[FileChange], list[str]]:
-        """Those that were made, and for each that failed, its path and why."""
+        """Returns the changes that were made, and for each that failed, its path and why."""
 
     def close(self) -> None: ...

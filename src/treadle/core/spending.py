@@ -98,7 +98,7 @@ class Breakdown:
         self.add(charges)
 
     def add(self, charges: Iterable[Charge], day: str = "") -> None:
-        """Those that are alike are summed first, since a month can have a million."""
+        """Charges that are alike are summed first, since a month can have a million."""
         alike: defaultdict[tuple[str, ...], Tally] = defaultdict(Tally)
         labels_of = attrgetter(*_LABELS)
         for charge in charges:

@@ -30,7 +30,7 @@ _LONGEST_TASK = 2_000
 
 
 def as_media(pictures: Sequence[bytes]) -> list[Media]:
-    """Those of one message."""
+    """The pictures of one message, fitted to what providers take."""
     from treadle.core.pictures import fitted
 
     if len(pictures) <= MOST_IN_A_REQUEST:

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class Authority:
-    """One for the main agent and all of its descendants."""
+    """Shared by the main agent and all of its descendants."""
 
     def __init__(self, identity: Identity, clear: Callable[[Identity], Clearance], *, waits: bool) -> None:
         """It `waits` if somebody attends the session, who could renew the identity."""

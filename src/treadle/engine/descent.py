@@ -26,7 +26,7 @@ class Kin(Struct, frozen=True):
 
 
 class ChildContext(SessionContext):
-    """It looks to its parent at every call, so a change of mode or a new rule holds at once."""
+    """A subagent's context. It asks its parent's at every call, so a change of mode or a new rule holds at once."""
 
     def __init__(self, parts: Parts, lineup: Lineup, kin: Kin) -> None:
         self._kin, self._parent = kin, kin.parent

@@ -15,7 +15,7 @@ from treadle.policy.rules import Rule
 
 
 class Inside:
-    """It holds no state, so make one where it is needed."""
+    """A view of a session. It holds no state, so make one where it is needed."""
 
     def __init__(self, session: Session) -> None:
         self._session, self._context = session, session._context
@@ -57,7 +57,7 @@ class Inside:
         return self._context.redact(text)
 
     def text_of(self, version: str) -> str | None:
-        """Of one side of a FileChange, if it is saved text. It blocks."""
+        """The text of one side of a FileChange, if it was saved. It blocks."""
         return text_of_version(version, self._context.parts.checkpoints)
 
     def stream_onward(self, *, exact: bool) -> Stream:

@@ -8,7 +8,7 @@ from treadle.core.tool import Tool
 
 
 class LiveTools(Mapping[str, Tool[Any]]):
-    """It can also look up a tool that is expected, and that it does not list yet."""
+    """Tools by name. One that a supplier expects can be looked up before it is listed."""
 
     def __init__(
         self,

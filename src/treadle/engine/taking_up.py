@@ -30,7 +30,7 @@ def calls_to_repeat(context: SessionContext) -> list[ToolCall]:
 
 
 def child_to_take_up(parent: SessionContext, call_id: str) -> AgentStarted | None:
-    """The one that this call had started before. A worktree does not outlast its run."""
+    """The subagent that this call had started before. A worktree does not outlast its run."""
     own = (one for one in parent.main.history.agents.values() if one.parent_id == parent.agent_id)
     return next((one for one in own if one.call_id == call_id and not one.isolated), None)
 

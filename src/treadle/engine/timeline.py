@@ -116,7 +116,7 @@ class Timeline:
         return [change for change, _ in self._changes if change.path == path]
 
     def news_among(self, changes: Iterable[FileChange]) -> list[FileChange]:
-        """Those that the latest run has not logged."""
+        """The changes that the latest run has not logged."""
         known, news = {change.name: change.after for change, _ in self._changes[self._starts[-1] :]}, []
         for change in changes:
             if known.get(change.name) != change.after:

@@ -51,7 +51,7 @@ class Ledger:
             raise TreadleError(f"Cannot record spending in {path}: {error.strerror}.") from None
 
     def today(self, user: str = "") -> Tally:
-        """Of one user's sessions, or of all. Reads only what has been added since the last call."""
+        """Today's total, of one user's sessions or of all. Reads only what has been added since the last call."""
         day = date.today()
         try:
             with open(self._path(day), "rb") as file:
@@ -76,7 +76,7 @@ class Ledger:
         return self._by_user[user] if user else self._today
 
     def days(self) -> list[date]:
-        """Those on which anything was spent, oldest first."""
+        """The days on which anything was spent, oldest first."""
         found = []
         for path in self.folder.glob("????-??-??.ndjson"):
             with suppress(ValueError):

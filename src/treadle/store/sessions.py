@@ -121,13 +121,13 @@ class Sessions:
         return bool(is_marked) and self.path(session_id).exists() and self.owner(session_id) == self._user
 
     def ids_ever(self, *, everywhere: bool) -> list[str]:
-        """With those whose logs were removed by other means than `delete`."""
+        """As `ids`, with the sessions whose logs were removed by other means than `delete`."""
         anchored = {path.name for path in self._anchors.glob("*") if not path.suffix}
         known = anchored if everywhere else anchored.intersection(path.name for path in self._markers.glob("*"))
         return [*self.ids(everywhere=everywhere), *(name for name in sorted(known) if not self.path(name).exists())]
 
     def children(self, session_id: str) -> list[str]:
-        """Of every depth, oldest first, with those whose logs were removed."""
+        """Its subagents' ids at every depth, oldest first, with those whose logs were removed."""
         return self.families([session_id])[session_id]
 
     def families(self, ids: Iterable[str]) -> dict[str, list[str]]:

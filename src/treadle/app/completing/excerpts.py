@@ -21,7 +21,7 @@ _EDIT_HEADING = "@@ recent edit @@\n"
 
 
 class Candidate(NamedTuple):
-    """It has been neither checked against the bans nor redacted."""
+    """An excerpt that has been neither checked against the bans nor redacted."""
 
     part: Literal["edit", "definition"]
     files: list[ReadPath]  # that its text may have come from

@@ -38,7 +38,7 @@ class Window(NamedTuple):
 
     @property
     def next_line(self) -> str:
-        """That is not blank."""
+        """The next line that is not blank."""
         return next(filter(str.strip, self.below.split("\n")), "")
 
     def typed_since(self, earlier: "Window", buffer: Buffer) -> str | None:

@@ -29,7 +29,7 @@ class Workspaces:
         return self._by_root[root].terms()
 
     def root_of(self, path: str) -> tuple[str, bool]:
-        """With whether it is a project, and not just the folder that a stray file is in."""
+        """The file's root, and whether that is a project and not just the folder that a stray file is in."""
         if not path:
             return (self.folders[0], True) if self.folders else (os.getcwd(), False)
         folder = os.path.realpath(os.path.dirname(path))

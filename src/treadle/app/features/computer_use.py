@@ -29,7 +29,7 @@ def computer_features(setup: Setup) -> list[Extension]:
 
 
 def new_browser(machine: Machine, loaded: Loaded) -> "HeadlessChromium":
-    """Which has yet to start."""
+    """A browser that has yet to start."""
     from treadle.core.extras import require_extra
     from treadle.host.browser.finding import find_chromium
 

@@ -42,7 +42,7 @@ class Experts:
         return [*self._files.faults, *(fault for faults in self._faults.values() for fault in faults)]
 
     def may_choose_provider(self, expert: Expert) -> bool:
-        """Or a cloned repository could send the user's code to any provider that they have a key for."""
+        """A cloned repository must not be able to send the user's code to any provider that they have a key for."""
         file, setup = self._read.get(expert.source, (None,))[0], self._setup
         if not file or file.place.owner in ("user", "plugin") or setup.loaded.is_trusted_for_now:
             return True

@@ -36,7 +36,7 @@ def skill_catalogue(loaded: Loaded, host: Host, policy: Policy, authority: "Auth
 
 
 def scripts_of_hooks(catalogue: Catalogue, root: Path) -> list[str]:
-    """Of the hooks that skills would bring."""
+    """The files that the skills' hooks would start."""
     if not (lines := [line for skill in catalogue.skills().values() for line in skill.items("hooks")]):
         return []
     from treadle.features.hooks.scripts import scripts_named_in
@@ -72,7 +72,7 @@ def skill_features(setup: Setup, hooks: "Hooks | None") -> list[Extension]:
 
 
 def skill_folders(loaded: Loaded) -> Iterator[str]:
-    """Those outside the project that the model and its commands may read."""
+    """The skills' folders outside the project that the model and its commands may read."""
     if not loaded.settings.skills.enabled:
         return
     yield os.path.realpath(BUILT_IN)

@@ -76,7 +76,7 @@ async def checks(root: Path, loaded: Loaded) -> AsyncIterator[tuple[str, bool]]:
 
 
 def _database(name: str, root: Path, loaded: Loaded, users_folders: Sequence[str] = ()) -> Database:
-    """One that is set up wrongly must not stop a session that never uses it."""
+    """A database that is set up wrongly must not stop a session that never uses it."""
     settings, address = replace(loaded.settings.databases[name], url=""), _address(name, root, loaded, users_folders)
     if isinstance(address, str):
         return Database(name, "sqlite", settings, partial(_refuse, address), fault=address)
@@ -84,7 +84,7 @@ def _database(name: str, root: Path, loaded: Loaded, users_folders: Sequence[str
 
 
 def _address(name: str, root: Path, loaded: Loaded, users_folders: Sequence[str] = ()) -> Address | str:
-    """Or what is wrong with it."""
+    """The database's address, or what is wrong with it."""
     try:
         url = expanded(loaded.settings.databases[name].url, given_variables(loaded))
         return parse_address(url, root, users_folders)

@@ -97,7 +97,7 @@ def usual_models(loaded: Loaded) -> list[Account]:
 
 
 def configured_models(loaded: Loaded) -> list[str]:
-    """Those that the settings give a role, or a profile under their full name."""
+    """The models that the settings give a role, or a profile under their full name."""
     settings = loaded.settings
     profiled = (name for name in settings.models if "/" in name and not set(name) & set("*?[|"))
     named = (settings.model, settings.large_model, settings.small_model, *settings.fallbacks, *profiled)

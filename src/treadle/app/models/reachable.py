@@ -34,7 +34,7 @@ class Shelf(Struct, frozen=True):
 
 
 async def shelves(loaded: Loaded, named: Sequence[str], *, offline: bool) -> list[Shelf]:
-    """Those of the `named` providers, or else of each that is set up."""
+    """The models of the `named` providers, or else of each that is set up."""
     redactor = redactor_for(loaded)
     catalogue = catalogue_for(loaded, redactor)
     for name in named:

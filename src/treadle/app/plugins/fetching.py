@@ -42,7 +42,7 @@ def fetch(source: str, wanted: str | None, scratch: Path) -> tuple[str, Path]:
 
 
 def shown(source: str) -> str:
-    """With no password or token."""
+    """The source, without its password or token."""
     return os.path.abspath(source) if os.path.isdir(source) else re.sub(r"(?<=://)[^/]*@", "", source)
 
 

@@ -65,7 +65,7 @@ def installed(project: Path, warnings: list[str]) -> list[Installed]:
 
 
 def given(folder: Path) -> Installed:
-    """One that is used where it lies, for one session."""
+    """A plugin that is used where it lies, for one session."""
     if not folder.is_dir():
         raise TreadleError(f"--plugin-dir takes a plugin's folder, and {folder} is no folder.")
     name = str(read_object(folder / MANIFEST).get("name") or folder.name)

@@ -32,7 +32,7 @@ class Safety(Struct, frozen=True):
     checkpoints: FileCheckpoints
 
     def guarding(self, paths: Sequence[str]) -> "Safety":
-        """With these files counted as config. The sandbox must not have started."""
+        """A copy with these files counted as config. The sandbox must not have started."""
         plan, places = self.sandbox.plan, self.policy.places
         self.sandbox.plan = replace(plan, config=[*plan.config, *paths])
         return replace(self, policy=replace(self.policy, places=replace(places, protected=(*places.protected, *paths))))
@@ -42,7 +42,7 @@ class Safety(Struct, frozen=True):
 
 
 def bans_among(rules: Iterable[Rule]) -> list[Rule]:
-    """Those that the sandbox enforces."""
+    """The deny rules that the sandbox enforces."""
     return [rule for rule in rules if rule.action == "deny" and rule.pattern and rule.tool in ("Read", "Edit")]
 
 
@@ -114,7 +114,7 @@ def _commands_environment(root: Path, loaded: Loaded, redactor: Redactor) -> tup
 
 
 def _config_files(root: Path, loaded: Loaded) -> list[str]:
-    """Those that decide what runs outside the sandbox, and so must not be changed unasked."""
+    """The files that decide what runs outside the sandbox, and so must not be changed unasked."""
     config = [*loaded.files, *linked_parts(str(root))]
     if loaded.hook_layers:
         from treadle.app.features.hooks import hook_scripts

@@ -82,7 +82,7 @@ async def explain(root: Path, loaded: Loaded, call: str) -> list[str]:
 
 
 def _unnamed_private_host(policy: Policy, call: Examined) -> str:
-    """Which WebFetch itself refuses, after the gate has let the call through."""
+    """WebFetch itself refuses such a host, after the gate has let the call through."""
     for effect in (finding.effect for finding in call.findings if call.tool == "WebFetch"):
         if isinstance(effect, Connect) and scope_of(effect.host) != "public" and not names_host(policy, effect):
             return effect.host

@@ -8,7 +8,7 @@ from treadle.engine.context import SessionContext
 
 
 def count_outside_text(context: Context) -> None:
-    """It goes into the log, so it holds after a restart too."""
+    """Mark the session as having read outside text. That is logged, so it holds after a restart too."""
     assert isinstance(context, SessionContext)
     if not context.has_read_foreign_text:
         context.main.record(Triggered())

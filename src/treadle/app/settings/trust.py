@@ -25,7 +25,7 @@ def runnable_files(root: Path) -> list[Path]:
 
 
 def had_no_servers(root: Path) -> Path:
-    """It says that a user's session has found no .mcp.json here. No mount can keep a command from making one."""
+    """A marker: a user's session has found no .mcp.json here. No mount can keep a command from making one."""
     return project_folder(root) / "had-no-servers"
 
 

@@ -31,7 +31,7 @@ def name_of(span: Span) -> str:
 
 
 def dimensions_of(span: Span) -> dict[str, str]:
-    """Those that have few values, and so suit a metric."""
+    """The attributes that have few values, and so suit a metric."""
     match span.kind:
         case "run":
             return {"gen_ai.operation.name": "invoke_agent", "gen_ai.agent.name": "treadle", **_of_model(span.name)}

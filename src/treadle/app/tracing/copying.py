@@ -110,7 +110,7 @@ class Copy:
                 shutil.copy2(source, target)
 
     def _link(self, name: str, text: str) -> str:
-        """One into the project leads into the copy, and any other to where it led."""
+        """A link into the project leads into the copy, and any other to where it led."""
         target = os.path.normpath((self.original / name).parent / text)
         if not is_within(target, str(self.original)):
             return target

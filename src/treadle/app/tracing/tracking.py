@@ -226,7 +226,7 @@ class _Lane:
         outcome: Outcome = "ok",
         reason: str = "",
     ) -> None:
-        """One that is logged only when it is over."""
+        """A span for something that is logged only when it is over."""
         self._close(self.open(kind, name, detail, parent, start=self.now.time - seconds), outcome, reason)
 
     def _close(self, span: Span | None, outcome: Outcome, reason: str = "", time: float | None = None) -> None:

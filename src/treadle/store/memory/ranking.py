@@ -43,7 +43,7 @@ class Searchable(Protocol[Item]):
     """All of it blocks."""
 
     def with_words(self, words: Sequence[str], limit: int) -> list[Item]:
-        """Those that have any of these keywords, the best first."""
+        """The items that have any of these keywords, the best first."""
 
     def unembedded(self, model: str, limit: int) -> list[str]:
         """Texts that have no vector yet, the newest first."""
