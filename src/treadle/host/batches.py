@@ -48,7 +48,7 @@ class _Batch:
         return None
 
     def take_back(self) -> list[str]:
-        """Why any step could not be."""
+        """Undo the steps so far. Returns the cause of each failure to do so."""
         failures = []
         for way_back in reversed(self._ways_back):
             try:
@@ -113,6 +113,6 @@ def _remove(path: Path, expected: bytes) -> None:
 
 
 def _remove_folder(path: Path) -> None:
-    """One that was never made, or that somebody else has put a file in, is no failure."""
+    """A folder that was never made, or that somebody else has put a file in, is no failure."""
     with suppress(OSError), _folder_of(path) as folder:
         os.rmdir(path.name, dir_fd=folder)

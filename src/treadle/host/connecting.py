@@ -12,7 +12,7 @@ from urllib.parse import SplitResult, unquote, urlsplit
 from treadle.core.errors import TreadleError
 
 _PORTS = {"http": 80, "https": 443, "socks5": 1080}
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+LOOPBACK = ("localhost", "127.0.0.1", "::1")
 _SECONDS_EACH = 4  # for an IP address that is not the last to try
 
 Streams = tuple[asyncio.StreamReader, asyncio.StreamWriter]
@@ -57,7 +57,7 @@ def proxy_for(origin: Origin, env: Mapping[str, str]) -> Origin | None:
 
     exempt = [entry.strip().lower().lstrip("*.") or "*" for entry in variable("no_proxy").split(",") if entry.strip()]
     names = (f".{origin.host}", f".{origin.authority}")
-    if origin.host in _LOOPBACK or "*" in exempt or any(n.endswith(f".{entry}") for entry in exempt for n in names):
+    if origin.host in LOOPBACK or "*" in exempt or any(n.endswith(f".{entry}") for entry in exempt for n in names):
         return None
     if not (url := variable(f"{origin.scheme}_proxy") or variable("all_proxy")):
         return None
@@ -77,7 +77,7 @@ def is_forwarded(origin: Origin, proxy: Origin | None) -> bool:
 
 
 async def connect(origin: Origin, proxy: Origin | None, env: Mapping[str, str], ips: Sequence[str] = ()) -> Streams:
-    """To one of the `ips`, if any are given. Raises OSError or EOFError."""
+    """Connects to one of the `ips`, if any are given. Raises OSError or EOFError."""
 
     async def secure(peer: Origin) -> None:
         if peer.scheme == "https":

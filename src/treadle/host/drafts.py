@@ -23,8 +23,10 @@ def is_draft(name: bytes) -> bool:
 
 
 def sweep(killed_writer: str, beside: Iterable[bytes]) -> None:
-    """Remove what it has left beside these files."""
-    for path in set(map(os.path.dirname, beside)) if killed_writer != writer() else ():
+    """Remove the drafts that a killed process has left beside these files."""
+    if killed_writer == writer():
+        return
+    for path in set(map(os.path.dirname, beside)):
         with suppress(OSError), real_folder(path) as folder:
             for name in filter(is_draft, os.listdir(path)):
                 if name.startswith(killed_writer.encode()):

@@ -27,6 +27,7 @@ Lookup = Callable[[str, int], Awaitable[list[str]]]
 
 _REDIRECTS = (301, 302, 303, 307, 308)
 _HEADERS = {"accept": "text/markdown, text/html;q=0.9, */*;q=0.8", "accept-encoding": "gzip, deflate"}
+_BROKEN = "The connection broke before its end."
 _ERROR_BYTES = 100_000
 _FORWARDING_BYTES = 4_096  # a longer page has something of its own to say
 _REFRESH = rb"""(?i)<meta(?=[^>]*http-equiv=["']?refresh)[^>]*content=["']?\s*[01]\s*;\s*url\s*=\s*'?([^"'>]+)"""
@@ -72,7 +73,9 @@ class Fetch:
     async def _download(self, address: Address, ips: list[str]) -> Download:
         url = str(address).replace("://", f"://{address.login}@", 1) if address.login else str(address)
         headers = _HEADERS | ({"cookie": cookie} if (cookie := self._cookie_for(address)) else {})
-        http, head, body, cut = Http(self._env, ips), None, bytearray(), ""
+        http = Http(self._env, ips)
+        head: Download | None = None
+        body, cut = bytearray(), ""
         try:
             async with self._on_the_clock(), http.request("GET", url, headers=headers, patience=1e9) as response:
                 head = Download(str(address), response.status, response.headers, b"")
@@ -84,7 +87,7 @@ class Fetch:
             if not (head and body):
                 raise
             late = f"It was still arriving after {self._seconds:g} s (web.timeoutSeconds)."
-            cut = late if isinstance(error, TimeoutError) else "The connection broke before its end."
+            cut = late if isinstance(error, TimeoutError) else _BROKEN
         finally:
             await http.close()
         download: Download = await threads.call(self._unpacked, replace(head, body=bytes(body), cut=cut))
@@ -97,7 +100,8 @@ class Fetch:
         while len(body) <= limit and (chunk := await response.next_chunk()) is not None:
             body += chunk
             if not is_judged and len(body) >= SNIFFED_BYTES:
-                is_judged, form = True, replace(head, body=bytes(body[:SNIFFED_BYTES])).form
+                is_judged = True
+                form = replace(head, body=bytes(body[:SNIFFED_BYTES])).form
                 if form == "pdf" and int(head.headers.get("content-length", 0)) > limit:
                     raise ToolError(f"The PDF cannot be read in part. {self._too_large}")
                 if form == "binary":
@@ -107,7 +111,7 @@ class Fetch:
         body, is_whole = inflated(download.body, download.headers.get("content-encoding", ""), self._limit + 1)
         if max(len(body), len(download.body)) > self._limit:
             return replace(download, body=body[: self._limit], cut=self._too_large)
-        return replace(download, body=body, cut=download.cut or "The connection broke before its end." * (not is_whole))
+        return replace(download, body=body, cut=download.cut or ("" if is_whole else _BROKEN))
 
     @property
     def _limit(self) -> int:

@@ -26,6 +26,15 @@ def real_folder(path: bytes, *, create: bool = False) -> Iterator[int]:
         os.close(folder)
 
 
+@contextmanager
+def errors_naming(path: Path) -> Iterator[None]:
+    """A call with `dir_fd` knows only the last part of a path, and so would its error."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(error.errno, error.strerror, str(path)) from None
+
+
 def link_along(path: Path, folders: Sequence[str]) -> Path | None:
     """The first part of the path that is a link inside one of these folders."""
     links = (part for part in (*reversed(path.parents), path) if os.path.islink(part))

@@ -45,7 +45,7 @@ class Merge(Struct, frozen=True):
 
 
 class Git(Struct, frozen=True):
-    """One work tree. All of it blocks."""
+    """One work tree. Every method blocks."""
 
     program: str
     top: Path
@@ -131,7 +131,7 @@ class Git(Struct, frozen=True):
         return [name for name in sorted(added | folders) if any(one not in removed for one in files_at(name))]
 
     def commit(self, message: str, parent: str) -> str:
-        """Of the index, on no branch."""
+        """Commit the index, on no branch, and return the id."""
         parents = ("-p", parent) if parent else ()
         return self.run("commit-tree", "--no-gpg-sign", *parents, self.run("write-tree"), stdin=message)
 
@@ -149,6 +149,6 @@ class Git(Struct, frozen=True):
         return Merge(tree, tuple(dict.fromkeys(conflicts)))
 
     def move_files(self, before: str, after: str) -> None:
-        """From the tree that the index holds to another. If one of the files has changed meanwhile, none is moved."""
+        """Take the work tree from `before`, which the index holds, to `after`. If a file has changed, none moves."""
         self.run("update-index", "-q", "--refresh", fine=(0, 1))
         self.run("read-tree", "-m", "-u", before, after)

@@ -11,6 +11,7 @@ import msgspec
 
 from treadle.core.errors import TreadleError
 from treadle.core.text import one_line
+from treadle.host.connecting import LOOPBACK
 from treadle.host.http import Http
 
 Reply = TypeVar("Reply")
@@ -20,7 +21,6 @@ _MOST_PAGES = 100
 _TRIES = 4
 _PATIENCE = 60
 _LARGEST_REPLY = 100_000_000
-_LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
 class RefusedError(TreadleError):
@@ -34,7 +34,7 @@ class GitHub:
         self.api = (env.get("GITHUB_API_URL") or "https://api.github.com").strip().rstrip("/")
         self.token = (env.get("GH_TOKEN") or env.get("GITHUB_TOKEN") or "").strip()
         address = urlsplit(self.api)
-        if not address.hostname or not (address.scheme == "https" or address.hostname in _LOOPBACK):
+        if not address.hostname or not (address.scheme == "https" or address.hostname in LOOPBACK):
             raise TreadleError("GITHUB_API_URL must be an https address, such as https://github.example.com/api/v3.")
         self.host, self.port = address.hostname, address.port or (443 if address.scheme == "https" else 80)
         self.site = f"{address.scheme}://{address.netloc if address.path else address.netloc.removeprefix('api.')}"
@@ -53,7 +53,8 @@ class GitHub:
     async def all_of(self, path: str, kind: type[list[Reply]]) -> list[Reply]:
         items: list[Reply] = []
         for page in range(1, _MOST_PAGES + 1):
-            items += (found := await self.get(f"{path}?per_page={_PAGE}&page={page}", kind))
+            found = await self.get(f"{path}?per_page={_PAGE}&page={page}", kind)
+            items += found
             if len(found) < _PAGE:
                 return items
         raise TreadleError(f"{self.api}{path} has over {_PAGE * _MOST_PAGES:,} entries.")
@@ -66,7 +67,8 @@ class GitHub:
         for attempt in count(1):
             async with self._http.request(method, url, patience=_PATIENCE, headers=headers, body=body) as response:
                 status, data = response.status, await response.read(_LARGEST_REPLY)
-            moved, wait = urljoin(url, response.headers.get("location", "")), response.headers.get("retry-after", "")
+            moved = urljoin(url, response.headers.get("location", ""))
+            wait = response.headers.get("retry-after", "")
             if status < 300 or attempt == _TRIES:
                 break
             if status in (301, 307, 308) and moved.startswith(f"{self.api}/"):  # the repository was renamed

@@ -11,6 +11,7 @@ from treadle.host.connecting import Streams
 from treadle.host.keeper import family, open_files
 
 Way = Callable[[], Awaitable[Streams]]
+"""Opens a connection to one server, which may be inside the sandbox."""
 
 _ESTABLISHED, _LISTENING = "01", "0A"
 
@@ -38,7 +39,7 @@ def on_loopback(port: int) -> Way:
 
 
 class OwnPorts:
-    """Those on which something listens, and all that does descends from the keeper."""
+    """The ports on which only the keeper's descendants listen."""
 
     def __init__(self, keeper: int) -> None:
         self._keeper = keeper

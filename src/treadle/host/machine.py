@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, BinaryIO
 
 from treadle.core.errors import ToolError
 from treadle.core.protocols import FileWrite, Process, Service, Sink
-from treadle.host.folders import real_folder
+from treadle.host.folders import errors_naming, real_folder
 from treadle.host.sandbox import LazySandbox
 
 if TYPE_CHECKING:
@@ -49,22 +49,16 @@ class Machine:
             return None
 
     def listing(self, folder: Path) -> list[str]:
+        with errors_naming(folder), real_folder(os.fsencode(folder)) as held:
+            descriptor = os.open(".", os.O_RDONLY, dir_fd=held)
         try:
-            with real_folder(os.fsencode(folder)) as held:
-                descriptor = os.open(".", os.O_RDONLY, dir_fd=held)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, str(folder)) from None
-        try:
-            return sorted(name + "/" * os.path.isdir(folder / name) for name in os.listdir(descriptor))
+            return sorted(f"{name}/" if os.path.isdir(folder / name) else name for name in os.listdir(descriptor))
         finally:
             os.close(descriptor)
 
     def open(self, path: Path) -> BinaryIO:
-        try:
-            with real_folder(os.fsencode(path.parent)) as folder:  # opening a named pipe must not wait
-                descriptor = os.open(path.name or ".", os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=folder)
-        except OSError as error:
-            raise OSError(error.errno, error.strerror, str(path)) from None
+        with errors_naming(path), real_folder(os.fsencode(path.parent)) as folder:  # a named pipe must not wait
+            descriptor = os.open(path.name or ".", os.O_RDONLY | os.O_NONBLOCK | os.O_NOFOLLOW, dir_fd=folder)
         mode = os.fstat(descriptor).st_mode
         if not stat.S_ISREG(mode):
             os.close(descriptor)
@@ -116,7 +110,7 @@ class Machine:
         return self._keeper(sandboxed=sandboxed).serve(argv, cwd, env, outputs)
 
     def way_to(self, port: int, *, sandboxed: bool) -> "Way | None":
-        """To the server on a port of loopback, if this session started it."""
+        """Connects to the server on a port of loopback. None unless this session started that server."""
         if sandboxed:
             return self._sandbox.running.way_to(port) if self._sandbox and self._sandbox.running else None
         return self._processes.own_ports.way_to(port) if self._processes and not self._processes.broken else None

@@ -35,7 +35,7 @@ class Entry(NamedTuple):
 
 
 class Repository:
-    """All of it blocks."""
+    """Every method blocks."""
 
     def __init__(self, folder: Path, program: str | None, env: Mapping[str, str]) -> None:
         git = Git.around(folder, program, {**env, **_QUIET})
@@ -51,7 +51,7 @@ class Repository:
         self.git, self.top = replace(git, env={**git.env, **added}), git.top
 
     def commit(self, name: str) -> str:
-        """Empty if there is none. Two steps, since a name such as :/text would take in the suffix."""
+        """The id of the commit that `name` means, or nothing. Two steps, since :/text would take in the suffix."""
         for suffix in ("", "^{commit}"):
             name = name and self.git.run(
                 "rev-parse", "-q", "--verify", "--end-of-options", name + suffix, fine=(0, 1, 128)
@@ -63,7 +63,7 @@ class Repository:
         return is_plain and any(self.commit(f"refs/{kind}/{name}") for kind in ("heads", "remotes"))
 
     def parent(self, commit: str) -> str:
-        """The first, as the commit itself names it: a shallow clone would pass off its oldest commit as a root."""
+        """The first parent, read from the commit itself: a shallow clone passes off its oldest commit as a root."""
         found = re.match(r"tree \w+\nparent (\w+)", self.git.run("cat-file", "commit", commit))
         return found[1] if found else ""
 
@@ -83,7 +83,7 @@ class Repository:
         return {key[len("remote.") : -len(".url")]: url for key, url in _config(self.git, r"^remote\..*\.url$").items()}
 
     def borrow(self, remote: str, commits: Iterable[str], scratch: str) -> None:
-        """Fetch those that it lacks into a scratch folder, and not into the repository."""
+        """Fetch the commits that the repository lacks, into a scratch folder and not into the repository."""
         if not (missing := [one for one in commits if not self.commit(one)]):
             return
         if self.git.env.get("GIT_OBJECT_DIRECTORY") != scratch:
@@ -100,12 +100,13 @@ class Repository:
         return _entries(self.git, "diff-index", "--cached", self._tree(base))
 
     def working(self, base: str, scratch: str) -> list[Entry]:
-        """It may hold files that were only touched."""
+        """The changes in the work tree. They may include files that were only touched."""
         entries = {one.path: one for one in _entries(self.git, "diff-index", self._tree(base))}
         untracked = self.git.names("ls-files", "--others", "--exclude-standard")
         for name in untracked:
-            path, mode = name.rstrip("/"), SUBMODULE * name.endswith("/")
-            known = entries.get(path, Entry(path, path, "", ""))  # it is, after `git rm --cached`
+            path = name.rstrip("/")
+            mode = SUBMODULE if name.endswith("/") else ""
+            known = entries.get(path, Entry(path, path, "", ""))  # there is one after `git rm --cached`
             entries[path] = known._replace(new_id=ON_DISK, new_mode=mode)
         if untracked and (deleted := {one.path for one in entries.values() if not one.new_id}):
             for moved in self._renames(base, untracked, scratch):
@@ -124,7 +125,7 @@ class Repository:
         return {path for path, value in zip(found[::3], found[2::3], strict=False) if value in ("set", "true")}
 
     def sizes(self, ids: Iterable[str]) -> dict[str, int]:
-        """Without those that it lacks."""
+        """Of the blobs that the repository has."""
         found = self.git.run("cat-file", "--batch-check", stdin="".join(f"{one}\n" for one in ids))
         return {name: int(size) for name, size in re.findall(r"(\w+) blob (\d+)", found)}
 
@@ -137,7 +138,7 @@ class Repository:
         return blobs
 
     def _renames(self, base: str, untracked: Sequence[str], scratch: str) -> list[Entry]:
-        """Those made without `git mv`. Git finds them once a copy of the index has the new names."""
+        """Renames made without `git mv`. Git finds them once a copy of the index has the new names."""
         index = self.top / self.git.run("rev-parse", "--git-path", "index")
         with suppress(FileNotFoundError):
             shutil.copy2(index, f"{scratch}/moved")
@@ -179,7 +180,9 @@ class Stored:
         return [int(number) for number in re.findall(r"(?m)^(\d+):", found)]
 
     def _grep(self, flags: list[str], pattern: str, paths: list[str], ignore_case: bool) -> str:
-        flags += ["-I", "--no-color", "--no-textconv", "--no-recurse-submodules", *["-i"] * ignore_case]
+        flags += ["-I", "--no-color", "--no-textconv", "--no-recurse-submodules"]
+        if ignore_case:
+            flags.append("-i")
         rest = ("-e", pattern, self._commit or "--cached", "--", *paths)
         with suppress(GitError):  # not every git is built with Perl's expressions
             return self._repository.git.run("grep", "-P", *flags, *rest, fine=(0, 1))
@@ -195,7 +198,8 @@ def _entries(git: Git, command: str, *arguments: str) -> list[Entry]:
         old_mode, new_mode, old_id, new_id, status = word[1:].split()
         old_path = next(words)
         path = next(words) if status[0] in "RC" else old_path
-        new_id = new_id if new_id.strip("0") else "" if status == "D" else ON_DISK
+        if not new_id.strip("0"):
+            new_id = "" if status == "D" else ON_DISK
         modes = (mode if int(mode) else "" for mode in (old_mode, new_mode))
         entries.append(Entry(path, old_path, old_id if old_id.strip("0") else "", new_id, *modes))
     return entries

@@ -8,7 +8,7 @@ from typing import BinaryIO, cast
 
 from treadle.core.errors import ToolError
 from treadle.host.drafts import draft_name
-from treadle.host.folders import real_folder
+from treadle.host.folders import errors_naming, real_folder
 
 
 def replace_file(path: Path, content: bytes, expected: bytes | None, *, mode: int = 0o666) -> None:
@@ -16,11 +16,8 @@ def replace_file(path: Path, content: bytes, expected: bytes | None, *, mode: in
 
     `mode` is for a new file, and the umask applies to it.
     """
-    try:
-        with real_folder(os.fsencode(path.parent), create=True) as folder:
-            _replace(folder, path, content, expected, mode)
-    except OSError as error:
-        raise OSError(error.errno, error.strerror, str(path)) from None
+    with errors_naming(path), real_folder(os.fsencode(path.parent), create=True) as folder:
+        _replace(folder, path, content, expected, mode)
 
 
 def tell_caches(folder: int, name: str | bytes, old: os.stat_result) -> None:
@@ -42,7 +39,8 @@ def check_writable(folder: int, path: Path) -> os.stat_result | None:
 
 
 def _replace(folder: int, path: Path, content: bytes, expected: bytes | None, mode: int) -> None:
-    old, name = check_writable(folder, path), draft_name()
+    old = check_writable(folder, path)
+    name = draft_name()
     try:
         with _open(folder, name, "xb", 0o600 if old else mode) as draft:
             draft.write(content)

@@ -1,4 +1,7 @@
-"""The MCP client. `client/` speaks the protocol, and is imported when a server starts. `oauth.py` needs the SDK."""
+"""The MCP client. Start at `extension.py`, which joins a session, and `server.py`, which keeps one server connected.
+
+`client/` speaks the protocol, and is imported when a server starts. Only `oauth.py` needs the SDK.
+"""
 
 from treadle.core.commands import Command
 from treadle.core.context import Context

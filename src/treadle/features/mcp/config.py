@@ -80,7 +80,7 @@ class Config(Struct, frozen=True, rename="camel"):
 
 
 def secrets_among(headers: Mapping[str, str]) -> list[str]:
-    """Without the scheme, such as Bearer."""
+    """The values of headers that look secret, without a scheme such as Bearer."""
     telling = (value for name, value in headers.items() if re.search("(?i)auth|key|token|secret|cookie", name))
     return [value.strip().rpartition(" ")[2] for value in telling]
 

@@ -13,7 +13,7 @@ _ODD = re.compile("[^A-Za-z0-9_-]")
 
 
 def prefixes(servers: Iterable[str]) -> dict[str, str]:
-    """None is the start of another, so a rule for one server covers no other."""
+    """No prefix is the start of another, so a rule for one server covers no other."""
     aliases = _aliases(servers, _LONGEST_SERVER, avoiding="__|_$")
     return {server: f"mcp__{alias}__" for server, alias in aliases.items()}
 

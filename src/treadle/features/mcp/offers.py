@@ -13,7 +13,7 @@ MOST_LISTED = 10_000  # of each kind
 
 
 class Definition(Struct, frozen=True):
-    """Of a tool."""
+    """A tool, as its server defines it."""
 
     name: str
     description: str
@@ -54,7 +54,7 @@ class Record(Struct, frozen=True):
 
     @property
     def instructions(self) -> str:
-        """Those that the model may read."""
+        """The instructions that the model may read."""
         offered = self.offer.instructions if self.offer else ""
         return offered if self.approved_instructions is None else self.approved_instructions
 

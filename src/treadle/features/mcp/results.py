@@ -24,7 +24,7 @@ _BYTES_A_TOKEN = 1_000  # of audio, very roughly
 
 
 async def output_of(result: Json, context: Context) -> ToolOutput:
-    """Of a tool, or of a resource."""
+    """`result` is that of a tool call, or of reading a resource."""
     blocks = result["content"]
     media: list[Media] = []
     texts = [await _shown(block, media, context) for block in blocks]
@@ -37,8 +37,9 @@ async def output_of(result: Json, context: Context) -> ToolOutput:
 
 def prompt_of(result: Json) -> str:
     messages = result["messages"]
-    is_dialogue = any(message["role"] != "user" for message in messages)
-    return "\n\n".join(f"{message['role']}: " * is_dialogue + _words(message["content"]) for message in messages)
+    if all(message["role"] == "user" for message in messages):
+        return "\n\n".join(_words(message["content"]) for message in messages)
+    return "\n\n".join(f"{message['role']}: {_words(message['content'])}" for message in messages)
 
 
 def _words(block: Json) -> str:

@@ -297,7 +297,8 @@ class Server:
         if self.config.type != "stdio":
             await hold(self, None, take, handshake=self.config.type in ("sse", "sdk"))
         self.program = self.program or find_program(self.config, self.means.host)
-        for is_last, handshake in enumerate((self.offer.needs_handshake, not self.offer.needs_handshake)):
+        last_time = self.offer.needs_handshake
+        for handshake in (last_time, not last_time):
             self.log.clear()
             process = ServerProcess(self.write_log)
             await process.start(self.program, self.config, self.means.host)
@@ -308,7 +309,7 @@ class Server:
                     await process.let_finish()
                 raise
             except ToolError as error:  # some exit at a request that they do not know
-                if is_last or self._connection or isinstance(error, SilentError):
+                if handshake != last_time or self._connection or isinstance(error, SilentError):
                     raise
             finally:
                 process.stop()

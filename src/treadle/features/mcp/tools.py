@@ -104,7 +104,9 @@ class ListResources(Tool[ListInput]):
         for server in servers:
             await server.settle()
             lines.append(f"Server {server.name}:" if server.state == "connected" else server.report())
-            lines += (f"{one.uri}{' (template)' * one.is_template} - {one.about}" for one in server.offer.resources)
+            for resource in server.offer.resources:
+                mark = " (template)" if resource.is_template else ""
+                lines.append(f"{resource.uri}{mark} - {resource.about}")
         return ToolOutput("\n".join(lines), display=Summary(count(len(lines) - len(servers), "resource")))
 
 

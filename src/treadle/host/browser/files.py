@@ -25,11 +25,11 @@ _HEADERS = {
 
 
 async def serve_file(exchange: Exchange, host: Host, may_load: Callable[[ReadPath], bool]) -> None:
-    """Raises ToolError for one that the page may not have."""
+    """Raises ToolError for a file that the page may not have."""
     if exchange.header("sec-fetch-site") not in ("none", "same-origin"):
         raise ToolError("Blocked a request for a file from a page that is not one itself.")
     named = unquote(exchange.target.partition("?")[0], errors="surrogateescape")
-    file = reading(host, named + "index.html" * named.endswith("/"))
+    file = reading(host, f"{named}index.html" if named.endswith("/") else named)
     if named == "/favicon.ico":  # the browser's own idea
         exchange.answer("204 No Content", b"")
     elif not may_load(file):

@@ -46,7 +46,7 @@ class BrowserProxy:
         return self._questions > 0
 
     async def start(self) -> int:
-        """Its port."""
+        """Returns the proxy's port."""
         listener = socket.create_server(("127.0.0.1", 0), backlog=256)
         await self._servers.start(listener, self._admit)
         return int(listener.getsockname()[1])
@@ -95,7 +95,8 @@ class BrowserProxy:
             origin = exchange.origin._replace(host=canonical_host(exchange.origin.host))
             if not (way := await self._permitted_way(origin.host, origin.port)):
                 ips = await vetted(untunnelled(origin), env, self._permit, resolved)
-                upstream, self.is_foreign = exchange.upstream(env), True
+                upstream = exchange.upstream(env)
+                self.is_foreign = True
             async with asyncio.timeout(_CONNECT_SECONDS):
                 server = await (way() if way else connect(origin, upstream, env, ips))
         except (OSError, EOFError, ValueError) as error:
@@ -103,14 +104,14 @@ class BrowserProxy:
         await exchange.carry(server, upstream, until_client_stirs=True)
 
     async def _permitted_way(self, host: str, port: int) -> Way | None:
-        """None if it is the usual one. Raises ToolError if there is none."""
+        """None if an ordinary connection will do. Raises ToolError if the host is blocked, or nothing listens."""
         way = self._own_way(port) if _is_loopback(host) else None
         if not way and self._is_deserted(host, port):
             raise ToolError(f"Nothing listens on port {port}. Start the server in the background, or see its output.")
         is_opened_to_commands = not way and _is_loopback(host) and port in self._local_ports
         permit = await self._permit(host, port, own=bool(way) or is_opened_to_commands)
         if not permit.allowed:
-            whose = ", which no command in the sandbox serves" * (_is_loopback(host) and not way)
+            whose = ", which no command in the sandbox serves" if _is_loopback(host) and not way else ""
             raise ToolError(f"Blocked {Origin('http', host, port).authority}{whose}. {permit.reason}")
         self.is_foreign |= is_opened_to_commands
         return on_loopback(port) if is_opened_to_commands else way

@@ -1,4 +1,7 @@
-"""Checkpoints of the user's files. Nothing here loads or opens until a call is about to change one."""
+"""Checkpoints of the user's files. Nothing here loads or opens until a call is about to change one.
+
+`scanning.py` finds what has changed, `restoring.py` puts it back, and `files.py` spells a file's version as text.
+"""
 
 import os
 import threading
@@ -56,7 +59,7 @@ class FileCheckpoints:
                 self._rescan(versions, quickly=quickly)
             self._written.clear()
             self._look_after_repositories(versions)
-            if self._settled or any(killed.values()):  # they have now been handed all that they can have done
+            if self._settled or any(killed.values()):  # a killed session now has all of its changes on record
                 for root in self._roots:
                     versions.mark(root, unsettled=self._session_id, settled=killed[root])
                 self._settled = False
@@ -88,7 +91,7 @@ class FileCheckpoints:
     def confirm(self) -> None:
         if self._versions:
             with suppress(TreadleError), self._store() as versions:
-                if not self._changes:  # those of a scan that went on after an interrupt
+                if not self._changes:  # a scan that went on after an interrupt may have found more
                     versions.drop_strays(self._session_id)
 
     def settle(self) -> None:

@@ -1,4 +1,7 @@
-"""The version of one file, and what is never saved."""
+"""The version of one file, and what is never saved.
+
+A version is text: `file:MODE:HASH`, `link:HASH`, `folder:MODE`, one that starts with UNSAVED, or nothing if absent.
+"""
 
 import os
 import stat

@@ -25,7 +25,7 @@ class Repository:
         return False
 
     def save(self) -> None:
-        """The first time, and whenever HEAD has moved."""
+        """Copy it the first time, and whenever HEAD has moved."""
         moved_at = 0
         with suppress(OSError):
             moved_at = os.stat(self.folder + b"/logs/HEAD").st_ctime_ns

@@ -25,7 +25,7 @@ def can_make(change: FileChange, versions: Versions) -> bool:
 
 
 def make(changes: Sequence[FileChange], versions: Versions) -> tuple[list[FileChange], list[str]]:
-    """Those that were made, and why others failed. A folder that holds somebody else's files stays, and is neither."""
+    """The changes that were made, and why others failed. A folder with somebody else's files is in neither."""
     in_order = sorted((change for change in changes if change.after != CACHE), key=lambda change: change.name)
     failed: dict[bytes, str] = {}
     spared: set[bytes] = set()

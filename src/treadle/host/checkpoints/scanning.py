@@ -119,7 +119,7 @@ class Tree:
             self._watcher.close()
 
     def unsaved(self, path: bytes, *, only_data: bool) -> list[bytes]:
-        """Caches do not count."""
+        """What is left out at or under `path`, apart from caches."""
         inside = path.rstrip(b"/") + b"/"
         if self._unsaved is None:
             self._unsaved = list(self._left_out())
@@ -200,8 +200,13 @@ class Tree:
         is_new_folder = stat.S_ISDIR(info.st_mode) and not (path in self._listings and self._listings[path].names)
         if is_new_folder and (left_out := self._left_out_as(folder, name, path)):
             return left_out
-        largest = LARGEST_SAVED if self._saved_bytes + info.st_size <= self._room else LARGEST_WHEN_FULL
-        return version_in(folder, name, info, self._versions, largest if self._saved_bytes < 2 * self._room else 0)
+        if self._saved_bytes >= 2 * self._room:
+            largest = 0
+        elif self._saved_bytes + info.st_size > self._room:
+            largest = LARGEST_WHEN_FULL
+        else:
+            largest = LARGEST_SAVED
+        return version_in(folder, name, info, self._versions, largest)
 
     def _left_out_as(self, folder: int, name: bytes, path: bytes) -> str:
         if path in self._skipped or path in (b"/proc", b"/sys", b"/dev"):

@@ -45,7 +45,7 @@ def expanded(url: str, env: Mapping[str, str]) -> str:
 
 
 def password_in(url: str) -> str:
-    """As it is spelt there. It works on a URL that is wrong in other ways."""
+    """Still percent-encoded. This works even on a URL that `parse_address` refuses."""
     found = re.search(r"[?&](?:password|passwd|pwd)=([^&]+)", url) or re.search(r"(?s)://[^:/]*:(.+)@", url)
     return found[1] if found else ""
 

@@ -120,7 +120,7 @@ def _parts_of(table: str, create: str) -> Iterator[Part]:
     alter = f"ALTER TABLE {_quoted(table)}"
     for line in (line.strip().removesuffix(",") for line in create.split("\n")[1:]):
         if line.startswith(")"):
-            options = f"{alter}{line[1:]}" + " COMMENT=''" * ("COMMENT=" not in line)
+            options = alter + line[1:] + ("" if "COMMENT=" in line else " COMMENT=''")
             yield Part("options", table, options, restore=options, table=table, is_inline=True)
         for kind, start, dropped in _LINES:
             if found := re.match(start, line):

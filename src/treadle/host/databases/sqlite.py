@@ -111,12 +111,9 @@ class Sqlite(BaseConnection):
             program = self._connection.execute(re.sub(r"(?i)^(EXPLAIN\s+(QUERY\s+PLAN)?)?", "EXPLAIN ", statement))
             return max((int(step[3]) for step in program if step[1] == "ResultRow"), default=1)
         except sqlite3.Error as error:
-            is_denied = getattr(error, "sqlite_errorname", "") == "SQLITE_AUTH" and statement.upper().startswith(
-                "PRAGMA"
-            )
-            message = (
-                "That PRAGMA is not authorized. Only those that describe the database are." if is_denied else str(error)
-            )
+            message = str(error)
+            if getattr(error, "sqlite_errorname", "") == "SQLITE_AUTH" and statement.upper().startswith("PRAGMA"):
+                message = "That PRAGMA is not authorized. Only those that describe the database are."
             raise QueryError(message, message) from None
 
     def _interrupt(self) -> None:
@@ -218,7 +215,7 @@ def _comments(create_table: str) -> dict[int, str]:
 
 
 def _view_query(create_view: str) -> str:
-    """One that gives the columns the view's names for them."""
+    """The view's query, with its columns named as the view names them."""
     tokens = _TOKEN.findall(create_view)
     start = next((place for place, token in enumerate(tokens) if token.upper() == "AS"), len(tokens))
     query = "".join(tokens[start + 1 :])

@@ -1,1 +1,1 @@
-"""An X display, worked through the XTEST extension."""
+"""An X display, worked through the XTEST extension. Start at `screen.py`."""

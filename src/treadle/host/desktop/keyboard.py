@@ -58,7 +58,7 @@ def _keysyms() -> dict[str, int]:
 
 
 class Keyboard:
-    """All of it blocks."""
+    """Every method blocks."""
 
     def __init__(self, display: Display) -> None:
         self._display = display
@@ -74,7 +74,7 @@ class Keyboard:
         self._spare = [code for code in {*unused, *self._borrowed} if code > 8]  # toolkits take 8 for no key
 
     def keycodes(self, keysym: int) -> list[int]:
-        """To be pressed together, and at once."""
+        """The keys to press together. Press them at once, since a borrowed key may be lent again."""
         for level in (0, 1):
             if code := next((code for code, row in self._layout.items() if row[level] == keysym), 0):
                 if code in self._borrowed:

@@ -88,7 +88,7 @@ class XScreen:
 
 
 class _Link:
-    """One connection. All of it blocks."""
+    """One connection. Every method blocks."""
 
     def __init__(self, name: str) -> None:
         self._display = Display(name)

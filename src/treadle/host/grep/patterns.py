@@ -124,13 +124,19 @@ class Pattern:
                 raise PatternError("unclosed character class")
             elif token == "[":
                 others.append(self._set())
-            elif (named := _members(token))[0]:
-                (others if named[1] else members).append(_spelt([named[0]], is_negated=True) if named[1] else named[0])
             else:
-                last = (
-                    "-" + re.escape(_character(self._next(_MEMBER))) if self._next(re.compile(r"-(?![]-]|\Z)")) else ""
-                )
-                members.append(re.escape(_character(token)) + last)
+                named, is_named_negated = _members(token)
+                if is_named_negated:
+                    others.append(_spelt([named], is_negated=True))
+                else:
+                    members.append(named or self._range_from(token))
+
+    def _range_from(self, token: str) -> str:
+        """A character of a set, with the end of its range if it starts one."""
+        first = re.escape(_character(token))
+        if self._next(re.compile(r"-(?![]-]|\Z)")):
+            return f"{first}-{re.escape(_character(self._next(_MEMBER)))}"
+        return first
 
 
 def _changed(flags: set[str], token: str) -> set[str]:
@@ -149,7 +155,9 @@ def _best_clue(pieces: list[tuple[str, list[str] | None]]) -> list[str]:
 
 def _spelt(members: list[str], *, is_negated: bool = False) -> str:
     inside = "".join(members)
-    return f"[^{inside}{_UNDECODED}]" if is_negated else f"[{inside}]" if inside else "(?!)"
+    if is_negated:
+        return f"[^{inside}{_UNDECODED}]"
+    return f"[{inside}]" if inside else "(?!)"
 
 
 def _members(token: str) -> tuple[str, bool]:

@@ -1,4 +1,8 @@
-"""The sandbox: one for a session, started by its first command."""
+"""The sandbox: one for a session, started by its first command.
+
+Start at `running.py`. `survey.py` works out the `Walls`, and a `Mechanism` (bubblewrap, Landlock or Seatbelt)
+enforces them. `proxy.py` is the way to the network, and `guard.py` cleans up after a command.
+"""
 
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
@@ -25,11 +29,11 @@ class Plan(Struct, frozen=True, kw_only=True):
     credentials: Sequence[str]
     config: Sequence[str]  # settings, hooks and the like, wherever they are
     bans: Sequence[Rule]  # deny rules about paths
-    local_ports: Sequence[int]  # of this machine's, that commands may reach
+    local_ports: Sequence[int]  # this machine's ports that commands may reach
     env: dict[str, str]
-    kept_variables: list[str]  # though they look secret
+    kept_variables: list[str]  # passed to commands, though they look secret
     redactor: Redactor
-    is_read_only: bool = False  # whether even the `folders` are
+    is_read_only: bool = False  # whether even the `folders` are read-only
     is_for_a_user: bool = False  # who is not the owner of this machine
     shown: Sequence[str] = ()  # read-only folders inside those that are hidden from that user
     role_bans: Callable[[], Sequence[Rule]] = tuple  # as the user's roles are now

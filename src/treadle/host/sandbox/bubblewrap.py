@@ -82,9 +82,8 @@ class Bubblewrap(Mechanism):
         programs = self.plan.env.get("PATH", "").split(os.pathsep)
         prefixes = (os.path.dirname(folder) for folder in programs if folder.endswith("/bin"))
         wanted = {self.plan.home, sys.base_prefix, sys.prefix, str(Path(__file__).parents[2]), *programs, *prefixes}
-        replaced = (
-            ("/run/",) if self.plan.is_for_a_user else ("/tmp/", "/run/")
-        )  # for a user, the plan says what of /tmp
+        # For a user, the plan says which parts of /tmp are shown.
+        replaced = ("/run/",) if self.plan.is_for_a_user else ("/tmp/", "/run/")
         inside = (path for path in (*wanted, *_NIX) if path.startswith(replaced) and os.path.isdir(path))
         kept: list[str] = []
         for path in sorted(map(os.path.normpath, inside)):
@@ -132,10 +131,10 @@ class Bubblewrap(Mechanism):
         }
 
         def is_covered(path: str, access: str) -> bool:
-            line = points.get(path)
-            return line is not None and (
-                access != "hidden" or line[3] == b"/null" or (line[3] == b"/" and b"tmpfs" in line)
-            )
+            if (line := points.get(path)) is None:
+                return False
+            is_empty = line[3] == b"/null" or (line[3] == b"/" and b"tmpfs" in line)
+            return is_empty or access != "hidden"
 
         return [(path, access) for path, access in self._mounts(walls) if not is_covered(path, access)]
 

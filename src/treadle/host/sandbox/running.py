@@ -132,7 +132,7 @@ class Running:
         await threads.call(self._folders.clean_up)
 
     def _follow_the_roles(self) -> bool:
-        """Whether their bans have changed. A wall can be taken down only by a restart."""
+        """Returns whether the roles' bans have changed. A wall can be taken down only by a restart."""
         before, self._role_bans = self._role_bans, self._plan.role_bans()
         if before != self._role_bans:
             self._guard.survey.ban([*self._plan.bans, *self._role_bans])
@@ -146,7 +146,7 @@ class Running:
             self._doorkeeper.warn(
                 f"Past the nearest {MOST_FOLDERS:,} folders, the sandbox guards no banned file or .git."
             )
-        loud = False
+        is_surprising = False
         for kind in _mechanisms():
             try:
                 await self._start(mechanism := kind(self._plan, self._remark))
@@ -155,7 +155,7 @@ class Running:
                 raise
             except (OSError, ToolError, NotInstalledError) as error:
                 self.failures.append(f"{kind.name} cannot start: {describe(error).rstrip('.')}.")
-                loud |= not isinstance(error, NotInstalledError)
+                is_surprising |= not isinstance(error, NotInstalledError)
                 await self._stop()
             else:
                 self.mechanism = mechanism
@@ -163,9 +163,10 @@ class Running:
         self._has_probed = True
         if not self.mechanism:
             choice = "Each command that does more than read needs approval, unless you set sandbox.enabled to false."
-            choice = "A session that works for a user can run no command." if self._plan.is_for_a_user else choice
+            if self._plan.is_for_a_user:
+                choice = "A session that works for a user can run no command."
             self._doorkeeper.warn(f"There is no sandbox. {' '.join(self.failures)} {choice}")
-        elif loud:
+        elif is_surprising:
             self._doorkeeper.warn(f"{' '.join(self.failures)} The sandbox uses {self.mechanism.name} instead.")
 
     async def _start(self, mechanism: Mechanism) -> None:

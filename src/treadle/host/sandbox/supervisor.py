@@ -77,13 +77,13 @@ class Supervisor(threading.Thread):
             address = 0 if position is None else arguments[position]
             given = os.fsdecode(_memory(pid, address, 4096).partition(b"\0")[0]) if address else ""
             folder = _AT_CWD if folder_position is None else ctypes.c_int(arguments[folder_position]).value
-            start = "" if given.startswith("/") else "cwd" if folder == _AT_CWD else f"fd/{folder}"
+            start = f"/proc/{pid}/cwd" if folder == _AT_CWD else f"/proc/{pid}/fd/{folder}"
             follows = use in ("open", "write", "attribute")
             if name in seccomp.NO_FOLLOW_FLAG_AT and arguments[seccomp.NO_FOLLOW_FLAG_AT[name]] & _AT_NO_FOLLOW:
                 follows = False
             if use == "open" and position is not None and arguments[position + 1] & seccomp.WRITING_FLAGS:
                 use = "write"
-            path = _real_path(pid, f"/proc/{pid}/{start}/{given}" if start else given, follow=follows or not given)
+            path = _real_path(pid, given if given.startswith("/") else f"{start}/{given}", follow=follows or not given)
             if self._forbids(use, path):
                 if name.startswith("mkdir") and os.path.lexists(path):
                     return errno.EEXIST

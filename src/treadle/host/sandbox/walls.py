@@ -27,7 +27,7 @@ class Walls(Struct, frozen=True):
         return path or ("/" if "/" in self.places else "")
 
     def having(self, access: Access) -> list[str]:
-        """Those that exist, parents first."""
+        """The existing paths with this access, parents first."""
         return sorted(path for path, given in self.places.items() if given == access and path not in self.absent)
 
     def opened(self) -> list[str]:

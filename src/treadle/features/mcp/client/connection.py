@@ -91,7 +91,7 @@ class Connection:
     async def call_tool(self, name: str, arguments: Json, errand: Errand) -> Json:
         def show(news: Json) -> None:
             if isinstance(progress := news.get("progress"), int | float):
-                total = total if isinstance(total := news.get("total"), int | float) else None
+                total = news["total"] if isinstance(news.get("total"), int | float) else None
                 errand.progress(progress, total, str(news.get("message") or ""))
 
         try:
