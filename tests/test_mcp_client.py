@@ -18,9 +18,9 @@ from support.server import Loopback
 
 from treadle.core.events import ToolProgress, Warned
 from treadle.features.mcp import process
-from treadle.features.mcp.client import listing, mending
+from treadle.features.mcp.client import listing, repairs
 from treadle.features.mcp.client.messages import Answer, Call, RpcError, encoded, messages_in
-from treadle.features.mcp.client.mirroring import can_be_mirrored, headers_for
+from treadle.features.mcp.client.routing_headers import can_be_mirrored, headers_for
 from treadle.features.mcp.results import prompt_of
 from treadle.testing import call
 
@@ -225,7 +225,7 @@ VALUES = st.recursive(
 def test_whatever_a_server_sends_is_read_or_refused(banner, fields):
     for message in messages_in(banner + json.dumps({"jsonrpc": "2.0", **fields}).encode()):
         assert isinstance(message, Call) or isinstance(message.outcome(), dict | RpcError)
-    for mend in (mending.tool_result, mending.resource_result, mending.prompt_result):
+    for mend in (repairs.tool_result, repairs.resource_result, repairs.prompt_result):
         try:
             mended = mend(fields)
         except RpcError:

@@ -14,7 +14,7 @@ from treadle.host.sandbox import LazySandbox
 if TYPE_CHECKING:
     from treadle.host.listeners import Way
     from treadle.host.processes import Processes
-    from treadle.host.sandbox.running import Running
+    from treadle.host.sandbox.running import RunningSandbox
 
 
 class Machine:
@@ -130,7 +130,7 @@ class Machine:
             self._processes = Processes()
         return self._processes
 
-    def _running_sandbox(self) -> "Running":
+    def _running_sandbox(self) -> "RunningSandbox":
         if not (self._sandbox and self._sandbox.running):
             raise ToolError("The sandbox is not running, so the command did not run.")
         return self._sandbox.running

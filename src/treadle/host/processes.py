@@ -18,7 +18,7 @@ from typing import TYPE_CHECKING, BinaryIO
 from treadle.core.errors import ToolError
 from treadle.core.protocols import Sink
 from treadle.core.text import one_line
-from treadle.host.feeding import Feed
+from treadle.host.stdin_feed import Feed
 
 if TYPE_CHECKING:
     from treadle.host.listeners import OwnPorts

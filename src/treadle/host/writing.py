@@ -20,7 +20,7 @@ def replace_file(path: Path, content: bytes, expected: bytes | None, *, mode: in
         _replace(folder, path, content, expected, mode)
 
 
-def tell_caches(folder: int, name: str | bytes, old: os.stat_result) -> None:
+def invalidate_bytecode(folder: int, name: str | bytes, old: os.stat_result) -> None:
     """Python's bytecode cache misses a change that keeps both the size and the second."""
     with suppress(OSError):
         new = os.lstat(name, dir_fd=folder)
@@ -56,7 +56,7 @@ def _replace(folder: int, path: Path, content: bytes, expected: bytes | None, mo
         with suppress(FileNotFoundError):
             os.unlink(name, dir_fd=folder)
     if old:
-        tell_caches(folder, path.name, old)
+        invalidate_bytecode(folder, path.name, old)
 
 
 def _open(folder: int, name: str, mode: str, permissions: int = 0, buffering: int = -1) -> BinaryIO:

@@ -18,7 +18,7 @@ from treadle.features.hooks.firing import Surroundings
 from treadle.features.hooks.handlers import MOST_BYTES
 from treadle.features.hooks.scripts import scripts_named_in
 from treadle.features.shell import Shell
-from treadle.host.unkept import run_unkept
+from treadle.host.detached import run_detached
 from treadle.store.home import treadle_home
 
 
@@ -63,7 +63,7 @@ def _surroundings(setup: Setup, shell: Shell, names_of: Callable[[str], list[str
         record=setup.journal.record,
         publish=setup.journal.publish,
         post=partial(_post, setup.host.env),
-        run=run_unkept,
+        run=run_detached,
         shell_folder=shell.folder,
         set_variables=set_variables,
         equivalents=equivalents,

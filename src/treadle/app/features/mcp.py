@@ -18,10 +18,10 @@ from treadle.core.messages import Json
 from treadle.core.protocols import Host
 from treadle.core.secrets import Redactor
 from treadle.features.mcp.extension import Mcp
-from treadle.features.mcp.means import Means
 from treadle.features.mcp.naming import prefixes
 from treadle.features.mcp.offers import Memory, Record
 from treadle.features.mcp.server import Server
+from treadle.features.mcp.services import AppServices
 from treadle.host.machine import Machine
 from treadle.policy.decide import hides_tool
 from treadle.store.home import make_private_folder, project_folder, treadle_home
@@ -90,7 +90,7 @@ def _servers_of(
         entry = loaded.servers[name].values
         return Forgetful() if isinstance(entry, dict) and entry.get("type") == "sdk" else RecordFile(host.root, name)
 
-    means = Means(
+    services = AppServices(
         host=host,
         folders=folders,
         can_ask=can_ask,
@@ -104,7 +104,7 @@ def _servers_of(
     )
     entries = {name: entry for name, entry in loaded.servers.items() if not _is_disabled(entry.values)}
     prefix_of = prefixes(entries)
-    return {name: Server(name, prefix_of[name], *entry, means) for name, entry in entries.items()}
+    return {name: Server(name, prefix_of[name], *entry, services) for name, entry in entries.items()}
 
 
 class Forgetful:

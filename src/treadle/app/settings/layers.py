@@ -21,7 +21,7 @@ from treadle.store.jsonfile import parse_object, place_in, read_object
 if TYPE_CHECKING:
     from treadle.core.teams import Expert
     from treadle.features.hooks.config import Hook
-    from treadle.features.mcp.means import Relay
+    from treadle.features.mcp.services import Relay
 
 SettingsSource = str | Path | Mapping[str, Any]
 _NAMES = ("settings.json", "settings.local.json")

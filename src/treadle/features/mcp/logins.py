@@ -23,10 +23,10 @@ def is_expected(server: "Server") -> bool:
 def mark_of(server: "Server") -> Path:
     """An empty file, which is there while the user is logged in."""
     name = hashlib.sha256(server.config.url.encode(errors="backslashreplace")).hexdigest()[:16]
-    return server.means.token_folder() / f"{name}.login"
+    return server.services.token_folder() / f"{name}.login"
 
 
 async def load_sdk(server: "Server") -> None:
-    server.means.require_sdk()
+    server.services.require_sdk()
     for name in (*_STEPS, "treadle.features.mcp.oauth"):
         await asyncio.to_thread(import_module, name)

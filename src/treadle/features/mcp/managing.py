@@ -71,7 +71,7 @@ def overview(servers: Iterable[Server]) -> Table:
 
 
 def details(server: Server) -> Table:
-    config, offer, tr = server.config, server.offer, server.means.translate
+    config, offer, tr = server.config, server.offer, server.services.translate
     rows = [
         (server.name, _state(server)),
         (tr("cause"), _cause(server)),
@@ -89,11 +89,11 @@ def details(server: Server) -> Table:
 
 
 def _state(server: Server) -> str:
-    return server.means.translate(_STATES.get(server.state, server.state))
+    return server.services.translate(_STATES.get(server.state, server.state))
 
 
 def _cause(server: Server) -> str:
-    return "\n".join(map(server.means.translate, server.fault.split("\n")))
+    return "\n".join(map(server.services.translate, server.fault.split("\n")))
 
 
 def _offer(server: Server) -> str:
@@ -105,7 +105,7 @@ def _offer(server: Server) -> str:
         parts.append("more left out")
     if server.has_new_instructions:
         parts.append("changed instructions")
-    return ", ".join(map(server.means.translate, parts))
+    return ", ".join(map(server.services.translate, parts))
 
 
 def _redacted(table: Table, context: Context) -> Table:

@@ -33,8 +33,8 @@ class _HidingStore(oauth.FileOAuthStore):
     """Each secret that passes through is redacted from then on."""
 
     def __init__(self, server: Server) -> None:
-        super().__init__(server.means.token_folder(), encryption_key=None)
-        self._hide = server.means.hide
+        super().__init__(server.services.token_folder(), encryption_key=None)
+        self._hide = server.services.hide
 
     async def get(self, key: oauth.StoreKey) -> str | None:
         return self._learn(await super().get(key))
@@ -84,7 +84,7 @@ async def _auth_for(server: Server, show: Callable[[str], None] = lambda address
             client_metadata_url=config.client_metadata_url or None,
             server_settings={url: oauth.ServerSettings(**_settings(config) | more)},
             steps=_Steps(show),
-            http_client_factory=server.means.http_client,
+            http_client_factory=server.services.http_client,
         )
         return app.auth(url, user_id="local")
 
@@ -200,7 +200,7 @@ def _exchanger(provider: IdentityProvider, server: Server) -> Callable[[oauth.Gr
             "audience": grant.issuer,
             "resource": grant.resource,
         }
-        async with server.means.http_client() as http:
+        async with server.services.http_client() as http:
             response = await http.post(provider.token_endpoint, data=form)
         if response.is_error:
             raise oauth.OAuthError(f"The identity provider answered HTTP {response.status_code}")

@@ -14,13 +14,13 @@ from treadle.core.errors import ToolError, TreadleError, describe
 from treadle.core.messages import Json
 from treadle.core.text import one_line, some
 from treadle.features.mcp import config as configs
-from treadle.features.mcp.means import Means
 from treadle.features.mcp.naming import full_names
 from treadle.features.mcp.offers import Definition, Offer, Record
+from treadle.features.mcp.services import AppServices
 
 if TYPE_CHECKING:
+    from treadle.features.mcp.active_call import ActiveCall
     from treadle.features.mcp.client.connection import Connection
-    from treadle.features.mcp.errands import Errand
 
 T = TypeVar("T")
 State = Literal["pending", "connected", "failed", "needs-auth", "disabled"]
@@ -49,29 +49,29 @@ class LostError(ToolError):
     """The connection ended during a request."""
 
 
-class SilentError(ToolError):
+class StartTimeoutError(ToolError):
     """The server did not connect in time."""
 
 
-class ForgottenError(ToolError):
+class SessionExpiredError(ToolError):
     """The server no longer knows the session, and has done nothing."""
 
 
 class Server:
-    def __init__(self, name: str, prefix: str, source: str, entry: Any, means: Means) -> None:
-        self.name, self.prefix, self.source, self.means = name, prefix, source, means
+    def __init__(self, name: str, prefix: str, source: str, entry: Any, services: AppServices) -> None:
+        self.name, self.prefix, self.source, self.services = name, prefix, source, services
         self.state: State = "pending"
         self.fault = ""
         self.log: deque[str] = deque(maxlen=_KEPT_LINES)
-        self.errands: list[Errand] = []
+        self.active_calls: list[ActiveCall] = []
         self.followed: set[str] = set()  # resources that have been read
         self.updated: set[str] = set()  # those of them that have changed since
         self.program = ""  # found once, so that nothing that is put on PATH later can take its place
-        self.start_seconds = configs.seconds_in(means.host.env, "MCP_TIMEOUT", SECONDS_TO_START)
+        self.start_seconds = configs.seconds_in(services.host.env, "MCP_TIMEOUT", SECONDS_TO_START)
         self.overlong: dict[str, int] = {}  # the kinds of list that were cut short, with how many items were kept
         self.about: Json = {}  # its name and version, once it has connected
         self._entry = entry
-        self._memory = means.memory_of(name)
+        self._memory = services.memory_of(name)
         self._connection: Connection | None = None
         self._challenge: Any = None
         self._task: asyncio.Task[None] | None = None
@@ -82,11 +82,11 @@ class Server:
         self._reopening = asyncio.Lock()
         self._adopt(self._memory.read())
         try:
-            self.config, self.is_valid = configs.parse(entry, means.host.env), True
+            self.config, self.is_valid = configs.parse(entry, services.host.env), True
         except TreadleError as error:
             self.config, self.is_valid = configs.Config(), False
             self._fail(self._with_clues(f"{error} It is set in {source}."))
-        means.hide(self.config.secrets())
+        services.hide(self.config.secrets())
 
     @property
     def offer(self) -> Offer:
@@ -199,7 +199,7 @@ class Server:
         await log_out(self)
         self._fail(_NEEDS_LOGIN, "needs-auth")
 
-    async def request(self, context: Context, work: Callable[["Connection", "Errand"], Awaitable[T]]) -> T:
+    async def request(self, context: Context, work: Callable[["Connection", "ActiveCall"], Awaitable[T]]) -> T:
         """A request is sent again only when the server has refused it unread."""
         logins, has_restarted = 0, False
         while True:
@@ -208,7 +208,7 @@ class Server:
             connection = self._connection
             try:
                 return await self._request_once(connection, context, work)
-            except ForgottenError:
+            except SessionExpiredError:
                 if has_restarted:
                     raise
                 has_restarted = True
@@ -236,24 +236,27 @@ class Server:
             if self._connection is forgotten:
                 with suppress(TimeoutError):
                     async with asyncio.timeout(_SECONDS_FOR_REFUSALS):
-                        while self.errands:
-                            await self.errands[0].ended.wait()
+                        while self.active_calls:
+                            await self.active_calls[0].ended.wait()
                 await self.restart()
 
     async def _request_once(
-        self, connection: "Connection | None", context: Context, work: Callable[["Connection", "Errand"], Awaitable[T]]
+        self,
+        connection: "Connection | None",
+        context: Context,
+        work: Callable[["Connection", "ActiveCall"], Awaitable[T]],
     ) -> T:
-        from treadle.features.mcp.errands import Errand
+        from treadle.features.mcp.active_call import ActiveCall
 
         if not connection:
             raise LoginNeededError if self.state == "needs-auth" else self._failure()
-        usual = configs.seconds_in(self.means.host.env, "MCP_TOOL_TIMEOUT", SECONDS_OF_SILENCE)
+        usual = configs.seconds_in(self.services.host.env, "MCP_TOOL_TIMEOUT", SECONDS_OF_SILENCE)
         seconds = self.config.timeout / 1000 if self.config.timeout else usual
         deadline = asyncio.timeout(seconds)
-        self.errands.append(errand := Errand(context, deadline, seconds))
+        self.active_calls.append(active_call := ActiveCall(context, deadline, seconds))
         try:
             async with deadline:
-                return await work(connection, errand)
+                return await work(connection, active_call)
         except TimeoutError:
             raise self._failure(f"It said nothing for {seconds:g} s, so the request was cancelled.") from None
         except LostError as loss:
@@ -264,8 +267,8 @@ class Server:
                 f"{self.report(cause)}\nThe request may have taken effect, and is not sent again.", fault="server"
             ) from None
         finally:
-            errand.end()
-            self.errands.remove(errand)
+            active_call.end()
+            self.active_calls.remove(active_call)
 
     async def _run(self) -> None:
         connected_at = 0.0
@@ -291,25 +294,25 @@ class Server:
 
     async def _connect(self, take: Callable[["Connection"], None]) -> None:
         """Goes on for as long as the connection does. A program gets a second start for the other protocol era."""
-        from treadle.features.mcp.client.connection import hold
+        from treadle.features.mcp.client.connection import run_connection
         from treadle.features.mcp.process import ServerProcess, find_program
 
         if self.config.type != "stdio":
-            await hold(self, None, take, handshake=self.config.type in ("sse", "sdk"))
-        self.program = self.program or find_program(self.config, self.means.host)
+            await run_connection(self, None, take, handshake=self.config.type in ("sse", "sdk"))
+        self.program = self.program or find_program(self.config, self.services.host)
         last_time = self.offer.needs_handshake
         for handshake in (last_time, not last_time):
             self.log.clear()
             process = ServerProcess(self.write_log)
-            await process.start(self.program, self.config, self.means.host)
+            await process.start(self.program, self.config, self.services.host)
             try:
-                await hold(self, process, take, handshake=handshake)
+                await run_connection(self, process, take, handshake=handshake)
             except asyncio.CancelledError:
                 if self._connection:
                     await process.let_finish()
                 raise
             except ToolError as error:  # some exit at a request that they do not know
-                if handshake != last_time or self._connection or isinstance(error, SilentError):
+                if handshake != last_time or self._connection or isinstance(error, StartTimeoutError):
                     raise
             finally:
                 process.stop()
@@ -324,7 +327,7 @@ class Server:
     def _with_clues(self, fault: str) -> str:
         if self.log and not self.config.url:
             fault += "".join(f"\n{line}" for line in ("Its last output:", *list(self.log)[-8:]))
-        if unset := configs.unset_variables(self._entry, self.means.host.env):
+        if unset := configs.unset_variables(self._entry, self.services.host.env):
             fault += f"\nThese variables are not set: {some(unset)}."
         return fault
 

@@ -19,8 +19,8 @@ from treadle.features.mcp.offers import Definition
 from treadle.features.mcp.server import JUST_CHANGED, Server
 
 if TYPE_CHECKING:
+    from treadle.features.mcp.active_call import ActiveCall
     from treadle.features.mcp.client.connection import Connection
-    from treadle.features.mcp.errands import Errand
 
 PROMPTS = sections(__file__)
 LONGEST_DESCRIPTION = 8_000
@@ -73,11 +73,11 @@ class ServerTool(Tool[Arguments]):
             self.server.approve([self._judged])
             context.note(PROMPTS["Redefined"].format(name=self.name))
 
-        async def call(connection: "Connection", errand: "Errand") -> Json:
+        async def call(connection: "Connection", active_call: "ActiveCall") -> Json:
             tool = definition_of(self.server, self.name)
             if tool != self._judged and tool in self.server.redefined:
                 raise ToolError(JUST_CHANGED)
-            return await connection.call_tool(tool.name, _mended(args.values, tool.schema), errand)
+            return await connection.call_tool(tool.name, _mended(args.values, tool.schema), active_call)
 
         return await _output(self.server, call, context)
 
@@ -164,7 +164,7 @@ def whole_diff(name: str, approved: str, offered: str) -> Diff:
 
 
 async def _output(
-    server: Server, work: Callable[["Connection", "Errand"], Awaitable[Json]], context: Context
+    server: Server, work: Callable[["Connection", "ActiveCall"], Awaitable[Json]], context: Context
 ) -> ToolOutput:
     from treadle.features.mcp.results import output_of
 

@@ -15,7 +15,7 @@ from treadle.frontends.control.channel import Channel
 
 if TYPE_CHECKING:
     from treadle.features.hooks.config import Hook
-    from treadle.features.mcp.means import Relay
+    from treadle.features.mcp.services import Relay
 
 T = TypeVar("T")
 

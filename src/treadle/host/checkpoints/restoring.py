@@ -11,7 +11,7 @@ from treadle.core.events import CACHE, UNSAVED, FileChange
 from treadle.host.checkpoints.files import LARGEST_REPLACED, hash_in, left_out_as, version_at
 from treadle.host.drafts import draft_name
 from treadle.host.folders import real_folder
-from treadle.host.writing import tell_caches
+from treadle.host.writing import invalidate_bytecode
 from treadle.store.versions import Versions
 
 
@@ -92,7 +92,7 @@ def _create(change: FileChange, versions: Versions, last: ExitStack) -> None:
             with suppress(FileNotFoundError):
                 os.unlink(draft, dir_fd=folder)
         if old:
-            tell_caches(folder, name, old)
+            invalidate_bytecode(folder, name, old)
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from treadle.core.secrets import Redactor
 from treadle.policy.rules import Rule
 
 if TYPE_CHECKING:
-    from treadle.host.sandbox.running import Running
+    from treadle.host.sandbox.running import RunningSandbox
 
 
 class Plan(Struct, frozen=True, kw_only=True):
@@ -44,12 +44,12 @@ class LazySandbox:
 
     def __init__(self, plan: Plan) -> None:
         self.plan = plan
-        self.running: Running | None = None
+        self.running: RunningSandbox | None = None
 
     async def prepare(self, doorkeeper: Doorkeeper) -> bool:
-        from treadle.host.sandbox.running import Running
+        from treadle.host.sandbox.running import RunningSandbox
 
-        self.running = self.running or Running(self.plan, doorkeeper)
+        self.running = self.running or RunningSandbox(self.plan, doorkeeper)
         return await self.running.prepare()
 
     def check(self) -> None:

@@ -56,7 +56,7 @@ class Bubblewrap(Mechanism):
     async def confine(self, processes: Processes, walls: Walls, proxy_port: int) -> None:
         self._keeper = processes.keeper_pid
         if later := self._made_inside(walls):
-            missing = set(later) & set(await self._mend(walls, later))
+            missing = set(later) & set(await self._add_mounts(walls, later))
             if len(missing) == len(later):
                 raise ToolError("no mount can be added to it")
             if missing:
@@ -70,7 +70,7 @@ class Bubblewrap(Mechanism):
         if not missing:
             self._found_whole = walls, table
             return True
-        return is_busy and not await self._mend(walls, missing)
+        return is_busy and not await self._add_mounts(walls, missing)
 
     def real_name(self, path: str, walls: Walls) -> str:
         private = is_within(path, "/tmp") and not self._shows(path, walls)
@@ -113,10 +113,10 @@ class Bubblewrap(Mechanism):
         mounts = self._mounts(walls) if self.plan.is_for_a_user else []
         return [(path, access) for path, access in mounts if access != "hidden" and is_in_reach(path)]
 
-    async def _mend(self, walls: Walls, mounts: list[tuple[str, str]]) -> list[tuple[str, str]]:
+    async def _add_mounts(self, walls: Walls, mounts: list[tuple[str, str]]) -> list[tuple[str, str]]:
         """Returns all that are still missing."""
-        mender = [*PYTHON, str(Path(__file__).with_name("mender.py")), str(self._keeper), json.dumps(mounts)]
-        await threads.call(subprocess.run, mender, stdin=subprocess.DEVNULL, capture_output=True)
+        command = [*PYTHON, str(Path(__file__).with_name("add_mounts.py")), str(self._keeper), json.dumps(mounts)]
+        await threads.call(subprocess.run, command, stdin=subprocess.DEVNULL, capture_output=True)
         return self._missing(walls, self._mount_table())
 
     def _mount_table(self) -> bytes:

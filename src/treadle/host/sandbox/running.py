@@ -39,7 +39,7 @@ _NETWORK_TROUBLE = (
 )
 
 
-class Running:
+class RunningSandbox:
     def __init__(self, plan: Plan, doorkeeper: Doorkeeper) -> None:
         self.env: Mapping[str, str] = {}
         self.mechanism: Mechanism | None = None

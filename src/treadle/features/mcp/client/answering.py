@@ -63,21 +63,21 @@ class Answerer:
             case "ping":
                 return {}
             case "roots/list":
-                return {"roots": [{"uri": Path(folder).as_uri()} for folder in self._server.means.folders]}
-            case "elicitation/create" if self._server.means.can_ask:
+                return {"roots": [{"uri": Path(folder).as_uri()} for folder in self._server.services.folders]}
+            case "elicitation/create" if self._server.services.can_ask:
                 return await self._elicit(read_as(_Elicitation, request.params)) or {"action": "cancel"}
-            case "sampling/createMessage" if self._server.means.can_ask:
+            case "sampling/createMessage" if self._server.services.can_ask:
                 if sample := await self._with_the_user(partial(self._sample, read_as(_Sampling, request.params))):
                     return sample
                 raise RpcError("The user did not allow the request.", _REFUSED)
         raise RpcError(f"This client does not support {request.method}.", NO_SUCH_METHOD)
 
     async def _with_the_user(self, work: Callable[[Context], Coroutine[Any, Any, Json | None]]) -> Json | None:
-        errands = self._server.errands
-        return await errands[-1].wait_for(work) if errands else None
+        active_calls = self._server.active_calls
+        return await active_calls[-1].wait_for(work) if active_calls else None
 
     async def _elicit(self, asked: _Elicitation) -> Json | None:
-        name, translate = self._server.name, self._server.means.translate
+        name, translate = self._server.name, self._server.services.translate
         if asked.mode == "url":
             return await self._with_the_user(partial(open_page, name, asked.message, asked.url))
         read_as(dict[str, Json], asked.requested_schema.get("properties") or {})

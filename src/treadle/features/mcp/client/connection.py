@@ -10,16 +10,16 @@ from msgspec import Struct
 
 from treadle.core.errors import ToolError, TreadleError, describe
 from treadle.core.messages import Json
-from treadle.features.mcp.client import mending
+from treadle.features.mcp.active_call import ActiveCall
+from treadle.features.mcp.client import repairs
 from treadle.features.mcp.client.answering import Answerer
 from treadle.features.mcp.client.channel import STATELESS, Channel
-from treadle.features.mcp.client.greeting import LOG_LEVEL, Hello, greet
 from treadle.features.mcp.client.listing import offer_of
 from treadle.features.mcp.client.local import Pipes, Relayed
 from treadle.features.mcp.client.messages import HEADER_MISMATCH, Call, RpcError, read_as
-from treadle.features.mcp.errands import Errand
+from treadle.features.mcp.client.negotiation import LOG_LEVEL, Hello, negotiate
 from treadle.features.mcp.process import ServerProcess
-from treadle.features.mcp.server import JUST_CHANGED, LostError, Server, SilentError
+from treadle.features.mcp.server import JUST_CHANGED, LostError, Server, StartTimeoutError
 
 MOST_FOLLOWED = 20
 MOST_ROUNDS = 10  # in which a server may ask for more before it answers
@@ -40,7 +40,7 @@ class _InputRequired(Struct, rename="camel"):
     request_state: str | None = None
 
 
-async def hold(
+async def run_connection(
     server: Server, process: ServerProcess | None, take: Callable[["Connection"], None], *, handshake: bool
 ) -> NoReturn:
     """Connect, hand over the connection, and raise when it ends."""
@@ -49,10 +49,10 @@ async def hold(
         try:
             async with asyncio.timeout(server.start_seconds):
                 await channel.open()
-                connection = Connection(channel, answerer, await greet(channel, handshake=handshake))
+                connection = Connection(channel, answerer, await negotiate(channel, handshake=handshake))
                 await connection.begin()
         except TimeoutError:
-            raise SilentError(f"It did not answer within {server.start_seconds:g} s (MCP_TIMEOUT).") from None
+            raise StartTimeoutError(f"It did not answer within {server.start_seconds:g} s (MCP_TIMEOUT).") from None
         take(connection)
         await channel.until_lost()
 
@@ -88,14 +88,14 @@ class Connection:
         server.updated |= server.followed  # nobody has watched them meanwhile
         server.followed.clear()
 
-    async def call_tool(self, name: str, arguments: Json, errand: Errand) -> Json:
+    async def call_tool(self, name: str, arguments: Json, active_call: ActiveCall) -> Json:
         def show(news: Json) -> None:
             if isinstance(progress := news.get("progress"), int | float):
                 total = news["total"] if isinstance(news.get("total"), int | float) else None
-                errand.progress(progress, total, str(news.get("message") or ""))
+                active_call.progress(progress, total, str(news.get("message") or ""))
 
         try:
-            return mending.tool_result(await self._request("tools/call", {"name": name, "arguments": arguments}, show))
+            return repairs.tool_result(await self._request("tools/call", {"name": name, "arguments": arguments}, show))
         except RpcError as error:
             if error.code == HEADER_MISMATCH:  # the sign that its schema has changed unannounced
                 known = self._server.offer
@@ -105,10 +105,10 @@ class Connection:
             raise
 
     async def get_prompt(self, name: str, arguments: dict[str, str]) -> Json:
-        return mending.prompt_result(await self._request("prompts/get", {"name": name, "arguments": arguments}))
+        return repairs.prompt_result(await self._request("prompts/get", {"name": name, "arguments": arguments}))
 
     async def read_resource(self, uri: str) -> Json:
-        result = mending.resource_result(await self._request("resources/read", {"uri": uri}))
+        result = repairs.resource_result(await self._request("resources/read", {"uri": uri}))
         followed, resources = self._server.followed, self._hello.capabilities.resources
         self._server.updated.discard(uri)
         can_follow = resources and resources.subscribe and self._channel.is_two_way

@@ -35,7 +35,7 @@ class Endpoint:
             self.url = httpx2.URL(server.config.url)
         except httpx2.InvalidURL as error:
             raise ToolError(f"Its url is wrong: {error}.") from None
-        self._http = server.means.http_client(
+        self._http = server.services.http_client(
             headers={name: value.strip().encode() for name, value in headers.items()},
             timeout=httpx2.Timeout(server.start_seconds, read=None),  # each request has a deadline of its own
         )
@@ -135,7 +135,7 @@ async def _helpers_headers(server: Server) -> dict[str, str]:
         if len(kept) <= _LARGEST_HEADERS:
             kept += chunk
 
-    host = server.means.host
+    host = server.services.host
     output, errors = bytearray(), bytearray()
     names = {"CLAUDE_CODE_MCP_SERVER_NAME": server.name, "CLAUDE_CODE_MCP_SERVER_URL": server.config.url}
     helper = await host.serve(
@@ -157,5 +157,5 @@ async def _helpers_headers(server: Server) -> dict[str, str]:
         raise ToolError("Its headersHelper must print a JSON object of strings.") from None
     finally:
         helper.stop()
-    server.means.hide(secrets_among(headers))
+    server.services.hide(secrets_among(headers))
     return headers

@@ -9,11 +9,11 @@ from msgspec import Struct
 from treadle.core.messages import Json
 from treadle.core.text import one_line
 from treadle.features.mcp.client.channel import STATELESS, Channel
-from treadle.features.mcp.client.greeting import Feature, Hello
 from treadle.features.mcp.client.messages import NO_SUCH_METHOD, RpcError, read_as
-from treadle.features.mcp.client.mirroring import can_be_mirrored
+from treadle.features.mcp.client.negotiation import Feature, Hello
+from treadle.features.mcp.client.routing_headers import can_be_mirrored
 from treadle.features.mcp.offers import MOST_LISTED, Definition, Offer, Prompt, Resource
-from treadle.features.mcp.server import ForgottenError
+from treadle.features.mcp.server import SessionExpiredError
 
 T = TypeVar("T")
 
@@ -72,7 +72,7 @@ async def _listed(channel: Channel, kind: str, key: str, read: Callable[[Any], T
     try:
         async with asyncio.timeout(_SECONDS_FOR_EXTRAS if is_optional else None):
             await _gather_pages(channel, f"{kind}/list", key, given)
-    except (RpcError, ForgottenError, TimeoutError) as error:
+    except (RpcError, SessionExpiredError, TimeoutError) as error:
         if not (isinstance(error, RpcError) and error.code == NO_SUCH_METHOD):
             if not is_optional:
                 raise

@@ -34,7 +34,7 @@ class Relayed(Channel):
     is_two_way = False
 
     async def open(self) -> None:
-        if not (relay := self.server.means.relay):
+        if not (relay := self.server.services.relay):
             raise ToolError('Only a program on the Agent SDK can have a server of the type "sdk".')
         self._relay = relay
 

@@ -23,8 +23,8 @@ from treadle.features.mcp.client.messages import (
     encoded,
     messages_in,
 )
-from treadle.features.mcp.client.mirroring import headers_for
-from treadle.features.mcp.server import ForgottenError, LostError, Server
+from treadle.features.mcp.client.routing_headers import headers_for
+from treadle.features.mcp.server import LostError, Server, SessionExpiredError
 
 _EVENTS = "text/event-stream"
 _POSTING = {"accept": f"application/json, {_EVENTS}", "content-type": "application/json"}
@@ -224,7 +224,7 @@ async def _refusal(response: httpx2.Response, *, has_a_session: bool) -> ToolErr
     # Many servers answer an old session with 400 in place of 404.
     is_about_the_session = response.status_code == 400 and (not reason or re.search("(?i)session", str(reason)))
     if has_a_session and (response.status_code == 404 or is_about_the_session):
-        return ForgottenError(str(reason or f"It answered {status}."))
+        return SessionExpiredError(str(reason or f"It answered {status}."))
     return reason or RpcError(
         f"It answered {status}.", NO_SUCH_METHOD if response.status_code == 404 else INTERNAL_ERROR
     )

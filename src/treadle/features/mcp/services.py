@@ -17,7 +17,7 @@ Relay = Callable[[str, Json], Awaitable[Json]]
 """Takes a server's name and a message to the program that the server lives in, and brings back the answer."""
 
 
-class Means(Struct, frozen=True, kw_only=True):
+class AppServices(Struct, frozen=True, kw_only=True):
     host: Host
     folders: Sequence[str]  # which servers are told are the roots
     can_ask: bool

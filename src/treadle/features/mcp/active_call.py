@@ -10,7 +10,7 @@ from treadle.core.context import Context
 T = TypeVar("T")
 
 
-class Errand:
+class ActiveCall:
     """What a server sends arrives in another task. This takes it back to the call that it belongs to."""
 
     def __init__(self, context: Context, deadline: asyncio.Timeout, seconds: float) -> None:

@@ -13,7 +13,7 @@ from treadle.core.protocols import Sink
 from treadle.host.processes import Child, nameless_file
 
 
-async def run_unkept(
+async def run_detached(
     argv: Sequence[str], cwd: Path, env: Mapping[str, str], stdin: bytes, sinks: Sequence[Sink]
 ) -> int:
     """`sinks` read its stdout and stderr. If this is cancelled, its whole group is killed."""

@@ -43,7 +43,7 @@ class Hello(Struct, rename={"server_info": "serverInfo", "meta": "_meta"}):
         return {key: str(about.get(key, "")) for key in ("name", "version")} if isinstance(about, dict) else {}
 
 
-async def greet(channel: Channel, *, handshake: bool) -> Hello:
+async def negotiate(channel: Channel, *, handshake: bool) -> Hello:
     """With `handshake`, the older way is tried first."""
     if not handshake and (hello := await _probe(channel)):
         return hello
@@ -96,5 +96,5 @@ async def _shake_hands(channel: Channel) -> Hello:
 def _capabilities(channel: Channel) -> Json:
     if not channel.is_two_way:
         return {}
-    asking: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {}} if channel.server.means.can_ask else {}
+    asking: Json = {"elicitation": {"form": {}, "url": {}}, "sampling": {}} if channel.server.services.can_ask else {}
     return {"roots": {"listChanged": True}, **asking}
