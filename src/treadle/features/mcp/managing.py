@@ -75,7 +75,7 @@ def details(server: Server) -> Table:
     rows = [
         (server.name, _state(server)),
         (tr("cause"), _cause(server)),
-        (tr("more left out"), ", ".join(map(tr, server.overlong))),
+        (tr("cut to"), ", ".join(tr(count(kept, noun)) for noun, kept in server.overlong.items())),
         (tr("set in"), server.source),
         (config.type, config.target),
         (tr("changed"), ", ".join(tool.name for tool in server.redefined)),
