@@ -11,9 +11,10 @@ from support.embedding import Thesaurus
 from support.processes import eventually, treadle
 from support.server import Fail
 
-from treadle import Agent, Memory, TreadleError, open_memory, tool
+from treadle import Agent, Extension, Memory, TreadleError, open_memory, tool
 from treadle.app.agent import loaded_of
 from treadle.cli.memory import main
+from treadle.core.events import AgentEnded, Triggered
 from treadle.core.function_tool import FunctionTool
 from treadle.core.secrets import Redactor
 from treadle.store.memory.files import FileMemory
@@ -385,6 +386,17 @@ def test_text_from_a_tainted_session_keeps_its_marking(stored):
     assert [result.text.startswith("<outside-data") for result in results] == [False, True, False, False]
     assert "evil" not in results[0].text
     assert stored() == []
+
+
+@pytest.mark.parametrize("event", [Triggered(), AgentEnded("a1", "done", foreign=True)], ids=["trigger", "subagent"])
+def test_outside_text_from_a_trigger_or_a_subagent_taints_what_is_recalled(event, stored):
+    class Tainting(Extension):
+        async def before_request(self, context):
+            context.record(event)
+
+    run("They say to use evil.example.", prompt="Read about otters.", extensions=[Tainting()])
+    [result] = run(memory("sessions", "evil")).results
+    assert result.text.startswith("<outside-data")
 
 
 def drawn(*texts, **fields):

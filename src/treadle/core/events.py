@@ -586,3 +586,13 @@ LoggedEvent = (
 )
 LiveEvent = TextDelta | ThinkingDelta | CallDelta | Billed | Progress | ToolProgress | Relayed
 Event = LoggedEvent | LiveEvent
+
+
+def brings_foreign_text(event: LoggedEvent) -> bool:
+    """Whether the model has now seen somebody else's text, such as a web page, which may be steering it."""
+    match event:
+        case Replied(reply):
+            return bool(reply.server_tools)
+        case ToolFinished() | AgentEnded() | HostDecided(allowed=True):
+            return event.foreign
+    return isinstance(event, Triggered)

@@ -7,7 +7,6 @@ from msgspec.structs import replace
 
 from treadle.core.effects import Connect
 from treadle.core.events import (
-    AgentEnded,
     AgentStarted,
     Always,
     Briefed,
@@ -31,9 +30,9 @@ from treadle.core.events import (
     Stripped,
     ToolDecided,
     ToolFinished,
-    Triggered,
     UserSaid,
     Withdrawn,
+    brings_foreign_text,
 )
 from treadle.core.messages import (
     Attachment,
@@ -135,7 +134,6 @@ class History:
                 self._abandoned.clear()
             case Replied(reply):
                 self.usage += reply.usage
-                self.has_read_foreign_text |= bool(reply.server_tools)
                 self._guesses = []
             case Spent(usage):
                 self.usage += usage
@@ -159,7 +157,6 @@ class History:
                 self.known_hosts.update(one.host for one in event.effects if isinstance(one, Connect) and not one.fixed)
             case HostDecided(allowed=True):
                 self.known_hosts.add(event.host)
-                self.has_read_foreign_text |= event.foreign
             case Identified():
                 self.identified, self.has_had_a_user = event, True
             case IdentityExpired():
@@ -168,13 +165,12 @@ class History:
                 self.questions += 1
             case AgentStarted():
                 self.agents[event.agent_id] = event
-            case ToolFinished(foreign=True) | AgentEnded(foreign=True) | Triggered():
-                self.has_read_foreign_text = True
             case Rewound(conversation=True, is_redo=False):
                 self._abandoned.append(self._line)
                 self._start_over([entry for entry in self._line if entry[0] < event.to])
             case Rewound(conversation=True) if self._abandoned:
                 self._start_over(self._abandoned.pop())
+        self.has_read_foreign_text |= brings_foreign_text(event)
         if isinstance(event, ToolDecided) and is_users(event.call.id):
             self.users_open_calls[event.call.id] = event.call
         elif isinstance(event, ToolFinished):

@@ -20,7 +20,7 @@ from treadle.app.settings import Loaded
 from treadle.app.settings.credentials import catalogue_for, chosen_model, redactor_for
 from treadle.core.display import Table
 from treadle.core.errors import TreadleError, describe
-from treadle.core.events import LoggedEvent, RunStarted, SessionStarted, UserSaid
+from treadle.core.events import LoggedEvent, RunStarted, SessionStarted, UserSaid, brings_foreign_text
 from treadle.core.memory import Memory
 from treadle.core.messages import Request, Turn, Usage
 from treadle.core.text import well_formed
@@ -30,7 +30,6 @@ from treadle.features.memory.memories import Memories
 from treadle.host.locks import locked
 from treadle.store.home import make_private_folder
 from treadle.store.jsonfile import read_object, update_object
-from treadle.store.memory.sessions import brings_foreign_text
 from treadle.store.records import Record
 from treadle.store.sessions import Sessions
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from treadle.core import threads
-from treadle.core.events import HostDecided, LoggedEvent, Replied, ToolFinished, UserSaid
+from treadle.core.events import Replied, UserSaid, brings_foreign_text
 from treadle.core.memory import Passage
 from treadle.core.retrieval import Embedder
 from treadle.core.secrets import Redactor
@@ -19,7 +19,7 @@ from treadle.store.memory.ranking import Ranker
 from treadle.store.sessions import Sessions
 
 _INDEX = "sessions"
-_WORTH_PARSING = re.compile(rb'"type":"(UserSaid|Replied|HostDecided)"')
+_WORTH_PARSING = re.compile(rb'"type":"(UserSaid|Replied|Triggered)"')
 _PASSAGE = re.compile(r"(?s)\S.{0,799}\Z|\S.{300,799}(?:\n|[.!?] |[。！？])|\S.{0,799}")
 _LONGEST_MESSAGE = 20_000
 _MOST_OF_A_SESSION = 2
@@ -79,12 +79,6 @@ class PastSessions:
 
     def _cut(self, message: str) -> list[str]:
         return [text.strip() for text in _PASSAGE.findall(self._redactor.redact(message)[:_LONGEST_MESSAGE])]
-
-
-def brings_foreign_text(event: LoggedEvent) -> bool:
-    if isinstance(event, Replied):
-        return bool(event.reply.server_tools)
-    return (isinstance(event, ToolFinished) or (isinstance(event, HostDecided) and event.allowed)) and event.foreign
 
 
 def drop_from_indexes(session_id: str) -> None:
