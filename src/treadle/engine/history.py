@@ -61,6 +61,9 @@ _OUTCOME_UNKNOWN = (
 _NEVER_STARTED = "Not run: the run ended before this call started."
 _NEVER_ANSWERED = "Not run: the run ended before the user answered."
 
+_Branch = list[tuple[int, LoggedEvent]]
+"""The events that no rewind has taken back, each with the number of its run."""
+
 
 class History:
     """Folds events into messages.
@@ -88,36 +91,36 @@ class History:
         self.identified: Identified | None = None  # the latest, unless it has expired since
         self._guesses: list[tuple[str, int]] = []  # keys of `true_windows` that no reply has borne out yet
         self._runs_ever = 0
-        self._abandoned: list[list[tuple[int, LoggedEvent]]] = []  # each `_line` before a rewind, for a redo
+        self._abandoned: list[_Branch] = []  # each `_branch` before a rewind, for a redo
         self._start_over([])
         for event in events:
             self.apply(event)
 
-    def _start_over(self, line: list[tuple[int, LoggedEvent]]) -> None:
+    def _start_over(self, branch: _Branch) -> None:
         self.messages: list[Message] = []
-        self.topics: dict[str, str] = {}
+        self.topics: dict[str, str] = {}  # the latest note on each
         self.state: dict[str, Any] = {}
         self.context_tokens = 0
         self.is_overrun = False
-        self.carried = 0
+        self.carried = 0  # see `Request.carried`
         self.has_had_attachments = False
         self._attached: list[Attachment] = []
         self._calls: list[ToolCall] = []
-        self._started: dict[str, bool] = {}  # whether each has effects
+        self._started: dict[str, bool] = {}  # by a call's id, whether the call has effects
         self._has_asked = False  # whether a question is the latest thing that the calls have done
         self._results: dict[str, ToolResult] = {}
         self._notes: list[str] = []
         self._said: list[str] = []
         self._awaiting_reply = False
-        self._line = line  # the events that no rewind has taken back, each with the number of its run
-        self.events = [event for _, event in line]
-        for _, event in line:
-            self._converse(event)
+        self._branch = branch
+        self.events = [event for _, event in branch]
+        for _, event in branch:
+            self._fold(event)
 
     @property
     def runs(self) -> list[int]:
         """The numbers of the prompts that are part of the conversation."""
-        return [number for number, event in self._line if isinstance(event, RunStarted)]
+        return [number for number, event in self._branch if isinstance(event, RunStarted)]
 
     @property
     def has_news(self) -> bool:
@@ -125,7 +128,17 @@ class History:
         return bool(self._notes or self._said)
 
     def apply(self, event: LoggedEvent) -> None:
-        """Take in the next event: here what outlasts a rewind, and in `_converse` what a rewind takes back."""
+        """Take in the next event of the log."""
+        self._track_session(event)
+        self._track_permissions(event)
+        self._track_model_limits(event)
+        if isinstance(event, Rewound) and event.conversation:
+            self._rewind(event)
+        self._branch.append((self._runs_ever, event))
+        self.events.append(event)
+        self._fold(event)
+
+    def _track_session(self, event: LoggedEvent) -> None:
         match event:
             case Briefed():
                 self.briefings[event.style] = event
@@ -134,10 +147,35 @@ class History:
                 self._abandoned.clear()
             case Replied(reply):
                 self.usage += reply.usage
-                self._guesses = []
             case Spent(usage):
                 self.usage += usage
-                self._guesses = []
+            case QuestionAsked():
+                self.questions += 1
+            case AgentStarted():
+                self.agents[event.agent_id] = event
+            case ToolDecided(call) if is_users(call.id):
+                self.users_open_calls[call.id] = call
+            case ToolFinished(call_id):
+                self.users_open_calls.pop(call_id, None)
+
+    def _track_permissions(self, event: LoggedEvent) -> None:
+        self.has_read_foreign_text |= brings_foreign_text(event)
+        match event:
+            case RuleAdded(rule, Always.SESSION):
+                self.session_rules.append(rule)
+            case ToolDecided(allowed=True):
+                self.known_hosts.update(one.host for one in event.effects if isinstance(one, Connect) and not one.fixed)
+            case HostDecided(allowed=True):
+                self.known_hosts.add(event.host)
+            case Identified():
+                self.identified = event
+                self.has_had_a_user = True
+            case IdentityExpired():
+                self.identified = None
+
+    def _track_model_limits(self, event: LoggedEvent) -> None:
+        """What providers have refused, so that it is not sent again."""
+        match event:
             case Stripped("tool", model, name):
                 self.refused_tools.setdefault(model, set()).add(name)
             case Stripped("format", model):
@@ -146,40 +184,23 @@ class History:
                 self.true_windows[model, believed] = window
                 if event.is_guess:
                     self._guesses.append((model, believed))
+            case Replied() | Spent():
+                self._guesses = []
             case Result():
                 for key in self._guesses:  # no smaller request has worked, so its length may not have been the fault
                     self.true_windows.pop(key, None)
                     self.is_overrun = False
                 self._guesses = []
-            case RuleAdded(rule, Always.SESSION):
-                self.session_rules.append(rule)
-            case ToolDecided(allowed=True):
-                self.known_hosts.update(one.host for one in event.effects if isinstance(one, Connect) and not one.fixed)
-            case HostDecided(allowed=True):
-                self.known_hosts.add(event.host)
-            case Identified():
-                self.identified, self.has_had_a_user = event, True
-            case IdentityExpired():
-                self.identified = None
-            case QuestionAsked():
-                self.questions += 1
-            case AgentStarted():
-                self.agents[event.agent_id] = event
-            case Rewound(conversation=True, is_redo=False):
-                self._abandoned.append(self._line)
-                self._start_over([entry for entry in self._line if entry[0] < event.to])
-            case Rewound(conversation=True) if self._abandoned:
-                self._start_over(self._abandoned.pop())
-        self.has_read_foreign_text |= brings_foreign_text(event)
-        if isinstance(event, ToolDecided) and is_users(event.call.id):
-            self.users_open_calls[event.call.id] = event.call
-        elif isinstance(event, ToolFinished):
-            self.users_open_calls.pop(event.call_id, None)
-        self._line.append((self._runs_ever, event))
-        self.events.append(event)
-        self._converse(event)
 
-    def _converse(self, event: LoggedEvent) -> None:
+    def _rewind(self, event: Rewound) -> None:
+        if not event.is_redo:
+            self._abandoned.append(self._branch)
+            self._start_over([entry for entry in self._branch if entry[0] < event.to])
+        elif self._abandoned:
+            self._start_over(self._abandoned.pop())
+
+    def _fold(self, event: LoggedEvent) -> None:
+        """Build the conversation. Unlike what the `_track` methods keep, this is built afresh after a rewind."""
         match event:
             case Briefed():
                 self.context_tokens += tokens_in_briefing(event)
@@ -187,18 +208,29 @@ class History:
                 self._said.append(text)
                 self._attach(pictures)
                 self.context_tokens += tokens_in(text)
-            case Noted("", topic):
-                self.topics.pop(topic, None)
             case Noted(text, topic):
-                self._notes.append(as_note(text))
-                if topic:
-                    self.topics[topic] = text
-                self.context_tokens += tokens_in(text)
+                self._add_note(text, topic)
             case RequestSent():
                 self._seal()
+            case Replied(reply):
+                self._add_reply(reply)
+            case ToolDecided(call, allowed=True):
+                self._started[call.id] = bool(event.effects)
+                self._has_asked = False
+            case QuestionAsked(agent=""):
+                self._has_asked = True
+            case ToolFinished():
+                self._add_result(event)
+            case _:
+                self._rewrite(event)
+
+    def _rewrite(self, event: LoggedEvent) -> None:
+        """The only events that change a message once it has been sent."""
+        match event:
             case Overflowed(_, tokens):
                 self._unseal()
-                self.context_tokens, self.is_overrun = tokens, True
+                self.context_tokens = tokens
+                self.is_overrun = True
             case ModelSwitched(cause="outage"):
                 self._unseal()
             case Stripped("reasoning", model):  # a reply goes back with its reasoning only to its own model
@@ -212,29 +244,35 @@ class History:
                 self._revise(lambda one: replace(one, words=words) if one.blob == blob and not one.words else one)
             case Compacted():
                 self._compact(event)
-            case Replied(reply):
-                if not self._awaiting_reply:  # the record of its request was lost
-                    self._seal()
-                self._awaiting_reply = False
-                counted = 0 if reply.server_tools else reply.usage.total_tokens  # which sums the provider's own steps
-                self.context_tokens = counted or self.context_tokens + tokens_in_message(reply)
-                # Providers refuse an empty message.
-                if self.messages and (reply.calls or reply.text.strip() or (reply.stop == "paused" and reply.blocks)):
-                    self.messages.append(reply)
-                    self._calls = reply.calls
-                    self.call_ids.update(call.id for call in self._calls)
-            case ToolDecided(call, allowed=True):
-                self._started[call.id] = bool(event.effects)
-                self._has_asked = False
-            case QuestionAsked(agent=""):
-                self._has_asked = True
-            case ToolFinished():
-                self._has_asked = False
-                self._results[event.call_id] = ToolResult(event.call_id, event.text, event.is_error)
-                self._attach(event.attachments)
-                self.state |= event.state or {}
-                if not is_users(event.call_id):  # of which the model gets a note at most
-                    self.context_tokens += tokens_in(event.text)
+
+    def _add_note(self, text: str, topic: str) -> None:
+        if not text:
+            self.topics.pop(topic, None)
+            return
+        self._notes.append(as_note(text))
+        if topic:
+            self.topics[topic] = text
+        self.context_tokens += tokens_in(text)
+
+    def _add_reply(self, reply: Reply) -> None:
+        if not self._awaiting_reply:  # the record of its request was lost
+            self._seal()
+        self._awaiting_reply = False
+        counted = 0 if reply.server_tools else reply.usage.total_tokens  # which sums the provider's own steps
+        self.context_tokens = counted or self.context_tokens + tokens_in_message(reply)
+        has_content = reply.calls or reply.text.strip() or (reply.stop == "paused" and reply.blocks)
+        if self.messages and has_content:  # providers refuse an empty message
+            self.messages.append(reply)
+            self._calls = reply.calls
+            self.call_ids.update(call.id for call in self._calls)
+
+    def _add_result(self, event: ToolFinished) -> None:
+        self._has_asked = False
+        self._results[event.call_id] = ToolResult(event.call_id, event.text, event.is_error)
+        self._attach(event.attachments)
+        self.state |= event.state or {}
+        if not is_users(event.call_id):  # of which the model gets a note at most
+            self.context_tokens += tokens_in(event.text)
 
     @property
     def open_calls(self) -> list[ToolCall]:
@@ -267,7 +305,7 @@ class History:
         self.carried = len(self.messages)
 
     def _revise(self, change: Callable[[Attachment], Attachment]) -> None:
-        """Each attachment, oldest first."""
+        """Put each attachment through `change`, oldest first."""
         for position, turn in enumerate(self.messages):
             if isinstance(turn, Turn) and turn.attachments:
                 self.messages[position] = replace(turn, attachments=tuple(map(change, turn.attachments)))
@@ -278,7 +316,8 @@ class History:
         if (turn := self.next_turn()).results or turn.texts:
             self.messages.append(turn)
         self._gather(Turn((), (), ()))
-        self._awaiting_reply, self.is_overrun = True, False
+        self._awaiting_reply = True
+        self.is_overrun = False
 
     def _unseal(self) -> None:
         """A turn that the provider has refused is in no cache, and may yet be shortened."""
@@ -305,7 +344,8 @@ class History:
         self._has_asked = False
         self._results = {result.call_id: result for result in turn.results}
         self._notes, self._said = list(turn.notes), list(turn.said)
-        self._attached, self._awaiting_reply = list(turn.attachments), False
+        self._attached = list(turn.attachments)
+        self._awaiting_reply = False
 
 
 def _disowned(reply: Reply, model: str) -> Reply:
