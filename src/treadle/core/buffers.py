@@ -7,6 +7,7 @@ from typing import Protocol
 
 from treadle.core.diffs import changed_blocks
 from treadle.core.encoding import Encoding, detect
+from treadle.core.text import with_lf
 
 LARGEST_BUFFER = 2_000_000
 _SAMPLES = 5  # runs of text that is not ASCII
@@ -30,7 +31,7 @@ class Buffers(Protocol):
 
 def plain(text: str) -> str:
     """Without what editors do not agree on: a byte order mark, the kind of line break, and those at the end."""
-    return _with_lf(text).rstrip("\n")
+    return _normalized(text).rstrip("\n")
 
 
 def text_in(content: bytes) -> str | None:
@@ -57,7 +58,7 @@ def is_misread(text: str, content: bytes) -> bool:
 def saved_like(content: bytes, text: str) -> bytes:
     """`text` in the encoding of `content`, whose lines keep their ends. Raises UnicodeError if it does not fit."""
     encoding = detect(content) or Encoding()
-    saved, typed = encoding.decode(content), _with_lf(text)
+    saved, typed = encoding.decode(content), _normalized(text)
     if _breaks_at_the_end(typed) < _breaks_at_the_end(saved):  # some editors leave out the last
         typed += "\n"
     if "\r" not in saved:
@@ -67,12 +68,12 @@ def saved_like(content: bytes, text: str) -> bytes:
     usual = max(("\r\n", "\n", "\r"), key=ends.count)
     lines: list[str] = []
     position = 0
-    for block in changed_blocks(_lines(_with_lf(saved)), new):
+    for block in changed_blocks(_lines(_normalized(saved)), new):
         lines += old[position : block.old_start]
         lines += (line.replace("\n", usual) for line in new[block.new_start : block.new_end])
         position = block.old_end
     mixed = "".join(lines + old[position:])
-    return encoding.encode(mixed if _with_lf(mixed) == typed else typed.replace("\n", usual))  # a CR has met an LF
+    return encoding.encode(mixed if _normalized(mixed) == typed else typed.replace("\n", usual))  # a CR has met an LF
 
 
 def distance(first: str, second: str) -> int:
@@ -81,12 +82,12 @@ def distance(first: str, second: str) -> int:
     return sum(one.old_end - one.old_start + one.new_end - one.new_start for one in blocks)
 
 
-def _with_lf(text: str) -> str:
-    return text.removeprefix("\ufeff").replace("\r\n", "\n").replace("\r", "\n")
+def _normalized(text: str) -> str:
+    return with_lf(text.removeprefix("\ufeff"))
 
 
 def _breaks_at_the_end(text: str) -> int:
-    return len(_with_lf(text)) - len(plain(text))
+    return len(_normalized(text)) - len(plain(text))
 
 
 def _lines(text: str) -> list[str]:

@@ -28,7 +28,7 @@ def lines_of(text: str) -> list[str]:
     return [line + "\n" for line in ended] + ([rest] if rest else [])
 
 
-def shared_ends(old: Sequence[str], new: Sequence[str]) -> tuple[int, int]:
+def shared_ends(old: Sequence[object], new: Sequence[object]) -> tuple[int, int]:
     """How many items are alike at the start, and how many of the rest at the end."""
     most = min(len(old), len(new))
     head = next((n for n in range(most) if old[n] != new[n]), most)

@@ -13,7 +13,7 @@ from typing import TYPE_CHECKING, BinaryIO, TypeVar
 from treadle.core import encoding, threads
 from treadle.core.errors import TreadleError, describe
 from treadle.core.extras import require_extra
-from treadle.core.text import one_line, well_formed
+from treadle.core.text import one_line, well_formed, with_lf
 
 if TYPE_CHECKING:
     from pypdf import PageObject, PdfReader
@@ -53,7 +53,7 @@ def markdown_of_html(data: bytes, *, charset: str = "", base_url: str = "") -> s
     """The main content under its title. Links are made absolute if there is a `base_url`."""
     from treadle.core.html_pages import markdown_of
 
-    text = text_of(data, charset=charset).replace("\r\n", "\n").replace("\r", "\n")
+    text = with_lf(text_of(data, charset=charset))
     return markdown_of(text, base_url, Deadline())
 
 

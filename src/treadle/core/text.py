@@ -17,6 +17,11 @@ def well_formed(text: str) -> str:
     return text if text.isascii() else text.encode("utf-16-le", "surrogatepass").decode("utf-16-le", "replace")
 
 
+def with_lf(text: str) -> str:
+    """With LF for each CRLF and CR."""
+    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
+
+
 def harmless(text: str) -> str:
     """Spell out the characters that would command a terminal, reorder a line or hide in one."""
     return re.sub(_CONTROLS, lambda match: ascii(match[0])[1:-1], text.replace("\r\n", "\n"))
@@ -61,9 +66,14 @@ def one_line(text: str, width: int = 100) -> str:
     return line if len(line) <= width else line[: width - 1] + "…"
 
 
+def backticks_for(text: str, fewest: int) -> str:
+    """A run of backticks that is longer than any in the text."""
+    return "`" * max([fewest, *(len(run) + 1 for run in re.findall("`+", text))])
+
+
 def fenced(text: str, language: str = "") -> str:
     """A Markdown code block that the text cannot close."""
-    fence = "`" * max([3, *(len(run) + 1 for run in re.findall("`+", text))])
+    fence = backticks_for(text, 3)
     return f"{fence}{language}\n{text}\n{fence}"
 
 

@@ -3,6 +3,8 @@
 import io
 from typing import NamedTuple
 
+from treadle.core.text import with_lf
+
 LARGEST = 20_000_000  # characters
 
 _KEY_MARK = "PRIVATE KEY-----"
@@ -72,10 +74,6 @@ class Buffer:
 
     def replace_all(self, text: str) -> Change:
         return self.replace(Point(0, 0), Point(len(self.lines), 0), text)
-
-
-def with_lf(text: str) -> str:
-    return text.replace("\r\n", "\n").replace("\r", "\n") if "\r" in text else text
 
 
 def _split(text: str) -> list[str]:

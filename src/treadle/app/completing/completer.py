@@ -11,7 +11,7 @@ from typing import NamedTuple
 from msgspec.structs import replace
 
 from treadle.app.completing.accounts import Accounts
-from treadle.app.completing.buffer import LARGEST, Change, Point, with_lf
+from treadle.app.completing.buffer import LARGEST, Change, Point
 from treadle.app.completing.context import Composer, WithheldError
 from treadle.app.completing.document import Document
 from treadle.app.completing.finding import Finder, Given
@@ -22,7 +22,7 @@ from treadle.app.completing.workspace import Terms
 from treadle.app.completing.workspaces import Workspaces
 from treadle.core.errors import TreadleError
 from treadle.core.gaps import Filling, Gap
-from treadle.core.text import well_formed
+from treadle.core.text import well_formed, with_lf
 
 _ANSWERS_KEPT = 32
 _CHORES_AFTER = 0.01  # seconds, so that they take no processor from the editor

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Generic, TypeVar
 
 from treadle.app.completing.buffer import Change
+from treadle.core.diffs import shared_ends
 
 Owner = TypeVar("Owner")
 
@@ -70,11 +71,5 @@ def _merged(earlier: Change, later: Change) -> Change:
 def _narrowed(change: Change) -> Change:
     """Without the lines at either end that are as they were."""
     line, old, new = change
-    head = _shared(old, new)
-    tail = _shared(old[head:][::-1], new[head:][::-1])
+    head, tail = shared_ends(old, new)
     return Change(line + head, old[head : len(old) - tail], new[head : len(new) - tail])
-
-
-def _shared(one: list[str], other: list[str]) -> int:
-    differing = (count for count, (a, b) in enumerate(zip(one, other, strict=False)) if a != b)
-    return next(differing, min(len(one), len(other)))

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Awaitable, Callable
 from typing import Generic, TypeVar
 
-from treadle.app.completing.buffer import with_lf
+from treadle.core.text import with_lf
 
 Outcome = TypeVar("Outcome")
 _Ask = Callable[[Callable[[str], None]], Awaitable[Outcome]]

@@ -5,7 +5,8 @@ import string
 from collections.abc import Iterable
 from typing import NamedTuple
 
-from treadle.app.completing.buffer import Buffer, Point, with_lf
+from treadle.app.completing.buffer import Buffer, Point
+from treadle.core.text import with_lf
 
 _CLOSERS = ")]}>\"'`"
 _TOP = Point(0, 0)

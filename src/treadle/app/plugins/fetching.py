@@ -7,7 +7,7 @@ import subprocess
 import tempfile
 from pathlib import Path
 
-from treadle.app.plugins.reading import MANIFEST, MARKETPLACE, inside, listed_in
+from treadle.app.plugins.reading import MANIFEST, MARKETPLACE, PLUGIN_NAME, inside, listed_in
 from treadle.core.effects import is_within
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
@@ -31,7 +31,7 @@ def fetch(source: str, wanted: str | None, scratch: Path) -> tuple[str, Path]:
         top, folder = _located(entry, top, scratch)
     manifest = {key: value for key, value in entry.items() if key != "source"} | read_object(folder / MANIFEST)
     name = str(manifest.get("name") or re.sub(r"(\.git)?/*(#.*)?$", "", os.path.abspath(source)).rpartition("/")[2])
-    if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+    if not re.fullmatch(PLUGIN_NAME, name):
         raise TreadleError(f"{name!r} cannot be a plugin's name. Use up to 64 letters, digits and hyphens.")
     if wanted not in (None, name) and not entry:
         raise TreadleError(f"{shown(source)} is the plugin {name}, and lists no other.")

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-from treadle.app.plugins.reading import MANIFEST, Plugin, listed_in, read_plugin
+from treadle.app.plugins.reading import MANIFEST, PLUGIN_NAME, Plugin, listed_in, read_plugin
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
 from treadle.store.formats import refuse_newer
@@ -69,7 +69,7 @@ def given(folder: Path) -> Installed:
     if not folder.is_dir():
         raise TreadleError(f"--plugin-dir takes a plugin's folder, and {folder} is no folder.")
     name = str(read_object(folder / MANIFEST).get("name") or folder.name)
-    if not re.fullmatch(r"\w[\w.-]{0,63}", name):
+    if not re.fullmatch(PLUGIN_NAME, name):
         raise TreadleError(f"The plugin in {folder} cannot be named {name!r}. Use letters, digits and hyphens.")
     return Installed(name, folder, "--plugin-dir")
 

@@ -19,6 +19,7 @@ from treadle.store.jsonfile import place_in, read_object
 
 MANIFEST = ".claude-plugin/plugin.json"
 MARKETPLACE = ".claude-plugin/marketplace.json"
+PLUGIN_NAME = r"\w[\w.-]{0,63}"
 
 _KEYS = ("name", "description", "userConfig", "hooks", "mcpServers", "lspServers", "skills", "commands", "agents")
 

@@ -8,6 +8,7 @@ import msgspec
 
 from treadle.app.tracing.stored import Moment, Stored
 from treadle.core import events
+from treadle.core.diffs import shared_ends
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json, Message, Request, Turn
 from treadle.core.text import count
@@ -72,7 +73,7 @@ def tries_in(moments: Iterable[Moment]) -> Iterator[Try]:
                 styles[model] = briefed or styles.get(model, "")
                 asking, briefed = event, ""
         if isinstance(event, events.RequestSent | events.Stripped):
-            kept = _shared(before, history.messages) if was_rewritten else len(before)
+            kept = shared_ends(before, history.messages)[0] if was_rewritten else len(before)
             before[kept:] = added = history.messages[kept:]
             session_id = next((name for time, name in starts if time <= moment.time), moment.log)
             head = _head(history, asking.model, asking.style or styles.get(asking.model, ""), session_id)
@@ -151,8 +152,3 @@ def _head(history: History, model: str, style: str, session_id: str) -> Request:
         tools = tuple(tool for tool in tools if tool.name not in refused)
     schema = None if model in history.refusing_formats else schema_asked_for(history.topics)
     return Request(briefing.system, tools, (), history.carried, output_schema=schema, session_id=session_id)
-
-
-def _shared(before: Sequence[Message], now: Sequence[Message]) -> int:
-    pairs = enumerate(zip(before, now, strict=False))
-    return next((place for place, (old, new) in pairs if old != new), min(len(before), len(now)))

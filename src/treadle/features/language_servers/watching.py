@@ -9,6 +9,7 @@ from pathlib import Path
 from treadle.core.encoding import decode
 from treadle.core.errors import ToolError
 from treadle.core.protocols import Host
+from treadle.core.text import with_lf
 from treadle.features.language_servers.launching import Launch
 
 LARGEST_FILE = 1_000_000
@@ -39,7 +40,7 @@ def source_text(host: Host, path: Path) -> str | None:
     with suppress(OSError, ValueError, ToolError), host.open(path) as file:
         data = file.read(LARGEST_FILE + 1)
         if len(data) <= LARGEST_FILE and "\0" not in (text := decode(data)):
-            return text.replace("\r\n", "\n").replace("\r", "\n")
+            return with_lf(text)
     return None
 
 

@@ -4,10 +4,10 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
 
-from treadle.core.text import harmless
+from treadle.core.text import fenced, harmless
 from treadle.features.review.findings import NEAR, Finding
 from treadle.features.review.report import Report
-from treadle.features.review.showing import Markdown, ticks_around
+from treadle.features.review.showing import Markdown
 
 LONGEST = 60_000  # characters; GitHub takes 65,536
 SUMMARY_MARK = "<!-- treadle-review 1 summary -->"
@@ -43,8 +43,8 @@ class Comments(Markdown):
         before, *rest = re.split(_FENCED, text)
         yield self._escaped(before)
         for language, code, after in zip(rest[::3], rest[1::3], rest[2::3], strict=True):
-            fence = ticks_around(code, 3)  # a "suggestion" would be one click from replacing the wrong lines
-            yield f"\n{fence}{language.lower().replace('suggestion', '')}\n{code}\n{fence}\n{self._escaped(after)}"
+            language = language.lower().replace("suggestion", "")  # one click would replace the wrong lines
+            yield f"\n{fenced(code, language)}\n{self._escaped(after)}"
 
     def _escaped(self, text: str) -> str:
         """GitHub finds mentions and addresses after it has undone escapes, so those are put as code."""

@@ -5,7 +5,7 @@ import sys
 import textwrap
 from collections.abc import Callable, Iterator, Sequence
 
-from treadle.core.text import count, harmless, one_line, some
+from treadle.core.text import backticks_for, count, harmless, one_line, some
 from treadle.features.review.changes import label
 from treadle.features.review.findings import Finding
 from treadle.features.review.report import REASONS, UNCOVERED, Report, Target
@@ -108,7 +108,7 @@ class Markdown(Plain):
         return "\n\n".join([f"#### {heading}", *paragraphs])
 
     def code(self, text: str) -> str:
-        ticks = ticks_around(text, 1)
+        ticks = backticks_for(text, 1)
         pad = " " if "`" in text else ""
         return f"{ticks}{pad}{text}{pad}{ticks}"
 
@@ -119,7 +119,3 @@ class Markdown(Plain):
         """A fence that it leaves open would take in the rest of the report."""
         is_open = len(re.findall(r"(?m)^\s*```", text)) % 2 == 1
         return harmless(text) + ("\n```" if is_open else "")
-
-
-def ticks_around(text: str, fewest: int) -> str:
-    return "`" * max([fewest, *(len(run) + 1 for run in re.findall(r"`+", text))])

@@ -11,7 +11,7 @@ from sqlglot.errors import SqlglotError
 from treadle.core.databases import TITLES, Dialect
 from treadle.core.errors import ToolError
 from treadle.core.text import one_line
-from treadle.features.sql.statements import Tokens
+from treadle.features.sql.statements import Tokens, quoted_name
 
 logging.getLogger("sqlglot").addHandler(logging.NullHandler())  # or its warnings would land on the terminal
 
@@ -53,8 +53,7 @@ def _respelt(query: Tokens, place: int, dialect: Dialect) -> str:
     token = query[place]
     is_name = token.kind == "name" or (token.kind == "word" and not re.fullmatch(r"(?a)[A-Za-z_]\w*", token.text))
     if is_name or (token.kind == "string" and "." in (query.key(place - 1), query.key(place + 1))):
-        quote = "`" if dialect == "mysql" else '"'
-        return quote + token.name.replace(quote, quote * 2) + quote
+        return quoted_name(token.name, dialect)
     if token.kind == "string" and (dialect == "mysql" or token.text[0] != "'"):
         return "'" + re.sub(r"""['"\\]""", "?", token.text[1:-1]) + "'"
     return "SELECT * FROM" if query.key(place) == "TABLE" and query.key(place - 1) != "AS" else token.text

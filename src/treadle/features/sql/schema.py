@@ -12,6 +12,7 @@ from treadle.core.text import count, one_line, suggestion
 from treadle.core.tool import ToolOutput
 from treadle.features.sql.catalog import Catalog
 from treadle.features.sql.sensitivity import MASK, folded
+from treadle.features.sql.statements import quoted_name
 
 _MOST_WITH_COLUMNS = 300
 
@@ -82,5 +83,4 @@ def _spelt(name: str, dialect: Dialect) -> str:
     """As a query must write it. Without quotes, PostgreSQL puts a name in lower case."""
     if re.fullmatch(r"(?!\d)[\w$]+", name) and not (dialect == "postgres" and re.search("[A-Z]", name)):
         return name
-    quote = "`" if dialect == "mysql" else '"'
-    return quote + name.replace(quote, quote * 2) + quote
+    return quoted_name(name, dialect)

@@ -199,6 +199,11 @@ def _end_of_comment(sql: str, start: int, *, nests: bool) -> int:
     raise ToolError("A comment in the query is not closed.")
 
 
+def quoted_name(name: str, dialect: Dialect) -> str:
+    quote = "`" if dialect == "mysql" else '"'
+    return quote + name.replace(quote, quote * 2) + quote
+
+
 def called_names(tokens: Sequence[Token], dialect: Dialect) -> set[str]:
     """Of all that could be a function. PostgreSQL also calls `f(x)` for `x.f`."""
     called = {first.name for first, second in pairwise(tokens) if first.is_name and second.text == "("}

@@ -7,14 +7,14 @@ from msgspec.structs import replace
 
 from treadle.core.errors import TreadleError
 from treadle.core.memory import KINDS, LONGEST_TEXT, SCOPES, Memory
-from treadle.core.text import one_line, well_formed
+from treadle.core.text import one_line, well_formed, with_lf
 
 _LONGEST_KEY = 240  # bytes, which leaves room in a file's name
 
 
 def checked(memory: Memory) -> Memory:
     """With a date, and with nothing that a file or a database would change."""
-    text = storable(memory.text).replace("\r\n", "\n").replace("\r", "\n").strip()
+    text = with_lf(storable(memory.text)).strip()
     if not text:
         raise TreadleError("The memory is empty.")
     if len(text) > LONGEST_TEXT:
