@@ -44,10 +44,10 @@ def matcher_of(parts: Sequence[str], *, ignoring_case: bool = False) -> Matcher:
     flags = re.DOTALL | (re.IGNORECASE if ignoring_case else re.NOFLAG)
     whole = re.compile("".join(parts), flags)
     is_simple = sum(part in _STARS for part in parts) <= _MOST_STARS and parts.count(OPEN) <= _MOST_CHOICES
-    return whole if is_simple else Stepwise(parts, flags)
+    return whole if is_simple else _StepwiseMatcher(parts, flags)
 
 
-class Stepwise:
+class _StepwiseMatcher:
     """Follows all the ways through a glob at once, so that `*a*a*a*a*a*b` cannot take years."""
 
     def __init__(self, parts: Sequence[str], flags: re.RegexFlag) -> None:

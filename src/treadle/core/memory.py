@@ -52,7 +52,7 @@ class MemoryStore(Protocol):
 
 
 @runtime_checkable
-class Discerning(Protocol):
+class FindsRelated(Protocol):
     """A store that can tell what is worth bringing up unasked."""
 
     async def related(self, prompt: str, limit: int, *, by_meaning: bool) -> Sequence[Memory]: ...

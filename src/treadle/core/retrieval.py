@@ -16,7 +16,7 @@ class Hit(Struct, frozen=True):
     page: int = 0  # of a PDF, in which `line` counts from the top of the page
 
 
-class Fault(Struct, frozen=True):
+class SyntaxFault(Struct, frozen=True):
     """A syntax error, with the text of its line."""
 
     line: int

@@ -35,12 +35,12 @@ def tokens_in_message(message: Message) -> int:
         texts = [block.text for block in message.blocks if isinstance(block, Text | Thinking)]
         if message.server_tools:
             texts += (str(block.data) for block in message.blocks if isinstance(block, Opaque))
-        return tokens_in(*texts, *map(written, message.calls)) + _FRAMING_TOKENS * len(message.calls)
+        return tokens_in(*texts, *map(call_as_text, message.calls)) + _FRAMING_TOKENS * len(message.calls)
     extras = _FRAMING_TOKENS * len(message.results) + sum(one.tokens for one in message.attachments)
     return tokens_in(*message.texts, *(result.text for result in message.results)) + extras
 
 
-def written(call: ToolCall) -> str:
+def call_as_text(call: ToolCall) -> str:
     return f"{call.name} {msgspec.json.encode(call.input).decode()}"
 
 

@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
-from treadle.core.retrieval import Fault
+from treadle.core.retrieval import SyntaxFault
 from treadle.retrieval.grammars import has_grammars, language_of, parse
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ _NOT_C_CODE = re.compile(
 )
 
 
-def added_faults(path: str, before: str, after: str) -> list[Fault]:
+def added_faults(path: str, before: str, after: str) -> list[SyntaxFault]:
     """A file that was faulty already must have become more so."""
     language = language_of(path)
     if not language or not (faults := _faults(language, after)) or _TEMPLATE.search(after[:2_000]):
@@ -39,7 +39,7 @@ def added_faults(path: str, before: str, after: str) -> list[Fault]:
     return [fault for fault in faults if not old[fault.text.strip()]]
 
 
-def _faults(language: str, text: str) -> list[Fault]:
+def _faults(language: str, text: str) -> list[SyntaxFault]:
     lines = text.split("\n")
     if language == "python":
         found = _in_python(text, lines)
@@ -48,7 +48,9 @@ def _faults(language: str, text: str) -> list[Fault]:
     else:
         found = _by_grammar(language, text)
     first_on_each_line = dict(reversed(found))
-    return [Fault(line, what, lines[min(line, len(lines)) - 1]) for line, what in sorted(first_on_each_line.items())]
+    return [
+        SyntaxFault(line, what, lines[min(line, len(lines)) - 1]) for line, what in sorted(first_on_each_line.items())
+    ]
 
 
 def _in_python(text: str, lines: list[str]) -> list[tuple[int, str]]:

@@ -6,7 +6,7 @@ from functools import partial
 from treadle.app.setup import Setup
 from treadle.core.context import Context
 from treadle.core.extension import Extension
-from treadle.core.retrieval import Fault, Index, Retriever
+from treadle.core.retrieval import Index, Retriever, SyntaxFault
 from treadle.features.code_search import Indexing
 from treadle.features.code_search.checking import SyntaxCheck
 from treadle.retrieval import has_much_to_search
@@ -41,7 +41,7 @@ def _open_index(setup: Setup, context: Context) -> Index:
     )
 
 
-def _added_faults(path: str, before: str, after: str) -> Sequence[Fault]:
+def _added_faults(path: str, before: str, after: str) -> Sequence[SyntaxFault]:
     from treadle.retrieval.syntax import added_faults
 
     return added_faults(path, before, after)

@@ -14,7 +14,7 @@ from treadle.core.secrets import secrets_in
 from treadle.features.files.patches import ApplyPatch
 from treadle.features.hooks import Hooks, SubagentHooks
 from treadle.features.hooks.config import read_hooks
-from treadle.features.hooks.firing import Surroundings
+from treadle.features.hooks.firing import HookServices
 from treadle.features.hooks.handlers import MOST_BYTES
 from treadle.features.hooks.scripts import scripts_named_in
 from treadle.features.shell import Shell
@@ -29,34 +29,34 @@ def hooks_feature(setup: Setup, shell: Shell, names_of: Callable[[str], list[str
         for layer in setup.loaded.hook_layers
         for hook in read_hooks(layer.values["hooks"], layer.source, layer.variables, faults, layer.where)
     ]
-    return Hooks([*hooks, *setup.loaded.extras.hooks], faults, _surroundings(setup, shell, names_of))
+    return Hooks([*hooks, *setup.loaded.extras.hooks], faults, _services(setup, shell, names_of))
 
 
 def subagents_hooks(
     parents: Hooks, started: AgentStarted, setup: Setup, shell: Shell, names_of: Callable[[str], list[str]]
 ) -> Hooks:
-    surroundings, main_id = _surroundings(setup, shell, names_of), started.session_id.partition("/")[0]
+    services, main_id = _services(setup, shell, names_of), started.session_id.partition("/")[0]
     subagent = {
         "session_id": main_id,
         "transcript_path": _transcript(main_id),
         "agent_id": started.agent_id,
         "agent_type": started.expert,
-        "agent_transcript_path": surroundings.transcript,
+        "agent_transcript_path": services.transcript,
     }
-    return SubagentHooks(parents.in_force, replace(surroundings, subagent=subagent))
+    return SubagentHooks(parents.in_force, replace(services, subagent=subagent))
 
 
 def _transcript(session_id: str) -> str:
     return str(treadle_home() / "sessions" / f"{session_id}.jsonl")
 
 
-def _surroundings(setup: Setup, shell: Shell, names_of: Callable[[str], list[str]]) -> Surroundings:
+def _services(setup: Setup, shell: Shell, names_of: Callable[[str], list[str]]) -> HookServices:
     def set_variables(variables: Mapping[str, str]) -> None:
         setup.redactor.learn(secrets_in(variables))
         setup.plan.env.update(variables)
         setup.plan.kept_variables.extend(variables)
 
-    return Surroundings(
+    return HookServices(
         transcript=_transcript(setup.session_id),
         project=str(setup.project),
         attended=setup.attended,

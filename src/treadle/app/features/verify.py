@@ -60,7 +60,7 @@ def _loose_tests(folder: Folder) -> list[Kind]:
 
 
 def _checking(setup: Setup, checkpoints: Checkpoints, until: str) -> "Checking":
-    from treadle.features.verify.checking import Checking, Surroundings
+    from treadle.features.verify.checking import Checking, CheckSetup
     from treadle.features.verify.choosing import Choice
 
     settings = setup.loaded.settings
@@ -69,7 +69,7 @@ def _checking(setup: Setup, checkpoints: Checkpoints, until: str) -> "Checking":
         lambda: detected_check(Folder(setup.host, setup.hides)),
         partial(store_setting, path=settings_file(setup.root, Always.PROJECT)),
     )
-    surroundings = Surroundings(
+    check_setup = CheckSetup(
         settings=settings.verify,
         choice=choice,
         until=until,
@@ -79,7 +79,7 @@ def _checking(setup: Setup, checkpoints: Checkpoints, until: str) -> "Checking":
         other_folders=setup.policy.places.folders[1:],
         record=setup.journal.record,
     )
-    return Checking(surroundings)
+    return Checking(check_setup)
 
 
 def _as_stored_now(setup: Setup) -> VerifySettings:

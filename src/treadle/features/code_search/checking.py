@@ -15,7 +15,7 @@ from treadle.core.encoding import decode
 from treadle.core.errors import TreadleError
 from treadle.core.extension import Extension
 from treadle.core.messages import ToolCall
-from treadle.core.retrieval import Fault
+from treadle.core.retrieval import SyntaxFault
 from treadle.core.text import one_line
 from treadle.core.tool import ToolOutput
 from treadle.features.code_search import PROMPTS
@@ -23,7 +23,7 @@ from treadle.features.code_search import PROMPTS
 LARGEST_CHECKED = 1_000_000
 _MOST_TOLD = 3
 
-FaultFinder = Callable[[str, str, str], Sequence[Fault]]
+FaultFinder = Callable[[str, str, str], Sequence[SyntaxFault]]
 """From a file's path, and its text before and after."""
 
 
@@ -43,7 +43,7 @@ class SyntaxCheck(Extension):
                 )
         return replace(output, text="\n".join([output.text, PROMPTS["Syntax"], *rows])) if rows else output
 
-    def _faults(self, path: str, diff: Diff, context: Context) -> Sequence[Fault]:
+    def _faults(self, path: str, diff: Diff, context: Context) -> Sequence[SyntaxFault]:
         with suppress(OSError, TreadleError), context.host.open(Path(path)) as file:
             if len(data := file.read(LARGEST_CHECKED + 1)) <= LARGEST_CHECKED:
                 after = decode(data).replace("\r\n", "\n")

@@ -7,7 +7,7 @@ from treadle.core.effects import ReadPath, WritePath
 from treadle.core.events import Noted, ToolFinished
 from treadle.core.messages import Message, Reply, Turn
 from treadle.core.text import fair_share
-from treadle.core.window import REMOVED, key_of, tokens_in, tokens_in_message, written
+from treadle.core.window import REMOVED, call_as_text, key_of, tokens_in, tokens_in_message
 from treadle.features.compaction.ledger import Entry, Ledger
 from treadle.features.compaction.quoting import clipped
 
@@ -93,13 +93,13 @@ def _least_important_first(entries: Sequence[Entry]) -> list[Entry]:
         elif isinstance(entry.event, ToolFinished) and entry.call:
             effects = entry.decided.effects if entry.decided else ()
             reads = {effect.path for effect in effects if isinstance(effect, ReadPath)}
-            if written(entry.call) in later_calls or reads & later_writes:
+            if call_as_text(entry.call) in later_calls or reads & later_writes:
                 ranks[entry.number] = Rank.OUTDATED
             elif entry.event.is_error:
                 ranks[entry.number] = Rank.FAILURE
             else:
                 ranks[entry.number] = Rank.READ if reads else Rank.OTHER
-            later_calls.add(written(entry.call))
+            later_calls.add(call_as_text(entry.call))
             if not entry.event.is_error:
                 later_writes.update(effect.path for effect in effects if isinstance(effect, WritePath))
     return sorted((one for one in entries if one.number in ranks), key=lambda one: (ranks[one.number], one.number))

@@ -18,7 +18,7 @@ from treadle.core.events import (
 )
 from treadle.core.messages import Attachment, ToolCall, is_users
 from treadle.core.text import one_line
-from treadle.core.window import as_note, key_of, written
+from treadle.core.window import as_note, call_as_text, key_of
 
 ShownEvent = UserSaid | Replied | Noted | ToolFinished
 
@@ -48,7 +48,7 @@ class Entry(NamedTuple):
     def text(self) -> str:
         if isinstance(self.event, Replied):
             return self.event.reply.text
-        return f"{written(self.call)}\n{self.event.text}" if self.call else self.event.text
+        return f"{call_as_text(self.call)}\n{self.event.text}" if self.call else self.event.text
 
     @property
     def is_foreign(self) -> bool:

@@ -9,7 +9,7 @@ from treadle.core.errors import ContextFullError, ModelError
 from treadle.core.messages import Message, Reply
 from treadle.core.prompts import sections
 from treadle.core.text import fair_share
-from treadle.core.window import BYTES_PER_TOKEN, key_of, written
+from treadle.core.window import BYTES_PER_TOKEN, call_as_text, key_of
 from treadle.features.compaction.quoting import clipped
 
 _PROMPTS = sections(__file__)
@@ -47,7 +47,7 @@ def lines_of(messages: Sequence[Message], left_out: Container[str]) -> Iterator[
         if isinstance(message, Reply):
             if message.text.strip():
                 yield Line("Agent", message.text, 4)
-            yield from (Line("Call", clipped(written(call), _LONGEST_OUTPUT)) for call in message.calls)
+            yield from (Line("Call", clipped(call_as_text(call), _LONGEST_OUTPUT)) for call in message.calls)
             continue
         for result in message.results:
             text = clipped(result.text, _LONGEST_OUTPUT)

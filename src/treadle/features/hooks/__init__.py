@@ -22,7 +22,7 @@ from treadle.core.text import escape_note_tags, one_line
 from treadle.core.tool import ToolOutput
 from treadle.features.hooks.answers import Answer, combined, ruling_in
 from treadle.features.hooks.config import Hook, read_hooks
-from treadle.features.hooks.firing import HookRunner, Occasion, Surroundings
+from treadle.features.hooks.firing import HookRunner, HookServices, Occasion
 from treadle.features.hooks.payloads import about_call, response_to, text_of
 
 MOST_STOP_BLOCKS = 8
@@ -35,9 +35,9 @@ _OF_THE_SESSION = ("SessionStart", "SessionEnd", "UserPromptSubmit", "Notificati
 class Hooks(Extension):
     _stop_event = "Stop"
 
-    def __init__(self, hooks: Sequence[Hook], faults: Sequence[str], surroundings: Surroundings) -> None:
-        self._faults, self._surroundings = faults, surroundings
-        self._runner = HookRunner(hooks, surroundings)
+    def __init__(self, hooks: Sequence[Hook], faults: Sequence[str], services: HookServices) -> None:
+        self._faults, self._services = faults, services
+        self._runner = HookRunner(hooks, services)
         self._context: Context | None = None  # once the session has started
         self._rulings: dict[str, Ruling | None] = {}  # by the call
         self._for_this_run: list[Hook] = []
@@ -113,7 +113,7 @@ class Hooks(Extension):
             return  # with news, such as a child's conclusion, the model is not stopping yet
         last = next((one.text for one in reversed(context.conversation()) if isinstance(one, Reply)), "")
         fields = {"stop_hook_active": self._stop_blocks > 0, "last_assistant_message": last}
-        occasion = Occasion(event, fields, self._surroundings.subagent.get("agent_type"))
+        occasion = Occasion(event, fields, self._services.subagent.get("agent_type"))
         answer = await self._runner.fire(occasion, context, checkpoint=self._has_changed_files)
         if answer.halt or not (objection := answer.block or answer.context):
             return
@@ -192,7 +192,7 @@ class Hooks(Extension):
         occasion = Occasion("SessionStart", {"source": source, "model": context.model_name}, source)
         with NamedTemporaryFile(prefix="treadle-env-") as script:
             answer = await self._runner.fire(occasion, context, variables={"CLAUDE_ENV_FILE": script.name})
-            self._surroundings.set_variables(await variables_set_by(script.name, self._surroundings.run, context))
+            self._services.set_variables(await variables_set_by(script.name, self._services.run, context))
         self._opening = answer.context or self._opening
         _tell(self._opening, context, topic=_OPENING)
         if answer.block:
@@ -211,7 +211,7 @@ class Hooks(Extension):
         if not self._runner.listens_to(event):
             return Answer()
         answers = []
-        for one in self._surroundings.equivalents(call) or [call]:
+        for one in self._services.equivalents(call) or [call]:
             fields = self._about(one, context)
             if output:
                 failure = {"error": output.text, "is_interrupt": False}
@@ -229,7 +229,7 @@ class Hooks(Extension):
         return about_call(call, context.host) | {"tool_name": self._name_of(call)}
 
     def _name_of(self, call: ToolCall) -> str:
-        return self._surroundings.names_of(call.name)[0]
+        return self._services.names_of(call.name)[0]
 
     def _run_ended(self, result: events.Result) -> None:
         self._runner.hooks = [hook for hook in self._runner.hooks if not any(hook is one for one in self._for_this_run)]
@@ -237,7 +237,7 @@ class Hooks(Extension):
         if result.status == "error":
             fields = {"error": "unknown", "error_details": result.reason, "last_assistant_message": result.text}
             self._announce(Occasion("StopFailure", fields))
-        if self._surroundings.attended and self._runner.listens_to("Notification"):
+        if self._services.attended and self._runner.listens_to("Notification"):
             waiting = ("idle_prompt", "Treadle is waiting for your input")
             self._idle = asyncio.get_running_loop().call_later(_IDLE_SECONDS, self._notify, *waiting)
 
@@ -261,13 +261,13 @@ class SubagentHooks(Hooks):
 
     _stop_event = "SubagentStop"
 
-    def __init__(self, hooks: Sequence[Hook], surroundings: Surroundings) -> None:
-        super().__init__([hook for hook in hooks if hook.event not in _OF_THE_SESSION], [], surroundings)
+    def __init__(self, hooks: Sequence[Hook], services: HookServices) -> None:
+        super().__init__([hook for hook in hooks if hook.event not in _OF_THE_SESSION], [], services)
 
     async def before_prompt(self, text: str, context: Context) -> None:
         if not self._context:
             self._context = context
-            occasion = Occasion("SubagentStart", {}, self._surroundings.subagent["agent_type"])
+            occasion = Occasion("SubagentStart", {}, self._services.subagent["agent_type"])
             _tell((await self._runner.fire(occasion, context)).context, context)
 
     async def before_finish(self, context: Context) -> None:

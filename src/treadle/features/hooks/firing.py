@@ -26,7 +26,7 @@ _GRACE_SECONDS = 5  # for those in the background, when the session ends
 _in_a_hook: ContextVar[bool] = ContextVar("in_a_hook", default=False)  # whose own call must not set off more
 
 
-class Surroundings(Struct, frozen=True, kw_only=True):
+class HookServices(Struct, frozen=True, kw_only=True):
     """What the app lends to hooks."""
 
     transcript: str
@@ -51,10 +51,10 @@ class Occasion(NamedTuple):
 
 
 class HookRunner:
-    def __init__(self, hooks: Sequence[Hook], surroundings: Surroundings) -> None:
+    def __init__(self, hooks: Sequence[Hook], services: HookServices) -> None:
         self.hooks = list(hooks)
         self.late_context: list[str] = []  # from those in the background
-        self._surroundings = surroundings
+        self._services = services
         self._background: set[asyncio.Task[Any]] = set()
 
     def listens_to(self, event: str) -> bool:
@@ -116,7 +116,7 @@ class HookRunner:
         return True
 
     def _names_of(self, subject: str) -> Sequence[str]:
-        return ("Agent", "Task") if subject == "Agent" else self._surroundings.names_of(subject)  # its older name
+        return ("Agent", "Task") if subject == "Agent" else self._services.names_of(subject)  # its older name
 
     async def _run_late(self, hook: Hook, occasion: Occasion, context: Context) -> None:
         answer = await self._run(hook, occasion, {}, context)
@@ -126,7 +126,7 @@ class HookRunner:
         _in_a_hook.set(True)  # each has a task of its own
         began = time.monotonic()
         label = hook.handler.status_message or f"Waiting for the hook `{hook.name}`"
-        notice = asyncio.get_running_loop().call_later(_QUIET_SECONDS, self._surroundings.publish, Progress(label))
+        notice = asyncio.get_running_loop().call_later(_QUIET_SECONDS, self._services.publish, Progress(label))
         if hook.handler.in_background:
             notice.cancel()
         try:
@@ -142,7 +142,7 @@ class HookRunner:
             answer.block = answer.block or f"It failed. {answer.failure}"
         duration_ms = round((time.monotonic() - began) * 1000)
         call_id = occasion.call.id if occasion.call else ""
-        self._surroundings.record(HookRan(hook.event, hook.name, hook.source, _outcome(answer), duration_ms, call_id))
+        self._services.record(HookRan(hook.event, hook.name, hook.source, _outcome(answer), duration_ms, call_id))
         if answer.failure:
             context.warn(f"The {hook.event} hook `{hook.name}` failed. {answer.failure}")
         if answer.message:
@@ -152,11 +152,11 @@ class HookRunner:
     async def _carry_out(self, hook: Hook, occasion: Occasion, extra: Mapping[str, str], context: Context) -> Printed:
         payload = {
             "session_id": context.session_id,
-            "transcript_path": self._surroundings.transcript,
-            "cwd": self._surroundings.shell_folder(context),
+            "transcript_path": self._services.transcript,
+            "cwd": self._services.shell_folder(context),
             "permission_mode": context.mode,
             "hook_event_name": hook.event,
-            **self._surroundings.subagent,
+            **self._services.subagent,
             **_identity(context.identity, hook),
             **occasion.fields,
         }
@@ -164,15 +164,15 @@ class HookRunner:
             return Printed(0, json.dumps(await hook.callback(payload)))
         match hook.handler.type:
             case "http":
-                return await handlers.run_http(hook.handler, payload, self._surroundings.post, context)
+                return await handlers.run_http(hook.handler, payload, self._services.post, context)
             case "prompt":
                 return await handlers.run_prompt(hook.handler, payload, context)
             case "agent":
                 return await handlers.run_agent(hook.handler, payload, context)
             case "mcp_tool":
                 return await handlers.run_mcp_tool(hook.handler, payload, context)
-        variables = {"CLAUDE_PROJECT_DIR": self._surroundings.project, **hook.variables, **extra}
-        return await handlers.run_command(hook.handler, payload, variables, self._surroundings.run, context.host)
+        variables = {"CLAUDE_PROJECT_DIR": self._services.project, **hook.variables, **extra}
+        return await handlers.run_command(hook.handler, payload, variables, self._services.run, context.host)
 
 
 def _identity(identity: Identity | None, hook: Hook) -> Json:

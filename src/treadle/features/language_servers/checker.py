@@ -23,7 +23,7 @@ CHECK_SECONDS = 300
 Texts = dict[Path, str | None]
 
 
-class Quarters(NamedTuple):
+class ServerHost(NamedTuple):
     """Where a server runs."""
 
     host: Host
@@ -40,7 +40,7 @@ class Checker:
         self,
         launch: Launch,
         context: Context,
-        quarters: Callable[[], Awaitable[Quarters | None]],
+        choose_host: Callable[[], Awaitable[ServerHost | None]],
         under_way: Callable[[], Mapping[Path, str | None]],
         warn: Callable[[str], None],
     ) -> None:
@@ -50,7 +50,7 @@ class Checker:
         self.began = 0.0  # when the current check did
         self.last_seconds = 0.0  # that a check took, unless it had to start the server
         self.work: asyncio.Task[None] | None = None
-        self._context, self._quarters, self._under_way, self._warn = context, quarters, under_way, warn
+        self._context, self._choose_host, self._under_way, self._warn = context, choose_host, under_way, warn
         self._client: Client | None = None
         self._ledger = Ledger()
         self._open: list[Path] = []  # the least recently edited first
@@ -145,11 +145,11 @@ class Checker:
         if is_new_setup or self.launch != (self._client.launch if self._client else self._given_up_on):
             self._stop_server()
             self._given_up_on = None
-        if self._given_up_on or not (quarters := await self._quarters()):
+        if self._given_up_on or not (where := await self._choose_host()):
             self._stop_server()  # the mode that let it run may have ended
             return
         is_cold = self._client is None
-        client = self._client or await self._start(quarters)
+        client = self._client or await self._start(where)
         await self._take_stock(client, batch, {} if is_cold else changes, is_cold=is_cold)
         await self._take_edits(client, batch, is_disk_known=not (is_cold or changes))
         if not is_cold:
@@ -162,10 +162,10 @@ class Checker:
         earlier, self._stamps = self._stamps, await threads.call(stamps_for, self._context.host, self.launch)
         return changes_between(earlier, self._stamps)
 
-    async def _start(self, quarters: Quarters) -> Client:
+    async def _start(self, where: ServerHost) -> Client:
         client = Client(self.launch)
         try:
-            await client.start(quarters.host, sandboxed=quarters.sandboxed)
+            await client.start(where.host, sandboxed=where.sandboxed)
         except BaseException:
             client.stop()
             raise

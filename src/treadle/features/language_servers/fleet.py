@@ -12,7 +12,7 @@ from treadle.core.errors import ToolError
 from treadle.core.paths import shown
 from treadle.core.protocols import Host
 from treadle.core.text import count, escape_note_tags, harmless, one_line
-from treadle.features.language_servers.checker import Checker, Quarters, Texts
+from treadle.features.language_servers.checker import Checker, ServerHost, Texts
 from treadle.features.language_servers.launching import Launch, Launcher
 from treadle.features.language_servers.ledger import Entry
 from treadle.features.language_servers.watching import source_text
@@ -103,7 +103,7 @@ class Fleet:
     def _checker(self, launch: Launch, context: Context) -> Checker:
         key = launch.name, launch.root
         checker = self._checkers.pop(key, None)
-        checker = checker or Checker(launch, context, lambda: self._quarters(context), self._old_texts, self._warn)
+        checker = checker or Checker(launch, context, lambda: self._choose_host(context), self._old_texts, self._warn)
         checker.launch = launch
         if len(self._checkers) == MOST_SERVERS:
             self._checkers.pop(next(iter(self._checkers))).stop()
@@ -117,11 +117,11 @@ class Fleet:
     def _old_texts(self) -> Texts:
         return {path: before for files in self._under_way.values() for path, (_, before) in files.items()}
 
-    async def _quarters(self, context: Context) -> Quarters | None:
+    async def _choose_host(self, context: Context) -> ServerHost | None:
         if await self._sealed.prepare():
-            return Quarters(self._sealed, sandboxed=True)
+            return ServerHost(self._sealed, sandboxed=True)
         if context.mode == "bypassPermissions":
-            return Quarters(context.host, sandboxed=False)
+            return ServerHost(context.host, sandboxed=False)
         self._warn(_NO_SANDBOX)
         return None
 

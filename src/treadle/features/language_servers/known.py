@@ -13,7 +13,7 @@ from treadle.core.protocols import Host
 VIRTUALENVS = (".venv", "venv")
 
 
-class Surroundings(NamedTuple):
+class Workspace(NamedTuple):
     host: Host
     folders: Sequence[Path]  # the server's own, then those above it in the project
     cache: Path  # where sandboxed commands keep their downloads
@@ -33,13 +33,13 @@ class Known(Struct, frozen=True, kw_only=True):
     project_files: Sequence[str] = ()  # when one of these changes, the server is started afresh
     quiet_seconds: float = 0.3  # how long it must have said nothing to count as done
     disk_sources: Sequence[str] = ()  # checkers that read the saved file, and not the text that they are sent
-    tune: Callable[[Surroundings], Tuning] = lambda _: Tuning()
-    suits: Callable[[Surroundings], bool] = lambda _: True
+    tune: Callable[[Workspace], Tuning] = lambda _: Tuning()
+    suits: Callable[[Workspace], bool] = lambda _: True
 
 
-def _python(around: Surroundings) -> Tuning:
-    host = around.host
-    places = [folder / name for folder in around.folders for name in VIRTUALENVS]
+def _python(workspace: Workspace) -> Tuning:
+    host = workspace.host
+    places = [folder / name for folder in workspace.folders for name in VIRTUALENVS]
     places += [Path(host.env[name]) for name in ("VIRTUAL_ENV", "CONDA_PREFIX") if host.env.get(name)]
     for place in places:
         if host.stat(place / "bin/python") and host.stat(place / "lib"):
@@ -50,33 +50,33 @@ def _python(around: Surroundings) -> Tuning:
     return Tuning()
 
 
-def _typescript(around: Surroundings) -> Tuning:
+def _typescript(workspace: Workspace) -> Tuning:
     options = {"disableAutomaticTypingAcquisition": True, "tsserver": {"useSyntaxServer": "never"}}
-    return Tuning(options=options, libraries=[folder / "node_modules" for folder in around.folders])
+    return Tuning(options=options, libraries=[folder / "node_modules" for folder in workspace.folders])
 
 
-def _has_native_typescript(around: Surroundings) -> bool:
+def _has_native_typescript(workspace: Workspace) -> bool:
     """From version 7, tsc is itself the server, and there is no tsserver for typescript-language-server to run."""
-    packages = (folder / "node_modules/typescript" for folder in around.folders)
-    package = next(filter(around.host.stat, packages), None)
-    return package is not None and not around.host.stat(package / "lib/tsserver.js")
+    packages = (folder / "node_modules/typescript" for folder in workspace.folders)
+    package = next(filter(workspace.host.stat, packages), None)
+    return package is not None and not workspace.host.stat(package / "lib/tsserver.js")
 
 
-def _go(around: Surroundings) -> Tuning:
+def _go(workspace: Workspace) -> Tuning:
     """With no network, modules come from those that the user has downloaded."""
-    env = around.host.env
-    gopath = env.get("GOPATH", "").partition(":")[0] or around.host.resolve("~/go")
-    modules = around.host.resolve(env.get("GOMODCACHE") or f"{gopath}/pkg/mod")
+    env = workspace.host.env
+    gopath = env.get("GOPATH", "").partition(":")[0] or workspace.host.resolve("~/go")
+    modules = workspace.host.resolve(env.get("GOMODCACHE") or f"{gopath}/pkg/mod")
     offline = {"GOPROXY": (modules / "cache/download").as_uri(), "GONOPROXY": "none", "GOSUMDB": "off"}
     options = {"verboseWorkDoneProgress": True, "diagnosticsDelay": "0s"}
-    return Tuning(offline, options, {"gopls": options}, [around.cache / "go/pkg/mod/cache/download"])
+    return Tuning(offline, options, {"gopls": options}, [workspace.cache / "go/pkg/mod/cache/download"])
 
 
-def _rust(around: Surroundings) -> Tuning:
+def _rust(workspace: Workspace) -> Tuning:
     """With no network, crates are those that commands have downloaded, or else the user's own."""
-    host = around.host
-    env = {"CARGO_NET_OFFLINE": "true", "CARGO_TARGET_DIR": str(around.cache / "rust-analyzer")}
-    if not host.stat(around.cache / "cargo/registry"):
+    host = workspace.host
+    env = {"CARGO_NET_OFFLINE": "true", "CARGO_TARGET_DIR": str(workspace.cache / "rust-analyzer")}
+    if not host.stat(workspace.cache / "cargo/registry"):
         env["CARGO_HOME"] = str(host.resolve(host.env.get("CARGO_HOME") or "~/.cargo"))
     options = {"cachePriming": {"enable": False}}
     return Tuning(env, options, {"rust-analyzer": options})

@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from treadle.core.json_values import overlaid
 from treadle.core.protocols import Host
 from treadle.features.language_servers import LANGUAGES, ServerSettings
-from treadle.features.language_servers.known import KNOWN, VIRTUALENVS, Known, Surroundings
+from treadle.features.language_servers.known import KNOWN, VIRTUALENVS, Known, Workspace
 
 _PROJECT_PROGRAMS = ("node_modules/.bin", *(f"{name}/bin" for name in VIRTUALENVS))
 _USERS_PROGRAMS = ("~/go/bin", "~/.cargo/bin", "~/.local/bin")  # often not on PATH
@@ -67,7 +67,7 @@ class Launcher:
             return Candidate(name, "", f"The language server {name} must use stdio, and not {server.transport}.")
         if not (programs and server.extension_to_language):
             return Candidate(name, "", f"The language server {name} needs both command and extensionToLanguage.")
-        if not (server.command or known.suits(Surroundings(self.host, above, self._cache))):
+        if not (server.command or known.suits(Workspace(self.host, above, self._cache))):
             return Candidate(name, "")
         places = (place for program in programs for place in self._places(program, server, above))
         if program := next(filter(self._can_run, places), None):
@@ -96,7 +96,7 @@ class Launcher:
         marked = (folder for marker in known.markers for folder in above if self.host.stat(folder / marker))
         root = self.host.resolve(server.workspace_folder) if server.workspace_folder else next(marked, above[-1])
         folders = [root, *(folder for folder in root.parents if folder in above)]
-        tuning = known.tune(Surroundings(self.host, folders, self._cache))
+        tuning = known.tune(Workspace(self.host, folders, self._cache))
         server = replace(
             server,
             args=list(known.args) if server.args is None else server.args,

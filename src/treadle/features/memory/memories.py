@@ -10,7 +10,7 @@ from treadle.core.errors import TreadleError
 from treadle.core.memory import (
     LONGEST_TEXT,
     SCOPES,
-    Discerning,
+    FindsRelated,
     Memory,
     MemoryStore,
     Scope,
@@ -166,7 +166,7 @@ def _with_all_words(text: str, memories: Sequence[Memory]) -> list[Memory]:
 
 async def by_words(store: MemoryStore, text: str, limit: int) -> Sequence[Memory]:
     """Those that clearly have to do with the text. A store of ours loads no model for this."""
-    if isinstance(store, Discerning):
+    if isinstance(store, FindsRelated):
         return await store.related(text, limit, by_meaning=False)
     found = await store.search(text, limit)
     verdicts = clearly_related(text, [one.text for one in found])

@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Sequence
 
 from treadle.core.context import Context
 from treadle.core.errors import describe
-from treadle.core.memory import Discerning, Memory, MemoryStore
+from treadle.core.memory import FindsRelated, Memory, MemoryStore
 from treadle.core.messages import Turn
 from treadle.core.relevance import keywords
 from treadle.features.memory.extension import PROMPTS, TOPIC, Archive, MemoryTool, is_deferred
@@ -88,7 +88,7 @@ class Recall:
             self._found += found
 
     async def _look_by_meaning(self) -> None:
-        if isinstance(store := self._archive.store, Discerning):
+        if isinstance(store := self._archive.store, FindsRelated):
             found = await store.related(self._prompt, _MOST_RECALLED * 2, by_meaning=True)
             self._found += found
             self._has_embedded = True

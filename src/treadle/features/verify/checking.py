@@ -33,7 +33,7 @@ UNTIL_TRIES = 20  # unless the user has set a cap of their own
 UNTIL_IDLE_TRIES = 10  # in a row, with no call between them
 
 
-class Surroundings(Struct, frozen=True, kw_only=True):
+class CheckSetup(Struct, frozen=True, kw_only=True):
     settings: VerifySettings
     choice: Choice
     until: str
@@ -45,9 +45,9 @@ class Surroundings(Struct, frozen=True, kw_only=True):
 
 
 class Checking:
-    def __init__(self, surroundings: Surroundings) -> None:
-        self._surroundings, self._settings = surroundings, surroundings.settings
-        self._is_change = changes_files if surroundings.content else may_change_files
+    def __init__(self, setup: CheckSetup) -> None:
+        self._setup, self._settings = setup, setup.settings
+        self._is_change = changes_files if setup.content else may_change_files
         self._baseline: tuple[LoggedEvent, str, Outcome] | None = None  # with its task's start, and its command
         self.begin_run()
 
@@ -57,29 +57,29 @@ class Checking:
         self._idle_tries = 0
 
     async def check(self, context: Context) -> None:
-        until = self._surroundings.until
+        until = self._setup.until
         if context.mode == "plan":
-            if until and not self._surroundings.attended:
+            if until and not self._setup.attended:
                 context.stop("check_failed", f"Plan mode only reads, so `{until}` was not run.")
             return
         if until and not await self._passes(Check(until, "until"), context):
             return
         if self._is_due(self._task(context)):
             if not until:
-                await self._surroundings.choice.offer(context)
-            if (check := self._surroundings.choice.check) and check.command != until:
+                await self._setup.choice.offer(context)
+            if (check := self._setup.choice.check) and check.command != until:
                 await self._passes(check, context)
 
     async def last_word(self, context: Context) -> Sequence[Checked]:
         """A verdict on files that have changed since is none."""
-        task, until = self._task(context), self._surroundings.until
+        task, until = self._task(context), self._setup.until
         words = [one for one in self._latest.values() if not self._has_changed_since(one, task)]
         due = [Check(until, "until")] if until else []
         if self._is_due(task):
-            check = self._surroundings.choice.check
+            check = self._setup.choice.check
             due += [check] if check and check.command != until else []
             if not due:
-                return [await self._not_run(Checked("not_run", reason=self._surroundings.choice.lack), task, context)]
+                return [await self._not_run(Checked("not_run", reason=self._setup.choice.lack), task, context)]
         for check in due:
             if all(word.command != check.command for word in words):
                 reason = "Plan mode only reads." if context.mode == "plan" else "The run ended first."
@@ -87,7 +87,7 @@ class Checking:
         return words
 
     def _task(self, context: Context) -> Task:
-        return task_in(context.past, attended=self._surroundings.attended)
+        return task_in(context.past, attended=self._setup.attended)
 
     def _is_due(self, task: Task) -> bool:
         """Somebody who interrupts and asks a question does not want the work taken up again."""
@@ -95,16 +95,14 @@ class Checking:
             return False
         if any(one.source != "until" for one in self._latest.values()):  # even if all has been taken back since
             return True
-        return task.has_changes if self._surroundings.content else any(map(self._is_change, task.events))
+        return task.has_changes if self._setup.content else any(map(self._is_change, task.events))
 
     def _has_changed_since(self, checked: Checked, task: Task) -> bool:
         return any(map(self._is_change, since(checked, task.this_run)))
 
     async def _not_run(self, checked: Checked, task: Task, context: Context) -> Checked:
         reason = f"{what_the_agent_ran(task.events)} {checked.reason}".strip()
-        return self._surroundings.record(
-            replace(checked, reason=reason, weaker_tests=await self._weaker(task, context))
-        )
+        return self._setup.record(replace(checked, reason=reason, weaker_tests=await self._weaker(task, context)))
 
     async def _passes(self, check: Check, context: Context) -> bool:
         """If not, the agent is sent back or the run is stopped."""
@@ -117,7 +115,7 @@ class Checking:
         checked, outcome = await self._run(check, task, context)
         if last and is_unchanged and not any(map(may_change_files, since(last, task.this_run))):
             checked = with_flaky(checked, last)
-        self._latest[check.command] = checked = self._surroundings.record(checked)
+        self._latest[check.command] = checked = self._setup.record(checked)
         if checked.verdict == "not_run" and check.source == "until":
             context.stop("check_failed", f"`{check.command}` could not be run.")
             return False
@@ -141,7 +139,7 @@ class Checking:
             self._idle_tries = 0 if has_acted else self._idle_tries + 1
             if self._idle_tries >= UNTIL_IDLE_TRIES:
                 return f"`{command}` still fails, and the agent has stopped working on it."
-            if tries >= UNTIL_TRIES and not self._surroundings.has_cap:
+            if tries >= UNTIL_TRIES and not self._setup.has_cap:
                 return f"`{command}` still fails at try {tries}. A cap such as --max-turns allows more."
             return ""
         if is_unchanged and not any(isinstance(event, UserSaid) for event in lately):
@@ -177,16 +175,14 @@ class Checking:
     async def _before(self, command: str, context: Context, *, strict: bool) -> "Outcome":
         from treadle.features.verify.running import Outcome, run_before
 
-        task, content = self._task(context), self._surroundings.content
+        task, content = self._task(context), self._setup.content
         if self._baseline and self._baseline[0] is task.start and self._baseline[1] == command:
             return self._baseline[2]
         changes, root = task.changes(), str(context.host.root)
         outside = [one.path for one in changes if not is_within(one.path, root)]
         if not content:
             outcome = Outcome(fault="Checkpoints are off.")
-        elif added := [
-            path for path in outside if any(is_within(path, one) for one in self._surroundings.other_folders)
-        ]:
+        elif added := [path for path in outside if any(is_within(path, one) for one in self._setup.other_folders)]:
             outcome = Outcome(fault=f"The task has changed {some(added, 3)}, outside the project's folder.")
         else:
             outcome = await run_before(
@@ -196,7 +192,7 @@ class Checking:
         return outcome
 
     async def _weaker(self, task: Task, context: Context) -> tuple[WeakerTest, ...]:
-        root, content = str(context.host.root), self._surroundings.content
+        root, content = str(context.host.root), self._setup.content
         named = ((os.path.relpath(change.path, root), change) for change in task.changes(agents_only=True))
         files = {name: change for name, change in named if may_hold_tests(name) and context.may_read(change.path)}
         if not (content and any(change.before for change in files.values())):

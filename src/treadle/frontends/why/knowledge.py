@@ -10,7 +10,7 @@ from pathlib import Path
 from treadle.core import events
 from treadle.core.display import Summary
 from treadle.core.messages import Turn
-from treadle.core.window import written
+from treadle.core.window import call_as_text
 from treadle.engine.history import History
 from treadle.frontends.why import commands, speech
 from treadle.frontends.why.findings import Finding, Weight, cite, cite_calls
@@ -126,7 +126,7 @@ def _still_known(outcome: Outcome) -> dict[str, str]:
             known |= {result.call_id: result.text for result in message.results}
             others += message.texts
         else:
-            others += (message.text, *map(written, message.calls))
+            others += (message.text, *map(call_as_text, message.calls))
     return known | {"": "\n".join(others)}
 
 

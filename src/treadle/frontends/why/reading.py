@@ -14,7 +14,7 @@ from treadle.core.prompts import sections
 from treadle.core.secrets import Redactor
 from treadle.core.teams import Task
 from treadle.core.text import fair_share
-from treadle.core.window import written
+from treadle.core.window import call_as_text
 from treadle.engine.session import Session
 from treadle.frontends.why.findings import Evidence, cite, gist
 from treadle.frontends.why.runs import Log, Run
@@ -111,7 +111,7 @@ def _told(event: events.LoggedEvent) -> str:
     kind = type(event).__name__
     match event:
         case events.Replied(reply):
-            return " ".join([f"{kind}:", reply.text, *map(written, reply.calls)])
+            return " ".join([f"{kind}:", reply.text, *map(call_as_text, reply.calls)])
         case events.ToolFinished():
             return f"{event.tool} {'failed' if event.is_error else 'gave'}: {event.text}"
         case events.Result():
