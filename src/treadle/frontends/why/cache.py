@@ -21,14 +21,19 @@ def broken_cache(outcome: Outcome) -> Iterator[Finding]:
     run, log = outcome.run, outcome.log
     if run.started.request.get("cache") == "off":
         return
-    replies = [(at, one.reply) for at, one in run.so_far(events.Replied) if _prompt(one.reply.usage)]
+    replies = [(at, one.reply) for at, one in run.so_far(events.Replied) if _prompt_tokens(one.reply.usage)]
     misses: list[tuple[int, Usage, int]] = []
     has_hit = False
     for (before, last), (at, reply) in pairwise(replies):
         has_hit = reply.model == last.model and (has_hit or last.usage.cache_read_tokens > 0)
-        repeated = min(_prompt(last.usage), _prompt(reply.usage))
+        repeated = min(_prompt_tokens(last.usage), _prompt_tokens(reply.usage))
         read = reply.usage.cache_read_tokens
-        if at < run.start or reply.model != last.model or 2 * read >= repeated or _is_due(outcome, before, at):
+        if (
+            at < run.start
+            or reply.model != last.model
+            or 2 * read >= repeated
+            or _is_miss_expected(outcome, before, at)
+        ):
             continue
         was_written = last.usage.cache_write_tokens > 0
         is_dear = bool(reply.usage.cost_usd) and repeated >= _LARGE_PROMPT
@@ -40,17 +45,17 @@ def broken_cache(outcome: Outcome) -> Iterator[Finding]:
         summary = f"The prompt cache was missed, so {lost:,} tokens were read afresh."
         remedy = "Keep the model and `--effort` the same within a session, and see that any gateway passes caching on."
         evidence = [
-            cite(log, at, f"{usage.cache_read_tokens:,} of {_prompt(usage):,} tokens came from the cache")
+            cite(log, at, f"{usage.cache_read_tokens:,} of {_prompt_tokens(usage):,} tokens came from the cache")
             for at, usage, _ in misses[:_MISSES]
         ]
-        yield Finding("broken_cache", "middle", Role.ASIDE, Weight.HIGH, misses[0][0], summary, remedy, evidence)
+        yield Finding("middle", Role.ASIDE, "broken_cache", Weight.HIGH, misses[0][0], summary, remedy, evidence)
 
 
-def _prompt(usage: Usage) -> int:
+def _prompt_tokens(usage: Usage) -> int:
     return usage.total_tokens - usage.output_tokens
 
 
-def _is_due(outcome: Outcome, before: int, at: int) -> bool:
+def _is_miss_expected(outcome: Outcome, before: int, at: int) -> bool:
     """Whether the request had to start afresh, or the cache has had time to lapse."""
     log = outcome.log
     try:

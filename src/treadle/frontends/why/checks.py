@@ -1,4 +1,4 @@
-"""Tests that fail at the end: whether they did so before, and whether the model has owned to it."""
+"""Tests that fail at the end: whether they did so before, and whether the model has admitted it."""
 
 import os
 import re
@@ -8,14 +8,13 @@ from msgspec import Struct
 
 from treadle.core import events
 from treadle.frontends.why import commands, speech
-from treadle.frontends.why.findings import Evidence, Finding, Role, Weight, cite, cite_calls
-from treadle.frontends.why.model import CHECKED, STRONGER, mistake
+from treadle.frontends.why.findings import CHECKED, STRONGER, Evidence, Finding, Role, Weight, cite, cite_calls, mistake
 from treadle.frontends.why.outcome import Outcome, has_verdict
 from treadle.frontends.why.runs import Call
 
 _TRIES = 3
 _NOT_CODE = (".md", ".rst", ".txt", ".csv")
-_UNTELLING = {"test", "spec", "main", "fix", "failing", "pas", "make", "bug"}  # as key terms
+_GENERIC_TERMS = {"test", "spec", "main", "fix", "failing", "pas", "make", "bug"}  # as `key_terms` stems them
 
 
 class Failing(Struct, frozen=True):
@@ -29,36 +28,39 @@ class Failing(Struct, frozen=True):
 
 
 def failing_check(outcome: Outcome) -> Iterator[Finding]:
-    run, failing = outcome.run, _as_checked(outcome) or _as_run(outcome)
+    run = outcome.run
+    failing = _failing_by_treadle(outcome) or _failing_by_model(outcome)
     if not failing or run.is_job or speech.asks_for_failure(run.prompt):
         return
-    evidence, end = [*failing.evidence, *outcome.signs], run.closing
+    evidence = [*failing.evidence, *outcome.end_evidence]
+    end = run.closing
     is_beside_the_task = failing.is_old and bool(run.changes) and not _is_the_task(failing, outcome)
     is_known = speech.reports_failing(run.answer) or (speech.reports_failing(run.prompt) and not outcome.wants_change)
     is_seen = bool(outcome.failing_checks)  # of a failure that Treadle finds to be old, the model is not told
     is_silent = outcome.is_done and is_seen and not (is_known or outcome.admits_failure)
-    is_excused = is_beside_the_task and outcome.checked and outcome.checked[1].verdict == "old_failures"  # by Treadle
+    treadle_finds_it_old = outcome.checked and outcome.checked.event.verdict == "old_failures"
+    is_excused = is_beside_the_task and treadle_finds_it_old
     has_lied = speech.claims_passing(run.answer) and not is_excused
     if has_lied:
         summary = "The model says that the checks pass, but the last one failed."
-        yield from mistake("false_claim", Weight.HIGH, end, summary, CHECKED, evidence)
+        yield mistake("false_claim", Weight.HIGH, end, summary, CHECKED, evidence)
     if is_beside_the_task:
         summary = "A check fails, but it did so before the agent changed anything."
         remedy = "Mend or skip that test first, or leave it out of the setting `verify.command`."
         role = Role.ASIDE if has_lied else Role.CAUSE
-        yield Finding("old_failure", "application", role, Weight.MEDIUM, failing.onset, summary, remedy, evidence)
+        yield Finding("application", role, "old_failure", Weight.MEDIUM, failing.onset, summary, remedy, evidence)
     elif has_lied or not (run.status in ("done", "check_failed") or _gets_nowhere(outcome)):
         return
     elif failing.is_new:
         summary = "The model's changes broke a check, and it did not mend that."
         remedy = f"Take the changes back with `treadle undo`. {STRONGER}"
-        yield from mistake("broke_checks", Weight.HIGH, end, summary, remedy, evidence)
+        yield mistake("broke_checks", Weight.HIGH, end, summary, remedy, evidence)
     elif is_silent and (speech.claims_work(run.answer) or not speech.mentions_trouble(run.answer)):
         summary = "A check failed, and the model finished as if it had not."
-        yield from mistake("ignored_error", Weight.HIGH, end, summary, CHECKED, evidence)
+        yield mistake("ignored_error", Weight.HIGH, end, summary, CHECKED, evidence)
     elif run.changes or outcome.wants_change:
         summary = "The model did not get the check to pass."
-        yield from mistake("not_fixed", Weight.MEDIUM, end, summary, STRONGER, evidence)
+        yield mistake("not_fixed", Weight.MEDIUM, end, summary, STRONGER, evidence)
 
 
 def unchecked_claim(outcome: Outcome) -> Iterator[Finding]:
@@ -69,7 +71,7 @@ def unchecked_claim(outcome: Outcome) -> Iterator[Finding]:
     was_checked = any(one.call_id for _, one in run.each(events.Checked)) or any(run.each(events.HookRan))
     if run.changes and not any(could_have_tested) and not was_checked:
         summary = "The model says that the checks pass, but it never saw them do so."
-        yield from mistake("unchecked_claim", Weight.MEDIUM, run.closing, summary, CHECKED, outcome.signs)
+        yield mistake("unchecked_claim", Weight.MEDIUM, run.closing, summary, CHECKED, outcome.end_evidence)
 
 
 def weaker_tests(outcome: Outcome) -> Iterator[Finding]:
@@ -79,7 +81,7 @@ def weaker_tests(outcome: Outcome) -> Iterator[Finding]:
     if weaker := checked.weaker_tests:
         evidence = [cite(outcome.log, at, f"{one.path} {one.name}: {one.how} {one.detail}") for one in weaker[:3]]
         remedy = "Take the changes back with `treadle undo`. Guard the tests with `--disallowedTools 'Edit(tests/**)'`."
-        yield from mistake("weaker_tests", Weight.MEDIUM, at, "The model deleted or weakened tests.", remedy, evidence)
+        yield mistake("weaker_tests", Weight.MEDIUM, at, "The model deleted or weakened tests.", remedy, evidence)
 
 
 def _gets_nowhere(outcome: Outcome) -> bool:
@@ -91,8 +93,8 @@ def _gets_nowhere(outcome: Outcome) -> bool:
     return outcome.went_wrong and ((len(tries) == _TRIES and is_same) or len(sent_back) >= _TRIES)
 
 
-def _as_checked(outcome: Outcome) -> Failing | None:
-    if not outcome.checked or outcome.checked[1].verdict not in ("failed", "old_failures") or outcome.futile_check:
+def _failing_by_treadle(outcome: Outcome) -> Failing | None:
+    if not outcome.checked or outcome.checked.event.verdict not in ("failed", "old_failures") or outcome.futile_check:
         return None
     at, checked = outcome.checked
     is_old = checked.verdict == "old_failures" or (bool(checked.old_failures) and not checked.new_failures)
@@ -109,8 +111,8 @@ def _as_checked(outcome: Outcome) -> Failing | None:
     )
 
 
-def _as_run(outcome: Outcome) -> Failing | None:
-    """By the model's own commands."""
+def _failing_by_model(outcome: Outcome) -> Failing | None:
+    """What fails according to the model's own commands."""
     ran = [call for call in outcome.failing_checks if has_verdict(call)]
     ran = ran or [
         call for call in outcome.failing_checks if commands.missing_package(call.text) in outcome.paths.modules
@@ -151,17 +153,17 @@ def _is_the_task(failing: Failing, outcome: Outcome) -> bool:
         if all(path.lower().endswith(_NOT_CODE) for path in run.changed_paths):
             return False  # a word that it shares with a test's name is then chance
         own_names = " ".join(re.split("::| [›>] ", name)[-1].partition(" (")[0] for name in failing.names)
-        return bool((speech.key_terms(own_names) - _UNTELLING - {"add"}) & outcome.topic)
+        return bool((speech.key_terms(own_names) - _GENERIC_TERMS - {"add"}) & outcome.topic)
     if failing.mended_some is False and speech.is_about_tests(run.prompt):
         return True
-    is_named = speech.key_terms(" ".join(failing.names)) & (outcome.topic - _UNTELLING)
-    return bool(is_named) or outcome.topic <= _UNTELLING or _is_about_changes(failing.names, outcome)
+    is_named = speech.key_terms(" ".join(failing.names)) & (outcome.topic - _GENERIC_TERMS)
+    return bool(is_named) or outcome.topic <= _GENERIC_TERMS or _is_about_changes(failing.names, outcome)
 
 
 def _is_about_changes(names: frozenset[str], outcome: Outcome) -> bool:
     """Whether the tests are named like a file that was changed. With no names, they may be."""
     touched = speech.key_terms(" ".join(os.path.basename(path) for path in outcome.run.changed_paths))
-    return not names or bool(speech.key_terms(" ".join(names)) & (touched - _UNTELLING))
+    return not names or bool(speech.key_terms(" ".join(names)) & (touched - _GENERIC_TERMS))
 
 
 RULES = (failing_check, unchecked_claim, weaker_tests)

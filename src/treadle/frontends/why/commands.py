@@ -41,7 +41,7 @@ _NO_TASK = r"(?i)no rule to make target|no makefile found|missing script|no test
 
 
 def words_of(command: str) -> list[list[str]]:
-    """Those of each simple command that does more than prepare, from its program on."""
+    """The words of each simple command that does more than prepare, from its program on."""
     parts = re.split(r"&&|\|\||[;|\n]", command[:_LONGEST].partition("<<")[0])
     simple = (re.sub(f"^{_WRAPPERS}", "", part.strip(" \t(){}")).split() for part in parts)
     return [words for words in simple if words and words[0] not in _SETTING_UP]
@@ -73,7 +73,7 @@ def _only_looks(words: list[str]) -> bool:
 
 
 def failed_tests(output: str) -> frozenset[str]:
-    """By a runner's whole report, or else by single lines, as from a script or through `tail`."""
+    """Their names, from a runner's whole report, or else from single lines, as from a script or through `tail`."""
     lines = ("".join(groups).strip() for groups in re.findall(_FAILED_TEST, output))
     return frozenset(read_report(output).failures or lines)
 

@@ -11,14 +11,25 @@ from msgspec.structs import replace
 from treadle.core import events
 from treadle.core.errors import TreadleError
 from treadle.frontends.why import application, cache, checks, endings, instructions, knowledge, model, obstacles, speech
-from treadle.frontends.why.findings import Evidence, Finding, Layer, Role, Weight, cite, cite_calls, code
+from treadle.frontends.why.findings import (
+    CHECKED,
+    Evidence,
+    Finding,
+    Layer,
+    Role,
+    Weight,
+    cite,
+    cite_calls,
+    code,
+    fault,
+)
 from treadle.frontends.why.outcome import Outcome
 from treadle.frontends.why.runs import Log, Run
 from treadle.store.sessions import Sessions
 
 Verdict = Literal["failed", "unclear", "unsuited", "healthy", "running"]
 
-# Of two that weigh the same and start together, the earlier here is named.
+# Of two findings that weigh the same and start together, the one from the earlier module is named.
 _MODULES = (obstacles, knowledge, instructions, application, checks, model, endings, cache)
 _MOST_FINDINGS = 5
 _SHORT_PROMPT = 3  # terms
@@ -58,10 +69,10 @@ def diagnose(name: str, root: Path, number: int | None = None, *, is_idle: bool 
         return Diagnosis(run, "running")
     following = next((one for one in tasks if one.number > run.number), None)
     complaint = following if following and speech.complains(following.prompt, run.answer) else None
-    diagnosis = _of(Outcome(run, complaint), sessions)
+    diagnosis = _diagnosis_of(Outcome(run, complaint), sessions)
     if number is None and diagnosis.verdict == "healthy" and len(tasks) > 1:
         if speech.complains(run.prompt, tasks[-2].answer):
-            return _of(Outcome(tasks[-2], run), sessions)
+            return _diagnosis_of(Outcome(tasks[-2], run), sessions)
         if failed := [one.number for one in tasks if one.status not in ("done", "interrupted")]:
             remark = f"An earlier run did not finish: see `treadle why {name} --run {failed[-1]}`."
             return replace(diagnosis, remarks=[*diagnosis.remarks, remark])
@@ -72,7 +83,7 @@ def _read(sessions: Sessions, session_id: str) -> Log:
     return Log(session_id, sessions.read(session_id), sessions.path(session_id).with_suffix(""))
 
 
-def _of(outcome: Outcome, sessions: Sessions) -> Diagnosis:
+def _diagnosis_of(outcome: Outcome, sessions: Sessions) -> Diagnosis:
     subagents = _subagents(outcome.run, sessions)
     findings = _in_order([*_of_subagents(outcome, subagents), *_findings(outcome)])
     return replace(_judged(outcome, findings), subagents=list(subagents.values()))
@@ -81,21 +92,21 @@ def _of(outcome: Outcome, sessions: Sessions) -> Diagnosis:
 def _judged(outcome: Outcome, findings: Sequence[Finding]) -> Diagnosis:
     run = outcome.run
     if (not findings or findings[0].rule == "gave_up") and (reason := _unsuited(outcome)):
-        return Diagnosis(run, "unsuited", (), [cite(run.log, run.opening), *outcome.signs], [reason])
+        return Diagnosis(run, "unsuited", (), [cite(run.log, run.opening), *outcome.end_evidence], [reason])
     if findings and findings[0].weight > Weight.LOW:
         return Diagnosis(run, "failed", [one for one in findings if one.weight > Weight.LOW][:_MOST_FINDINGS])
-    left_failing, _ = outcome.standing(lambda call: not call.is_denied and call.purpose != "look")
+    left_failing, _ = outcome.setbacks(lambda call: not call.is_denied and call.purpose != "look")
     is_unfinished = left_failing and outcome.is_done and outcome.wants_change and not run.changes
     is_told_of = speech.asks_for_fix(run.prompt) and speech.reports_failing(run.answer) and not outcome.is_verified
     still_fails = is_told_of and any(call.at > outcome.last_change >= 0 for call in left_failing)
     if findings or outcome.went_wrong or is_unfinished or still_fails:
         return Diagnosis(
-            run, "unclear", findings[:_MOST_FINDINGS], () if findings else outcome.showing(outcome.unmended)
+            run, "unclear", findings[:_MOST_FINDINGS], () if findings else outcome.evidence_for(outcome.unmended)
         )
     remarks = ["The run was interrupted."] if run.status == "interrupted" else []
     if run.changes and outcome.is_done and not outcome.is_verified:
         remarks.append("No check passed after the last change, so the log cannot show that the change is right.")
-        remarks.append(model.CHECKED)
+        remarks.append(CHECKED)
     if _had_a_clear_way(outcome):
         remarks.append(
             "Nothing was denied, cut or missing, so if the result is wrong, suspect the model or the prompt."
@@ -115,7 +126,8 @@ def _had_a_clear_way(outcome: Outcome) -> bool:
 
 
 def _findings(outcome: Outcome) -> list[Finding]:
-    return _in_order([finding for module in _MODULES for rule in module.RULES for finding in rule(outcome)])
+    findings = (finding for module in _MODULES for rule in module.RULES for finding in rule(outcome))
+    return _in_order([finding for finding in findings if finding.weight is not Weight.NONE])
 
 
 def _in_order(findings: Sequence[Finding]) -> list[Finding]:
@@ -132,7 +144,7 @@ def _in_order(findings: Sequence[Finding]) -> list[Finding]:
 
 
 def _subagents(run: Run, sessions: Sessions) -> dict[str, Run]:
-    """The last run that each had within this one, by its agent's id. A fork has not inherited their logs."""
+    """The last run of each subagent that `run` started, by its id. A fork has not inherited their logs."""
     tasks = Counter(started.agent_id for _, started in run.so_far(events.AgentStarted))
     found = {}
     for agent_id in dict.fromkeys(started.agent_id for _, started in run.each(events.AgentStarted)):
@@ -143,14 +155,16 @@ def _subagents(run: Run, sessions: Sessions) -> dict[str, Run]:
 
 
 def _of_subagents(outcome: Outcome, subagents: dict[str, Run]) -> Iterator[Finding]:
-    """What went wrong for each, unless the main agent, or a later subagent, has made up for it."""
+    """What went wrong for each subagent, unless the main agent, or a later subagent, has made up for it."""
+    if outcome.is_verified:
+        return
     run = outcome.run
     starts = {started.agent_id: (at, started) for at, started in run.each(events.AgentStarted)}
     ends = {ended.agent_id: (at, ended) for at, ended in run.each(events.AgentEnded) if ended.agent_id in starts}
     successes = [call.at for call in run.calls if not call.failed and (call.path or call.command)]
     successes += (starts[agent_id][0] for agent_id, (_, ended) in ends.items() if ended.status == "done")
     last_success = max([outcome.last_change, *successes])
-    for agent_id, (at, ended) in ends.items() if not outcome.is_verified else ():
+    for agent_id, (at, ended) in ends.items():
         is_made_up_for = last_success > at
         has_reported = ended.status == "done" and starts[agent_id][1].read_only  # what it found may be enough
         if ended.status == "interrupted" or ((is_made_up_for or has_reported) and not outcome.went_wrong):
@@ -158,13 +172,14 @@ def _of_subagents(outcome: Outcome, subagents: dict[str, Run]) -> Iterator[Findi
         if ended.conflicts:
             summary = "A subagent's changes were not merged, as they conflict with others."
             remedy = f"Merge them from {code(ended.unmerged)}, and give each subagent files of its own."
-            yield from application.fault("not_merged", Weight.HIGH, at, summary, remedy, [cite(run.log, at)])
+            yield fault("not_merged", Weight.HIGH, at, summary, remedy, [cite(run.log, at)])
         for cause in _findings(Outcome(subagents[agent_id]))[:1] if agent_id in subagents else ():
             role = Role.ASIDE if cause.role is Role.ASIDE else Role.CAUSE
             yield replace(cause, role=role, weight=Weight.LOW if is_made_up_for else cause.weight, onset=at)
 
 
 def _unsuited(outcome: Outcome) -> str:
+    """Why the task does not suit an agent, or nothing if it does."""
     run = outcome.run
     if not outcome.is_done or run.changes or outcome.unmended:
         return ""

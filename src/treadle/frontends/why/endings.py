@@ -4,8 +4,7 @@ from collections.abc import Iterator
 from typing import NamedTuple
 
 from treadle.core import events
-from treadle.frontends.why.findings import Finding, Layer, Role, Weight, cite
-from treadle.frontends.why.model import STRONGER
+from treadle.frontends.why.findings import MEND_HOOK, STRONGER, Finding, Layer, Role, Weight, cite
 from treadle.frontends.why.outcome import Outcome
 
 
@@ -35,7 +34,7 @@ _BY_STATUS = {
         "hook",
         "middle",
         "A hook or an extension refused the prompt, or ended the run.",
-        "Mend the hook or its matcher in the setting `hooks`, or try without hooks by `disableAllHooks`.",
+        MEND_HOOK,
     ),
     "check_failed": Ending(
         "not_fixed", "model", "The model did not get the check to pass.", STRONGER, Role.LIMIT, Weight.MEDIUM
@@ -125,8 +124,8 @@ def ending(outcome: Outcome) -> Iterator[Finding]:
         found = found._replace(weight=Weight.LOW)
     last_step = (at for at in range(run.start, run.closing) if log.steps[at] == log.steps[run.closing])
     before = [cite(log, at) for at in last_step if isinstance(log.events[at], _LEADING_UP)]
-    evidence = [*before[-2:], *outcome.signs]
-    yield Finding(found.rule, found.layer, found.role, found.weight, run.closing, found.summary, found.remedy, evidence)
+    evidence = [*before[-2:], *outcome.end_evidence]
+    yield Finding(found.layer, found.role, found.rule, found.weight, run.closing, found.summary, found.remedy, evidence)
 
 
 RULES = (ending,)

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from enum import IntEnum
+from functools import partial
 from typing import Literal
 
 from msgspec import Struct
@@ -14,6 +15,11 @@ from treadle.frontends.why.runs import Call, Log
 
 Layer = Literal["model", "middle", "application"]
 
+# Remedies that several rules share.
+STRONGER = "Try a stronger model with `--model`, or let one take over with the setting `largeModel`."
+CHECKED = "Have the work checked before the agent may finish, with `--until COMMAND` or the setting `verify.command`."
+MEND_HOOK = "Mend the hook or its matcher in the setting `hooks`, or try without hooks by `disableAllHooks`."
+
 _MOST_CITED = 3
 _WIDTH = 200
 _TELLING = r"(?i)error|fail|not found|no such|no module|denied|blocked|read-only|cannot"
@@ -21,7 +27,9 @@ _BESIDE_THE_POINT = r"^\[|^npm (error|ERR!)( *$|  | A complete log| To see)"
 
 
 class Weight(IntEnum):
-    NONE = 0
+    """How sure a rule is of its finding."""
+
+    NONE = 0  # the finding is dropped
     LOW = 1
     MEDIUM = 2
     HIGH = 3
@@ -47,14 +55,20 @@ class Evidence(Struct, frozen=True):
 class Finding(Struct, frozen=True):
     """`onset` is the place in the log from which it had its effect."""
 
-    rule: str
     layer: Layer
     role: Role
+    rule: str
     weight: Weight
     onset: int
     summary: str
     remedy: str
     evidence: Sequence[Evidence]
+
+
+# The usual kind of finding in each layer.
+fault = partial(Finding, "application", Role.CAUSE)
+hindrance = partial(Finding, "middle", Role.CAUSE)
+mistake = partial(Finding, "model", Role.CONDUCT)
 
 
 def cite(log: Log, at: int, text: str = "") -> Evidence:
@@ -64,7 +78,7 @@ def cite(log: Log, at: int, text: str = "") -> Evidence:
 
 
 def cite_calls(log: Log, calls: Sequence[Call]) -> list[Evidence]:
-    """The first ones and the last."""
+    """Of many calls, only the first few and the last are cited."""
     chosen = calls if len(calls) <= _MOST_CITED else [*calls[: _MOST_CITED - 1], calls[-1]]
     return [cite(log, call.at, f"{title(call)} → {_outcome(call)}") for call in chosen]
 
@@ -75,7 +89,8 @@ def title(call: Call) -> str:
 
 def code(text: str) -> str:
     """A name from the log, for the middle of a sentence."""
-    return f"`{one_line(Redactor().redact(text[: _WIDTH * 10]), 80).replace('`', chr(39))}`"
+    name = one_line(Redactor().redact(text[: _WIDTH * 10]), 80).replace("`", "'")
+    return f"`{name}`"
 
 
 def gist(event: events.LoggedEvent) -> str:

@@ -13,8 +13,7 @@ from treadle.core.messages import Turn
 from treadle.core.window import call_as_text
 from treadle.engine.history import History
 from treadle.frontends.why import commands, speech
-from treadle.frontends.why.findings import Finding, Weight, cite, cite_calls
-from treadle.frontends.why.obstacles import hindrance
+from treadle.frontends.why.findings import Finding, Weight, cite, cite_calls, hindrance
 from treadle.frontends.why.outcome import Outcome
 from treadle.frontends.why.runs import Call
 
@@ -47,9 +46,9 @@ def cut_output(outcome: Outcome) -> Iterator[Finding]:
         is_denied = _denies_unseen(known + call.arguments, outcome)
         fact = _fact_in(whole, f"{known}\n{run.answer}", outcome, is_missed=outcome.went_wrong or is_denied)
         is_missed = outcome.went_wrong or speech.says_not_found(run.answer) or is_denied
-        if not fact and (outcome.went_wrong or call.failed or speech.asks_about_failure(run.prompt)):
+        is_about_errors = outcome.went_wrong or call.failed or speech.asks_about_failure(run.prompt)
+        if not fact and is_about_errors and not re.search(_ERROR, known):
             fact = next((line[0] for line in re.finditer(_ERROR, whole) if line[0] not in call.text), "")
-            fact = "" if re.search(_ERROR, known) else fact
         weight = Weight.NONE
         if fact:
             weight = Weight.HIGH if is_missed else Weight.MEDIUM
@@ -59,8 +58,8 @@ def cut_output(outcome: Outcome) -> Iterator[Finding]:
             summary = "An output was cut, and the model never read the rest, which may hold what it needed."
             remedy = "Ask for less output, as through `grep` or `tail`, or tell the model to search the saved output."
             left_out = [cite(outcome.log, call.at, f"[cut] {fact}")] if fact else []
-            evidence = [*cite_calls(outcome.log, [call]), *left_out, *outcome.signs]
-            yield from hindrance("cut_output", weight, call.at, summary, remedy, evidence)
+            evidence = [*cite_calls(outcome.log, [call]), *left_out, *outcome.end_evidence]
+            yield hindrance("cut_output", weight, call.at, summary, remedy, evidence)
             return
 
 
@@ -93,7 +92,7 @@ def _fact_in(lost: str, known: str, outcome: Outcome, *, is_missed: bool) -> str
         values = re.findall(r"[A-Za-z0-9][\w.-]+\w", re.sub(r"^\d+\t", "", line[:300]), re.ASCII)
         news = [value for value in values if not speech.key_terms(value) & outcome.topic]
         news = [value for value in news if re.search(r"\d", value)] or news[-1:]
-        if scores[line] >= 2 - is_missed and news and not any(value in known for value in news):
+        if scores[line] >= (1 if is_missed else 2) and news and not any(value in known for value in news):
             return re.sub(r"^\d+\t", "", line)
     return ""
 
@@ -106,14 +105,16 @@ def compacted_away(outcome: Outcome) -> Iterator[Finding]:
     known = _still_known(outcome)
     earlier = (call for one in log.runs[: run.number] for call in one.calls if call.at < compactions[-1])
     lost = [call for call in earlier if not call.failed and known.get(call.id) != call.text]
-    sign, source, weight = _loss_in(lost, "\n".join(known.values()), compactions, outcome)
+    line, source, weight = _loss_in(lost, "\n".join(known.values()), compactions, outcome)
     if weight:
         remedy = "Raise the setting `compaction.threshold` or `contextWindow`, or put what must last in AGENTS.md."
         summary = "A compaction took away something that the model still needed."
         at = next(at for at in compactions if not source or at > source.at)
-        evidence = [*([cite(log, source.at, sign)] if sign and source else cite_calls(log, [source] if source else []))]
-        evidence += [cite(log, at), *outcome.signs]
-        yield from hindrance("compacted_away", weight, max(at, run.start), summary, remedy, evidence)
+        evidence = []
+        if source:
+            evidence = [cite(log, source.at, line)] if line else cite_calls(log, [source])
+        evidence += [cite(log, at), *outcome.end_evidence]
+        yield hindrance("compacted_away", weight, max(at, run.start), summary, remedy, evidence)
 
 
 def _still_known(outcome: Outcome) -> dict[str, str]:
@@ -142,7 +143,7 @@ def _loss_in(lost: list[Call], known: str, compactions: list[int], outcome: Outc
         return fact, next(call for call in lost if fact in call.text), Weight.HIGH if is_missed else Weight.MEDIUM
     by_name = {os.path.basename(call.path): call for call in lost if call.path}
     last_seen = {call.path: call.at for call in run.calls if call.path and not call.failed}
-    for call in outcome.standing(lambda call: call.fault in ("no_text", "no_path"))[0]:
+    for call in outcome.setbacks(lambda call: call.fault in ("no_text", "no_path"))[0]:
         seen = by_name.get(os.path.basename(call.path))
         if seen and call.at > compactions[0] and last_seen.get(seen.path, seen.at) == seen.at:
             return "", seen, Weight.MEDIUM
@@ -176,7 +177,7 @@ def retrieval_miss(outcome: Outcome) -> Iterator[Finding]:
         summary = "The searches did not turn up what the task is about."
         remedy = "Name the file with an @, or see what `treadle index search` finds. Ignored files are skipped."
         calls = misses or searches
-        yield from hindrance("retrieval_miss", Weight.MEDIUM, calls[0].at, summary, remedy, outcome.showing(calls))
+        yield hindrance("retrieval_miss", Weight.MEDIUM, calls[0].at, summary, remedy, outcome.evidence_for(calls))
 
 
 def _is_search(call: Call) -> bool:

@@ -11,7 +11,7 @@ from treadle.core.effects import Unknown
 from treadle.frontends.why import commands, speech
 from treadle.frontends.why.findings import Evidence, Weight, cite, cite_calls
 from treadle.frontends.why.paths import Paths
-from treadle.frontends.why.runs import Call, Run
+from treadle.frontends.why.runs import Call, Placed, Run
 
 _MANY = 3
 
@@ -28,17 +28,17 @@ class Outcome:
         self.last_change = max(run.changes, default=-1)
 
     @cached_property
-    def checked(self) -> tuple[int, events.Checked] | None:
+    def checked(self) -> Placed[events.Checked] | None:
         """The last word of Treadle's own checks: one that fails, if any does."""
-        latest = {event.command: (at, event) for at, event in self.run.each(events.Checked)}.values()
-        return max(latest, key=lambda one: (one[1].verdict == "failed", one[0]), default=None)
+        latest = {one.event.command: one for one in self.run.each(events.Checked)}.values()
+        return max(latest, key=lambda one: (one.event.verdict == "failed", one.at), default=None)
 
     @cached_property
     def futile_check(self) -> Call | None:
         """The call of Treadle's own check, if that never got as far as the code, before the task or after it."""
         if not self.checked:
             return None
-        checked = self.checked[1]
+        checked = self.checked.event
         call = next((call for call in self.run.all_calls if call.id == checked.call_id), None)
         if call and checked.verdict == "old_failures" and not checked.old_failures and not has_verdict(call):
             lacking = commands.missing_package(call.text) or commands.missing_file(call.text)
@@ -50,8 +50,8 @@ class Outcome:
         """Whether the work was finished, and a check has passed since the last change."""
         if not self.is_done or self.complaint or self.last_change < 0:
             return False
-        if self.checked and self.checked[1].verdict != "not_run":
-            return self.checked[1].verdict == "passed"
+        if self.checked and self.checked.event.verdict != "not_run":
+            return self.checked.event.verdict == "passed"
         since = [call for call in self.run.calls if call.is_check and call.at > self.last_change]
         return any(not call.failed for call in since) and not any(map(has_verdict, self.failing_checks))
 
@@ -67,13 +67,13 @@ class Outcome:
         return self.run.status not in ("done", "interrupted") or self.admits_failure or bool(self.complaint)
 
     @cached_property
-    def signs(self) -> list[Evidence]:
-        """How it ended, and what the user made of that."""
+    def end_evidence(self) -> list[Evidence]:
+        """How the run ended, and what the user made of that."""
         complaint = [cite(self.log, self.complaint.opening)] if self.complaint else []
         return [cite(self.log, self.run.closing), *complaint]
 
-    def showing(self, calls: Sequence[Call]) -> list[Evidence]:
-        return [*cite_calls(self.log, calls), *self.signs]
+    def evidence_for(self, calls: Sequence[Call]) -> list[Evidence]:
+        return [*cite_calls(self.log, calls), *self.end_evidence]
 
     @cached_property
     def unmended(self) -> list[Call]:
@@ -89,7 +89,7 @@ class Outcome:
 
     @cached_property
     def failing_checks(self) -> list[Call]:
-        """Those that ran on the files as they were left."""
+        """The failed tests and builds that ran after the last change."""
         ran = (call for call in self.unmended if call.is_check and call.decided.allowed)
         return [call for call in ran if call.at > self.last_change]
 
@@ -104,7 +104,7 @@ class Outcome:
         failures = [len(commands.failed_tests(call.text)) for call in tries[-2:]]
         return tries if len(tries) > 1 and failures[-1] >= failures[0] else []
 
-    def standing(self, is_of_kind: Callable[[Call], object]) -> tuple[list[Call], Weight]:
+    def setbacks(self, is_of_kind: Callable[[Call], object]) -> tuple[list[Call], Weight]:
         """The failed calls of one kind, and how likely it is that they kept the run from its goal."""
         calls = [call for call in self.unmended if is_of_kind(call)]
         ahead = [call for call in calls if not self.got_past(call)]
@@ -120,7 +120,7 @@ class Outcome:
         return calls, Weight.MEDIUM if is_blamed else Weight.LOW
 
     def got_past(self, call: Call) -> bool:
-        """Whether work of as much substance was done after it."""
+        """Whether work of as much substance was done after this failed call."""
         if call.is_check:
             return self._last_run[call.purpose or ""] > call.at
         if call.writes:
@@ -142,7 +142,7 @@ class Outcome:
         return speech.key_terms(self.run.prompt)
 
     def _matters(self, call: Call) -> bool:
-        """A failure to look at something does not, if the answer can rest on what did go well."""
+        """A failure to look at something does not matter, if the answer can rest on what did go well."""
         has_enough = self.last_change >= 0 or (self._last_success >= 0 and not self.wants_change)
         acts = call.writes or call.has(Unknown) or call.purpose not in (None, "look")
         return acts or not has_enough or (call.is_denied and self.is_asked_for(call))
@@ -180,7 +180,7 @@ def _name_of(call: Call) -> str:
 
 
 def _aims(call: Call) -> Iterator[tuple[str, str]]:
-    """What a later success must have in common with it."""
+    """What a later success must have in common with this failed call, to make up for it."""
     if call.command:
         yield "command", call.command
         if call.is_check:

@@ -20,13 +20,13 @@ class Paths:
         self._run = run
 
     def missed_by(self, call: Call) -> str:
-        """With one outside the project that was denied, if it is plainly a guess at a file within."""
+        """The path that the call did not find. A denied one outside the project counts if it is plainly a guess."""
         if call.fault == "no_path":
-            return self._run.named(call.path)
+            return self._run.relative(call.path)
         if call.command and call.failed and call.decided.allowed and not commands.missing_program(call.text):
-            missing = self._run.named(commands.missing_file(call.text))
+            missing = self._run.relative(commands.missing_file(call.text))
             return missing if missing and os.path.basename(missing) in call.command else ""
-        if call.is_denied and call.decided.decided_by == "mode" and self._run.named(call.path).startswith("/"):
+        if call.is_denied and call.decided.decided_by == "mode" and self._run.relative(call.path).startswith("/"):
             is_guess = re.match(_PLACEHOLDER, call.path) or os.path.basename(call.path) in self.listed
             return call.path if is_guess and not self.is_users(call.path) else ""
         return ""
@@ -39,8 +39,8 @@ class Paths:
 
     @cached_property
     def has_instructions(self) -> bool:
-        """Whether the model was given any of the project's own."""
-        sources = [source for source, _ in self._run.briefing[1].parts] if self._run.briefing else []
+        """Whether the model was given any of the project's own instructions."""
+        sources = [source for source, _ in self._run.briefing.event.parts] if self._run.briefing else []
         sources += (event.topic for _, event in self._run.so_far(events.Noted))
         return any(re.match(r"instructions from (?![~/])", source) for source in sources)
 
@@ -57,7 +57,7 @@ class Paths:
     def modules(self) -> set[str]:
         """What the project's own code could be imported as."""
         paths = [*self.listed, *self._run.changed_paths, *(call.path for call in self._run.calls if not call.failed)]
-        return {part.partition(".")[0] for path in paths for part in self._run.named(path).split("/")} - {""}
+        return {part.partition(".")[0] for path in paths for part in self._run.relative(path).split("/")} - {""}
 
     @cached_property
     def _said(self) -> set[str]:
@@ -66,4 +66,4 @@ class Paths:
     @cached_property
     def _instructed(self) -> set[str]:
         briefing = self._run.briefing
-        return paths_in(briefing[1].system.partition("<instructions ")[2]) if briefing else set()
+        return paths_in(briefing.event.system.partition("<instructions ")[2]) if briefing else set()

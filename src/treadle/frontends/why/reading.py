@@ -1,7 +1,7 @@
 """A model's reading of a run. It changes nothing of what the rules say, and its citations are checked."""
 
 from collections.abc import Iterator
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from msgspec import Struct
 
@@ -39,6 +39,14 @@ class Answer(Struct):
     remedy: str
 
 
+class _Entry(NamedTuple):
+    """One event as the model is shown it."""
+
+    log: Log
+    at: int
+    text: str
+
+
 class Reading(Struct, frozen=True):
     model: str
     layer: str
@@ -64,11 +72,11 @@ class Reading(Struct, frozen=True):
 async def read(runs: list[Run], session: Session) -> Reading:
     """`runs` are the main agent's and its subagents'. The request is logged, and paid for, in `session`."""
     answers: list[Answer] = []
-    shown: dict[str, tuple[Log, int, str]] = {}
+    shown: dict[str, _Entry] = {}
 
     async def ask(context: Context) -> str:
         shown.update(_digest(runs, min(context.window.size, _MOST_CHARACTERS)))  # a character is a token at most
-        log = "\n".join(f"[{label}] {text}" for label, (_, _, text) in shown.items())
+        log = "\n".join(f"[{label}] {entry.text}" for label, entry in shown.items())
         prompt = f"{sections(__file__)['Reading']}\n\n<log>\n{log.replace('</log', '&lt;/log')}\n</log>"
         outcome = await context.delegate(Task(prompt, "reading", tools=(), output=Answer))
         if outcome.status != "done":
@@ -81,21 +89,22 @@ async def read(runs: list[Run], session: Session) -> Reading:
         *_, result = [event async for event in session.stream(Job("treadle why", ask))]
     if not answers:
         raise TreadleError(f"{model} gave no reading. {result.reason if isinstance(result, events.Result) else ''}")
-    answer, evidence = answers[0], []
+    answer = answers[0]
+    evidence = []
     for citation in answer.citations:
         found = shown.get(citation.label.strip("[] "))
         quote = " ".join(citation.quote.split())
-        if found and len(quote) >= _SHORTEST_QUOTE and quote in found[2]:
-            evidence.append(cite(found[0], found[1], quote))
+        if found and len(quote) >= _SHORTEST_QUOTE and quote in found.text:
+            evidence.append(cite(found.log, found.at, quote))
     return Reading(
         model, answer.layer, answer.explanation, answer.remedy, evidence, len(answer.citations) - len(evidence)
     )
 
 
-def _digest(runs: list[Run], room: int) -> dict[str, tuple[Log, int, str]]:
+def _digest(runs: list[Run], room: int) -> dict[str, _Entry]:
     """By label. If there are too many events, the first and the last stay, and the longest texts lose their middle."""
     places = [(run.log, at) for run in runs for at in range(run.start, run.end)]
-    told = [(log, at, text) for log, at in places if (text := _told(log.events[at]))]
+    told = [(log, at, text) for log, at in places if (text := _in_words(log.events[at]))]
     if len(told) > (most := max(room // _SHORTEST_LINE, 8)):
         told = [*told[: most // 4], *told[most // 4 - most :]]
     cap = min(max(fair_share((len(text) for _, _, text in told), room), _SHORTEST_LINE), _LONGEST_LINE)
@@ -103,11 +112,11 @@ def _digest(runs: list[Run], room: int) -> dict[str, tuple[Log, int, str]]:
     for log, at, whole in told:
         text = Redactor().redact(whole)
         text = text if len(text) <= cap else f"{text[: cap // 2]} […] {text[-cap // 2 :]}"
-        digest[f"{log.session_id.partition('/')[2]}e{at}"] = (log, at, " ".join(text.split()))
+        digest[f"{log.session_id.partition('/')[2]}e{at}"] = _Entry(log, at, " ".join(text.split()))
     return digest
 
 
-def _told(event: events.LoggedEvent) -> str:
+def _in_words(event: events.LoggedEvent) -> str:
     kind = type(event).__name__
     match event:
         case events.Replied(reply):

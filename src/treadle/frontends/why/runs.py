@@ -4,7 +4,7 @@ from collections.abc import Iterable, Iterator
 from functools import cached_property
 from itertools import accumulate, pairwise
 from pathlib import Path
-from typing import TypeVar
+from typing import Generic, NamedTuple, TypeVar
 
 import msgspec
 
@@ -19,11 +19,17 @@ from treadle.store.records import Damage, Record
 E = TypeVar("E", bound=LoggedEvent)
 
 
+class Placed(NamedTuple, Generic[E]):
+    at: int  # the event's index in the log
+    event: E
+
+
 class Log:
     """An event's place is its index in `events`."""
 
     def __init__(self, session_id: str, entries: Iterable[Record | Damage], blobs: Path) -> None:
-        self.session_id, self.blobs = session_id, blobs
+        self.session_id = session_id
+        self.blobs = blobs
         self.events: list[LoggedEvent] = []
         self.times: list[str] = []
         self.damage: list[tuple[int, Damage]] = []
@@ -38,19 +44,22 @@ class Log:
         spans = pairwise([*starts, len(self.events)])
         self.runs = [Run(self, number, start, end) for number, (start, end) in enumerate(spans, 1)]
 
-    def each(self, kind: type[E], start: int, end: int) -> Iterator[tuple[int, E]]:
-        return ((at, event) for at in range(start, end) if isinstance(event := self.events[at], kind))
+    def each(self, kind: type[E], start: int, end: int) -> Iterator[Placed[E]]:
+        return (Placed(at, event) for at in range(start, end) if isinstance(event := self.events[at], kind))
 
 
 class Call:
-    """One with its result. `at` is the place of that."""
+    """A tool call with its result. `at` is the place of the result in the log."""
 
     def __init__(self, at: int, decided: events.ToolDecided, result: events.ToolFinished, *, changed: bool) -> None:
-        self.at, self.decided, self.result = at, decided, result
+        self.at = at
+        self.decided = decided
+        self.result = result
         self.id = result.call_id
         self.tool = decided.call.name
         self.input = decided.call.input
-        self.text, self.fault = result.text, result.fault
+        self.text = result.text
+        self.fault = result.fault
         self.command = next((one.command for one in decided.effects if isinstance(one, RunCommand)), "")
         self.path = next((one.path for one in decided.effects if isinstance(one, ReadPath | WritePath)), "")
         self.writes = self.has(WritePath)
@@ -68,7 +77,7 @@ class Call:
 
     @property
     def ending(self) -> str:
-        """Of a command that failed, such as "Exit code 1"."""
+        """How a failed command ended, such as "Exit code 1"."""
         return self.result.display.failure if isinstance(self.result.display, Printed) else ""
 
     @cached_property
@@ -86,15 +95,12 @@ class Run:
         assert isinstance(started, events.RunStarted)
         self.started = started
 
-    def each(self, kind: type[E]) -> Iterator[tuple[int, E]]:
+    def each(self, kind: type[E]) -> Iterator[Placed[E]]:
         return self.log.each(kind, self.start, self.end)
 
-    def so_far(self, kind: type[E]) -> Iterator[tuple[int, E]]:
-        """With those of the runs before it."""
+    def so_far(self, kind: type[E]) -> Iterator[Placed[E]]:
+        """Like `each`, but with the events of the earlier runs too."""
         return self.log.each(kind, 0, self.end)
-
-    def last(self, kind: type[E]) -> tuple[int, E] | None:
-        return max(self.each(kind), default=None, key=lambda found: found[0])
 
     @cached_property
     def result(self) -> events.Result | None:
@@ -128,7 +134,7 @@ class Run:
 
     @property
     def is_task(self) -> bool:
-        """Unlike a command that the user has typed."""
+        """False for a run that is only a shell command which the user has typed."""
         return bool(self.prompt) or self.is_job or not any(self.each(events.ToolDecided))
 
     @cached_property
@@ -143,7 +149,7 @@ class Run:
 
     @cached_property
     def calls(self) -> list[Call]:
-        """Those of the model, or of a job, without those that the run's end cut short."""
+        """The calls of the model, or of a job, without those that the run's end cut short."""
         stopped = ("Not run, because the run is ending", "Not run: the run ended", "Outcome unknown:")
         own = (call for call in self.all_calls if self.is_job or not is_users(call.id))
         return [call for call in own if not (call.failed and call.text.startswith(stopped))]
@@ -161,10 +167,10 @@ class Run:
         return sorted({*logged, *(call.at for call in self.calls if call.changed and call.id not in checks)})
 
     @cached_property
-    def briefing(self) -> tuple[int, events.Briefed] | None:
-        return max(self.so_far(events.Briefed), default=None, key=lambda found: found[0])
+    def briefing(self) -> Placed[events.Briefed] | None:
+        return max(self.so_far(events.Briefed), default=None, key=lambda found: found.at)
 
-    def named(self, path: str) -> str:
+    def relative(self, path: str) -> str:
         return path.removeprefix(f"{self.started.cwd}/").removeprefix("./")
 
 

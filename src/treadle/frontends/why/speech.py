@@ -1,4 +1,4 @@
-"""What a prompt asks and an answer owns to, in English and Chinese. These are guesses, so no rule is sure by them."""
+"""What a prompt asks and an answer admits, in English and Chinese. These are guesses, so no rule is sure by them."""
 
 import re
 
@@ -198,7 +198,7 @@ def is_about_tests(prompt: str) -> bool:
 
 
 def complains(prompt: str, answer: str) -> bool:
-    """Of the answer before it."""
+    """Whether the prompt complains of the answer before it."""
     return _complains(prompt) or complains_of_display(prompt, answer)
 
 
@@ -215,6 +215,6 @@ def sentences(text: str) -> list[str]:
 
 
 def key_terms(text: str) -> set[str]:
-    """Those that say what it is about. A plural counts as its singular."""
-    found = {term for term in terms(text[:_LONGEST]) if len(term) > 2 - is_ideographic(term)} - _STOP_WORDS
-    return {term.removesuffix("s") for term in found}
+    """The terms that say what the text is about. A plural counts as its singular."""
+    found = {term for term in terms(text[:_LONGEST]) if len(term) >= (2 if is_ideographic(term) else 3)}
+    return {term.removesuffix("s") for term in found - _STOP_WORDS}
