@@ -13,7 +13,7 @@ from treadle.app.completing.trimming import trimmed
 from treadle.app.completing.window import window_at
 from treadle.core.gaps import Filling
 from treadle.frontends.lsp.messages import path_of
-from treadle.frontends.lsp.positions import Counting
+from treadle.frontends.lsp.positions import PositionEncoding
 
 TEXTS = st.text("a 中😀\n\r\f\u2028", max_size=12)
 NUMBERS = st.integers(0, 8)
@@ -31,7 +31,7 @@ def window_in(text, room=10_000):
 @given(st.text("a中😀é", max_size=8), st.sampled_from([("utf-8", 1), ("utf-16", 2), ("utf-32", 4)]))
 def test_each_unit_of_a_character_leads_to_its_start(line, encoding):
     name, width = encoding
-    counting, codec = Counting([name]), name + "-le" * (width > 1)
+    counting, codec = PositionEncoding([name]), name + "-le" * (width > 1)
     columns = [column for column, letter in enumerate(line) for _ in range(len(letter.encode(codec)) // width)]
     columns += [len(line)] * 3
     assert [counting.column(line, units) for units in range(len(columns))] == columns

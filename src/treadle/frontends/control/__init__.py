@@ -1,4 +1,7 @@
-"""Claude Code's control protocol: a program sends messages and controls, and answers callbacks, as lines of JSON."""
+"""Claude Code's control protocol: a program sends messages and controls, and answers callbacks, as lines of JSON.
+
+`channel.py` carries the lines, `conversation.py` runs the turns, and `controls.py` answers the control requests.
+"""
 
 import asyncio
 import sys
@@ -45,7 +48,8 @@ async def _serve(channel: Channel, launch_for: Callable[[Greeting], Launch]) -> 
 
 
 async def _read(line: Json | TreadleError | None, channel: Channel, conversation: Conversation) -> None:
-    controls, first = Controls(conversation, channel), line
+    controls = Controls(conversation, channel)
+    first = line
     async with asyncio.TaskGroup() as group:
         while line is not None:
             match line:

@@ -65,28 +65,32 @@ class Asker:
                 self._running.pop(call_id, None)
 
     async def _answer(self, prompt: Prompt) -> None:
-        session, interrupts = self._session, False
+        interrupts = False
         try:
-            answer = await (
-                self._approval(prompt) if isinstance(prompt, events.ApprovalRequested) else self._reply(prompt)
-            )
+            if isinstance(prompt, events.ApprovalRequested):
+                answer = await self._approval(prompt)
+            else:
+                answer = await self._reply(prompt)
         except RefusedError as refusal:
             answer, interrupts = refusal.answer, refusal.interrupts
         except Exception as error:
             self._backstage.warn(f"A request for permission is refused. {describe(error)}")
             answer = describe(error) if isinstance(prompt, events.ApprovalRequested) else False
-        session.answer(prompt.id, answer)
+        self._session.answer(prompt.id, answer)
         if interrupts:  # once the refusal is in the log
-            asyncio.get_running_loop().call_soon(session.interrupt)
+            asyncio.get_running_loop().call_soon(self._session.interrupt)
 
     async def _approval(self, request: events.ApprovalRequested) -> Answer:
         about = {"decision_reason": request.reason, "permission_suggestions": suggestions_for(request.rules)}
-        about |= {"description": request.purpose} if request.purpose else {}
+        if request.purpose:
+            about["description"] = request.purpose
         agent_id = request.id.partition("/")[0] if request.agent and "/" in request.id else ""
-        about |= {"agent_id": agent_id} if agent_id else {}
-        updates, amended = list[Any](), None
-        for name, arguments in self._shown(request, agent_id):
-            decision = await self._put(name, arguments, request.call.id, about)
+        if agent_id:
+            about["agent_id"] = agent_id
+        updates: list[Any] = []
+        amended = None
+        for name, arguments in self._as_claudes_calls(request, agent_id):
+            decision = await self._ask(name, arguments, request.call.id, about)
             updates += decision.updated_permissions or ()
             if decision.updated_input not in (None, arguments):
                 if name != self._backstage.name_of(request.call):
@@ -95,8 +99,8 @@ class Asker:
         apply_updates(updates, self._backstage, self._set_mode)
         return True if amended is None else Amended(amended)
 
-    def _shown(self, request: events.ApprovalRequested, agent_id: str) -> list[tuple[str, Json]]:
-        """The calls of Claude Code's that it amounts to."""
+    def _as_claudes_calls(self, request: events.ApprovalRequested, agent_id: str) -> list[tuple[str, Json]]:
+        """The calls of Claude Code's that the request amounts to."""
         match request.effects:
             case [Connect(host)] if not request.id.endswith(request.call.id):  # a running call would reach this host
                 return [("SandboxNetworkAccess", {"host": host})]
@@ -105,7 +109,7 @@ class Asker:
         return self._backstage.as_claudes(request.call, agent_id)
 
     def _leaves_sandbox(self, request: events.ApprovalRequested) -> bool:
-        """That is grave, unlike an excluded command."""
+        """An excluded command also runs outside, but is no high risk."""
         return self._session.overview.sandbox == "on" and not request.sandboxed and request.risk == "high"
 
     async def _reply(self, asked: events.QuestionAsked) -> Answer:
@@ -116,16 +120,16 @@ class Asker:
         for call in self._running.values():
             questions = _questions_in(call)
             if any(one["question"] == asked.question for one in questions):
-                decision = await self._put_once(AskUserQuestion.name, {"questions": questions}, call.id)
+                decision = await self._ask_once(AskUserQuestion.name, {"questions": questions}, call.id)
                 return ", ".join(_picks(decision, asked.question)) or False
         return await self._reply_to_a_feature(asked)
 
     async def _reply_to_a_feature(self, asked: events.QuestionAsked) -> Answer:
-        """Such as an MCP server's form, which would take the words of a refusal for a field's value."""
+        """For a question from no tool, such as an MCP form, which would take a refusal's words for a value."""
         text = "\n\n".join(filter(None, (asked.question, asked.about, asked.draft)))
-        question = _whole(Question(text, asked.options, asked.multiple))
+        question = _question_json(Question(text, asked.options, asked.multiple))
         try:
-            decision = await self._put(AskUserQuestion.name, {"questions": [question]}, asked.id, {})
+            decision = await self._ask(AskUserQuestion.name, {"questions": [question]}, asked.id, {})
         except RefusedError as refusal:
             refusal.answer = False
             raise
@@ -139,7 +143,7 @@ class Asker:
         call_id = next((one.id for one in self._running.values() if one.name == ExitPlanMode.name), "plan")
         plan = asked.about or asked.draft or self._latest_words
         is_first = call_id not in self._decided
-        decision = await self._put_once(ExitPlanMode.name, {"plan": plan}, call_id)
+        decision = await self._ask_once(ExitPlanMode.name, {"plan": plan}, call_id)
         edited = str((decision.updated_input or {}).get("plan") or plan)
         if asked.draft:
             return edited
@@ -148,10 +152,10 @@ class Asker:
         apply_updates(decision.updated_permissions or [], self._backstage, self._set_mode)
         return "yes"
 
-    async def _put_once(self, tool: str, arguments: Json, call_id: str) -> Decision:
+    async def _ask_once(self, tool: str, arguments: Json, call_id: str) -> Decision:
         if call_id not in self._decided:
             try:
-                self._decided[call_id] = await self._put(tool, arguments, call_id, {})
+                self._decided[call_id] = await self._ask(tool, arguments, call_id, {})
             except RefusedError as refusal:
                 refusal.answer = f"No. {refusal.answer}"  # or "ok" would pass for a yes
                 self._decided[call_id] = refusal
@@ -159,7 +163,7 @@ class Asker:
             raise decided
         return decided
 
-    async def _put(self, tool: str, arguments: Json, call_id: str, about: Json) -> Decision:
+    async def _ask(self, tool: str, arguments: Json, call_id: str, about: Json) -> Decision:
         request = {"subtype": "can_use_tool", "tool_name": tool, "input": arguments, "tool_use_id": call_id}
         decision = parsed(await self._channel.ask(request | about), Decision, "can_use_tool")
         if decision.behavior == "deny":
@@ -168,16 +172,16 @@ class Asker:
 
 
 def _questions_in(call: ToolCall) -> list[Json]:
-    """As the tool has read them, since it mends some slips. It has no use for a header."""
+    """The questions as the tool parses them, since it mends some slips, but with the headers that it drops."""
     if call.name != AskUserQuestion.name:
         return []
     written = given if isinstance(given := call.input.get("questions"), list) else []
     headers = {str(one.get("question")): str(one.get("header", "")) for one in written if isinstance(one, dict)}
     questions = AskUserQuestion(deferred=False).parse(deepcopy(call.input)).questions
-    return [_whole(one, headers.get(one.question, "")) for one in questions]
+    return [_question_json(one, headers.get(one.question, "")) for one in questions]
 
 
-def _whole(question: Question, header: str = "") -> Json:
+def _question_json(question: Question, header: str = "") -> Json:
     """With every key that Claude Code's tool requires, since a program takes them for granted."""
     options = [asdict(Option(one) if isinstance(one, str) else one) for one in question.options]
     return {"question": question.question, "header": header, "multiSelect": question.multi_select, "options": options}

@@ -32,7 +32,8 @@ class Channel:
         self._outgoing: queue.SimpleQueue[bytes | None] = queue.SimpleQueue()
         self._waiting: dict[str, asyncio.Future[Json]] = {}
         self._has_ended = False
-        self._hung_up, self._drained = asyncio.Event(), asyncio.Event()
+        self._hung_up = asyncio.Event()
+        self._drained = asyncio.Event()
         self._input, self._output = claim_streams()
         for descriptor in (self._input, self._output):
             os.set_blocking(descriptor, True)
@@ -130,5 +131,5 @@ class Channel:
         self._in_loop(self._drained.set)
 
     def _in_loop(self, function: Callable[..., None], *arguments: Any) -> None:
-        with suppress(RuntimeError):  # it has closed
+        with suppress(RuntimeError):  # the loop has closed
             self._loop.call_soon_threadsafe(function, *arguments)

@@ -23,7 +23,7 @@ _SECONDS_FOR_SERVERS = 5
 
 
 class _Arguments(Struct, rename={"server_name": "serverName"}):
-    """Of any request."""
+    """The arguments of all kinds of request, each of which uses a few."""
 
     subtype: str
     mode: Literal[Mode, "manual"] | None = None
@@ -139,13 +139,17 @@ class Controls:
         return {"mcpServers": list(map(self._conversation.backstage.status_of, servers))}
 
     async def _mcp_reconnect(self, arguments: _Arguments) -> Json:
-        await (server := self._server(arguments)).restart()
-        return self._connected(server)
+        server = self._server(arguments)
+        await server.restart()
+        return self._require_connected(server)
 
     async def _mcp_toggle(self, arguments: _Arguments) -> Json:
         server = self._server(arguments)
-        await (server.enable() if arguments.enabled else server.disable())
-        return self._connected(server) if arguments.enabled else {}
+        if not arguments.enabled:
+            await server.disable()
+            return {}
+        await server.enable()
+        return self._require_connected(server)
 
     def _server(self, arguments: _Arguments) -> "Server":
         servers, name = self._conversation.backstage.servers, arguments.server_name
@@ -153,7 +157,7 @@ class Controls:
             raise TreadleError(f"There is no MCP server {name}.{suggestion(name, servers)}")
         return servers[name]
 
-    def _connected(self, server: "Server") -> Json:
+    def _require_connected(self, server: "Server") -> Json:
         if error := self._conversation.backstage.status_of(server).get("error"):
             raise TreadleError(error)
         return {}

@@ -39,7 +39,7 @@ class Conversation:
         self.backstage = launch.backstage
         self._reporter = Reporter(sys.stderr, detailed=False)
         self._queue: deque[Prompt] = deque()
-        self._news = asyncio.Event()
+        self._input_arrived = asyncio.Event()
         self._has_ended = self._is_interrupted = False
         self._command: asyncio.Task[str | Job | events.Result] | None = None
         self._one_at_a_time = asyncio.Lock()
@@ -55,14 +55,14 @@ class Conversation:
             raise TreadleError("No sandbox can start here, and sandbox.failIfUnavailable is set. Run `treadle doctor`.")
         if launch.resume_at is not None:
             await go_back_to(launch.resume_at, launch.drops_turn, self.session, self.backstage.standing_prompts)
-        await self._meet_own_servers()
+        await self._wait_for_servers()
         self.usual_model = self.session.overview.model
 
     async def work(self) -> None:
         while self._queue or not self._has_ended:
             if not self._queue:
-                self._news.clear()
-                await self._news.wait()
+                self._input_arrived.clear()
+                await self._input_arrived.wait()
                 continue
             self._announce("running")
             while self._queue:
@@ -74,11 +74,11 @@ class Conversation:
 
     def take(self, line: Json | TreadleError) -> None:
         self._queue.append(prompt_in(line))
-        self._news.set()
+        self._input_arrived.set()
 
     def end_input(self) -> None:
         self._has_ended = True
-        self._news.set()
+        self._input_arrived.set()
 
     def interrupt(self) -> list[str]:
         """Returns the uuids of the messages that still wait, and will have their turns."""
@@ -98,7 +98,7 @@ class Conversation:
         self.session.set_mode(mode)
 
     async def set_model(self, name: str) -> None:
-        """During a turn, it holds from the next on. The answer cannot wait for that, as a callback may be asking."""
+        """During a turn, the change starts with the next. The answer cannot wait, as a callback may be asking."""
         if self.is_busy:
             await catalogue_for(loaded_of(self._launch.agent)).open(name, may_download=True).close()
             self._next_model = name
@@ -117,9 +117,11 @@ class Conversation:
 
     @property
     def commands(self) -> list[Json]:
+        if not self._launch.has_commands:
+            return []
         usable = (one for one in self.session.commands.values() if command_in(f"/{one.name}", self.session))
         listed = [(one.name, one.summary, one.usage) for one in usable]
-        listed = [*listed, (CLEAR, "Start a new conversation", "")] if self._launch.has_commands else []
+        listed.append((CLEAR, "Start a new conversation", ""))
         return [{"name": name, "description": summary, "argumentHint": usage} for name, summary, usage in listed]
 
     @property
@@ -141,7 +143,7 @@ class Conversation:
         session.watch(self._show)
         session.watch(asker.take)
 
-    async def _meet_own_servers(self) -> None:
+    async def _wait_for_servers(self) -> None:
         """Before the first request, so that it lists their tools."""
         await asyncio.gather(*(server.settle() for server in self.backstage.servers.values() if server.is_listed))
 
@@ -152,7 +154,8 @@ class Conversation:
     async def _turn(self, prompt: Prompt) -> None:
         self._is_interrupted = False
         async with self._one_at_a_time:
-            self._messages.begin_turn(number := len(self.session.rewind_points()) + 1)
+            number = len(self.session.rewind_points()) + 1
+            self._messages.begin_turn(number)
             try:
                 result = await self._result_of(prompt, number)
             except Exception as error:
@@ -173,13 +176,14 @@ class Conversation:
             return work
         self._messages.introduction = self._introduction()
         stream = self.session.stream(work, pictures=prompt.pictures, mentions=prompt.mentions)
-        self._numbers |= {prompt.uuid: number} if prompt.uuid else {}
+        if prompt.uuid:
+            self._numbers[prompt.uuid] = number
         if self._is_interrupted:  # before the run had begun
             self.session.interrupt()
         return await self._follow(stream, prompt, number)
 
     async def _work_in(self, prompt: Prompt) -> str | Job | events.Result:
-        """A result, if it is a command that has done all of its work."""
+        """What to run for the prompt, or the result if it is a command that has done all of its work."""
         if not (self._launch.has_commands and prompt.typed.startswith("/")):
             return prompt.text
         if prompt.text.strip() == f"/{CLEAR}":
@@ -229,12 +233,13 @@ class Conversation:
         fresh.set_mode(before.mode)
         for name in turned_off:
             await self.backstage.servers[name].disable()
-        await self._meet_own_servers()
+        await self._wait_for_servers()
         await fresh.set_model(before.model)
         return events.Result("done", "", fresh.id, Usage(), 0, 0)
 
     def _acknowledge(self, prompt: Prompt, own_uuid: str) -> None:
-        self._messages.answered += filter(None, [prompt.uuid])
+        if prompt.uuid:
+            self._messages.answered.append(prompt.uuid)
         if self._launch.replays:
             message = {"message": {"role": "user", "content": prompt.content}, "parent_tool_use_id": None}
             self._send({"type": "user", **message, "isReplay": True, "uuid": prompt.uuid or own_uuid})
@@ -246,9 +251,8 @@ class Conversation:
 
     def _announce(self, state: str) -> None:
         """The SDK keeps the input open for its callbacks until it hears `idle`."""
-        is_shown, is_read = map(
-            _is_on, ("CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS", "CLAUDE_CODE_SDK_READS_SESSION_STATE")
-        )
+        is_shown = _is_on("CLAUDE_CODE_EMIT_SESSION_STATE_EVENTS")
+        is_read = _is_on("CLAUDE_CODE_SDK_READS_SESSION_STATE")
         if is_shown or is_read:
             self._send(
                 {"type": "system", "subtype": "session_state_changed", "state": state, "sdk_host_only": not is_shown}

@@ -12,7 +12,7 @@ from treadle.frontends.control.launch import Matcher
 
 
 def hooks_in(config: Mapping[str, Sequence[Matcher]], channel: Channel) -> list[Hook]:
-    """Raises TreadleError for one that would never run, since it may be a guard."""
+    """Raises TreadleError for a hook that would never run, since it may be a guard."""
     hooks = []
     for event, group in ((event, group) for event, groups in config.items() for group in groups):
         if event not in EVENTS:

@@ -97,7 +97,8 @@ class Launch(Struct, frozen=True, kw_only=True):
 
 def greeting_in(line: Json | TreadleError | None, channel: Channel) -> Greeting:
     """A client that has nothing to add may start with its first message."""
-    request, hooks = Initialize(), list["Hook"]()
+    request = Initialize()
+    hooks: list[Hook] = []
     match line:
         case {"type": "control_request", "request": {"subtype": "initialize"} as fields}:
             known = {*Initialize.__struct_encode_fields__, *_WITHOUT_EFFECT}

@@ -42,7 +42,7 @@ def fits(line: bytes) -> bool:
 
 
 def fitted(fields: Json) -> bytes:
-    """With its longest texts and lists cut, if need be."""
+    """The encoded line, with the longest texts and lists cut if it would be too long."""
     line, room = encoded(fields), LONGEST_OUT
     while not fits(line) and room > _SMALLEST_ROOM:
         room //= 2

@@ -17,7 +17,7 @@ _TASK_STATES = {"done": "completed", "interrupted": "stopped"}
 
 
 def failure(reason: str, session_id: str) -> Result:
-    """Of a turn that never began."""
+    """The result of a turn that never began."""
     return Result("error", "", session_id, Usage(), 0, 0, reason)
 
 
@@ -35,7 +35,8 @@ class Messages(Output):
         self._prompt = self._replies = 0
 
     def begin_turn(self, prompt: int) -> None:
-        self._prompt, self._replies = prompt, 0
+        self._prompt = prompt
+        self._replies = 0
         self._denials = []
         self._stop_reason = None
         self.answered = []
@@ -69,7 +70,8 @@ class Messages(Output):
         }
 
     def _result(self, result: Result) -> Json:
-        status, self._total = result.status, self._total + result.usage
+        self._total += result.usage
+        status = result.status
         reason = _TERMINAL_REASONS.get(status, status)
         if status == "interrupted":
             reason = "aborted_tools" if self._stop_reason == "tool_use" else "aborted_streaming"

@@ -7,18 +7,18 @@ from treadle.core.errors import TreadleError
 from treadle.core.events import Replied, RunStarted, SessionStarted, UserSaid
 from treadle.engine.session import Session
 
-_OF_THE_SESSION = 24  # characters
+_PREFIX_LENGTH = 24  # characters of the session's id, with which a uuid starts
 
 
 def uuid_at(session_id: str, prompt: int, reply: int = 0) -> str:
     """Reply 0 is the prompt itself."""
-    return f"{session_id[:_OF_THE_SESSION]}{prompt:06x}{reply:06x}"
+    return f"{session_id[:_PREFIX_LENGTH]}{prompt:06x}{reply:06x}"
 
 
 def place_of(uuid: str, session: Session, standing: list[int]) -> tuple[int, int]:
     """The numbers of the prompt and of the reply. `standing` are those of the prompts that no rewind has taken back."""
     lineage = (session.id, *(event.session_id for event in session.past if isinstance(event, SessionStarted)))
-    start, numbers = uuid[:_OF_THE_SESSION], uuid[_OF_THE_SESSION:]
+    start, numbers = uuid[:_PREFIX_LENGTH], uuid[_PREFIX_LENGTH:]
     if re.fullmatch("[0-9a-f]{12}", numbers) and any(one.startswith(start) for one in lineage):
         prompt, reply = int(numbers[:6], 16), int(numbers[6:], 16)
         if prompt in standing:

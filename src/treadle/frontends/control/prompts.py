@@ -37,10 +37,9 @@ def prompt_in(line: Json | TreadleError) -> Prompt:
         case {"type": "user", "shouldQuery": False}:
             return Prompt(uuid=uuid, fault="Treadle does not support `shouldQuery`.")
         case {"type": "user", "message": {"content": str() | list() as content}}:
+            blocks = [{"type": "text", "text": content}] if isinstance(content, str) else content
             try:
-                text, typed, pictures = _parts(
-                    [{"type": "text", "text": content}] if isinstance(content, str) else content
-                )
+                text, typed, pictures = _parts(blocks)
             except TreadleError as error:
                 return Prompt(uuid=uuid, fault=str(error))
             return Prompt(text, pictures, "" if line.get("client_composed") else typed, uuid, content)
@@ -50,7 +49,7 @@ def prompt_in(line: Json | TreadleError) -> Prompt:
 
 
 def _parts(blocks: list[Any]) -> tuple[str, str, tuple[bytes, ...]]:
-    """All of the text, that of it which is no document's, and the pictures."""
+    """All of the text, the text without the documents, and the pictures."""
     texts = []
     documents = []
     pictures = []
@@ -70,4 +69,6 @@ def _parts(blocks: list[Any]) -> tuple[str, str, tuple[bytes, ...]]:
                 advice = "Send text, pictures in base64 and plain text documents, or name a file as @PATH."
                 raise TreadleError(f"Treadle does not support this {kind} block. {advice}")
     text = "\n\n".join([*texts, *documents])
-    return text if text.strip() or not pictures else _ONLY_PICTURES, "\n\n".join(texts), tuple(pictures)
+    if pictures and not text.strip():
+        text = _ONLY_PICTURES
+    return text, "\n\n".join(texts), tuple(pictures)

@@ -5,13 +5,13 @@ from collections.abc import Sequence
 _UNITS = {"utf-32": ("utf-32-le", 4), "utf-16": ("utf-16-le", 2), "utf-8": ("utf-8", 1)}  # the cheapest first
 
 
-class Counting:
+class PositionEncoding:
     def __init__(self, offered: Sequence[str] = ()) -> None:
         self.name = next((name for name in _UNITS if name in offered), "utf-16")
         self._codec, self._width = _UNITS[self.name]
 
     def column(self, line: str, units: int) -> int:
-        """One that is inside a character is taken for that character's start."""
+        """From the editor's units to characters. A place inside a character counts as its start."""
         start = line[:units]
         if start.isascii():
             return len(start)

@@ -21,7 +21,7 @@ from treadle.core.version import __version__
 from treadle.frontends.lsp import channel, items, messages
 from treadle.frontends.lsp.channel import Channel
 from treadle.frontends.lsp.messages import Id, Message, path_of
-from treadle.frontends.lsp.positions import Counting
+from treadle.frontends.lsp.positions import PositionEncoding
 from treadle.frontends.signals import exit_code, on_signals
 
 _INCREMENTAL = 2
@@ -38,7 +38,8 @@ class _Waiting(NamedTuple):
 async def serve(given: Given) -> int:
     """Returns the exit code."""
     editor = Channel()
-    server, signals = Server(editor, given), on_signals(editor.end)
+    server = Server(editor, given)
+    signals = on_signals(editor.end)
     try:
         await editor.listen(server.take)
     finally:
@@ -52,7 +53,8 @@ class Server:
         self._editor = editor
         self._completer = Completer(given, FinderProcess, lambda text: self._tell("window/logMessage", _WARNING, text))
         self._documents: dict[str, Document] = {}
-        self._counting, self._listed = Counting(), items.menu_list
+        self._encoding = PositionEncoding()
+        self._is_inline = False  # the editor shows suggestions in the text, and not in a menu
         self._is_initialized = self._is_shut_down = False
         self._waiting: _Waiting | None = None  # a newer request ends the one before
         self._silent_until: dict[object, float] = {}
@@ -71,7 +73,7 @@ class Server:
     def take(self, message: Message) -> None:
         try:
             if message.method == "exit":
-                self.exit_code = int(not self._is_shut_down)
+                self.exit_code = 0 if self._is_shut_down else 1
                 self._editor.end()
             elif message.method is not None and message.id is not None:
                 self._take_request(message.id, message.method, message.params)
@@ -88,7 +90,7 @@ class Server:
             self._report(error)
 
     async def close(self) -> None:
-        self._give_up()
+        self._drop_waiting()
         await self._completer.close()
 
     def _take_request(self, request: Id, method: str, params: Any) -> None:
@@ -103,16 +105,17 @@ class Server:
             handle(request, msgspec.convert(params, shape))
 
     def _initialize(self, request: Id, params: messages.Initialize) -> None:
-        self._counting = Counting(params.encodings)
+        self._encoding = PositionEncoding(params.encodings)
         root = [messages.Folder(params.root_uri)] if params.root_uri else []
         self._completer.workspaces.folders = _paths_of(params.workspace_folders or root)
         offers: Json = {
-            "positionEncoding": self._counting.name,
+            "positionEncoding": self._encoding.name,
             "textDocumentSync": {"openClose": True, "change": _INCREMENTAL},
             "workspace": {"workspaceFolders": {"supported": True, "changeNotifications": True}},
         }
-        if params.shows_inline:
-            method, self._listed = "textDocument/inlineCompletion", items.inline_list
+        self._is_inline = params.shows_inline
+        if self._is_inline:
+            method = "textDocument/inlineCompletion"
             offers["inlineCompletionProvider"] = {}
         else:
             method = "textDocument/completion"
@@ -124,7 +127,7 @@ class Server:
         )
 
     def _shut_down(self, request: Id, _: object) -> None:
-        self._give_up()
+        self._drop_waiting()
         self._is_shut_down = True
         self._editor.answer(request, None)
 
@@ -143,12 +146,12 @@ class Server:
     def _close(self, params: messages.AboutDocument) -> None:
         if document := self._documents.pop(params.text_document.uri, None):
             if self._waiting and self._waiting.document is document:
-                self._give_up()
+                self._drop_waiting()
             self._completer.forget(document)
 
     def _change(self, params: messages.Changed) -> None:
         if document := self._documents.get(params.text_document.uri):
-            self._give_up()
+            self._drop_waiting()
             changes = [self._apply(change, document.buffer) for change in params.content_changes]
             if document.buffer.size > LARGEST:
                 self._close(params)
@@ -169,17 +172,17 @@ class Server:
 
     def _point(self, position: messages.Position, buffer: Buffer) -> Point:
         return buffer.nearest(
-            Point(position.line, self._counting.column(buffer.line(position.line), position.character))
+            Point(position.line, self._encoding.column(buffer.line(position.line), position.character))
         )
 
     def _complete(self, request: Id, params: messages.AtPosition) -> None:
-        self._give_up()
+        self._drop_waiting()
         if not (document := self._documents.get(params.text_document.uri)):
             self._editor.answer(request, None)
             return
         # A menu says that it was invoked when a word is being typed, too.
         is_invoked = params.context is not None and params.context.trigger_kind == messages.INVOKED
-        at_once = is_invoked and self._listed is items.inline_list
+        at_once = is_invoked and self._is_inline
         cursor = self._point(params.position, document.buffer)
         task = asyncio.create_task(self._suggest(request, document, cursor, at_once=at_once))
         self._waiting = _Waiting(request, document, task)
@@ -191,7 +194,8 @@ class Server:
             self._report(error)
             text = ""
         self._waiting = None
-        self._editor.answer(request, self._listed(text, document.buffer, cursor, self._counting))
+        as_list = items.inline_list if self._is_inline else items.menu_list
+        self._editor.answer(request, as_list(text, document.buffer, cursor, self._encoding))
 
     def _cancel(self, params: messages.Cancel) -> None:
         if self._waiting and self._waiting.request == params.id:
@@ -199,12 +203,12 @@ class Server:
             self._waiting = None
             self._editor.refuse(params.id, channel.CANCELLED, "The request was cancelled.")
 
-    def _give_up(self) -> None:
+    def _drop_waiting(self) -> None:
         """An error that the editor has not asked for would end up in its log, so the answer is an empty one."""
         if self._waiting:
-            (request, _, task), self._waiting = self._waiting, None
-            task.cancel()
-            self._editor.answer(request, None)
+            self._waiting.task.cancel()
+            self._editor.answer(self._waiting.request, None)
+            self._waiting = None
 
     def _report(self, error: Exception) -> None:
         """A service's words differ from one failure to the next, so those are told apart by their kind."""

@@ -8,7 +8,7 @@ from treadle.app.tracing.forking import Fork
 from treadle.core.events import Result
 from treadle.frontends.headless.formats import Output
 from treadle.frontends.headless.progress import Reporter
-from treadle.frontends.signals import on_signals
+from treadle.frontends.signals import exit_code, on_signals
 
 
 async def run_fork(fork: Fork, output_format: str, *, exact: bool, verbose: bool) -> int:
@@ -27,4 +27,6 @@ async def run_fork(fork: Fork, output_format: str, *, exact: bool, verbose: bool
     cd = f"cd {shlex.quote(copy)} && " if copy else ""
     reporter.say(f"treadle: To go on: {cd}treadle --resume {session.id}")
     assert isinstance(event, Result)
-    return 128 + signals[0] if event.status == "interrupted" and signals else int(event.status != "done")
+    if event.status == "interrupted":
+        return exit_code(signals, otherwise=1)
+    return 0 if event.status == "done" else 1

@@ -77,9 +77,12 @@ class _Requests:
         parts = [[[harmless(redact(text)) for text in piece] for piece in part] for part in self._parts]
         return {"parts": parts, "tries": self._tries}
 
-    def of(self, span: Span) -> int | None:
+    def index_of(self, span: Span) -> int | None:
+        """Where the span's request is among the tries, if it made one."""
+        if isinstance(span.opening, events.RequestSent):
+            return self._by_step.get((span.log, span.step))
         if not isinstance(span.opening, events.Consulted):
-            return self._by_step.get((span.log, span.step)) if isinstance(span.opening, events.RequestSent) else None
+            return None
         try:
             model, request, *_ = aside_in(self._trace.stored, span.log, span.opening)
         except TreadleError:
@@ -93,7 +96,8 @@ class _Requests:
 
 
 def _rows(trace: Trace, requests: _Requests) -> Iterator[str]:
-    run, rows = None, list[str]()
+    run = None
+    rows: list[str] = []
     for depth, span in trace.rows:
         if rows and (not depth or len(rows) == _ROWS_IN_A_BLOCK):
             yield _block(rows)
@@ -110,7 +114,7 @@ def _rows(trace: Trace, requests: _Requests) -> Iterator[str]:
                 yield f'<p class="fault">{_text(trace.redact(span.reason))}</p>'
             yield f'<div class="columns">{_cells(HEADINGS, "<b></b><u></u>")}</div>'
         else:
-            rows.append(_row(trace, span, run, depth, requests.of(span)))
+            rows.append(_row(trace, span, run, depth, requests.index_of(span)))
     yield _block(rows)
 
 
@@ -119,7 +123,8 @@ def _block(rows: list[str]) -> str:
 
 
 def _row(trace: Trace, span: Span, run: Span | None, depth: int, request: int | None) -> str:
-    figures, (start, end) = figures_of(span, run), place_in(run or span, span)
+    figures = figures_of(span, run)
+    start, end = place_in(run or span, span)
     anchor = f' id="step-{escape(figures.step)}"' if figures.step else ""
     outcome = "" if span.outcome == "ok" else f"<em>{span.outcome}</em> "
     label = f'<b style="--depth:{max(depth - 1, 0)}">{outcome}{_text(trace.label(span))}</b>'

@@ -39,9 +39,10 @@ def play(moments: Iterable[Moment], session_id: str, output_format: str, *, spee
             shown: events.Event = events.Relayed(moment.agent, event)
         else:
             is_running = isinstance(event, events.RunStarted) or (is_running and not isinstance(event, _ENDS))
-            notes |= {event.topic: event.text} if isinstance(event, events.Noted) else {}
+            if isinstance(event, events.Noted):
+                notes[event.topic] = event.text
             shown = _with_output(event) if isinstance(event, events.Result) and schema_asked_for(notes) else event
-            if steps and (line := _stage_direction(moment)):
+            if steps and (line := _step_line(moment)):
                 reporter.say(line)
         reporter.show(shown)
         output.show(shown)
@@ -49,8 +50,8 @@ def play(moments: Iterable[Moment], session_id: str, output_format: str, *, spee
         reporter.say("treadle: The run had not ended at this point.")
 
 
-def _stage_direction(moment: Moment) -> str:
-    """What a headless run has no need to show."""
+def _step_line(moment: Moment) -> str:
+    """A line for an event that a headless run does not show, such as the prompt."""
     match event := moment.event:
         case events.UserSaid(text) | events.JobStarted(text):
             return "> " + text.strip().replace("\n", "\n> ")

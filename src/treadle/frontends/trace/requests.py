@@ -19,8 +19,9 @@ def request_in_words(sent: Sent, *, only_new: bool) -> Iterator[str]:
     options = f" with {json.dumps(sent.options, ensure_ascii=False)}" if sent.options else ""
     known = f", of which the step before had {sent.kept:,}" if sent.kept else ""
     yield f"Sent to {sent.model}{options}: {count(len(request.messages), 'message')}{known}"
-    pieces = [] if only_new and sent.kept else list(head_pieces(request))
-    for number, message in list(enumerate(request.messages, 1))[sent.kept * only_new :]:
+    skipped = sent.kept if only_new else 0
+    pieces = [] if skipped else list(head_pieces(request))
+    for number, message in enumerate(request.messages[skipped:], skipped + 1):
         pieces += (Piece(f"{number}. {heading}", text) for heading, text in message_pieces(message))
     for heading, text in pieces:
         yield f"\n=== {heading} ===\n{text}"

@@ -2,6 +2,7 @@
 
 import os
 import time
+from collections import Counter
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -35,7 +36,8 @@ HEADINGS = Figures("step", "at", "took", "in", "cached", "out", "cost")
 
 class Trace:
     def __init__(self, stored: Stored) -> None:
-        self.stored, self.spans = stored, spans_of(stored.moments)
+        self.stored = stored
+        self.spans = spans_of(stored.moments)
         self.rows = list(in_order(self.spans))
         self.runs = [span for span in self.spans if span.kind == "run"]
         self.spent = Breakdown([], filter(None, (Charge.of(moment.event) for moment in stored.own))).total
@@ -56,16 +58,19 @@ class Trace:
         }
 
     def totals(self) -> Iterator[str]:
-        def number(kind: str) -> int:
-            return sum(span.kind == kind for span in self.spans)
-
+        kinds = Counter(span.kind for span in self.spans)
         steps = sum(span.is_step for span in self.spans)
-        agents = {span.agent for span in self.spans} - {""}
-        counts = [count(len(self.runs), "run"), count(steps, "step"), count(number("tool"), "call")]
-        rare = ((len(agents), "subagent", ""), (number("retry"), "retry", "retries"))
-        yield ", ".join(counts + [count(*one) for one in (*rare, (number("compaction"), "compaction", "")) if one[0]])
-        (_, total), *parts = self.seconds.items()
-        shares = ", ".join(f"{name} {duration(seconds)}" for name, seconds in parts if seconds)
+        counts = [count(len(self.runs), "run"), count(steps, "step"), count(kinds["tool"], "call")]
+        if agents := {span.agent for span in self.spans if span.agent}:
+            counts.append(count(len(agents), "subagent"))
+        if kinds["retry"]:
+            counts.append(count(kinds["retry"], "retry", "retries"))
+        if kinds["compaction"]:
+            counts.append(count(kinds["compaction"], "compaction"))
+        yield ", ".join(counts)
+        parts = self.seconds
+        total = parts.pop("total")
+        shares = ", ".join(f"{name} {duration(seconds)}" for name, seconds in parts.items() if seconds)
         yield f"{duration(total)}: {shares}" if shares else duration(total)
         spent = self.spent
         cached = f" ({hit_rate(spent)} cached)" if spent.prompt_tokens else ""
@@ -77,7 +82,7 @@ class Trace:
         return f"Run {self._numbers[run]}, {when}, {status}, {duration(run.seconds)}, {run.spent.cost_in_words}"
 
     def label(self, span: Span) -> str:
-        """Without its outcome."""
+        """What the span is, without its outcome."""
         name = {
             "model": f"{span.name} (aside {span.aside})" if span.aside else span.name,
             "tool": span.name,
@@ -127,7 +132,7 @@ def figures_of(span: Span, run: Span | None) -> Figures:
 
 
 def place_in(run: Span, span: Span) -> tuple[float, float]:
-    """Where it starts and ends, as shares of the run."""
+    """Where the span starts and ends, as shares of the run."""
     start, end = (min(max((time - run.start) / (run.seconds or 1), 0), 1) for time in (span.start, span.end))
     return start, end
 

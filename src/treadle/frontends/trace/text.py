@@ -27,7 +27,8 @@ def timeline(trace: Trace, screen: Screen) -> Iterator[str]:
     for line in (f"Session {trace.stored.id} in {trace.cwd}", *trace.totals()):
         for part in textwrap.wrap(harmless(line), screen.width or 10_000):
             yield _fit(part, screen.width, screen).rstrip()
-    rows, run = list[tuple[int, Span, Span | None, Figures]](), None
+    rows: list[tuple[int, Span, Span | None, Figures]] = []
+    run = None
     for depth, span in trace.rows:
         if not depth:
             run = span if span.kind == "run" else None
@@ -71,7 +72,8 @@ class _Table:
         cells = "".join(f"{getattr(figures, name):>{width}}  " for name, width in self._widths.items())
         if not span:
             return _painted(cells.rstrip(), "2", screen)
-        room = max(self._room - self._bar_width - bool(self._bar_width), 4) if screen.width else 0
+        bar_and_gap = self._bar_width + 1 if self._bar_width else 0
+        room = max(self._room - bar_and_gap, 4) if screen.width else 0
         text = _fit(harmless(label), room, screen) + (f" {self._bar(span, run)}" if run and self._bar_width else "")
         return cells + _painted(text.rstrip(), _COLOURS.get(span.outcome) or _KIND_COLOURS.get(span.kind, ""), screen)
 

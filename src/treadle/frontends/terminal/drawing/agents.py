@@ -28,12 +28,14 @@ def ended_rows(started: AgentStarted, ended: AgentEnded, width: int) -> Rows:
     failed = ended.status != "done" or bool(ended.unmerged)
     totals = f" · {tr(count(ended.calls, 'call'))} · {duration(ended.duration_ms / 1000)}"
     title = clipped(line(("✗ ", "bad") if failed else ("● ", "good"), _name(started), (totals, "dim")), width)
+    if not failed:
+        return [title]
     said = [ended.reason]
     if ended.conflicts:
         said.append(f"Its changes conflict in {some(ended.conflicts)}.")
     if ended.unmerged:
         said.append(f"They are not merged: `git show {ended.unmerged}` has them.")
-    return [title, *(paragraph(tr(" ".join(filter(None, said))), width, "dim", "  ") if failed else [])]
+    return [title, *paragraph(tr(" ".join(filter(None, said))), width, "dim", "  ")]
 
 
 def _name(started: AgentStarted) -> Text:

@@ -53,7 +53,8 @@ def _highlighted(lines: Sequence[str], lexer: Lexer) -> tuple[Rows, bool]:
     style = ""
     for _, kind, value in lexer.get_tokens_unprocessed(source):
         if value:
-            text.append(value, style := _style(kind))
+            style = _style(kind)
+            text.append(value, style)
     if text.plain != source:  # a few lexers drop what they cannot read
         return [Text(line) for line in lines], False
     is_open = style == "string" or (style == "comment" and "/*" in source.rpartition("*/")[2])
@@ -67,7 +68,7 @@ def _style(kind: Any) -> str:
 
 @cache
 def _lexer(language: str) -> Lexer | None:
-    """By its name, or by the ending of its files."""
+    """`language` is a lexer's name, or a file's extension."""
     known = [entry for entry in lexers.get_all_lexers(plugins=False) if entry[1]]
     named = (aliases for _, aliases, _, _ in known if language in aliases)
     by_ending = (aliases for _, aliases, patterns, _ in known if f"*.{language}" in patterns)

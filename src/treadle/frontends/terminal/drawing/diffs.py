@@ -2,30 +2,33 @@
 
 import re
 from difflib import SequenceMatcher
-from itertools import accumulate
+from itertools import accumulate, pairwise
 
 from rich.text import Text
 
 from treadle.app.language import tr
 from treadle.core.display import Diff, Diffs
-from treadle.core.text import count
 from treadle.frontends.terminal.drawing.code import Highlighter
-from treadle.frontends.terminal.drawing.text import Rows, folded, line, unbroken, wrapped
+from treadle.frontends.terminal.drawing.text import Rows, folded, line, more_lines, unbroken, wrapped
 
 _STYLES = {"+": "added", "-": "removed", " ": ""}
+_VISIBLE_SPACES = str.maketrans({"\t": "→   ", "\r": "␍", " ": "·"})
 _MOST_WORDS = 300
 _LEAST_LIKENESS = 0.4
 
 
 def diff_rows(path: str, patch: str, width: int, most_lines: int | None = None, hint: str = " (Ctrl+O)") -> Rows:
     sources = patch.split("\n") if patch else []
-    shown, rows = sources[:most_lines], list[Text]()
+    shown = sources[:most_lines]
+    extension = path.rpartition("/")[2].rpartition(".")[2]
+    rows: Rows = []
     starts = [position for position, source in enumerate(shown) if source.startswith("@@")]
-    for start, end in zip(starts, [*starts[1:], len(shown)], strict=False):
-        rows += [line(("   ⋮", "dim"))] if rows else []
-        rows += _hunk(shown[start], shown[start + 1 : end], path.rpartition("/")[2].rpartition(".")[2], width)
+    for start, end in pairwise([*starts, len(shown)]):
+        if rows:
+            rows.append(line(("   ⋮", "dim")))
+        rows += _hunk(shown[start], shown[start + 1 : end], extension, width)
     if left := len(sources) - len(shown):
-        rows.append(line((f"… {tr(count(left, 'more line'))}{hint}", "dim")))
+        rows.append(more_lines(left, hint))
     return rows
 
 
@@ -36,9 +39,8 @@ def named_diff_rows(diff: Diff, width: int, most_lines: int | None = None) -> Ro
 
 
 def tally(diff: Diff | Diffs) -> Text:
-    added, removed = diff.added, diff.removed
-    parts = [line((f"+{added:,}", "good"))] if added else []
-    return Text(" ").join([*parts, line((f"-{removed:,}", "bad"))] if removed else parts)
+    counts = (("+", diff.added, "good"), ("-", diff.removed, "bad"))
+    return Text(" ").join(line((f"{sign}{number:,}", style)) for sign, number, style in counts if number)
 
 
 def _hunk(header: str, sources: list[str], language: str, width: int) -> Rows:
@@ -66,7 +68,10 @@ def _hunk(header: str, sources: list[str], language: str, width: int) -> Rows:
         for part in folded(text, room):
             rows.append(line(gutter, part, (" " * (band - part.cell_len) if sign != " " else "", _STYLES[sign])))
             gutter = line(" " * (digits + 1), ("  ", _STYLES[sign]))
-        old, new = old + (sign != "+"), new + (sign != "-")
+        if sign != "+":
+            old += 1
+        if sign != "-":
+            new += 1
     return rows + remarks
 
 
@@ -78,7 +83,7 @@ def _as_shown(lines: list[str], pairs: list[tuple[int, int]]) -> list[str]:
             shown[after] += f"  [{tr('the line break at its end differs')}]"
         elif lines[before].rstrip().expandtabs(4) == lines[after].rstrip().expandtabs(4):
             for place in (before, after):
-                shown[place] = lines[place].translate({9: "→   ", 13: "␍", 32: "·"})
+                shown[place] = lines[place].translate(_VISIBLE_SPACES)
     return shown
 
 

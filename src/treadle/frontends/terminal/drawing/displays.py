@@ -6,9 +6,8 @@ from rich.text import Text
 
 from treadle.app.language import tr
 from treadle.core.display import Checklist, Diff, Diffs, Display, Item, Printed, Shares, Summary, Table
-from treadle.core.text import count
 from treadle.frontends.terminal.drawing.tables import boxed, columns
-from treadle.frontends.terminal.drawing.text import Rows, clipped, indented, line, paragraph, plain, wrapped
+from treadle.frontends.terminal.drawing.text import Rows, clipped, indented, line, more_lines, paragraph, plain, wrapped
 
 _MARKS = {"completed": ("✓ ", "good"), "in_progress": ("▸ ", "accent"), "pending": ("○ ", "dim")}
 _STYLES = {"completed": "dim", "in_progress": "bold", "pending": ""}
@@ -66,7 +65,7 @@ def _table_rows(table: Table, width: int, most_lines: int | None) -> Rows:
     rows = boxed(heading, body, ["left"] * len(heading), width)
     if most_lines is None or len(rows) <= most_lines:
         return rows
-    return [*rows[:most_lines], line((f"… {tr(count(len(rows) - most_lines, 'more line'))} (Ctrl+O)", "dim"))]
+    return [*rows[:most_lines], more_lines(len(rows) - most_lines)]
 
 
 def _words(item: Item) -> Text:

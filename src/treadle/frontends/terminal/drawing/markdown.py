@@ -56,7 +56,7 @@ class MarkdownStream:
         self._prose: _Prose | None = None
         self._fence: _Fence | None = None
         self._code: list[str] = []
-        self._table: list[str] = []  # a lone line here may yet turn out to be none
+        self._table: list[str] = []  # a lone line here may yet turn out to be no table
         self._in_list = False
         self._has_begun = self._gap = False
 
@@ -164,13 +164,7 @@ class MarkdownStream:
             self._take_plain_line(sources[0])
         elif sources:
             names, dividers, *rows = map(_cells, sources)
-            body = [
-                [
-                    marked_up(re.sub(r"(`[^`]*`)|<br ?/?>", lambda found: found[1] or "\n", cell))
-                    for cell in _fitted(cells, len(names))
-                ]
-                for cells in rows
-            ]
+            body = [[_marked_up_cell(cell) for cell in _fitted(cells, len(names))] for cells in rows]
             self._add(boxed([marked_up(name, "bold") for name in names], body, [*map(_align, dividers)], self._width()))
 
     def _extended(self, source: str) -> _Prose:
@@ -192,7 +186,8 @@ class MarkdownStream:
         )
 
     def _add_prose(self, source: str) -> None:
-        prose, self._prose = self._extended(source), None
+        prose = self._extended(source)
+        self._prose = None
         self._in_list = bool(prose.margin) and (self._in_list or prose.first != prose.margin)
         self._add(wrapped(prose.text, self._width(), prose.first, prose.margin))
 
@@ -205,7 +200,8 @@ class MarkdownStream:
             end = len(source) - 1
         if not end:
             return
-        prose, self._source = self._extended(source[:end]), source[end:]
+        prose = self._extended(source[:end])
+        self._source = source[end:]
         *rows, last = broken(prose.text, self._width() - prose.margin.cell_len)
         for row in rows:
             row.rstrip()
@@ -216,7 +212,8 @@ class MarkdownStream:
     def _add(self, rows: Rows) -> None:
         if rows:
             self._done += [Text(), *rows] if self._gap else rows
-            self._has_begun, self._gap = True, False
+            self._has_begun = True
+            self._gap = False
 
     def _take_done(self) -> Rows:
         done, self._done = self._done, []
@@ -229,13 +226,18 @@ def _cells(source: str) -> list[str]:
     return [cell.strip().replace("\\|", "|") for cell in cells] or [""]
 
 
+def _marked_up_cell(cell: str) -> Text:
+    """A <br> breaks the line, unless it is in code."""
+    return marked_up(re.sub(r"(`[^`]*`)|<br ?/?>", lambda found: found[1] or "\n", cell))
+
+
 def _divides(heading: str, source: str) -> bool:
     cells = _cells(source)
     return "|" in source and len(cells) == len(_cells(heading)) and all(re.fullmatch(_DIVIDER_CELL, c) for c in cells)
 
 
 def _fitted(cells: list[str], number: int) -> list[str]:
-    """Cells too many stay in the last one."""
+    """Exactly `number` cells: missing ones are empty, and extra ones join the last."""
     return [*cells[: number - 1], *[""] * (number - 1 - len(cells)), " | ".join(cells[number - 1 :])]
 
 

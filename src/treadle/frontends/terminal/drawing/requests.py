@@ -25,10 +25,12 @@ def request_rows(request: ApprovalRequested, width: int) -> Rows:
         subject, body = "", display_rows(request.preview, width - 2)
     elif command:
         subject, body = command.folder, _command_rows(command.command, width - 2)
-        sentences += ["It runs in the sandbox."] if request.sandboxed else []
+        if request.sandboxed:
+            sentences.append("It runs in the sandbox.")
     else:
         subject, body = "", argument_rows(request.call.input, width - 2)
-        body += display_rows(request.preview, width - 2) if isinstance(request.preview, Table) else []
+        if isinstance(request.preview, Table):
+            body += display_rows(request.preview, width - 2)
     if len(body) > _ROWS_SEEN_AT_ONCE:
         sentences.append(f"It takes up {len(body):,} rows above.")
 

@@ -23,10 +23,12 @@ def share_rows(display: Shares, width: int) -> Rows:
     bar = Text()
     for (glyph, style), amount in zip(marks, accumulate(share.amount for share in display.shares), strict=True):
         end = min(max(round(amount / display.whole * cells), drawn + 1), cells)
-        bar, drawn = line(bar, (glyph * (end - drawn), style)), end
-    legend, waiting = [], iter([*marks, _FREE])
+        bar = line(bar, (glyph * (end - drawn), style))
+        drawn = end
+    legend = []
+    legend_marks = iter([*marks, _FREE])
     for label, figure, percent in display.as_table().rows:
-        name = line(next(waiting), " ", tr(label)) if percent else _part(label.strip(), width - _FIGURES)
+        name = line(next(legend_marks), " ", tr(label)) if percent else _part(label.strip(), width - _FIGURES)
         legend.append([name, line((f"{figure:>9}", "" if percent else "dim")), line((f"{percent:>6}", "dim"))])
     bar = line(bar, (_FREE[0] * (cells - drawn), _FREE[1]))
     return [bar, *columns(legend, width), *paragraph(tr(display.remark), width, "dim")]

@@ -15,12 +15,12 @@ from treadle.core.events import ToolDecided, ToolFinished
 from treadle.core.messages import Json, is_users
 from treadle.core.text import count, one_line
 from treadle.frontends.terminal.drawing.displays import display_rows, progress_of
-from treadle.frontends.terminal.drawing.text import Rows, clipped, folded, indented, line, paragraph, plain
+from treadle.frontends.terminal.drawing.text import Rows, clipped, folded, indented, line, more_lines, paragraph, plain
 
 _DIFF_LINES = 40
 _LIVE_LINES = 5
 _FAILURE_LINES = 4
-_OWN_LINES = 60
+_OWN_LINES = 60  # of a command that the user has typed
 
 
 class Thought(Struct):
@@ -72,7 +72,7 @@ class Call(Struct):
             return [clipped(self.title(root), width), *paragraph(tr(decided.reason), width, "bad", "  ")]
         outside = self.is_command and decided.allowed and not decided.sandboxed
         title = _with_note(self.title(root), line((tr("no sandbox"), "caution")) if outside else Text(), width)
-        if is_users(decided.call.id) and self.is_command and not decided.purpose:  # as a check has
+        if is_users(decided.call.id) and self.is_command and not decided.purpose:  # a check has a purpose
             return [title, *_all_lines(finished.text, width)]
         display = finished.display
         if isinstance(display, Printed) and display.failure:
@@ -125,7 +125,7 @@ def run_of_reads(steps: Sequence[Step], root: str, width: int) -> Text:
     subjects: dict[str, list[str]] = {}
     for call in calls:
         subjects.setdefault(call.decided.call.name, []).append(call.subject(root))
-    parts = [line((name, "bold"), f" ×{len(each)}" if each[1:] else "") for name, each in subjects.items()]
+    parts = [line((name, "bold"), f" ×{len(each)}" if len(each) > 1 else "") for name, each in subjects.items()]
     names = dict.fromkeys(call.subject(root).rpartition("/")[2] or call.subject(root) for call in calls[:30])
     return clipped(line(("● ", "good"), Text(", ").join(parts), (f" · {', '.join(names)}", "dim")), width)
 
@@ -157,8 +157,8 @@ def _last_lines(text: str, number: int, width: int) -> Rows:
 
 def _all_lines(text: str, width: int) -> Rows:
     lines = text.split("\n")
-    skipped = [line((f"… {tr(count(len(lines) - _OWN_LINES, 'more line'))} (Ctrl+O)", "dim"))]
-    rows = [
-        row for one in lines[-_OWN_LINES:] for row in folded(plain(tr(one) if one.startswith("[") else one), width - 2)
-    ]
-    return indented(skipped + rows if lines[_OWN_LINES:] else rows)
+    shown = (tr(one) if one.startswith("[") else one for one in lines[-_OWN_LINES:])
+    rows = [row for one in shown for row in folded(plain(one), width - 2)]
+    if len(lines) > _OWN_LINES:
+        rows.insert(0, more_lines(len(lines) - _OWN_LINES))
+    return indented(rows)

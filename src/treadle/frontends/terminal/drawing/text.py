@@ -2,11 +2,13 @@
 
 import re
 from collections.abc import Iterator, Sequence
+from itertools import accumulate
 
 from rich.cells import cell_len, chop_cells
 from rich.text import Text
 
-from treadle.core.text import harmless, well_formed
+from treadle.app.language import tr
+from treadle.core.text import count, harmless, well_formed
 
 Rows = list[Text]
 
@@ -24,6 +26,11 @@ def line(*parts: str | Text | tuple[str, str]) -> Text:
     """One row. A pair is text and its style."""
     pieces = (part if isinstance(part, Text) else plain(*_styled(part)) for part in parts)
     return Text.assemble(*pieces)
+
+
+def more_lines(number: int, hint: str = " (Ctrl+O)") -> Text:
+    """The row that stands for the lines that are left out."""
+    return line((f"… {tr(count(number, 'more line'))}{hint}", "dim"))
 
 
 def unbroken(text: str) -> str:
@@ -55,10 +62,8 @@ def broken(text: Text, width: int) -> Rows:
 
 def folded(text: Text, width: int) -> Rows:
     """Cut at the edge and not between words, as suits code, where each space counts."""
-    pieces, offsets = chop_cells(text.plain, max(width, 2)), [0]
-    for piece in pieces[:-1]:
-        offsets.append(offsets[-1] + len(piece))
-    return list(text.divide(offsets[1:])) or [Text()]
+    pieces = chop_cells(text.plain, max(width, 2))
+    return list(text.divide(accumulate(map(len, pieces[:-1])))) or [Text()]
 
 
 def paragraph(text: str, width: int, style: str = "", first: str | Text = "") -> Rows:
