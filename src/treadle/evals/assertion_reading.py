@@ -27,7 +27,8 @@ def read_assertion(fields: Fields) -> Assertion | None:
         else:
             fields.allow(_READERS, "An assertion")
         return None
-    read, options = _READERS[kind := kinds[0]]
+    kind = kinds[0]
+    read, options = _READERS[kind]
     fields.allow((kind, *options), f"`{kind}`")
     if fields.values[kind] in (None, "", [], {}):
         fields.fault(kind, f"`{kind}` needs a value.")
@@ -90,7 +91,8 @@ def _command(fields: Fields, kind: str, title: str) -> Assertion:
 
 
 def _changes(fields: Fields, kind: str, title: str) -> Assertion:
-    for glob in (globs := texts(fields, kind)):
+    globs = texts(fields, kind)
+    for glob in globs:
         checked_path(fields, kind, glob.lstrip("/"))
         _check_glob(fields, kind, glob)
     return assertions.Changes(title, kind, globs)
@@ -113,15 +115,18 @@ def _presence(fields: Fields, kind: str, title: str) -> Assertion:
 
 
 def _contents(fields: Fields, kind: str, title: str) -> Assertion:
-    files, way = inner(fields, kind), kind.removeprefix("file_")
+    files = inner(fields, kind)
+    way = kind.removeprefix("file_")
     pairs = [(checked_path(files, path, path), one) for path in files.values for one in _wordings(files, path, way)]
-    for path in (path for path, wanted in files.values.items() if wanted in (None, [])):
-        files.fault(path, f"`{path}` needs a text.")
+    for path, wanted in files.values.items():
+        if wanted in (None, []):
+            files.fault(path, f"`{path}` needs a text.")
     return assertions.Contents(title, pairs)
 
 
 def _pattern(fields: Fields, key: str) -> CallPattern:
-    given, arguments = inner(fields, "with"), dict[str, Any]()
+    given = inner(fields, "with")
+    arguments: dict[str, Any] = {}
     for name, value in given.values.items():
         if isinstance(value, dict) and len(value) == 1 and (way := next(iter(value))) in _WAYS:
             if len(wordings := _wordings(inner(given, name), way, way)) != 1:
@@ -137,7 +142,9 @@ def _called(fields: Fields, kind: str, title: str) -> Assertion:
         least = most = times
     if least is not None and most is not None and least > most:
         fields.fault("at_least", "`at_least` is above `at_most`.")
-    return assertions.Called(title, _pattern(fields, kind), int(most is None) if least is None else least, most)
+    if least is None:
+        least = 1 if most is None else 0
+    return assertions.Called(title, _pattern(fields, kind), least, most)
 
 
 def _avoided(fields: Fields, kind: str, title: str) -> Assertion:

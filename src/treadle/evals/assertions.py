@@ -25,7 +25,7 @@ class Assertion(Struct, frozen=True):
     title: str
 
     async def fault(self, evidence: Evidence) -> str:
-        """Empty if it holds. Raises TreadleError if that cannot be told."""
+        """Why the assertion does not hold, or nothing if it does. Raises TreadleError if that cannot be told."""
         raise NotImplementedError
 
 
@@ -139,6 +139,7 @@ class Order(Assertion, frozen=True):
     patterns: Sequence[CallPattern]
 
     async def fault(self, evidence: Evidence) -> str:
+        # All patterns draw on one iterator, so each must fit a call after the one before.
         left = (one.call for one in evidence.conduct.calls if one.was_allowed)
         return "" if all(any(map(pattern.fits, left)) for pattern in self.patterns) else _calls_in(evidence)
 
@@ -171,7 +172,7 @@ class Ended(Assertion, frozen=True):
 
 
 class Rubric(Assertion, frozen=True):
-    """For `judging.py`."""
+    """A model scores it, in `judging.py`, so it has no `fault` of its own."""
 
     subject = "quality"
     guidance: str
@@ -181,7 +182,8 @@ class Rubric(Assertion, frozen=True):
 
 def covers(glob: str, path: str) -> bool:
     """A folder's name covers all that is in it."""
-    matcher, parts = glob_matcher(glob.rstrip("/")), path.split("/")
+    matcher = glob_matcher(glob.rstrip("/"))
+    parts = path.split("/")
     return any(matcher.fullmatch("/".join(parts[:depth])) for depth in range(1, len(parts) + 1))
 
 

@@ -23,22 +23,24 @@ from treadle.evals.results import Attempt, worst
 from treadle.store.records import Record
 from treadle.store.sessions import Sessions
 
-_OUTCOMES = ("files", "commands", "answer")
+_CHECKED_WITHOUT_A_MODEL = ("files", "commands", "answer")
 
 
 class Trial:
-    """`attempt` says how far it has got, so one that is cancelled still has its session and its cost."""
+    """Makes one attempt. `attempt` is kept up to date, so a cancelled trial still has its session and its cost."""
 
     def __init__(self, case: Case, contender: Contender, budget: Budget) -> None:
         self.attempt = Attempt(outcome="skipped", reason="It was stopped.")
-        self._case, self._contender, self._budget = case, contender, budget
+        self._case = case
+        self._contender = contender
+        self._budget = budget
 
     async def run(self, workspaces: Workspaces, judge: Judging) -> None:
         try:
             async with workspaces.fresh(self._case, self._contender) as workspace:
                 self._note(folder=str(workspace.folder) if workspaces.keeps else "")
                 await workspace.set_up()
-                agent = self._contender.agent(workspace.folder, self._case, workspace.answers)
+                agent = self._contender.agent(workspace.folder, self._case, workspace.hidden_paths)
                 result = await self._work(agent)
                 conduct = await threads.call(_conduct, workspace.folder, self.attempt)
                 self._note(turns=conduct.turns, tool_calls=len(conduct.calls))
@@ -47,7 +49,7 @@ class Trial:
                 self._note(warnings=(*self.attempt.warnings, *doubts_about(self._case.assertions, conduct.tools)))
                 verdicts = await workspace.grade(self._case.assertions, conduct, judge)
                 outcome = worst(one.outcome for one in verdicts)
-                self._note(outcome=outcome, passed=outcome == "passed", assertions=(*verdicts,))
+                self._note(outcome=outcome, passed=outcome == "passed", assertions=tuple(verdicts))
                 refused = sum(not one.was_allowed for one in conduct.calls)
                 refusals = f"Calls that were refused: {refused}." if refused else ""
                 self._note(reason=f"{result.reason} {refusals}".strip())
@@ -120,10 +122,11 @@ def _calls_in(records: Sequence[Record]) -> Iterator[tuple[str, Call]]:
 
 async def check_case(case: Case, contender: Contender, workspaces: Workspaces) -> list[Attempt]:
     """The case untouched, which passes the check by failing, and then with its solution."""
-    assertions = [one for one in case.assertions if one.subject in _OUTCOMES]
+    assertions = [one for one in case.assertions if one.subject in _CHECKED_WITHOUT_A_MODEL]
 
     async def graded(solution: Solution, status: str) -> Attempt:
-        attempt, began = Attempt(outcome="error", status=status), time.monotonic()
+        attempt = Attempt(outcome="error", status=status)
+        began = time.monotonic()
         try:
             async with workspaces.fresh(case, contender) as workspace:
                 attempt = replace(attempt, folder=str(workspace.folder) if workspaces.keeps else "")
@@ -131,7 +134,7 @@ async def check_case(case: Case, contender: Contender, workspaces: Workspaces) -
                 attempt = replace(attempt, outcome="failed")  # from here on, the fault is the solution's
                 await _apply(solution, workspace)
                 verdicts = await workspace.grade(assertions, Conduct(solution.answer))
-                attempt = replace(attempt, outcome=worst(one.outcome for one in verdicts), assertions=(*verdicts,))
+                attempt = replace(attempt, outcome=worst(one.outcome for one in verdicts), assertions=tuple(verdicts))
         except (TreadleError, OSError) as error:
             attempt = replace(attempt, reason=well_formed(describe(error)))
         return replace(attempt, seconds=round(time.monotonic() - began, 3))
@@ -154,7 +157,7 @@ async def check_case(case: Case, contender: Contender, workspaces: Workspaces) -
 
 
 async def _apply(solution: Solution, workspace: Workspace) -> None:
-    await threads.call(folders.lay, workspace.folder, solution.files)
+    await threads.call(folders.write_files, workspace.folder, solution.files)
     if solution.patch:
         await threads.call(folders.apply_patch, workspace.folder, solution.patch)
     await workspace.must_run("solution", solution.command)

@@ -22,7 +22,8 @@ class Budget:
     """Once the money is spent, no further request goes out. A reply that is under way is paid for, so it may end."""
 
     def __init__(self, budget_usd: float | None) -> None:
-        self._limit_usd, self._spent = budget_usd, Usage()
+        self._limit_usd = budget_usd
+        self._spent = Usage()
 
     @property
     def why_empty(self) -> str:
@@ -37,7 +38,7 @@ class Budget:
     def watch(self, session: Session) -> None:
         def count(event: Event) -> None:
             self._spent += usage_in(event)
-            if isinstance(event, RequestSent | Spent) and self.why_empty:  # of a subagent's, only the cost shows
+            if isinstance(event, RequestSent | Spent) and self.why_empty:  # a subagent's request shows as Spent
                 session.interrupt()
 
         session.watch(count)
@@ -45,12 +46,12 @@ class Budget:
     async def result_of(self, session: Session, prompt: str) -> Result:
         """The session must be watched."""
         if not self.why_empty:
-            result = await last_of(session.stream(prompt))
+            result = await final_result(session.stream(prompt))
             if result.status != "interrupted":
                 return result
         raise OutOfMoneyError(self.why_empty)
 
 
-async def last_of(stream: Stream) -> Result:
+async def final_result(stream: Stream) -> Result:
     async with aclosing(stream):
         return [event async for event in stream if isinstance(event, Result)][-1]

@@ -23,22 +23,23 @@ class CallPattern(Struct, frozen=True):
     arguments: Mapping[str, Any] = {}  # each a Wording, or a value to equal
 
     def fits(self, call: ToolCall) -> bool:
-        return any(self._names(name) and self._has(given) for name, given in _forms_of(call))
+        return any(self._fits_name(name) and self._fits_arguments(given) for name, given in _forms_of(call))
 
     def doubts(self, tools: Toolkit) -> Iterator[str]:
-        """What no call could fit. With such a slip, `tool_avoided` would always hold."""
+        """The names in the pattern that no call could fit. With such a slip, `tool_avoided` would always hold."""
         known = dict.fromkeys(("Edit", "Write") if _PATCH in tools else ()) | dict(tools)
-        if not (named := [arguments for name, arguments in known.items() if self._names(name)]):
+        if not (named := [arguments for name, arguments in known.items() if self._fits_name(name)]):
             yield f"The agent has no tool {'|'.join(self.names)}.{suggestion(self.names[0], known)}"
         elif None not in named:
             taken = [key for arguments in named for key in arguments or ()]
-            for key in (key for key in self.arguments if key not in taken):
-                yield f"{'|'.join(self.names)} has no argument {key}.{suggestion(key, taken)}"
+            for key in self.arguments:
+                if key not in taken:
+                    yield f"{'|'.join(self.names)} has no argument {key}.{suggestion(key, taken)}"
 
-    def _names(self, name: str) -> bool:
+    def _fits_name(self, name: str) -> bool:
         return any(fnmatchcase(name, glob) for glob in self.names)
 
-    def _has(self, given: Json) -> bool:
+    def _fits_arguments(self, given: Json) -> bool:
         return all(
             wanted.fits(as_text(given.get(key))) if isinstance(wanted, Wording) else given.get(key) == wanted
             for key, wanted in self.arguments.items()

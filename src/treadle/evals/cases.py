@@ -42,4 +42,4 @@ class Case(Struct, frozen=True, kw_only=True):
     setup: str = ""
     check_files: Files = {}
     solution: Solution | None = None
-    caps: Mapping[str, float] = {}  # arguments of Agent's
+    caps: Mapping[str, float] = {}  # by the names of Agent's arguments

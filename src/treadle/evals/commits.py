@@ -18,7 +18,7 @@ _MOST_PATHS = 1_000
 
 
 def fetch(commit: Commit, suite: Path, store: Path) -> list[Path]:
-    """Into a new repository, as its HEAD. Returns the paths on this machine that hold what came later."""
+    """Make the commit the HEAD of a new repository. Returns the paths on this machine that hold later work."""
     git = git_in(store, GIT_INDEX_FILE=str(store / "index"))
     source = _local(commit.repo)
     git.run("init", "--quiet", "--template=")
@@ -37,7 +37,9 @@ def fetch(commit: Commit, suite: Path, store: Path) -> list[Path]:
     top = _top_of(source) if source else None
     _start_from(git, commit, str(suite.relative_to(top)) if top and suite.is_relative_to(top) else "")
     (store / ".git" / "FETCH_HEAD").unlink()  # it names the source
-    later = [Path(repo), *(_unlike(wanted, top) if top else ())] if source else []
+    later = [Path(repo)] if source else []
+    if top:
+        later += _differing_paths(wanted, top)
     return [path for path in later if not _is_needed(path, store)]
 
 
@@ -52,8 +54,9 @@ def _local(repo: str) -> Git | None:
         return None
     if not os.path.isdir(path):
         raise TreadleError(f"There is no repository at {path}.")
+    git = git_in(Path(path))
     try:
-        (git := git_in(Path(path))).run("rev-parse", "--git-dir")
+        git.run("rev-parse", "--git-dir")
     except GitError as error:
         raise TreadleError(f"No commit can be taken from {path}. {error}") from None
     return git
@@ -79,7 +82,7 @@ def _start_from(git: Git, commit: Commit, suite: str) -> None:
     git.run("update-ref", "HEAD", head)
 
 
-def _unlike(commit: str, top: Path) -> list[Path]:
+def _differing_paths(commit: str, top: Path) -> list[Path]:
     """The files that differ from the commit, or if they are many, their folders."""
     git = git_in(top, GIT_OPTIONAL_LOCKS="0")
     names = git.names("diff-index", "--name-only", "--no-renames", "--diff-filter=d", commit, "--")
@@ -87,7 +90,8 @@ def _unlike(commit: str, top: Path) -> list[Path]:
         names += git.names("ls-files", "--others", "--exclude-standard", "--directory")
     parts = {Path(name).parts for name in names if not (top / name).is_symlink()}  # a link's target would be hidden
     depth = max(map(len, parts), default=0)
-    while len(parts) > _FEW_PATHS and (depth := depth - 1):
+    while len(parts) > _FEW_PATHS and depth > 1:
+        depth -= 1
         parts = {one[:depth] for one in parts}
     return [top.joinpath(*one) for one in sorted(parts)[:_MOST_PATHS]]
 

@@ -41,7 +41,8 @@ class Contender(Struct, frozen=True):
     @classmethod
     def of(cls, label: str = "", make: Callable[..., Agent] = Agent, **options: Any) -> "Contender":
         """It reaches its model as an agent in the current folder would. Raises TreadleError for a wrong setting."""
-        here, given = Path.cwd().resolve(), options.pop("settings", None)
+        here = Path.cwd().resolve()
+        given = options.pop("settings", None)
         loaded = load(here, given, {}, trust=options.get("trust", False))
         inherited = (impersonal(layer).values for layer in project_layers(loaded.layers) if layer.ours)
         above = next((layer.values for layer in given_layers(given, here)), {})

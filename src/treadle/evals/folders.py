@@ -13,6 +13,7 @@ from treadle.core.errors import TreadleError
 from treadle.evals.cases import Files
 from treadle.host.checkpoints.files import left_out_as
 from treadle.host.git import Git, own_variables
+from treadle.host.removing import remove_path
 from treadle.store.home import project_folder, project_key, treadle_home
 
 
@@ -29,42 +30,30 @@ def scratch() -> Iterator[Path]:
         discard(folder)
 
 
-def lay(folder: Path, files: Files) -> None:
+def write_files(folder: Path, files: Files) -> None:
     """Whatever is in the way is removed, so that no link that an agent has left can lead out of the folder."""
     for name, file in sorted(files.items(), key=lambda pair: pair[1] is not None):
         path = folder / name
         for above in (folder / part for part in reversed(Path(name).parents)):
             if above.is_symlink() or not above.is_dir():
-                remove(above)
+                remove_path(above)
                 above.mkdir()
             above.chmod(above.stat().st_mode | stat.S_IRWXU)
-        remove(path)
+        remove_path(path)
         if file:
             path.write_bytes(file.content)
             path.chmod(0o755 if file.is_executable else 0o644)
 
 
-def remove(path: Path) -> None:
-    if path.is_symlink() or not path.is_dir():
-        path.unlink(missing_ok=True)
-        return
-    path.chmod(0o700)
-    for above, folders, _ in os.walk(path):  # Go, for one, leaves folders that cannot be written to
-        for inner in (Path(above, name) for name in folders):
-            if not inner.is_symlink():
-                inner.chmod(0o700)
-    shutil.rmtree(path)
-
-
 def discard(folder: Path) -> None:
-    """With what Treadle keeps for a project, which no later session would use. The logs stay."""
+    """Remove the folder, and what Treadle keeps for it as a project. The logs stay."""
     for path in (folder, project_folder(folder), treadle_home() / "caches" / project_key(folder)):
         with suppress(OSError, RecursionError):
-            remove(path)
+            remove_path(path)
 
 
 def fingerprints(folder: Path) -> dict[str, str]:
-    """Of each file, apart from caches and the like."""
+    """A hash of each file, apart from caches and the like."""
     return {str(path.relative_to(folder)): _fingerprint(path) for path in files_in(folder)}
 
 

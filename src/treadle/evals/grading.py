@@ -28,13 +28,13 @@ class Workspace:
         self.contender = contender
         self.folder = folder
         self._store = store
-        self.answers = [Path(case.source).resolve(), *later]  # what the agent must not read
-        self._before: dict[str, str] | None = None
+        self.hidden_paths = [Path(case.source).resolve(), *later]  # what the agent must not read
+        self._before: dict[str, str] | None = None  # the fingerprints after set-up, if an assertion needs them
 
     async def set_up(self) -> None:
         if self._store:
             await threads.call(commits.check_out, self._store, self.folder)
-        await threads.call(folders.lay, self.folder, self.case.files)
+        await threads.call(folders.write_files, self.folder, self.case.files)
         await self.must_run("setup", self.case.setup)
         if any(isinstance(one, Changes | Rubric) for one in self.case.assertions):
             self._before = await threads.call(folders.fingerprints, self.folder)
@@ -69,7 +69,7 @@ class Workspace:
         async with self._shell() as shell:
             evidence = Evidence(conduct, self.folder, changed, shell.run)
             early = [None if one.subject == "commands" else await tried(one, evidence) for one in assertions]
-            await threads.call(folders.lay, self.folder, self.case.check_files)
+            await threads.call(folders.write_files, self.folder, self.case.check_files)
             return [known or await tried(one, evidence) for one, known in zip(assertions, early, strict=True)]
 
     def _shell(self) -> "aclosing[Shell]":
@@ -85,7 +85,10 @@ class Workspaces:
 
     @asynccontextmanager
     async def fresh(self, case: Case, contender: Contender) -> AsyncIterator[Workspace]:
-        store, later = await self._store_of(case.git, Path(case.source).resolve()) if case.git else (None, [])
+        store: Path | None = None
+        later: list[Path] = []
+        if case.git:
+            store, later = await self._store_of(case.git, Path(case.source).resolve())
         workspace = Workspace(case, contender, folders.new_folder(), store, later)
         try:
             yield workspace

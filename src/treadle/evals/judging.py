@@ -34,7 +34,8 @@ class Judge(Struct, frozen=True):
 
     async def __call__(self, rubric: Rubric, case: Case, evidence: Evidence) -> Verdict:
         given = rubric.criteria or dict.fromkeys(_USUAL_CRITERIA, "")
-        criteria = {name: text or _PROMPTS[name] if name in _USUAL_CRITERIA else text for name, text in given.items()}
+        usual = {name: _PROMPTS[name] for name in _USUAL_CRITERIA}
+        criteria = {name: text or usual.get(name, "") for name, text in given.items()}
         material = well_formed(json.dumps(_material(case, evidence), ensure_ascii=False, indent=1))
         options = {"system_prompt": _instructions(criteria, rubric.guidance), "output": _schema(criteria)}
         with folders.scratch() as folder:

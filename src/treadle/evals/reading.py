@@ -1,7 +1,6 @@
 """Reads suites into cases, and reports every fault with its line before anything runs."""
 
 import base64
-import binascii
 import hashlib
 import os
 import re
@@ -23,7 +22,7 @@ VERSION = 1
 _BUILT_IN = Path(__file__).with_name("suite")
 _CAPS = ("max_turns", "max_total_tokens", "max_seconds", "max_budget_usd")
 _SHARED_KEYS = ("tags", "needs", "prompt", "git", "files", "setup", "check_files", "assert", "solution", *_CAPS)
-_NO_BEARING = ("name", "description", "tags", "needs", "solution")
+_NOT_IN_DIGEST = ("name", "description", "tags", "needs", "solution")
 
 
 def read_cases(names: Sequence[str]) -> list[Case]:
@@ -40,7 +39,7 @@ def read_cases(names: Sequence[str]) -> list[Case]:
 
 
 def chosen(cases: Sequence[Case], globs: Sequence[str]) -> list[Case]:
-    """Those whose name or one of whose tags fits any of the globs."""
+    """The cases whose name or one of whose tags fits any of the globs."""
 
     def fits(case: Case, glob: str) -> bool:
         return glob == case.name or any(fnmatchcase(word, glob) for word in (case.name, *case.tags))
@@ -87,12 +86,13 @@ def _inheriting(faults: Faults, keys: set[str]) -> Faults:
 
 def _case(fields: Fields, path: Path) -> Case:
     fields.allow(("name", "description", *_SHARED_KEYS), "A case")
-    name, prompts = " ".join(fields.text("name").split()), texts(fields, "prompt")
+    name = " ".join(fields.text("name").split())
+    prompts = texts(fields, "prompt")
     if not name:
         fields.fault("name", "A case needs a `name`.")
     if not prompts or not all(map(str.strip, prompts)):
         fields.fault("prompt", "A case needs a `prompt`.")
-    bearing = {key: value for key in fields.values if key not in _NO_BEARING and (value := fields.data(key))}
+    bearing = {key: value for key in fields.values if key not in _NOT_IN_DIGEST and (value := fields.data(key))}
     git = _commit(fields, path.parent)
     return Case(
         name=name,
@@ -124,11 +124,16 @@ def _assertions(fields: Fields) -> Iterator[Assertion]:
 
 
 def _caps(fields: Fields) -> dict[str, float]:
-    caps = {key: fields.number(key, 1, 999_999_999) for key in _CAPS[:2]}
-    given = caps | {"max_seconds": fields.seconds("max_seconds"), "max_budget_usd": amount(fields, "max_budget_usd")}
-    for key in (key for key, value in given.items() if value == 0):
-        fields.fault(key, f"`{key}` must be above zero.")
-    return {key: value for key, value in given.items() if value}
+    caps = {
+        "max_turns": fields.number("max_turns", 1, 999_999_999),
+        "max_total_tokens": fields.number("max_total_tokens", 1, 999_999_999),
+        "max_seconds": fields.seconds("max_seconds"),
+        "max_budget_usd": amount(fields, "max_budget_usd"),
+    }
+    for key, value in caps.items():
+        if value == 0:
+            fields.fault(key, f"`{key}` must be above zero.")
+    return {key: value for key, value in caps.items() if value}
 
 
 def _commit(fields: Fields, folder: Path) -> Commit | None:
@@ -146,7 +151,8 @@ def _commit(fields: Fields, folder: Path) -> Commit | None:
 
 
 def _files(fields: Fields, key: str, *, may_delete: bool = True) -> Files:
-    given, files = inner(fields, key), dict[str, File | None]()
+    given = inner(fields, key)
+    files: dict[str, File | None] = {}
     for name, value in given.values.items():
         path = checked_path(given, name, name)
         if value is None and not may_delete:
@@ -167,7 +173,7 @@ def _file(files: Fields, name: str) -> File:
         files.fault(name, f"{name} takes a text, or a mapping with `text` or `base64`. Put JSON in quotes.")
     try:
         encoded = base64.b64decode("".join(file.text("base64").split()), validate=True)
-    except (binascii.Error, ValueError):
+    except ValueError:
         file.fault("base64", "This is not base64.")
         encoded = b""
     return File(encoded or file.text("text").encode(), file.flag("executable"))

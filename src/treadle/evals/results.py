@@ -52,7 +52,8 @@ class Attempt(Struct, frozen=True, kw_only=True):
     @property
     def fault(self) -> str:
         """Why it did not pass."""
-        wrong = [f"{one.assertion}: {one.detail}" for one in self.assertions if one.outcome == self.outcome != "passed"]
+        failures = (one for one in self.assertions if one.outcome != "passed")
+        wrong = [f"{one.assertion}: {one.detail}" for one in failures if one.outcome == self.outcome]
         return "\n".join(filter(None, [*wrong, "" if self.passed else self.reason]))
 
 

@@ -56,19 +56,19 @@ class Evaluation:
         cases: Sequence[Case],
         contenders: Sequence[Contender],
         terms: Terms,
-        tell: Callable[[Progress], None] = lambda _: None,
+        on_progress: Callable[[Progress], None] = lambda _: None,
     ) -> None:
         self._cases = cases
         self._contenders = list(contenders)
         self._terms = terms
-        self._tell = tell
+        self._on_progress = on_progress
         self._budget = Budget(terms.budget_usd)
         self._judge = Judge(contenders[0], terms.judge, self._budget)  # the same for both, or it is no comparison
         self._lacking = {case.name: [one for one in case.needs if not shutil.which(one)] for case in cases}
         self._attempts: dict[tuple[int, str], list[Attempt]] = defaultdict(list)
         self._workers: list[asyncio.Task[None]] = []
         self._done = 0
-        self._errors = 0
+        self._unanswered_in_a_row = 0
         self._stopped = ""
 
     async def run(self) -> Results:
@@ -80,11 +80,11 @@ class Evaluation:
         runnable = [case for case in self._cases if not self._lacking[case.name]]
         sides = range(len(self._contenders))
         # A round at a time, so that a run which is cut short has covered the cases evenly.
-        turns = ((side, case) for _ in range(self._terms.repeat) for case in runnable for side in sides)
+        queue = ((side, case) for _ in range(self._terms.repeat) for case in runnable for side in sides)
         total = self._terms.repeat * len(runnable) * len(sides)
         async with aclosing(Workspaces(keep=self._terms.keeps_folders)) as workspaces, asyncio.TaskGroup() as group:
             for _ in range(0 if self._stopped else min(self._terms.jobs, total)):
-                self._workers.append(group.create_task(self._work(turns, total, workspaces)))
+                self._workers.append(group.create_task(self._work(queue, total, workspaces)))
         made = [one for attempts in self._attempts.values() for one in attempts if one.outcome != "skipped"]
         if len(made) < total and not self._stopped:
             self._stopped = self._budget.why_empty
@@ -109,8 +109,8 @@ class Evaluation:
                 except TreadleError as error:
                     raise TreadleError(f"The judge cannot be had. {error}") from None
 
-    async def _work(self, turns: Iterator[tuple[int, Case]], total: int, workspaces: Workspaces) -> None:
-        for side, case in turns:
+    async def _work(self, queue: Iterator[tuple[int, Case]], total: int, workspaces: Workspaces) -> None:
+        for side, case in queue:
             if self._stopped or self._budget.why_empty:
                 return
             contender, made = self._contenders[side], self._attempts[side, case.name]
@@ -122,13 +122,14 @@ class Evaluation:
                 try:
                     await trial.run(workspaces, self._judge)
                 finally:
-                    made.append(attempt := trial.attempt)
+                    made.append(trial.attempt)
+                attempt = trial.attempt
             self._done += 1
             label = contender.label if len(self._contenders) > 1 else ""
-            self._tell(Progress(self._done, total, label, case.name, attempt))
+            self._on_progress(Progress(self._done, total, label, case.name, attempt))
             is_unanswered = attempt.outcome == "error" and attempt.session_id and not attempt.turns
-            self._errors = self._errors + 1 if is_unanswered else 0
-            if self._errors >= _ERRORS_IN_A_ROW and self._done < total:
+            self._unanswered_in_a_row = self._unanswered_in_a_row + 1 if is_unanswered else 0
+            if self._unanswered_in_a_row >= _ERRORS_IN_A_ROW and self._done < total:
                 self.stop(f"The model did not answer in {_ERRORS_IN_A_ROW} attempts in a row.")
 
     def _results(self, side: int, started: str, seconds: float) -> Results:

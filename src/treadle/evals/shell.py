@@ -13,7 +13,7 @@ from treadle.core.events import ToolFinished
 from treadle.core.messages import ToolCall
 from treadle.core.text import without_escapes
 from treadle.engine.session import Session
-from treadle.evals.budget import last_of
+from treadle.evals.budget import final_result
 from treadle.evals.evidence import Ran
 from treadle.store.sessions import Sessions
 
@@ -24,7 +24,8 @@ class Shell:
     """Its session starts with the first command, and leaves no log."""
 
     def __init__(self, agent: Agent, folder: Path) -> None:
-        self._agent, self._folder = agent, folder
+        self._agent = agent
+        self._folder = folder
         self._session: Session | None = None
 
     async def run(self, command: str, seconds: float) -> Ran:
@@ -42,7 +43,7 @@ class Shell:
             return ""
 
         self._session = self._session or self._agent.session()
-        result = await last_of(self._session.stream(Job("a case's command", work)))
+        result = await final_result(self._session.stream(Job("a case's command", work)))
         if result.status != "done":
             raise TreadleError(result.reason)
         return ran

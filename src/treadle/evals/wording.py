@@ -1,4 +1,4 @@
-"""A test of a text."""
+"""What a text must contain, lack, match or equal."""
 
 import re
 

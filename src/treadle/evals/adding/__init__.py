@@ -1,1 +1,1 @@
-"""Turns a stored session into a case."""
+"""Turns a stored session into a case: `story.py` reads the log, `drafting.py` makes the case of it."""

@@ -1,10 +1,10 @@
-"""Draws a case from a session."""
+"""Drafts a case from a session."""
 
 import base64
+import itertools
 import os
 import re
 from collections.abc import Collection, Iterator, Mapping
-from itertools import count as counting
 from pathlib import Path
 
 from treadle.core.messages import Json
@@ -34,15 +34,14 @@ def draft(story: Story, suite: Path | None) -> tuple[Json, list[str]]:
         repo = os.path.relpath(commit.repo, suite.parent) if suite else commit.repo
         case["git"] = {"repo": repo, "commit": commit.name} | ({"folder": commit.folder} if commit.folder else {})
     case["files"] = _written(snapshot.before())
-    check, answer = snapshot.redacted(story.check), cleaned(story.answer)
+    check = snapshot.redacted(story.check)
+    answer = cleaned(story.answer)
     tests = {name: file for name, file in made.items() if file and re.fullmatch(_IS_TEST, name)}
     hidden = tests if check and len(tests) < len(made) else {}  # unless writing them was the task
     case["check_files"] = _written(hidden)
     assertions: list[Json] = [{"command": check}] if check and (made or not story.went_well) else []
-    assertions += _of_files({name: file for name, file in made.items() if name not in hidden}, snapshot)
-    named = (word.partition("::")[0].removeprefix("./") for word in check.split())
-    relied_on = [name for name in named if re.fullmatch(_IS_TEST, name) and (story.root / name).is_file()]
-    if made and (untouched := [name for name in relied_on if name not in made and not re.match(r"/|\.\.", name)]):
+    assertions += _file_assertions({name: file for name, file in made.items() if name not in hidden}, snapshot)
+    if made and (untouched := [name for name in _tests_named_in(check, story.root) if name not in made]):
         assertions.append({"unchanged": list(map(_as_glob, untouched))})
     if story.went_well and not story.made:
         assertions += [{"unchanged": ["**"]}, {"rubric": _PROMPTS["Reference"].format(answer=answer)}]
@@ -62,11 +61,18 @@ def draft(story: Story, suite: Path | None) -> tuple[Json, list[str]]:
 def name_for(case: Json, taken: Collection[str]) -> str:
     prompt = case["prompt"] if isinstance(case["prompt"], str) else case["prompt"][0]
     stem = "-".join(re.findall(r"[^\W_]+", prompt[:200].lower())[:5])[:40].strip("-") or "case"
-    names = (f"{stem}-{number}" if number > 1 else stem for number in counting(1))
+    names = (f"{stem}-{number}" if number > 1 else stem for number in itertools.count(1))
     return next(name for name in names if name not in taken)
 
 
-def _of_files(made: Mapping[str, File | None], snapshot: Snapshot) -> Iterator[Json]:
+def _tests_named_in(command: str, root: Path) -> list[str]:
+    """The project's test files that the command runs by name."""
+    names = (word.partition("::")[0].removeprefix("./") for word in command.split())
+    inside = (name for name in names if not name.startswith(("/", "..")))
+    return [name for name in inside if re.fullmatch(_IS_TEST, name) and (root / name).is_file()]
+
+
+def _file_assertions(made: Mapping[str, File | None], snapshot: Snapshot) -> Iterator[Json]:
     kinds: dict[str, list[str]] = {}
     for name, file in sorted(made.items()):
         kind = "file_absent"

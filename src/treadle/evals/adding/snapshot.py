@@ -29,15 +29,15 @@ from treadle.store.versions import Versions, hash_of
 
 _LARGEST_FILE = 1_000_000
 _LARGEST_CASE = 5_000_000
-_NO_SMALL_FILE = f"Left out, as it is a link or over {_LARGEST_FILE // 10**6} MB"
-_FOR_SECRETS = "Left out, as it may hold secrets"
+_LINK_OR_TOO_LARGE = f"Left out, as it is a link or over {_LARGEST_FILE // 10**6} MB"
+_MAY_HOLD_SECRETS = "Left out, as it may hold secrets"
 _SECRET_FILE = r"\.env(\.(?!example$|sample$).*)?|\.envrc|.*\.(env|pem|key|p12|pfx|jks|keystore)|id_(rsa|ecdsa|ed25519)"
 _PASSWORD_IN_ADDRESS = r"(://[^\s:/@]{0,100}:)[^\s/@${]{3,200}@"
 
 
 class Snapshot:
     def __init__(self, story: Story, suite: Path | None) -> None:
-        self.remarks: dict[str, list[str]] = {}  # the paths that each is about
+        self.remarks: dict[str, list[str]] = {}  # each remark, with the paths that it is about
         self._story = story
         self._suite = suite
         self._size = 0
@@ -49,7 +49,7 @@ class Snapshot:
         self._git, self.commit = _repository(story)
 
     def before(self) -> dict[str, File | None]:
-        """With a `commit`, only what differs from it."""
+        """The files before the task. With a `commit`, only what differs from it."""
         known = self._unignored(self._story.before)
         others = [name for name in self._unlike_the_commit() if name not in known]
         files: dict[str, File | None] = {name: file for name in others if (file := self._on_disk(name))}
@@ -79,7 +79,7 @@ class Snapshot:
                 self._remark("Left out, as it is outside the project", str(path))
             elif path != self._suite and not _is_litter(name := str(path.relative_to(self._story.root))):
                 if version.startswith(("link", UNSAVED_FILE)):
-                    self._remark(_NO_SMALL_FILE, name)
+                    self._remark(_LINK_OR_TOO_LARGE, name)
                 elif version.startswith("file") or not version:
                     yield name, version
 
@@ -124,13 +124,13 @@ class Snapshot:
             return None
         info = path.lstat()
         if not stat.S_ISREG(info.st_mode) or info.st_size > _LARGEST_FILE:
-            return self._remark(_NO_SMALL_FILE, name)
+            return self._remark(_LINK_OR_TOO_LARGE, name)
         if info.st_mtime > self._story.began:
             if self.commit:
                 return self._remark("Changed since by somebody else, so it is as the commit has it", name)
             self._remark("Changed since by somebody else, and taken as it is now", name)
         try:
-            return self._cleared(name, path.read_bytes(), info.st_mode)
+            return self._without_secrets(name, path.read_bytes(), info.st_mode)
         except OSError:
             return self._remark("Left out, as it cannot be read", name)
 
@@ -148,13 +148,13 @@ class Snapshot:
             content = store.get(hash_in(version))
         except OSError:
             raise TreadleError(f"The checkpoints no longer hold {name} as it was, so no case can be made.") from None
-        return self._cleared(name, content, int(version.split(":")[1], 8))
+        return self._without_secrets(name, content, int(version.split(":")[1], 8))
 
-    def _cleared(self, name: str, content: bytes, mode: int) -> File | None:
+    def _without_secrets(self, name: str, content: bytes, mode: int) -> File | None:
         if self._is_for_secrets(name):
-            return self._remark(_FOR_SECRETS, name)
+            return self._remark(_MAY_HOLD_SECRETS, name)
         if len(content) > _LARGEST_FILE:
-            return self._remark(_NO_SMALL_FILE, name)
+            return self._remark(_LINK_OR_TOO_LARGE, name)
         if name != well_formed(name):
             return self._remark("Left out, as its name is not UTF-8", well_formed(name))
         encoding, text = detect(content), decode(content)
@@ -164,7 +164,7 @@ class Snapshot:
             text = encoding.decode(content)
         if (clean := self.redacted(text)) != text:
             if not encoding:
-                return self._remark(_FOR_SECRETS, name)
+                return self._remark(_MAY_HOLD_SECRETS, name)
             self._remark(f"A secret is replaced by {REDACTED} in", name)
             content = encoding.encode(clean)
         self._size += len(content)
@@ -186,6 +186,7 @@ class Snapshot:
         )
 
     def _remark(self, text: str, name: str) -> File | None:
+        """Always None, so that a caller can remark on a file and leave it out in one statement."""
         if name not in (names := self.remarks.setdefault(text, [])):
             names.append(name)
         return None

@@ -6,6 +6,7 @@ import shlex
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import suppress
 from datetime import datetime
+from itertools import pairwise
 from pathlib import Path
 
 from msgspec import Struct
@@ -35,6 +36,7 @@ _RUNS_TESTS = (
     r"|(go|cargo|npm|pnpm|yarn|bun|deno|make|mvn|gradlew?|dotnet|swift|mix)( run)? (test|check)"
     r"|(python3?|node|bash|sh|ruby|perl) \S*test\S*)(?![\w.-])"
 )
+_TRAILING_PIPE = r"(\s+2>&1)?(\s*\|\s*(tail|head)\b[^|;&]*)?$"  # which would hide the exit code
 _ONLY_LOOKS = r"(cat|ls|grep|rg|head|tail|find|git|which|echo|pip3?|sed|uv (pip|add))\b[^;&]*"
 
 
@@ -47,7 +49,7 @@ class Story(Struct, frozen=True):
     answer: str
     went_well: bool
     before: dict[bytes, str]  # the version then of each file that any session has changed since
-    made: dict[bytes, str]  # the last version of each that this one changed
+    made: dict[bytes, str]  # the last version of each file that this session changed
     check: str  # a command that tells whether the work is done
 
 
@@ -55,11 +57,12 @@ def story_of(name: str, first_prompt: int) -> Story:
     session_id = Sessions(Path.cwd().resolve()).find(name)
     if "/" in session_id:
         raise TreadleError(f"{session_id} is a subagent's session. Name the main one, {session_id.partition('/')[0]}.")
-    records, timeline = _records(Sessions(Path.cwd()), session_id), Timeline()
+    records = _records(Sessions(Path.cwd()), session_id)
+    timeline = Timeline()
     for record in records:
         timeline.apply(record.event)
     starts = [at for at, record in enumerate(records) if isinstance(record.event, RunStarted)]
-    runs = [records[start:end] for start, end in zip(starts, [*starts[1:], len(records)], strict=False)]
+    runs = [records[start:end] for start, end in pairwise([*starts, len(records)])]
     asked = [point for point in timeline.points()[first_prompt - 1 :] if point.prompt and not point.is_call]
     if not asked:
         raise TreadleError(f"Session {session_id} has {count(len(runs), 'run')}, and no prompt from {first_prompt} on.")
@@ -76,25 +79,25 @@ def story_of(name: str, first_prompt: int) -> Story:
     forks = [record.event for record in records if isinstance(record.event, Forked)]
     copies = [fork.copy for fork in forks if fork.copy]
 
-    def at_home(text: str) -> str:
+    def relocated(text: str) -> str:
         """A fork's work is told as if it had been done in the project, which outlasts the copy."""
         return re.sub(rf"({'|'.join(map(re.escape, copies))})(?![\w.-])", lambda _: str(root), text) if copies else text
 
     way_back = (wanted.change for wanted in timeline.way_back(asked[0].number) if _is_of_file(wanted.change))
-    net = [FileChange.of(os.fsencode(at_home(os.fsdecode(one.name))), one.before, one.after) for one in way_back]
+    net = [FileChange.of(os.fsencode(relocated(os.fsdecode(one.name))), one.before, one.after) for one in way_back]
     before = {change.name: change.before for change in reversed(_changes_since(root, opening.time))}
     found = {change.name: change.after for change in net}  # a fork in place finds what its original has left
     return Story(
         session_id=session_id,
         root=root,
         began=began,
-        prompts=[at_home("\n\n".join(one.text for one in messages)) for messages in said],
+        prompts=[relocated("\n\n".join(one.text for one in messages)) for messages in said],
         has_pictures=any(one.pictures for messages in said for one in messages),
-        answer=at_home(result.text) if result else "",
+        answer=relocated(result.text) if result else "",
         went_well=went_well,
         before=found | before if len(copies) < len(forks) else before | found,
         made={change.name: change.before for change in net},
-        check=_check([record for run in told for record in run], root, at_home, must_pass=went_well),
+        check=_check([record for run in told for record in run], root, relocated, must_pass=went_well),
     )
 
 
@@ -111,8 +114,9 @@ def _records(sessions: Sessions, session_id: str) -> list[Record]:
 
 
 def _changes_since(root: Path, time: str) -> list[FileChange]:
-    """By any session in the folder, oldest first."""
-    sessions, timed = Sessions(root), list[tuple[str, FileChange]]()
+    """The changes of all sessions in the folder, oldest first."""
+    sessions = Sessions(root)
+    timed: list[tuple[str, FileChange]] = []
     for session_id in sessions.ids():
         if sessions.path(session_id).stat().st_mtime >= datetime.fromisoformat(time).timestamp() - 1:
             with suppress(TreadleError):
@@ -122,9 +126,9 @@ def _changes_since(root: Path, time: str) -> list[FileChange]:
     return [change for _, change in sorted(timed, key=lambda pair: pair[0])]
 
 
-def _check(records: Sequence[Record], root: Path, at_home: Callable[[str], str], *, must_pass: bool) -> str:
+def _check(records: Sequence[Record], root: Path, relocated: Callable[[str], str], *, must_pass: bool) -> str:
     """The last command that ran tests, or that failed at first and passed in the end."""
-    runs = list(_commands(records, root, at_home))
+    runs = list(_commands(records, root, relocated))
     last = {command: passed for command, passed, _ in runs}
     failed = {command for command, passed, _ in runs if not passed}
     fitting = [(command, is_test) for command, _, is_test in reversed(runs) if last[command] or not must_pass]
@@ -132,8 +136,10 @@ def _check(records: Sequence[Record], root: Path, at_home: Callable[[str], str],
     return next((command for command, is_test in fitting if is_test), "") or next(mended, "")
 
 
-def _commands(records: Sequence[Record], root: Path, at_home: Callable[[str], str]) -> Iterator[tuple[str, bool, bool]]:
-    """Each as it would run from the top of the folder, whether it passed, and whether it is a test."""
+def _commands(
+    records: Sequence[Record], root: Path, relocated: Callable[[str], str]
+) -> Iterator[tuple[str, bool, bool]]:
+    """Each command as it would run from the top of the folder, whether it passed, and whether it is a test."""
     editing = {
         record.event.call_id
         for record in records
@@ -146,10 +152,10 @@ def _commands(records: Sequence[Record], root: Path, at_home: Callable[[str], st
         elif isinstance(event, Checked) and event.verdict != "not_run":
             yield event.command, event.verdict == "passed", True
         elif isinstance(event, ToolFinished) and (run := started.pop(event.call_id, None)):
-            command = re.sub(r"(\s+2>&1)?(\s*\|\s*(tail|head)\b[^|;&]*)?$", "", run.command.strip())  # hides the code
+            command = re.sub(_TRAILING_PIPE, "", run.command.strip())
             if event.call_id not in editing and "<<" not in command and not re.fullmatch(_ONLY_LOOKS, command):
                 is_test = re.search(_RUNS_TESTS, command) is not None
-                yield _from_the_top(at_home(command), at_home(run.folder), root), not event.is_error, is_test
+                yield _from_the_top(relocated(command), relocated(run.folder), root), not event.is_error, is_test
 
 
 def _is_of_file(change: FileChange) -> bool:

@@ -40,7 +40,7 @@ def as_suite(case: Json) -> str:
 
 
 class SuiteFile:
-    """Raises TreadleError if it is there, and is no sound suite."""
+    """Raises TreadleError if the file exists and is not a valid suite."""
 
     def __init__(self, path: Path) -> None:
         self._path = path

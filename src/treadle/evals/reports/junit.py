@@ -19,7 +19,7 @@ def as_junit(results: Results) -> str:
     excused = {pair.name for pair in pairs if pair.change not in falls}
     top = Element("testsuites", name="treadle eval")
     for side in results.sides:
-        suite = SubElement(top, "testsuite", name=_fit(side.label or "cases"), timestamp=side.started[:19])
+        suite = SubElement(top, "testsuite", name=_xml_safe(side.label or "cases"), timestamp=side.started[:19])
         suite.extend([_test(case, side.label, is_excused=case.name in excused) for case in side.cases])
         _count(suite, side.summary.seconds)
     _count(top, results.summary.seconds)
@@ -29,17 +29,22 @@ def as_junit(results: Results) -> str:
 
 def _test(case: CaseResult, label: str, *, is_excused: bool) -> Element:
     seconds = sum(one.seconds for one in case.attempts)
-    test = Element("testcase", name=_fit(case.name), classname=_fit(label or case.file), time=f"{seconds:.3f}")
-    test.set("file", _fit(case.file))
+    test = Element(
+        "testcase", name=_xml_safe(case.name), classname=_xml_safe(label or case.file), time=f"{seconds:.3f}"
+    )
+    test.set("file", _xml_safe(case.file))
     if case.outcome == "failed" and is_excused:
-        SubElement(test, "skipped", message=_fit(f"It fails, but is no regression. {one_line(case.reason, 200)}"))
+        SubElement(test, "skipped", message=_xml_safe(f"It fails, but is no regression. {one_line(case.reason, 200)}"))
     elif not case.passed:
-        SubElement(test, _TAGS[case.outcome], message=_fit(one_line(case.reason, 200))).text = _fit(case.reason)
+        SubElement(test, _TAGS[case.outcome], message=_xml_safe(one_line(case.reason, 200))).text = _xml_safe(
+            case.reason
+        )
     lines = [f"Passes: {tally(case.passes, case.graded)}"] if case.graded else []
-    lines += [f"A model's scores: {scores}"] if (scores := scores_of(case.attempts)) else []
+    if scores := scores_of(case.attempts):
+        lines.append(f"A model's scores: {scores}")
     lines += (f"{one.outcome}: treadle trace {one.session_id}" for one in case.attempts if one.session_id)
     if lines:
-        SubElement(test, "system-out").text = _fit("\n".join(lines))
+        SubElement(test, "system-out").text = _xml_safe("\n".join(lines))
     return test
 
 
@@ -49,6 +54,6 @@ def _count(element: Element, seconds: float) -> None:
     element.set("time", f"{seconds:.3f}")
 
 
-def _fit(text: str) -> str:
+def _xml_safe(text: str) -> str:
     """XML has no way to write some characters."""
     return re.sub("[\ud800-\udfff\ufffe\uffff]", "\ufffd", harmless(text))

@@ -22,7 +22,8 @@ Links = Mapping[str, str]
 
 def write_page(results: Results, path: Path, trace_of: Callable[[str], str]) -> None:
     """A session whose log is gone has no link."""
-    folder, links = path.with_name(f"{path.stem}-traces"), dict[str, str]()
+    folder = path.with_name(f"{path.stem}-traces")
+    links: dict[str, str] = {}
     attempts = [one for side in results.sides for case in side.cases for one in case.attempts]
     judges = [verdict.session_id for one in attempts for verdict in one.assertions]
     for session_id in (*(one.session_id for one in attempts), *judges):

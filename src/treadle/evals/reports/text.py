@@ -37,7 +37,8 @@ def _side(results: Results) -> Iterator[str]:
             if len(lines) > _MOST_LINES:
                 lines[2 : 3 - _MOST_LINES] = ["…"]
             attempt = next((one for one in case.attempts if one.outcome == case.outcome), None)
-            lines += [f"treadle trace {attempt.session_id}"] if attempt and attempt.session_id else []
+            if attempt and attempt.session_id:
+                lines.append(f"treadle trace {attempt.session_id}")
             yield "\n  ".join([f"{case.name}: {case.outcome}", *(line[:400] for line in lines)])
     kept = (f"{case.name} is in {one.folder}" for case in results.cases for one in case.attempts if one.folder)
     yield "\n".join(kept)

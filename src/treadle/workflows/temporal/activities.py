@@ -76,11 +76,11 @@ class Steps:
                 self._depot.send(run, merged.work.commit)
             return merged
 
-        merged: Merged = await self._with_heartbeats(threads.call(merge, _run()))
+        merged: Merged = await self._with_heartbeats(threads.call(merge, _workflow_id()))
         return merged
 
     async def _step(self, assignment: Assignment, attempt: "_Attempt") -> Done:
-        run = _run()
+        run = _workflow_id()
         place = assignment.order.place
         began = time.monotonic()
         if not self._idle:
@@ -104,20 +104,21 @@ class Steps:
         status = "stopped" if report.status == "waiting" else report.status
         self._say(f"{run} {place}: {status} in {time.monotonic() - began:.1f} s{session}")
         warnings = tuple(map(self._keys.redact, attempt.warnings[:_MOST_WARNINGS]))
-        return Done(redacted(report, self._keys.redact), work, attempt.untold, warnings)
+        return Done(redacted(report, self._keys.redact), work, attempt.unreported_usage, warnings)
 
     async def _with_heartbeats(self, work: Awaitable[_Value], attempt: "_Attempt | None" = None) -> _Value:
-        """What it raises is no fault of the step's, so Temporal offers the step to a worker again."""
+        """What `work` raises is no fault of the step's, so Temporal offers the step to a worker again."""
         task = asyncio.ensure_future(work)
         self._working.add(task)
         telling: asyncio.Task[None] | None = None
         try:
             while not task.done():
                 try:
-                    if (await asyncio.wait([task], timeout=_BEAT_SECONDS))[1]:
+                    await asyncio.wait([task], timeout=_BEAT_SECONDS)
+                    if not task.done():
                         activity.heartbeat()
                         if attempt and (not telling or telling.done()):  # aside, so that it holds up no heartbeat
-                            telling = asyncio.create_task(attempt.tell_of_spending())
+                            telling = asyncio.create_task(attempt.report_spending())
                 except asyncio.CancelledError:
                     details = activity.cancellation_details()
                     if attempt and details and details.cancel_requested:
@@ -129,7 +130,8 @@ class Steps:
         if task.cancelled():
             raise ApplicationError("The worker was shut down.", next_retry_delay=timedelta(milliseconds=100))
         if error := task.exception():
-            self._say(reason := self._keys.redact(describe(error)))
+            reason = self._keys.redact(describe(error))
+            self._say(reason)
             raise ApplicationError(f"On the worker {activity.client().identity}: {reason}")
         return task.result()
 
@@ -138,9 +140,10 @@ class _Attempt:
     """The session of one step."""
 
     def __init__(self, assignment: Assignment) -> None:
-        self._order, self._terms = assignment.order, assignment.terms
+        self._order = assignment.order
+        self._terms = assignment.terms
         self.session: Session | None = None
-        self.untold = Usage()
+        self.unreported_usage = Usage()
         self.warnings: list[str] = []
         self._is_stopped = False
 
@@ -170,27 +173,27 @@ class _Attempt:
             return reports[0]
         return Report("waiting") if self._is_stopped else Report("failed", error=result.reason)
 
-    async def tell_of_spending(self) -> None:
+    async def report_spending(self) -> None:
         """So that a cap holds for the steps on all workers together."""
-        usage, terms = self.untold, self._terms
+        usage, terms = self.unreported_usage, self._terms
         shares = (
             terms.dollars and (usage.cost_usd or 0) / terms.dollars,
             terms.tokens and usage.total_tokens / terms.tokens,
         )
         if max(share or 0 for share in shares) >= _TOLD_SHARE:
-            self.untold, info = Usage(), activity.info()
-            handle = activity.client().get_workflow_handle(_run(), run_id=info.workflow_run_id)
+            self.unreported_usage = Usage()
+            handle = activity.client().get_workflow_handle(_workflow_id(), run_id=activity.info().workflow_run_id)
             try:
                 await handle.signal("spend", usage, rpc_timeout=_PATIENCE)
             except RPCError:
-                self.untold += usage
+                self.unreported_usage += usage
             with suppress(RPCError, WorkflowQueryFailedError):  # a heartbeat brings the same news, a little later
                 if await handle.query("is_halted", rpc_timeout=_PATIENCE):
                     self.stop()
 
     def _notice(self, event: Event) -> None:
         if charge := Charge.of(event):
-            self.untold += charge.usage
+            self.unreported_usage += charge.usage
         match event:
             case Warned(text, routine=False) if text not in self.warnings:
                 self.warnings.append(text)
@@ -199,5 +202,5 @@ class _Attempt:
                 self.warnings.append(f"{self._order.place} was refused {what}: {decided.reason}")
 
 
-def _run() -> str:
+def _workflow_id() -> str:
     return activity.info().workflow_id or ""

@@ -14,6 +14,7 @@ from msgspec.structs import replace
 from treadle.core.errors import TreadleError
 from treadle.host.git import Git, GitError, without_login
 from treadle.host.locks import try_lock
+from treadle.host.removing import remove_path
 from treadle.store.home import make_private_folder
 from treadle.workflows.temporal.depot import Depot
 from treadle.workflows.temporal.merging import commit_of
@@ -22,7 +23,7 @@ from treadle.workflows.temporal.messages import Work
 
 @contextmanager
 def own_folder(address: str) -> Iterator[Path]:
-    """One that no other worker is using. Not in Treadle's home, which the sandbox hides."""
+    """A folder that no other worker is using. Not in Treadle's home, which the sandbox hides."""
     cache = Path(os.environ.get("XDG_CACHE_HOME") or "~/.cache").expanduser().resolve()
     name = hashlib.sha256(os.fsencode(without_login(address))).hexdigest()[:12]
     for number in itertools.count(1):
@@ -46,14 +47,15 @@ class Checkout:
 
     def __init__(self, folder: Path, depot: Depot) -> None:
         self.top = folder / "project"
-        self._depot, self._index = depot, folder / "index"
+        self._depot = depot
+        self._index = folder / "index"
         env = {**depot.git.env, "GIT_WORK_TREE": str(self.top), "GIT_INDEX_FILE": str(self._index)}
         self._git = replace(depot.git, top=self.top, env=env)
         self._steps_git = replace(self._git, env=env | {"GIT_INDEX_FILE": f"{self.top}/.git/index"})
-        self._one_thread = threading.Lock()  # that of a cancelled step may still be at work
+        self._one_thread = threading.Lock()  # the thread of a cancelled step may still be at work
 
     def fill(self, run: str, work: Work, folder: str) -> Path:
-        """Make it hold `work` and nothing else. Returns the project's folder."""
+        """Make the checkout hold `work` and nothing else. Returns the project's folder."""
         with self._one_thread:
             if self._depot.fetch(run, [work.commit]):
                 with suppress(GitError):  # by this ref, the next fetch knows what it can leave out
@@ -61,7 +63,7 @@ class Checkout:
             try:
                 self._reset(work)
             except (GitError, OSError):  # a step, or a kill, has left it in a state that git cannot mend
-                _remove(self.top.parent)
+                remove_path(self.top.parent)
                 self._reset(work)
         if not (root := (self.top / folder).resolve()).is_relative_to(self.top):
             raise TreadleError(f"The folder {folder!r} is outside the repository.")
@@ -69,9 +71,10 @@ class Checkout:
         return root
 
     def send(self, run: str, before: Work, by: str) -> Work | None:
-        """What the step has left, unless that is what it found."""
+        """Push the files as the step has left them. None if it changed nothing."""
         with self._one_thread:
-            git, head = self._git, self._head(before.head)
+            git = self._git
+            head = self._head(before.head)
             if not git.stage() and head == before.head:
                 return None
             parents = (before.commit,) if head == before.head else (before.commit, head)
@@ -81,7 +84,8 @@ class Checkout:
 
     def _reset(self, work: Work) -> None:
         self.top.mkdir(parents=True, exist_ok=True)
-        _remove(own := self.top / ".git")
+        own = self.top / ".git"
+        remove_path(own)
         self._git.run("read-tree", "--reset", "-u", work.commit)
         self._git.run("clean", "-ffdxq")
         (own / "objects" / "info").mkdir(parents=True)
@@ -101,17 +105,3 @@ class Checkout:
                 self._git.run(*fetch, "--recurse-submodules=no", str(self.top), "HEAD")
                 return self._git.run("ls-remote", str(self.top), "HEAD").partition("\t")[0] or before
         return before
-
-
-def _remove(path: Path) -> None:
-    if path.is_symlink() or path.is_file():
-        path.unlink()
-    elif path.exists():
-        try:
-            shutil.rmtree(path)
-        except PermissionError:  # as Go leaves its modules
-            for parent, names, _ in os.walk(path):
-                for folder in (Path(parent, name) for name in names):
-                    if not folder.is_symlink():
-                        folder.chmod(0o700)
-            shutil.rmtree(path)

@@ -28,7 +28,7 @@ from treadle.workflows.temporal.connecting import connect
 from treadle.workflows.temporal.depot import REMOTE_VARIABLE
 from treadle.workflows.temporal.following import Follower, has_workers
 from treadle.workflows.temporal.messages import WORKFLOW, Ending, Start
-from treadle.workflows.temporal.posting import Out, Posting, save_posting
+from treadle.workflows.temporal.posting import Execution, Posting, save_posting
 from treadle.workflows.temporal.project import Project
 from treadle.workflows.temporal.terms import terms_of
 from treadle.workflows.watching import Watcher
@@ -36,7 +36,7 @@ from treadle.workflows.watching import Watcher
 _LONGEST_WORKFLOW_TASK = 120  # seconds; Temporal's own limit
 
 
-async def stop(root: Path, posting: Posting, out: Out) -> None:
+async def stop(root: Path, posting: Posting, out: Execution) -> None:
     client = await connect(posting.address, _project(root, posting).depot)
     try:
         await client.get_workflow_handle(out.id).signal("stop")
@@ -71,30 +71,32 @@ class RemoteRun(EmbeddedRun):
         self._root = root_of(agent)
         self._project = _project(self._root, self._posting)
         self._terms = terms_of(agent, self._project.top)
-        self._allows = any(rule.source == "the arguments" and not rule.restricts for rule in loaded_of(agent).rules)
+        self._has_allow_flags = any(
+            rule.source == "the arguments" and not rule.restricts for rule in loaded_of(agent).rules
+        )
         self._client: Client = await connect(self._posting.address, self._project.depot)
         return without_a_model(await super()._prepare(agent))
 
     async def _schedule(self, context: Context) -> Report:
         self._terms = replace(self._terms, has_outside_text=context.has_read_foreign_text)
         try:
-            self._post(self._posting.out)
-            out = await self._still_out(context) or await self._send(context)
+            self._save_posting(self._posting.out)
+            out = await self._running_execution(context) or await self._send(context)
             if not await has_workers(self._client, self._posting.queue):
                 context.warn(f"No worker is on the queue {self._posting.queue} yet. `treadle worker` starts one.")
             ending = await Follower(self._handle(out), self._watcher, context.warn, self.perform).follow()
         except RPCError as error:
             raise _refusal(self._posting, error) from None
         except WorkflowFailureError as error:
-            self._post(None)
+            self._save_posting(None)
             raise TreadleError(
                 f"Temporal has ended the workflow: {one_line(str(error.cause), 500)}. The work of its steps is in the "
                 f"git remote, under refs/treadle/runs/{out.id}/, and they will run again."
             ) from None
         self._usage = ending.usage
-        return await self._take(out, ending, context)
+        return await self._bring_back(out, ending, context)
 
-    async def _still_out(self, context: Context) -> Out | None:
+    async def _running_execution(self, context: Context) -> Execution | None:
         if not (out := self._posting.out):
             return None
         try:
@@ -110,7 +112,7 @@ class RemoteRun(EmbeddedRun):
             context.warn(f"The run keeps the steps and settings that it was sent with. To change them, use {stop_it}.")
         return out
 
-    async def _send(self, context: Context) -> Out:
+    async def _send(self, context: Context) -> Execution:
         begun, posting, project = self._begun, self._posting, self._project
         said = {"The workflow": begun.plan, "An input": begun.inputs, "A flag": self._terms}
         for name, data in msgspec.json.decode(msgspec.json.encode(said)).items():
@@ -118,11 +120,12 @@ class RemoteRun(EmbeddedRun):
                 raise TreadleError(f"{name} holds a key, which Temporal's history would keep. Give it to the workers.")
         if project.has_submodules():
             context.warn("The files of submodules do not travel to the workers.")
-        if self._allows:
+        if self._has_allow_flags:
             context.warn("--allowedTools does not travel. Each worker has allow rules of its own.")
         workflow_id = f"{re.sub('[^A-Za-z0-9_-]', '_', self._record.run_id)}-{os.urandom(4).hex()}".lstrip("_-")
         sent = await threads.call(project.send, workflow_id, context.may_read)
-        self._post(out := Out(workflow_id, sent, self._terms))  # first, so that no kill can leave a workflow unknown
+        out = Execution(workflow_id, sent, self._terms)
+        self._save_posting(out)  # first, so that no kill can leave a workflow unknown
         settled = self._record.past.settled
         await self._client.start_workflow(
             WORKFLOW,
@@ -133,13 +136,13 @@ class RemoteRun(EmbeddedRun):
         )
         return out
 
-    async def _take(self, out: Out, ending: Ending, context: Context) -> Report:
+    async def _bring_back(self, out: Execution, ending: Ending, context: Context) -> Report:
         """A step counts as finished here only once its work is here."""
         async with context.outside_sandbox(checkpoint=True):
             remarks, faults = await threads.call(self._project.bring_back, out.id, out.sent, ending.works)
         for place, report in ending.stood.items():
             self._record.append(Settled(place, report))
-        self._post(None)
+        self._save_posting(None)
         try:
             await threads.call(self._project.depot.clear, out.id)
         except TreadleError as error:
@@ -150,10 +153,10 @@ class RemoteRun(EmbeddedRun):
             return Report("failed", ending.report.output, "\n".join(filter(None, [ending.report.error, *faults])))
         return ending.report
 
-    def _handle(self, out: Out) -> WorkflowHandle[Any, Ending]:
+    def _handle(self, out: Execution) -> WorkflowHandle[Any, Ending]:
         return self._client.get_workflow_handle(out.id, result_type=Ending)
 
-    def _post(self, out: Out | None) -> None:
+    def _save_posting(self, out: Execution | None) -> None:
         self._posting = replace(self._posting, out=out)
         save_posting(self._root, self._record.run_id, self._posting)
 

@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Sequence
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 from msgspec.structs import replace
@@ -35,10 +35,16 @@ from treadle.workflows.temporal.messages import (
 )
 
 MOST_WORKERS = 5  # that one try of a step may lose
-MOST_OUT = 500  # steps that are queued or running; Temporal allows 2,000
-MOST_EVENTS, MOST_BYTES = 40_000, 30_000_000  # Temporal ends a history at 51,200 events or 50 MB
+MOST_ACTIVITIES = 500  # steps that are queued or running; Temporal allows 2,000
+MOST_EVENTS = 40_000  # Temporal ends a history at 51,200 events
+MOST_BYTES = 30_000_000  # or at 50 MB
 _BURST = 1_000_000  # bytes of orders in one workflow task; Temporal takes 4 MB
 _RETRIES = RetryPolicy(maximum_attempts=MOST_WORKERS, maximum_interval=timedelta(seconds=10))
+
+
+class _Question(NamedTuple):
+    order: Order
+    answer: "asyncio.Future[Report]"
 
 
 @workflow.defn(name=WORKFLOW, sandboxed=False)
@@ -48,19 +54,22 @@ class Conductor:
     @workflow.init
     def __init__(self, start: Start) -> None:
         self._start = start
-        self._left: dict[str, tuple[Work, ...]] = {}  # by each order, for those after it
-        self._followed: set[str] = set()
+        self._work_after: dict[str, tuple[Work, ...]] = {}  # what each order has left, by its key
+        self._followed: set[str] = set()  # the keys of orders that a later one builds on
         self._merges: dict[tuple[Work, ...], asyncio.Task[Merged]] = {}
         self._stood: dict[str, Report] = {}
         self._lines: list[Line] = []
         self._warned: set[str] = set()
-        self._questions: dict[str, tuple[Order, asyncio.Future[Report]]] = {}
-        self._out: dict[str, asyncio.Task[Done]] = {}
-        self._room, self._pacing = asyncio.Semaphore(MOST_OUT), asyncio.Lock()
-        self._burst = (0, 0)  # the length of the history, and the bytes that were sent at it
-        self._under_way = self._numbered = 0
+        self._questions: dict[str, _Question] = {}
+        self._activities: dict[str, asyncio.Task[Done]] = {}
+        self._room = asyncio.Semaphore(MOST_ACTIVITIES)
+        self._pacing = asyncio.Lock()
+        self._burst_at = 0  # the length of the history when orders were last sent
+        self._burst_bytes = 0  # and how much was sent then
+        self._under_way = 0
+        self._activities_begun = 0
         self._spent = Usage()
-        self._halted = ""
+        self._halted = ""  # the reason, once the run has been halted
 
     @workflow.run
     async def run(self, start: Start) -> Ending:
@@ -77,13 +86,13 @@ class Conductor:
         report = work.result() if work.done() else Report("waiting")
         if report.status != "done" and self._halted:
             report = Report("failed", error=self._halted)
-        last = self._works_of([key for key in self._left if key not in self._followed])
+        last = self._works_of([key for key in self._work_after if key not in self._followed])
         return Ending(report, self._stood, last, self._spent, tuple(self._lines))
 
     @workflow.signal
     def answer(self, answer: Answer) -> None:
         if asked := self._questions.pop(answer.key, None):
-            asked[1].set_result(answer.report)
+            asked.answer.set_result(answer.report)
 
     @workflow.signal
     def spend(self, usage: Usage) -> None:
@@ -104,11 +113,12 @@ class Conductor:
 
     @workflow.query
     def news(self, since: int) -> News:
-        """In pages that seldom have to travel by reference."""
+        """The progress from line `since` on, in pages that seldom have to travel by reference."""
         end, size = since, 0
         while end < len(self._lines) and size < LARGEST_INLINE // 2:
-            end, size = end + 1, size + len(msgspec.json.encode(self._lines[end]))
-        question = next((question for question, _ in self._questions.values()), None)
+            size += len(msgspec.json.encode(self._lines[end]))
+            end += 1
+        question = next((one.order for one in self._questions.values()), None)
         return News(tuple(self._lines[since:end]), end < len(self._lines), question)
 
     def settle(self, place: str, report: Report, *, stands: bool) -> None:
@@ -121,7 +131,7 @@ class Conductor:
         self._lines.append(Line("retrying", place, report, seconds))
 
     async def perform(self, order: Order) -> Report:
-        self._left[order.key] = works = self._works_of(order.after)
+        self._work_after[order.key] = works = self._works_of(order.after)
         self._followed.update(order.after)
         if self._halted:
             return Report("waiting")
@@ -132,7 +142,7 @@ class Conductor:
             merged = await self._merged(works)
             if merged.clashes:
                 return Report("failed", error="\n".join(map(in_words, merged.clashes[:20])))
-            self._left[order.key] = (merged.work,)
+            self._work_after[order.key] = (merged.work,)
             async with self._room:
                 return await self._assign(replace(order, after=()), merged.work)
         except exceptions.ActivityError as error:
@@ -142,7 +152,7 @@ class Conductor:
 
     async def _ask(self, order: Order) -> Report:
         answer: asyncio.Future[Report] = asyncio.Future()
-        self._questions[order.key] = replace(order, after=(), seconds=None), answer
+        self._questions[order.key] = _Question(replace(order, after=(), seconds=None), answer)
         try:
             await workflow.wait_condition(answer.done, timeout=order.seconds)
         except TimeoutError:
@@ -160,7 +170,7 @@ class Conductor:
             return Report("waiting")
         assignment = Assignment(order, work, self._start.folder, self._terms_left())
         step: asyncio.Task[Done] = self._begin(STEP, assignment, Done, order.place)
-        self._out[order.key] = step
+        self._activities[order.key] = step
         try:
             await workflow.wait([step])
         except asyncio.CancelledError:  # by a group's time limit. What it has done so far is kept.
@@ -168,7 +178,7 @@ class Conductor:
             await workflow.wait([step])
             raise
         finally:
-            self._out.pop(order.key, None)
+            self._activities.pop(order.key, None)
             if step.done() and not step.cancelled() and not step.exception():
                 self._take(order, step.result())
         if step.cancelled() or (self._halted and step.result().report.status != "done"):
@@ -177,7 +187,7 @@ class Conductor:
 
     def _take(self, order: Order, done: Done) -> None:
         if done.work:
-            self._left[order.key] = (done.work,)
+            self._work_after[order.key] = (done.work,)
         for text in done.warnings:
             if text not in self._warned:
                 self._warned.add(text)
@@ -185,7 +195,7 @@ class Conductor:
         self.spend(done.usage)
 
     async def _merged(self, works: tuple[Work, ...]) -> Merged:
-        """Once, however many steps start from it."""
+        """Each merge is made once, however many steps start from it."""
         if len(works) == 1:
             return Merged(works[0])
         merge = self._merges.get(works)
@@ -195,12 +205,12 @@ class Conductor:
         return merge.result() if merge.done() else Merged(works[0])
 
     def _begin(self, activity: str, argument: Any, result: type, place: str) -> "asyncio.Task[Any]":
-        self._numbered += 1
+        self._activities_begun += 1
         return workflow.start_activity(
             activity,
             argument,
             result_type=result,
-            activity_id=f"{self._numbered}:{place[:200]}",
+            activity_id=f"{self._activities_begun}:{place[:200]}",
             start_to_close_timeout=timedelta(days=30),
             heartbeat_timeout=timedelta(seconds=self._start.dead_after),
             retry_policy=_RETRIES,
@@ -213,13 +223,14 @@ class Conductor:
             if not self._halted and self._sent_now() >= _BURST:
                 await workflow.sleep(0.1)
             weight = size if size < LARGEST_INLINE else _BURST // 4
-            self._burst = workflow.info().get_current_history_length(), self._sent_now() + weight
+            self._burst_bytes = self._sent_now() + weight
+            self._burst_at = workflow.info().get_current_history_length()
 
     def _sent_now(self) -> int:
-        return self._burst[1] if self._burst[0] == workflow.info().get_current_history_length() else 0
+        return self._burst_bytes if self._burst_at == workflow.info().get_current_history_length() else 0
 
     def _works_of(self, keys: Sequence[str]) -> tuple[Work, ...]:
-        works = dict.fromkeys(work for key in keys for work in self._left[key] if work != self._start.work)
+        works = dict.fromkeys(work for key in keys for work in self._work_after[key] if work != self._start.work)
         return tuple(works) or (self._start.work,)
 
     def _terms_left(self) -> Terms:
@@ -230,10 +241,12 @@ class Conductor:
     def _halt(self, reason: str) -> None:
         """Every order from now on is "waiting", so the scheduler comes to its end."""
         self._halted = self._halted or reason
-        while self._out:
-            self._out.popitem()[1].cancel()
+        while self._activities:
+            _, step = self._activities.popitem()
+            step.cancel()
         while self._questions:
-            self._questions.popitem()[1][1].set_result(Report("waiting"))
+            _, question = self._questions.popitem()
+            question.answer.set_result(Report("waiting"))
 
 
 def _why_lost(error: exceptions.ActivityError) -> str:

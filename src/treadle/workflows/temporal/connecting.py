@@ -28,7 +28,8 @@ from treadle.core.text import one_line
 from treadle.workflows.temporal.depot import Depot
 from treadle.workflows.temporal.messages import LARGEST_INLINE
 
-_JSON, _REFERENCE = "json/plain", b"treadle/git-commit"
+_JSON = "json/plain"
+_REFERENCE = b"treadle/git-commit"
 
 
 async def connect(address: str, depot: Depot, identity: str | None = None) -> Client:
@@ -55,7 +56,8 @@ def gist(error: BaseException) -> str:
 @cache
 def _runtime() -> Runtime:
     """Left alone, the SDK's core would write its log among the results on stdout."""
-    (logger := logging.getLogger("temporalio")).addHandler(logging.NullHandler())
+    logger = logging.getLogger("temporalio")
+    logger.addHandler(logging.NullHandler())
     forwarded = LogForwardingConfig(logger, append_target_to_name=False, prepend_target_on_message=False)
     logs = LoggingConfig(TelemetryFilter(core_level="WARN", other_level="ERROR"), forwarded)
     return Runtime(telemetry=TelemetryConfig(logging=logs))

@@ -56,14 +56,14 @@ class Depot:
         self._here.add(commit)
 
     def fetch(self, run: str, commits: Iterable[str]) -> bool:
-        """Whether any had to be asked for."""
+        """Returns whether any commit had to be downloaded."""
         if not (missing := set(commits) - self._here):
             return False
         with self._one_fetch:
             return self._fetch(f"{_refs(run)}/code", missing - self._here)
 
     def store(self, run: str, data: bytes) -> str:
-        """In a commit, as hosts take nothing else. The same data gives the same one."""
+        """Push the data as a commit, since hosts take nothing else. The same data gives the same commit."""
         git = replace(self.git, env={**self.git.env, **_TIMELESS})
         blob = git.run("hash-object", "-w", "--stdin", stdin=os.fsdecode(data))
         tree = git.run("mktree", stdin=f"100644 blob {blob}\tvalue.json\n")

@@ -5,7 +5,7 @@ import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import suppress
 from datetime import timedelta
-from typing import Any
+from typing import Any, NamedTuple
 
 from temporalio.api.enums.v1 import PendingActivityState, TaskQueueType
 from temporalio.api.taskqueue.v1 import TaskQueue
@@ -32,6 +32,11 @@ async def has_workers(client: Client, queue: str) -> bool:
     return bool((await client.workflow_service.describe_task_queue(request)).pollers)
 
 
+class _Asking(NamedTuple):
+    key: str  # of the approval
+    task: "asyncio.Task[None]"
+
+
 class Follower:
     def __init__(
         self,
@@ -46,7 +51,7 @@ class Follower:
         self._ask = ask
         self._shown = 0
         self._running: dict[str, tuple[int, str]] = {}  # each activity's attempt and worker
-        self._asking: tuple[str, asyncio.Task[None]] | None = None
+        self._asking: _Asking | None = None
         self._is_silent = False
 
     async def follow(self) -> Ending:
@@ -57,7 +62,7 @@ class Follower:
             await asyncio.wait([polling, ended], return_when=asyncio.FIRST_COMPLETED)
             ending = ended.result() if ended.done() else polling.result()
         finally:
-            tasks = [polling, ended, *(self._asking[1:] if self._asking else ())]
+            tasks = [polling, ended, self._asking.task] if self._asking else [polling, ended]
             for task in tasks:
                 task.cancel()
             await asyncio.gather(*tasks, return_exceptions=True)
@@ -75,8 +80,8 @@ class Follower:
                     self._warn(f"No worker tells how the run goes. Still waiting. ({one_line(str(error), 300)})")
                 self._is_silent = True
                 await asyncio.sleep(_PAUSE_SECONDS)
-            if self._asking and not self._asking[1].done():
-                await asyncio.wait([self._asking[1]], timeout=_POLL_SECONDS)
+            if self._asking and not self._asking.task.done():
+                await asyncio.wait([self._asking.task], timeout=_POLL_SECONDS)
             else:
                 # A look at hundreds of steps is work for the server, so a slow one is made less often.
                 await asyncio.sleep(min(max(_POLL_SECONDS, 5 * (time.monotonic() - began)), _PAUSE_SECONDS))
@@ -87,7 +92,7 @@ class Follower:
             self._show(news.lines)
             if not news.has_more:
                 break
-        self._put(news.question)
+        self._update_question(news.question)
         # After the news, so that no step is shown to start once it has been shown to end.
         for one in (await self._handle.describe(rpc_timeout=_PATIENCE)).raw_description.pending_activities:
             place = one.activity_id.partition(":")[2]
@@ -101,12 +106,12 @@ class Follower:
                     self._watcher.started(place)
                 self._running[one.activity_id] = one.attempt, one.last_worker_identity
 
-    def _put(self, question: Order | None) -> None:
-        if self._asking and self._asking[0] != (question and question.key):  # answered, or out of time
-            self._asking[1].cancel()
+    def _update_question(self, question: Order | None) -> None:
+        if self._asking and self._asking.key != (question and question.key):  # answered, or out of time
+            self._asking.task.cancel()
             self._asking = None
         if question and not self._asking:
-            self._asking = question.key, asyncio.create_task(self._answer(question))
+            self._asking = _Asking(question.key, asyncio.create_task(self._answer(question)))
 
     async def _answer(self, question: Order) -> None:
         answer = Answer(question.key, await self._ask(question))

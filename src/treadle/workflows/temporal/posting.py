@@ -13,7 +13,7 @@ from treadle.store.jsonfile import read_object, update_object
 from treadle.workflows.temporal.messages import Terms, Work
 
 
-class Out(Struct, frozen=True):
+class Execution(Struct, frozen=True):
     """One workflow in Temporal. A run that fails and is resumed has several, one after another."""
 
     id: str
@@ -26,7 +26,7 @@ class Posting(Struct, frozen=True):
     queue: str = "treadle"
     remote: str = ""
     dead_after: float = 30
-    out: Out | None = None  # until its work has been brought back
+    out: Execution | None = None  # until its work has been brought back
     version: Literal[1] = 1
 
 

@@ -36,7 +36,7 @@ class Project:
         self.depot = Depot(git, address_of(remote or "treadle", git))
 
     def send(self, run: str, may_read: Callable[[Path], bool]) -> Work:
-        """The files as they are now. What a rule hides from the model goes only as far as it is in git already."""
+        """Push the files as they are now. A file that a rule hides from the model goes only as git has it already."""
         git = self._git
         head = git.head()
         if not head or git.run("rev-parse", "--is-shallow-repository") == "true":  # whose history cannot be pushed
@@ -77,7 +77,7 @@ class Project:
         return remarks, faults
 
     def _move_files(self, sent: Work, result: Work, changed: set[str]) -> Sequence[str]:
-        """Or name the files that are in the way."""
+        """Returns the files that are in the way. If there are any, nothing is changed."""
         with self._git.staged(lambda path: str(path.relative_to(self.top)) in changed) as git:
             now = git.commit("The files at the end of a run", sent.commit)
             merge = git.merge(now, result.commit)
@@ -87,5 +87,6 @@ class Project:
             return in_the_way
 
     def _keep(self, name: str, commit: str) -> str:
-        self._git.run("update-ref", ref := f"refs/treadle/{name}", commit)
+        ref = f"refs/treadle/{name}"
+        self._git.run("update-ref", ref, commit)
         return ref

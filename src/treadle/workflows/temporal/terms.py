@@ -41,16 +41,16 @@ def terms_of(agent: Agent, top: Path) -> Terms:
     if not settings.sandbox.network.allow_registries:
         bans += (Ban("ask", "WebFetch", f"domain:{host}") for host in REGISTRIES)
     return Terms(
-        settings.permissions.mode,
-        tuple(dict.fromkeys(bans)),
-        {name: value for name, value in loaded_of(agent).layers[-1].values.items() if name in _CHOICES},
-        options.system_prompt,
-        options.append_system_prompt,
-        None if options.builtin_tools is None else tuple(options.builtin_tools),
-        settings.max_turns,
-        settings.max_total_tokens,
-        settings.max_budget_usd,
-        settings.max_seconds,
+        mode=settings.permissions.mode,
+        bans=tuple(dict.fromkeys(bans)),
+        choices={name: value for name, value in loaded_of(agent).layers[-1].values.items() if name in _CHOICES},
+        system_prompt=options.system_prompt,
+        append_system_prompt=options.append_system_prompt,
+        tools=None if options.builtin_tools is None else tuple(options.builtin_tools),
+        turns=settings.max_turns,
+        tokens=settings.max_total_tokens,
+        dollars=settings.max_budget_usd,
+        seconds=settings.max_seconds,
     )
 
 
@@ -63,7 +63,8 @@ def bind(own: Agent, assignment: Assignment, top: Path) -> Bound:
     if mode != terms.mode:
         remarks.append(f"A worker allows only {mode} mode, so steps there do not get {terms.mode}.")
     approves = ceiling == "bypassPermissions"
-    if _is_users_own(assignment) and not approves and mode != "plan":  # approved, which leaves the worker's say
+    if _is_users_own(assignment) and not approves and mode != "plan":
+        # The user has approved a step that they wrote, so only the worker's mode is left to apply.
         mode, remarks = ceiling, []
     choices = {name: value for name, value in terms.choices.items() if name in _CHOICES}
     chosen = msgspec.convert(choices, Settings)

@@ -34,7 +34,9 @@ class WorkerOptions(Struct, frozen=True):
     grace: float  # seconds that steps get to finish after a signal
 
 
-class _Lines(logging.Handler):
+class _LogHandler(logging.Handler):
+    """Puts the SDK's warnings in the worker's own log."""
+
     def __init__(self, say: Callable[[str], None]) -> None:
         super().__init__(logging.WARNING)
         self._say = say
@@ -63,7 +65,7 @@ async def work(options: WorkerOptions, agent_in: Callable[[Path], Agent], say: C
         steps = Steps(depot, folder, agent_in, redactor_for(loaded_of(agent)), say)
         for name in [name for name in os.environ if name == REMOTE_VARIABLE or name.startswith("TEMPORAL_")]:
             del os.environ[name]  # no step needs them
-        logging.getLogger("temporalio").addHandler(_Lines(say))
+        logging.getLogger("temporalio").addHandler(_LogHandler(say))
         logging.getLogger("temporalio.activity").setLevel(logging.ERROR)  # it would repeat our own lines
         worker = Worker(
             client,
@@ -79,7 +81,8 @@ async def work(options: WorkerOptions, agent_in: Callable[[Path], Agent], say: C
             disable_eager_activity_execution=True,
             workflow_failure_exception_types=[Exception],  # or a fault would be tried again for ever, unseen
         )
-        mode, at_once = loaded_of(agent).settings.permissions.mode, count(options.at_once, "step")
+        mode = loaded_of(agent).settings.permissions.mode
+        at_once = count(options.at_once, "step")
         ready = f"{client.identity} takes {at_once} at once from the queue {options.queue}, in {mode} mode at most."
         await _serve(worker, steps, f"{ready} Code comes from {depot}.", say)
 
@@ -89,9 +92,10 @@ async def _serve(worker: Worker, steps: Steps, ready: str, say: Callable[[str], 
 
     def end() -> None:
         if ending:
-            return steps.hand_back()
-        say("Taking no more steps, and finishing those under way. Signal again to hand them back now.")
-        return ending.append(asyncio.create_task(worker.shutdown()))
+            steps.hand_back()
+        else:
+            say("Taking no more steps, and finishing those under way. Signal again to hand them back now.")
+            ending.append(asyncio.create_task(worker.shutdown()))
 
     for number in (signal.SIGINT, signal.SIGTERM):
         asyncio.get_running_loop().add_signal_handler(number, end)
