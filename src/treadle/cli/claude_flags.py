@@ -96,7 +96,8 @@ def agent_for_flags(args: argparse.Namespace, options: dict[str, Any], *, is_hea
     from treadle.app.claude.limits import objection_to_bypass, refuse_unkept_limits
     from treadle.app.settings.layers import given_layers
 
-    given = list(given_layers(args.settings, root := Path.cwd().resolve()))
+    root = Path.cwd().resolve()
+    given = list(given_layers(args.settings, root))
     for layer in given:
         refuse_unkept_limits(layer)
     agent = claude_agent(args, extras_from(args), options)
@@ -114,7 +115,8 @@ def refuse_idle_guards(agent: "ClaudeAgent", args: argparse.Namespace, given: "l
     from treadle.app.settings.layers import Layer
     from treadle.policy.rules import split_rules
 
-    root, bans = Path.cwd().resolve(), {"permissions": {"deny": split_rules(args.disallowedTools)}}
+    root = Path.cwd().resolve()
+    bans = {"permissions": {"deny": split_rules(args.disallowedTools)}}
     for layer in (*given, Layer("--disallowedTools", bans, root)):
         refuse_broken_guards(layer)
     refuse_untrusted_guards(loaded_of(agent), root)
@@ -123,7 +125,8 @@ def refuse_idle_guards(agent: "ClaudeAgent", args: argparse.Namespace, given: "l
 def extras_from(args: argparse.Namespace) -> "Extras":
     from treadle.app.settings.layers import Extras, Layer
 
-    root, sources = Path.cwd().resolve(), () if args.safe_mode else args.setting_sources
+    root = Path.cwd().resolve()
+    sources = () if args.safe_mode else args.setting_sources
     values: dict[str, Any] = {"request": _thinking(args)} | (_BARE if args.bare or args.safe_mode else {})
     if "user" not in sources:
         values["personal"] = False

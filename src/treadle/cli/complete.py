@@ -15,7 +15,8 @@ from treadle.app.completing.completer import Completer, Suggestion
 from treadle.app.completing.finding import Given, OwnFinder
 from treadle.app.completing.links import absolute
 from treadle.cli.meter import Meter
-from treadle.cli.parser import Parser
+from treadle.cli.parser import Parser, add_settings_flags
+from treadle.cli.stderr import warn
 from treadle.core.encoding import decode, detect
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
@@ -44,8 +45,7 @@ def build_parser() -> argparse.ArgumentParser:
 
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--model", metavar="MODEL", help="in place of the setting completion.model")
-    parser.add_argument("--settings", metavar="FILE|JSON", help="settings on top of the stored ones")
-    parser.add_argument("--trust", action="store_true", help="apply the project's own settings")
+    add_settings_flags(parser)
 
 
 def given_by(args: argparse.Namespace) -> Given:
@@ -57,9 +57,11 @@ def main(arguments: list[str]) -> int:
 
 
 async def _complete(args: argparse.Namespace) -> int:
-    began, (name, line, column) = time.perf_counter(), args.place
-    completer = Completer(given_by(args), OwnFinder, lambda text: print(f"treadle: {harmless(text)}", file=sys.stderr))
-    completer.workspaces.folders, meter = [os.getcwd()], Meter()
+    began = time.perf_counter()
+    name, line, column = args.place
+    completer = Completer(given_by(args), OwnFinder, warn)
+    completer.workspaces.folders = [os.getcwd()]
+    meter = Meter()
     try:
         document = completer.open(absolute(name), _text_of(name, from_stdin=args.stdin))
         cursor = _cursor(document.buffer, name, line, column)

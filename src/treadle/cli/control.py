@@ -49,7 +49,8 @@ def main(arguments: list[str]) -> int:
 def _launch(arguments: list[str], greeting: Greeting) -> Launch:
     args, asked = _parsed(arguments), greeting.request
     layers, terms = _given_settings(args.settings, greeting)
-    args.settings, args.name = None, args.name or asked.title
+    args.settings = None  # `layers` hold them now
+    args.name = args.name or asked.title
     if asked.servers:
         args.mcp_config.append({"mcpServers": asked.servers})
     args.disallowedTools += asked.disallowed_tools
@@ -67,7 +68,8 @@ def _launch(arguments: list[str], greeting: Greeting) -> Launch:
     )
     options = run_options(args) | asked.agent_options
     budgets = [OverallBudget(args.max_budget_usd)] if args.max_budget_usd else []
-    agent = claude_agent(args, extras, options | {"extensions": [backstage := Backstage(), *budgets]})
+    backstage = Backstage()
+    agent = claude_agent(args, extras, options | {"extensions": [backstage, *budgets]})
     refuse_idle_guards(agent, args, layers)
     if terms.allows_commands:
         agent.allow_sandboxed_commands()
@@ -92,7 +94,8 @@ def _launch(arguments: list[str], greeting: Greeting) -> Launch:
 
 
 def _parsed(arguments: list[str]) -> argparse.Namespace:
-    args = parse_with_claudes(parser := build_parser(_Parser), arguments)
+    parser = build_parser(_Parser)
+    args = parse_with_claudes(parser, arguments)
     check_flags(args, parser, is_headless=True)
     if args.output_format != "stream-json":
         parser.error("--input-format stream-json needs --output-format stream-json")
@@ -107,7 +110,7 @@ def _given_settings(flag: str | None, greeting: Greeting) -> tuple[list[Layer], 
         raise TreadleError("Give settings with --settings or in `initialize`, and not in both.")
     layers = []
     for layer in given_layers(flag or greeting.request.settings, root):
-        list(check(layer))
+        list(check(layer))  # only for what it raises
         values, terms = with_sandbox_terms(layer.values)
         refuse_unkept_limits(layer := replace(layer, values=values))
         layers.append(layer)

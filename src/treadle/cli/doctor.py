@@ -6,14 +6,13 @@ from pathlib import Path
 
 from treadle.app import settings
 from treadle.app.doctor import examination
-from treadle.cli.parser import Parser
+from treadle.cli.parser import Parser, add_settings_flags
 from treadle.core.text import harmless
 
 
 def build_parser() -> argparse.ArgumentParser:
     parser = Parser(prog="treadle doctor", description="Show what is in force here, and try the sandbox.")
-    parser.add_argument("--settings", metavar="FILE|JSON", help="settings on top of the stored ones")
-    parser.add_argument("--trust", action="store_true", help="apply this project's own settings")
+    add_settings_flags(parser)
     return parser
 
 

@@ -77,7 +77,7 @@ def main(arguments: list[str]) -> int:
     if "--vs" in arguments[:-1]:  # argparse would take its value for a flag of our own
         at = arguments.index("--vs")
         arguments = [*arguments[:at], f"--vs={arguments[at + 1]}", *arguments[at + 2 :]]
-    args = parser.parse_intermixed_args(arguments[compares:])
+    args = parser.parse_intermixed_args(arguments[1:] if compares else arguments)
     _check(parser, args)
 
     from treadle.cli import eval_runs

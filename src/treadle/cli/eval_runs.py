@@ -60,12 +60,13 @@ def run(args: argparse.Namespace) -> int:
 
 
 def compare_stored(args: argparse.Namespace) -> int:
-    first, second = (
-        replace(results, label=f"{name}: {results.label}", versus=None, comparison=None)
-        for name in args.files
-        if (results := read_stored(Path(name), Results))
-    )
-    _report(results := replace(first, versus=second, comparison=compare(first, second)), args)
+    def labelled(name: str) -> Results:
+        stored = read_stored(Path(name), Results)
+        return replace(stored, label=f"{name}: {stored.label}", versus=None, comparison=None)
+
+    first, second = map(labelled, args.files)
+    results = replace(first, versus=second, comparison=compare(first, second))
+    _report(results, args)
     return _verdict_code(results)
 
 
@@ -112,7 +113,10 @@ def _report(results: Results, args: argparse.Namespace) -> None:
 
             write_page(results, Path(args.html), partial(page_of, root=Path.cwd()))
     finally:
-        sys.stdout.buffer.write(_json(results)) if args.json else sys.stdout.write(as_text(results))
+        if args.json:
+            sys.stdout.buffer.write(_json(results))
+        else:
+            sys.stdout.write(as_text(results))
         sys.stdout.flush()
 
 

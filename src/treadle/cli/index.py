@@ -13,7 +13,8 @@ from treadle.app import settings
 from treadle.app.code_index import project_at
 from treadle.app.models.embedding import ready_embedder, set_up_embedder
 from treadle.cli.meter import Meter
-from treadle.cli.parser import Parser
+from treadle.cli.parser import Parser, add_settings_flags
+from treadle.cli.stderr import warn
 from treadle.core.retrieval import Embedder
 from treadle.core.text import count, harmless, well_formed
 from treadle.features.code_search import showing
@@ -30,8 +31,7 @@ def build_parser() -> argparse.ArgumentParser:
 
     def command(name: str, summary: str) -> argparse.ArgumentParser:
         one = commands.add_parser(name, help=summary)
-        one.add_argument("--settings", metavar="FILE|JSON", help="settings on top of the stored ones")
-        one.add_argument("--trust", action="store_true", help="apply this project's own settings")
+        add_settings_flags(one)
         return one
 
     update = command("update", "read and embed what has changed (the default)")
@@ -61,14 +61,14 @@ def build_parser() -> argparse.ArgumentParser:
 def main(arguments: list[str]) -> int:
     if not arguments or (arguments[0].startswith("-") and arguments[0] not in ("-h", "--help")):
         arguments = ["update", *arguments]
-    args, root = build_parser().parse_args(arguments), Path.cwd().resolve()
+    args = build_parser().parse_args(arguments)
+    root = Path.cwd().resolve()
     if args.command == "clear":
         delete(database_file(root))
         print("The index is deleted.")
         return 0
     loaded = settings.load(root, args.settings, {}, trust=args.trust)
-    for warning in loaded.warnings:
-        _say(f"treadle: {warning}", is_aside=True)
+    warn(*loaded.warnings)
     if args.command in ("add", "remove"):
         change = knowledge.add_folder if args.command == "add" else knowledge.remove_folder
         change(root, Path(args.folder).expanduser().resolve())
@@ -89,9 +89,12 @@ async def _run(args: argparse.Namespace, root: Path, loaded: settings.Loaded) ->
     finally:
         meter.clear()
         await index.close()
-    _say(text or "Nothing was found.", is_aside=not text)
+    if text:
+        print(harmless(well_formed(text)))
+    else:
+        print("Nothing was found.", file=sys.stderr)
     if index.shortfall:
-        _say(f"treadle: {index.shortfall} Run `treadle index`.", is_aside=True)
+        warn(f"{index.shortfall} Run `treadle index`.")
     return int(not text)
 
 
@@ -136,7 +139,3 @@ def _positive(text: str) -> int:
     if not text.isdecimal() or not 0 < int(text) < 10**9:
         raise argparse.ArgumentTypeError(f"{text!r} is not a number from 1 to a billion")
     return int(text)
-
-
-def _say(text: str, *, is_aside: bool = False) -> None:
-    print(harmless(well_formed(text)), file=sys.stderr if is_aside else sys.stdout)

@@ -8,6 +8,7 @@ from pathlib import Path
 
 from treadle.cli import mcp_serve
 from treadle.cli.parser import Parser
+from treadle.cli.stderr import warn
 from treadle.core.errors import TreadleError
 from treadle.core.messages import Json
 from treadle.core.text import harmless
@@ -53,9 +54,8 @@ def build_parser() -> argparse.ArgumentParser:
         add("name", metavar="NAME", nargs="?" if name in ("list", "test") else None)
         add("--mcp-config", nargs="+", action="extend", default=[], metavar="FILE|JSON")
         add("--trust", action="store_true")
-    commands.add_parser("new", help="write a Python server with a test, in a new folder").add_argument(
-        "name", metavar="NAME"
-    )
+    add = commands.add_parser("new", help="write a Python server with a test, in a new folder").add_argument
+    add("name", metavar="NAME")
     mcp_serve.add_arguments(commands.add_parser("serve", help="be an MCP server, on stdio or HTTP"))
     return parser
 
@@ -73,19 +73,13 @@ def main(arguments: list[str]) -> int:
         from treadle.app.mcp.scaffold import scaffold
 
         print(harmless(scaffold(Path(args.name))))
-    elif args.command in ("add", "add-json"):
-        from treadle.app.settings.stored_servers import add_server
+    elif args.command == "add":
+        entry = _entry(args, [*args.target, *rest, *arguments[end + 1 :]])  # which may correct args.name
+        _store(root, args, entry)
+    elif args.command == "add-json":
         from treadle.store.jsonfile import parse_object
 
-        if args.command == "add":
-            entry = _entry(args, [*args.target, *rest, *arguments[end + 1 :]])
-        else:
-            entry = parse_object(args.json, "The entry")
-        path = add_server(root, args.scope, args.name, entry)
-        next_step = (
-            "`treadle trust` lets it run." if args.scope == "project" else f"`treadle mcp test {args.name}` tries it."
-        )
-        print(harmless(f"Stored in {path}. {next_step}"))
+        _store(root, args, parse_object(args.json, "The entry"))
     elif args.command == "remove":
         from treadle.app.settings.stored_servers import remove_server
 
@@ -93,8 +87,18 @@ def main(arguments: list[str]) -> int:
     else:
         import asyncio
 
-        return asyncio.run(_connected(root, args))
+        return asyncio.run(_connect_and_run(root, args))
     return 0
+
+
+def _store(root: Path, args: argparse.Namespace, entry: Json) -> None:
+    from treadle.app.settings.stored_servers import add_server
+
+    path = add_server(root, args.scope, args.name, entry)
+    if args.scope == "project":
+        print(harmless(f"Stored in {path}. `treadle trust` lets it run."))
+    else:
+        print(harmless(f"Stored in {path}. `treadle mcp test {args.name}` tries it."))
 
 
 def _entry(args: argparse.Namespace, words: list[str]) -> Json:
@@ -115,8 +119,8 @@ def _entry(args: argparse.Namespace, words: list[str]) -> Json:
         raise TreadleError("--env is for a server with a command. For one with a URL, use --header.")
     headers = _pairs([*args.header, *words[1:]], ":", '"NAME: VALUE"')
     oauth = {"clientId": args.client_id, "callbackPort": args.callback_port, "clientSecret": _client_secret(args)}
-    entry = {"headers": {name: value.strip() for name, value in headers.items()}, "oauth": _given(oauth)}
-    return {"type": transport, "url": words[0], **_given(entry)}
+    entry = {"headers": {name: value.strip() for name, value in headers.items()}, "oauth": _without_empty(oauth)}
+    return {"type": transport, "url": words[0], **_without_empty(entry)}
 
 
 def _pairs(texts: list[str], mark: str, form: str) -> dict[str, str]:
@@ -137,11 +141,11 @@ def _client_secret(args: argparse.Namespace) -> str:
     return os.environ.get("MCP_CLIENT_SECRET") or getpass("Client secret: ")
 
 
-def _given(values: Json) -> Json:
+def _without_empty(values: Json) -> Json:
     return {key: value for key, value in values.items() if value}
 
 
-async def _connected(root: Path, args: argparse.Namespace) -> int:
+async def _connect_and_run(root: Path, args: argparse.Namespace) -> int:
     from treadle.app import settings
     from treadle.app.features.mcp import standalone
     from treadle.app.settings.mcp_sources import given_servers
@@ -150,8 +154,7 @@ async def _connected(root: Path, args: argparse.Namespace) -> int:
     from treadle.features.mcp.tools import server_named
 
     loaded = settings.load(root, None, {}, trust=args.trust).with_servers(given_servers(args.mcp_config), only=False)
-    for warning in loaded.warnings:
-        print(harmless(f"treadle: {warning}"), file=sys.stderr)
+    warn(*loaded.warnings)
     async with standalone(root, loaded) as (servers, redact):
 
         def show(table: Table) -> None:

@@ -13,7 +13,7 @@ from msgspec.structs import replace
 from treadle.app.features.memory import Stores
 from treadle.app.settings import Loaded, load
 from treadle.app.settings.credentials import redactor_for
-from treadle.cli.parser import Parser
+from treadle.cli.parser import Parser, add_settings_flags
 from treadle.core.encoding import as_typed
 from treadle.core.errors import TreadleError
 from treadle.core.memory import KINDS, LONGEST_TEXT, Kind, Memory, Versioned
@@ -38,8 +38,7 @@ def build_parser() -> argparse.ArgumentParser:
     def command(name: str, summary: str, *, prints: bool = False, scoped: bool = False) -> argparse.ArgumentParser:
         own = commands.add_parser(name, help=summary)
         own.set_defaults(json=False, scope=None)
-        own.add_argument("--settings", metavar="FILE|JSON", help="settings on top of the stored ones")
-        own.add_argument("--trust", action="store_true", help="apply this project's own settings")
+        add_settings_flags(own)
         if prints:
             own.add_argument("--json", action="store_true", help="one object a line")
         for scope, whose in (("user", "yours, for every project"), ("project", "this project's")) if scoped else ():

@@ -12,12 +12,14 @@ class Meter:
     """A bar on a terminal, and else a line for each quarter."""
 
     def __init__(self) -> None:
-        self._is_live, self._last = sys.stderr.isatty(), ("", 0)
+        self._is_live = sys.stderr.isatty()
+        self._last = ("", 0)  # the label, and the quarter
 
     def show(self, event: LiveEvent) -> None:
         if not isinstance(event, Progress):
             return
-        share, label = min(event.done / event.total, 1) if event.total else 0, harmless(event.label)
+        label = harmless(event.label)
+        share = min(event.done / event.total, 1) if event.total else 0
         if self._is_live:
             bar = f" [{('#' * round(share * _BAR_WIDTH)).ljust(_BAR_WIDTH, '.')}] {share:.0%}" if event.total else ""
             print(f"\r{label[:45]}{bar}\x1b[K", end="", file=sys.stderr, flush=True)

@@ -10,7 +10,8 @@ import msgspec
 
 from treadle.app import settings
 from treadle.app.models.reachable import Offer, Shelf, shelves
-from treadle.cli.parser import Parser
+from treadle.cli.parser import Parser, add_settings_flags
+from treadle.cli.stderr import warn
 from treadle.core.text import harmless, one_line
 
 _HEADING = ("Model", "Window", "Input", "Cached", "Output", "Takes", "")
@@ -22,16 +23,14 @@ def build_parser() -> argparse.ArgumentParser:
     parser.add_argument("providers", nargs="*", metavar="PROVIDER", help="only these, even if they are not set up")
     parser.add_argument("--offline", action="store_true", help="ask nobody, and list what is known")
     parser.add_argument("--json", action="store_true", help="one object, with every rate")
-    parser.add_argument("--settings", metavar="FILE|JSON", help="settings on top of the stored ones")
-    parser.add_argument("--trust", action="store_true", help="apply this project's own settings")
+    add_settings_flags(parser)
     return parser
 
 
 def main(arguments: list[str]) -> int:
     args = build_parser().parse_args(arguments)
     loaded = settings.load(Path.cwd().resolve(), args.settings, {}, trust=args.trust)
-    for warning in loaded.warnings:
-        print(f"treadle: {harmless(warning)}", file=sys.stderr)
+    warn(*loaded.warnings)
     found = asyncio.run(shelves(loaded, args.providers, offline=args.offline))
     if args.json:
         sys.stdout.buffer.write(msgspec.json.encode({"version": 1, "providers": found}) + b"\n")

@@ -12,3 +12,9 @@ class Parser(argparse.ArgumentParser):
 
     def __init__(self, **options: "Any") -> None:
         super().__init__(allow_abbrev=False, **options)
+
+
+def add_settings_flags(parser: argparse.ArgumentParser) -> None:
+    """For a command that reads the settings, and runs no agent."""
+    parser.add_argument("--settings", metavar="FILE|JSON", help="settings on top of the stored ones")
+    parser.add_argument("--trust", action="store_true", help="apply this project's own settings")

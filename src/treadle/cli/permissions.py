@@ -9,6 +9,7 @@ from treadle.app import settings
 from treadle.app.safety.inspection import explain
 from treadle.app.settings.stored_rules import add_rule, change_rules, settings_file, stored_rules
 from treadle.cli.parser import Parser
+from treadle.cli.stderr import warn
 from treadle.core.effects import MODES
 from treadle.core.errors import TreadleError
 from treadle.core.events import Always
@@ -58,7 +59,7 @@ def main(arguments: list[str]) -> int:
     elif parse_rule(args.rule, args.command, "", Anchors()):
         path, doubt = add_rule(root, Always.EVERYWHERE if args.everywhere else Always.PROJECT, args.command, args.rule)
         if doubt:
-            print(harmless(f"treadle: {doubt}"), file=sys.stderr)
+            warn(doubt)
         print(harmless(f"Stored in {path}"))
     else:
         parser.error(harmless(f"{args.rule!r} is not a rule like Tool or Tool(pattern)"))
@@ -76,6 +77,5 @@ def _remove(root: Path, text: str) -> None:
 
 def _loaded(root: Path, given: str | None, permissions: dict[str, object], *, trust: bool) -> settings.Loaded:
     loaded = settings.load(root, given, {"permissions": permissions}, trust=trust)
-    for warning in loaded.warnings:
-        print(harmless(f"treadle: {warning}"), file=sys.stderr)
+    warn(*loaded.warnings)
     return loaded

@@ -5,6 +5,7 @@ import sys
 from pathlib import Path
 
 from treadle.cli.parser import Parser
+from treadle.cli.stderr import warn
 from treadle.core.errors import TreadleError
 from treadle.core.text import harmless
 
@@ -83,5 +84,4 @@ def _list() -> None:
     width = max((len(name) for name, _, _ in rows), default=0)
     lines = [f"{name:<{width}}  {'on ' if is_on else 'off'}  {source}" for name, is_on, source in rows]
     print(harmless("\n".join(lines)) or "There are no plugins. `treadle plugin add FOLDER|URL` installs one.")
-    for warning in loaded.warnings:
-        print(f"treadle: {harmless(warning)}", file=sys.stderr)
+    warn(*loaded.warnings)

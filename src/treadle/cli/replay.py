@@ -7,7 +7,8 @@ from itertools import takewhile
 
 from treadle.cli.agent_flags import add_agent_flags, agent_from, positive
 from treadle.cli.parser import Parser
-from treadle.cli.trace import step, stored_for, tell_of_faults
+from treadle.cli.stderr import warn
+from treadle.cli.trace import step, stored_for
 from treadle.store.sessions import LATEST
 
 _TO_PLAY = ("id", "output_format", "verbose", "speed", "at", "settings")
@@ -47,7 +48,8 @@ def _fork(args: argparse.Namespace) -> int:
     from treadle.app.tracing.forking import fork_at
     from treadle.frontends.trace.forks import run_fork
 
-    tell_of_faults(stored := stored_for(args))
+    stored = stored_for(args)
+    warn(*stored.faults)
     agent_in = partial(agent_from, args, until=args.until)
     fork = fork_at(stored, args.at[1], agent_in, in_place=args.in_place, folder=args.dir)
     exact = args.system_prompt is None and args.append_system_prompt is None
@@ -60,7 +62,7 @@ def _play(args: argparse.Namespace) -> int:
 
     stored = stored_for(args)
     moments = stored.moments
-    tell_of_faults(stored)
+    warn(*stored.faults)
     if args.at:
         check_step(stored, args.at[1])
         moments = list(takewhile(lambda moment: moment.agent or moment.step < args.at[1], moments))

@@ -12,6 +12,7 @@ import msgspec
 from treadle.app.tracing.stored import Stored
 from treadle.cli.agent_flags import positive
 from treadle.cli.parser import Parser
+from treadle.cli.stderr import warn
 from treadle.core.text import harmless
 from treadle.store.home import private_opener
 from treadle.store.sessions import LATEST
@@ -48,11 +49,6 @@ def stored_for(args: argparse.Namespace) -> Stored:
     return Stored(args.id, root)
 
 
-def tell_of_faults(stored: Stored) -> None:
-    for fault in stored.faults:
-        print(f"treadle: {harmless(fault)}", file=sys.stderr)
-
-
 def main(arguments: list[str]) -> int:
     parser = build_parser()
     args = parser.parse_args(arguments)
@@ -63,9 +59,12 @@ def main(arguments: list[str]) -> int:
         parser.error("--html and --otel take the whole session, so leave out --at and --aside")
     stored = stored_for(args)
     try:
-        (_show_request if is_of_request else _show_timeline)(stored, args)
+        if is_of_request:
+            _show_request(stored, args)
+        else:
+            _show_timeline(stored, args)
     finally:
-        tell_of_faults(stored)
+        warn(*stored.faults)
     return 0
 
 

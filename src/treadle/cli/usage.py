@@ -47,7 +47,8 @@ def main(arguments: list[str]) -> int:
     else:
         days = args.days or _DAYS
         spent = spent_lately(ledger, days, args.by or _USUAL_FIELDS)
-        title, scope = "Today" if days == 1 else f"The last {days:,} days", {"days": days}
+        title = "Today" if days == 1 else f"The last {days:,} days"
+        scope = {"days": days}
     if ledger.unreadable:
         print(f"treadle: {count(ledger.unreadable, 'line')} in {ledger.folder} could not be read.", file=sys.stderr)
     if args.json:

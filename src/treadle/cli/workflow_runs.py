@@ -17,6 +17,7 @@ from treadle.app.agent import loaded_of
 from treadle.app.settings.credentials import redactor_for
 from treadle.cli.agent_flags import add_agent_flags, agent_from
 from treadle.cli.parser import Parser
+from treadle.cli.stderr import warn
 from treadle.cli.workflow_fleet import posting_for
 from treadle.core.errors import TreadleError
 from treadle.core.events import Event, Result
@@ -39,9 +40,8 @@ _WAITING = 3
 
 def start(args: argparse.Namespace, plan: Plan, inputs: dict[str, Any]) -> int:
     with closing(Record.new(Path.cwd().resolve(), args.run_id or new_run_id())) as record:
-        return asyncio.run(
-            _go(args, Begun(plan, inputs, file=os.path.abspath(os.path.expanduser(args.file))), record, {})
-        )
+        begun = Begun(plan, inputs, file=os.path.abspath(os.path.expanduser(args.file)))
+        return asyncio.run(_run(args, begun, record, {}))
 
 
 def resume(args: argparse.Namespace) -> int:
@@ -55,9 +55,9 @@ def resume(args: argparse.Namespace) -> int:
             setattr(args, name, list(dict.fromkeys(value + given[name])) if is_added_to else given.get(name, value))
         plan, remark = plan_again(record, reload=args.reload)
         if remark:
-            print(harmless(f"treadle: {remark}"), file=sys.stderr)
+            warn(remark)
         begun = Begun(plan, inputs_again(record, plan, dict(args.input)), file=earlier.file)
-        return asyncio.run(_go(args, begun, record, answers_for(record, args.approve, args.decline)))
+        return asyncio.run(_run(args, begun, record, answers_for(record, args.approve, args.decline)))
 
 
 def _options_in(args: argparse.Namespace) -> dict[str, Any]:
@@ -65,7 +65,7 @@ def _options_in(args: argparse.Namespace) -> dict[str, Any]:
     return {name: value for name, usual in vars(parser.parse_args([])).items() if (value := vars(args)[name]) != usual}
 
 
-async def _go(args: argparse.Namespace, begun: Begun, record: Record, answers: dict[str, Report]) -> int:
+async def _run(args: argparse.Namespace, begun: Begun, record: Record, answers: dict[str, Report]) -> int:
     screen = _Screen(args.output_format == "stream-json", args.verbose)
     asker = screen.asker if os.isatty(0) and os.isatty(2) else None
     agent = agent_from(args, approve=asker and asker.approve, ask=asker and asker.ask)
@@ -110,7 +110,7 @@ def _conclude(outcome: Outcome, run_id: str, board: Board) -> None:
 def _print_result(outcome: Outcome, run_id: str, output_format: str) -> None:
     result = outcome.result
     if output_format != "text":
-        return _print_json(
+        _print_json(
             type="result",
             run_id=run_id,
             session_id=result.session_id,
@@ -121,10 +121,9 @@ def _print_result(outcome: Outcome, run_id: str, output_format: str) -> None:
             usage=result.usage,
             duration_ms=result.duration_ms,
         )
-    if outcome.status == "done" and result.text:
+    elif outcome.status == "done" and result.text:
         text = harmless(result.text) if sys.stdout.isatty() else result.text
         print(text, end="" if text.endswith("\n") else "\n")
-    return None
 
 
 def _print_json(**fields: Any) -> None:
