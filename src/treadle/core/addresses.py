@@ -17,7 +17,7 @@ _PORTS = {"http": 80, "https": 443}
 _METADATA = ("100.100.100.200", "fd00:ec2::254")  # Alibaba's and Amazon's, which are not link-local
 _PRIVATE_ENDINGS = (".local", ".internal", ".lan", ".localdomain", ".home.arpa")
 _NAT64 = ipaddress.ip_network("64:ff9b::/96")
-_STAND_INS = ipaddress.ip_network("198.18.0.0/15")
+_FAKE_IPS = ipaddress.ip_network("198.18.0.0/15")
 
 
 class Address(NamedTuple):
@@ -39,7 +39,7 @@ class Address(NamedTuple):
 
 
 def parse_address(url: str) -> Address:
-    """As a browser's address bar reads it."""
+    """Read a URL as a browser's address bar does. Raises ToolError unless it is for http or https."""
     if len(url) > _LONGEST:
         raise ToolError(f"The address has more than {_LONGEST:,} characters.")
     text = re.sub(r"^[^?#]*", lambda start: start[0].replace("\\", "/"), well_formed(url).strip())
@@ -90,4 +90,4 @@ def scope_of(host: str, *, resolved: bool = False) -> Scope:
     if address.is_loopback or address.is_link_local or address.is_unspecified or str(address) in _METADATA:
         return "local"
     is_special = address.is_multicast or address.is_reserved or getattr(address, "is_site_local", False)
-    return "public" if (address.is_global and not is_special) or (resolved and address in _STAND_INS) else "private"
+    return "public" if (address.is_global and not is_special) or (resolved and address in _FAKE_IPS) else "private"

@@ -15,23 +15,23 @@ FILES_HOST = "treadle-files.localhost"
 class Traffic(Protocol):
     """Every connection that a page makes."""
 
-    is_foreign: bool  # whether any has led elsewhere than to files, or to the session's own servers
+    is_foreign: bool  # whether any connection has led elsewhere than to files, or to the session's own servers
 
     @property
     def is_asking(self) -> bool:
-        """Whether one is waiting for the user."""
+        """Whether a connection is waiting for the user's approval."""
 
     def begin_call(self, context: Context) -> None: ...
 
     async def clear(self, address: Address) -> None:
-        """Before a page is opened. Raises ToolError if it may not be."""
+        """Get leave to open a page at this address, or raise ToolError."""
 
     def take_remarks(self) -> list[str]:
         """What has been blocked, or could not be reached."""
 
 
 class Chromium(Protocol):
-    """It starts once."""
+    """The browser's process. `start` is called at most once."""
 
     @property
     def traffic(self) -> Traffic: ...

@@ -17,7 +17,7 @@ _EDITORS_DEFAULTS = ("utf-8", "latin-1", "cp1250", "cp1251", "cp1252", "gbk", "b
 class Buffers(Protocol):
     """The files as an editor has them. Nothing here raises."""
 
-    agreed: dict[Path, str]  # the plain text that each last shared with the disk, in any session of this editor
+    agreed: dict[Path, str]  # the plain text that each file last shared with the disk, in any session of this editor
 
     @property
     def can_write(self) -> bool: ...
@@ -35,10 +35,13 @@ def plain(text: str) -> str:
 
 
 def text_in(content: bytes) -> str | None:
-    """None unless it is text that could be written back byte for byte."""
+    """The decoded content. None unless it is text that could be written back byte for byte."""
     encoding = detect(content)
+    if not encoding:
+        return None
     try:
-        return text if encoding and encoding.encode(text := encoding.decode(content)) == content else None
+        text = encoding.decode(content)
+        return text if encoding.encode(text) == content else None
     except UnicodeError:
         return None
 
@@ -77,7 +80,7 @@ def saved_like(content: bytes, text: str) -> bytes:
 
 
 def distance(first: str, second: str) -> int:
-    """In lines that only one of them has."""
+    """How many lines are in only one of the two texts."""
     blocks = changed_blocks(plain(first).splitlines(), plain(second).splitlines())
     return sum(one.old_end - one.old_start + one.new_end - one.new_start for one in blocks)
 

@@ -105,7 +105,7 @@ class Context(PublicContext, Protocol):
 
     @property
     def experts(self) -> Mapping[str, Expert]:
-        """The kinds of child that there are."""
+        """The kinds of subagent that can be started, by name."""
 
     @property
     def has_news(self) -> bool:
@@ -116,7 +116,7 @@ class Context(PublicContext, Protocol):
         """Whether the cap on depth, the rules and its role let this agent's model start children."""
 
     def start_child(self, task: Task) -> Child:
-        """It ends with the run at the latest. Raises TreadleError if the task names what cannot be had."""
+        """Start a subagent, which ends with the run at the latest. Raises TreadleError for a task that cannot start."""
 
     def conversation(self) -> list[Message]:
         """What the next request would hold. The last is the turn that is yet to be sent, which may be empty."""
@@ -139,16 +139,16 @@ class Context(PublicContext, Protocol):
         """Start the sandbox for a service. It is "off" by the user's choice, and "missing" if none can start."""
 
     def warn(self, text: str, *, routine: bool = False) -> None:
-        """What is `routine` is shown only where the steps are."""
+        """A `routine` warning is shown only by front ends that show each step."""
 
     def warn_once(self, text: str) -> None:
-        """Unless this session has said so already."""
+        """Warn, unless this session has given the same warning already."""
 
     def redact(self, text: str) -> str:
-        """Without any known secret."""
+        """The text, with each known secret replaced."""
 
     def unlisted_names(self) -> list[str]:
-        """Those of `unlisted_tools`, which is slower where there are hundreds."""
+        """The names of the `unlisted_tools`. This is quicker where there are hundreds."""
 
     def unlisted_tools(self) -> list[ToolSpec]:
         """The tools that can be called but are not in the request."""
@@ -160,7 +160,7 @@ class Context(PublicContext, Protocol):
         """A new file beside the log, which the model may read."""
 
     def set_mode(self, mode: Mode) -> None:
-        """On the user's word, and never to bypassPermissions."""
+        """Change the mode, only on the user's word, and never to bypassPermissions."""
 
     async def attach(self, call: ToolCall) -> ToolFinished:
         """Pass a call that the user's message asks for through the gate, and note its result. Not from a tool."""

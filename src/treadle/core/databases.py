@@ -14,7 +14,7 @@ TITLES: dict[Dialect, str] = {"sqlite": "SQLite", "postgres": "PostgreSQL", "mys
 Row = tuple[str | None, ...]
 
 LONGEST_CELL = 20_000
-"""A longer one is cut to one character more than this."""
+"""A longer cell is cut to one character more than this, which shows that it was cut."""
 
 
 class QueryError(ToolError):
@@ -30,6 +30,8 @@ class StoppedError(ToolError):
 
 
 class Outcome(Struct, frozen=True):
+    """What one statement has returned."""
+
     names: Sequence[str] = ()
     rows: Sequence[Row] = ()
     has_more: bool = False
@@ -64,6 +66,8 @@ class Relation(Struct, frozen=True):
 
 
 class Routine(Struct, frozen=True):
+    """A function or a procedure."""
+
     name: str
     source: str | None = None  # None if it is compiled; empty if the account may not see it
     has_effects: bool = False  # whether it is compiled, and the database does not vouch for it
@@ -74,7 +78,7 @@ Kind = Literal[
     "schema", "extension", "type", "sequence", "routine", "table", "column", "options",
     "constraint", "index", "reference", "view", "trigger", "comment",
 ]  # fmt: skip
-"""In the order in which they can be made."""
+"""The kinds of `Part`, in the order in which they can be made."""
 
 
 class Part(Struct, frozen=True):
@@ -109,7 +113,7 @@ class Connection(Protocol):
         """At least those that statements with these names in them could change."""
 
     def rehearsal(self, names: Collection[str]) -> AbstractContextManager[bool]:
-        """Inside it, changes to the schema do not last. It gives False if that cannot be arranged."""
+        """A block in which changes to the schema do not last. It yields False if that cannot be arranged."""
 
     def check(self) -> None:
         """Raise for what a commit would refuse."""

@@ -32,7 +32,8 @@ def shared_ends(old: Sequence[object], new: Sequence[object]) -> tuple[int, int]
     """How many items are alike at the start, and how many of the rest at the end."""
     most = min(len(old), len(new))
     head = next((n for n in range(most) if old[n] != new[n]), most)
-    return head, next((n for n in range(most - head) if old[-1 - n] != new[-1 - n]), most - head)
+    tail = next((n for n in range(most - head) if old[-1 - n] != new[-1 - n]), most - head)
+    return head, tail
 
 
 def changed_blocks(old: Sequence[str], new: Sequence[str]) -> list[Block]:
@@ -52,14 +53,15 @@ def changed_blocks(old: Sequence[str], new: Sequence[str]) -> list[Block]:
 
 
 def _landmarks(old: Sequence[str], new: Sequence[str]) -> list[tuple[int, int]]:
-    """The places of the most lines that each side has once, and in the same order."""
+    """As in patience diff: the places of the most lines that each side has once, and in the same order."""
     in_old, in_new = Counter(old), Counter(new)
     places = {line: n for n, line in enumerate(new) if in_new[line] == 1 and in_old[line] == 1}
     pairs = [(n, places[line]) for n, line in enumerate(old) if line in places]
     ends: list[int] = []  # of the best rising chain of each length
     lengths = []
     for _, place in pairs:
-        lengths.append(length := bisect_left(ends, place))
+        length = bisect_left(ends, place)
+        lengths.append(length)
         ends[length : length + 1] = [place]
     chain: list[tuple[int, int]] = []
     for pair, length in zip(reversed(pairs), reversed(lengths), strict=True):
@@ -105,13 +107,12 @@ def diff_of(path: str, before: str, after: str, limit: int = 30_000, *, whole_li
         row = row.removesuffix("\n")
         is_kept = len(row) <= _LONGEST_ROW or (whole_lines and not row.startswith(" "))
         rows.append(row if is_kept else f"{row[:_LONGEST_ROW]}… [{len(row) - _LONGEST_ROW:,} more characters]")
-        if (size := size + len(rows[-1]) + 1) > limit:
+        size += len(rows[-1]) + 1
+        if size > limit:
             rows[-1] = "[The rest of the change is not shown.]"
             break
-    added, removed = (
-        sum(one.new_end - one.new_start for one in blocks),
-        sum(one.old_end - one.old_start for one in blocks),
-    )
+    added = sum(block.new_end - block.new_start for block in blocks)
+    removed = sum(block.old_end - block.old_start for block in blocks)
     return Diff(path, "\n".join(rows), added, removed)
 
 
@@ -136,4 +137,6 @@ def _rows(old: list[str], new: list[str], blocks: list[Block]) -> Iterator[str]:
 
 
 def _range(start: int, end: int) -> str:
-    return f"{start + (end > start)},{end - start}"
+    """Lines count from 1, but an empty range names the line before it."""
+    first = start + 1 if end > start else start
+    return f"{first},{end - start}"

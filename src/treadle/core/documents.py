@@ -93,8 +93,9 @@ def opened_pdf(file: BinaryIO) -> "Iterator[PdfReader]":
 
 
 async def in_background(work: Callable[[], T]) -> T:
-    """In a thread, whose conversions stop when this is cancelled."""
-    token = _abandoned.set(abandoned := threading.Event())
+    """Run `work` in a thread. If this is cancelled, its conversions stop at their next `Deadline.check`."""
+    abandoned = threading.Event()
+    token = _abandoned.set(abandoned)
     try:
         result: T = await threads.call(work)
         return result

@@ -111,7 +111,7 @@ def _unmarked_utf16(sample: bytes) -> Encoding | None:
 
 
 def _unmarked_chinese_utf16(data: bytes) -> Encoding | None:
-    """It has too few zeros for `detect`, which must also tell text from a program or a picture."""
+    """Such text has too few zeros for `detect`, which must also tell text from a program or a picture."""
     for name in ("utf-16-le", "utf-16-be"):
         text = data[:8192].decode(name, "replace")
         rare = text.encode("gb2312", "replace").count(b"?") - text.count("?")

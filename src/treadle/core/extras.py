@@ -10,7 +10,7 @@ from treadle.core.errors import TreadleError
 
 
 def has_modules(*modules: str) -> bool:
-    """Imports none of them."""
+    """Whether all of them are installed. None is imported."""
     return all(map(find_spec, modules))
 
 
@@ -35,7 +35,8 @@ def extras_installed() -> dict[str, bool]:
 
 def install_command(extra: str) -> str:
     """A command that an upgrade does not undo. It never names Treadle alone, which would fetch a namesake on PyPI."""
-    home, packages = Path(sys.prefix), requirements(extra)
+    home = Path(sys.prefix)
+    packages = requirements(extra)
     if not packages:
         return f"pip install '.[{extra}]' in a clone"  # run from source, with no record of what an extra holds
     if (home / "uv-receipt.toml").exists() and _source("treadle"):
@@ -48,7 +49,7 @@ def install_command(extra: str) -> str:
 
 
 def requirements(extra: str = "") -> list[str]:
-    """An extra's, or else those of the plain install."""
+    """The packages that an extra needs, or with no extra, those of the plain install."""
     return _requirements().get(extra, [])
 
 
@@ -72,7 +73,8 @@ def _tool_arguments(receipt: Path, extra: str) -> list[str]:
 
     tool = tomllib.loads(receipt.read_text(encoding="utf-8"))["tool"]
     arguments = ["--python", tool["python"]] if "python" in tool else []
-    arguments += ["--compile-bytecode"] if tool.get("options", {}).get("compile-bytecode") else []
+    if tool.get("options", {}).get("compile-bytecode"):
+        arguments.append("--compile-bytecode")
     for one in tool["requirements"]:
         name = one["name"]
         extras = sorted({*one.get("extras", ()), *([extra] if name == "treadle" else [])})

@@ -16,8 +16,8 @@ _QUOTED = r""""[^"]*"|'[^']*'|“[^“”]*”|‘[^‘’]*’"""
 
 
 class _Head(NamedTuple):
-    lines: dict[str, list[str]]  # of each field
-    numbers: dict[str, int]  # of the line that each starts on
+    lines: dict[str, list[str]]  # of each field, by its name
+    numbers: dict[str, int]  # of the line that each field starts on
     body: str | None  # None if the fields never end
 
 
@@ -48,7 +48,8 @@ def _head_of(text: str) -> _Head:
     while start < len(rest):  # with no regular expression, since each run reads every skill's
         end = rest.find("\n", start) + 1 or len(rest)
         whole = rest[start:end].rstrip()
-        start, number = end, number + 1
+        start = end
+        number += 1
         line = whole.lstrip()
         indent = len(whole) - len(line)
         may_be_key = indent <= margin or not lines  # pasted fields may all be indented
@@ -56,9 +57,10 @@ def _head_of(text: str) -> _Head:
             is_prose = not lines and any(one and not one.startswith("#") for one in current)  # between two rules
             return _Head(lines, numbers, text if is_prose else rest[end:])
         key = line.replace("：", ":").partition(":")[0]
-        if may_be_key and key != line and (name := _unquoted(key)).replace("-", "a").replace("_", "a").isalnum():
+        if may_be_key and key != line and _is_field_name(name := _unquoted(key)):
             current = lines[name] = [line[len(key) + 1 :].strip()]
-            numbers[name], margin = number, indent
+            numbers[name] = number
+            margin = indent
         else:
             current.append(line)
     return _Head(lines, numbers, None)
@@ -78,6 +80,11 @@ def _value(lines: list[str]) -> str | list[str]:
         return [_unquoted(line[1:] if _is_item(line) else line) for line in kept]
     text = " ".join(kept[1:] if kept and kept[0].rstrip("+-") in ("|", ">") else kept)
     return items_of(text[1:-1]) if text.startswith("[") and text.endswith("]") else _unquoted(text)
+
+
+def _is_field_name(text: str) -> bool:
+    """Letters, digits, hyphens and underscores."""
+    return text.replace("-", "a").replace("_", "a").isalnum()
 
 
 def _is_item(line: str) -> bool:

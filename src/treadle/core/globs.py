@@ -22,7 +22,8 @@ class Matcher(Protocol):
 @lru_cache(maxsize=1024)
 def glob_matcher(pattern: str) -> Matcher:
     """A pattern with no slash matches at any depth, as in .gitignore."""
-    parts, depth = [] if "/" in pattern else [WILDCARDS["**/"]], 0
+    parts = [] if "/" in pattern else [WILDCARDS["**/"]]
+    depth = 0  # of braces
     for token in re.findall(r"\*\*/?|\[[^\]]{1,255}+\]|\\?.", pattern.removeprefix("./").lstrip("/"), re.DOTALL):
         if token == "{" or (depth and token in ",}"):
             depth += (token == "{") - (token == "}")

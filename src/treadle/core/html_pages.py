@@ -82,12 +82,14 @@ class _Page(HTMLParser):
         if tag == "base":
             self._base_url = self._absolute(attributes.get("href", "")) or self._base_url
         if len(self._open) >= _DEEPEST and (tag not in _NOISE or self._shown < len(self._open)):
-            return self.handle_data(" ")
+            self.handle_data(" ")
+            return
         if self._shown == len(self._open) and not self._is_noise(tag, attributes):
             self.tree.handle_starttag(tag, None, None, self._kept(attributes))
             self._shown += 1
         self._open.append(tag)
-        return self._end_from(len(self._open) - 1) if tag in _VOID else None
+        if tag in _VOID:
+            self._end_from(len(self._open) - 1)
 
     def handle_endtag(self, tag: str) -> None:
         if tag in self._open:
@@ -101,12 +103,14 @@ class _Page(HTMLParser):
             self.title = self.title or data
 
     def parse_marked_section(self, i: int, report: int = 1) -> int:
-        """The standard library raises at one that it does not know. Browsers skip to the next bracket."""
+        """The standard library raises at a `<![...` that it does not know. Browsers skip to the next bracket."""
         return self.rawdata.find(">", i) + 1 or -1
 
     def _end_implied(self, tag: str) -> None:
-        ended, boundary = _IMPLIED_ENDS.get(tag, (frozenset(), frozenset()))
-        for depth in reversed(range(len(self._open) if ended else 0)):
+        if tag not in _IMPLIED_ENDS:
+            return
+        ended, boundary = _IMPLIED_ENDS[tag]
+        for depth in reversed(range(len(self._open))):
             if self._open[depth] in boundary:
                 break
             if self._open[depth] in ended:
@@ -144,7 +148,7 @@ class _Page(HTMLParser):
         return kept
 
     def _absolute(self, link: str) -> str:
-        """Empty for one that leads nowhere else."""
+        """Empty for a link that leads to no other page."""
         link = re.sub(r"[\t\n]", "", link).strip()
         if link and len(link) < 2_000 and not re.match(r"(?i)#|data:|javascript:|blob:", link):
             with suppress(ValueError):
@@ -181,7 +185,9 @@ class _Converter(MarkdownConverter):
                 if part.find_parent("table") is node:
                     part.name = "div"
         text: str = super().process_tag(node, parent_tags)  # type: ignore[misc]
-        return re.sub(r"(?<!\\)\|", r"\\|", text[:-1]) + "|" if node.name in ("td", "th") and "|" in node.text else text
+        if node.name in ("td", "th") and "|" in node.text:  # escape all bars but the one that ends the cell
+            return re.sub(r"(?<!\\)\|", r"\\|", text[:-1]) + "|"
+        return text
 
     def convert_sup(self, el: Tag, text: str, parent_tags: set[str]) -> str:
         """Unmarked, 10<sup>6</sup> would read as 106. A footnote's mark stands apart as it is."""

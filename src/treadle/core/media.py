@@ -8,7 +8,7 @@ from msgspec import Struct
 Kind = Literal["image", "pdf", "audio", "video"]
 
 PICTURE_TOKENS = 1_500
-# Every request repeats them all. As base64 this is under the smallest limit on a request, Gemini's 20 MB.
+# Each request repeats every attachment. As base64 this stays under the smallest limit, Gemini's 20 MB.
 ROOM_IN_A_REQUEST = 14_000_000
 MOST_IN_A_REQUEST = 40
 
@@ -36,7 +36,7 @@ _SIGNATURES = {
 
 
 class Media(Struct, frozen=True):
-    """Such a file, fit to be sent. Once it is stored, it is an `Attachment`."""
+    """A picture, PDF, recording or video, fit to be sent. Once it is stored, it is an `Attachment`."""
 
     data: bytes
     media_type: str
@@ -46,7 +46,7 @@ class Media(Struct, frozen=True):
 
 
 def media_type_of(start: bytes) -> str:
-    """Empty for any other file. Names lie, and a provider refuses a type that is wrong."""
+    """From a file's first bytes; empty if it is not media. Names lie, and a provider refuses a type that is wrong."""
     start = start[:64]
     if start.isascii() and b"\0" not in start and b"%PDF" not in start:  # most files, which need no pattern compiled
         return ""

@@ -38,17 +38,17 @@ class MemoryStore(Protocol):
     """The memories of one project and one user. Several sessions may use it at once."""
 
     async def save(self, memory: Memory) -> None:
-        """It replaces the one with the same scope and key."""
+        """Store it, in the place of any memory with the same scope and key."""
 
     async def get(self, key: str, scope: Scope = "project") -> Memory | None: ...
 
     async def forget(self, key: str, scope: Scope = "project") -> None: ...
 
     async def latest(self, limit: int, kind: Kind | None = None) -> Sequence[Memory]:
-        """Of both scopes, the last saved first."""
+        """Memories of both scopes, the last saved first."""
 
     async def search(self, query: str, limit: int = 8) -> Sequence[Memory]:
-        """Of both scopes, the best first."""
+        """Memories of both scopes, the best match first."""
 
 
 @runtime_checkable
@@ -63,7 +63,7 @@ class Versioned(Protocol):
     """A store that keeps what was replaced or forgotten."""
 
     async def former(self, key: str = "") -> Sequence[Memory]:
-        """Of one key or of all, the last to go first."""
+        """The former memories with this key, or all of them, the last to go first."""
 
     async def purge(self) -> int:
         """Erase the former memories, and count them."""

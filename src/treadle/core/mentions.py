@@ -19,7 +19,8 @@ _AROUND_A_LINE = 40
 
 async def attach(mentions: deque[str], tool: str, context: Context) -> None:
     """Empties `mentions` as it goes, so that an interrupt leaves the rest for the next request."""
-    room, read = MOST_RESULTS * context.output_limit, list[Json]()
+    room = MOST_RESULTS * context.output_limit
+    read: list[Json] = []
     while mentions:
         arguments = _arguments(mentions.popleft(), context.host)
         if not arguments or arguments in read:
@@ -32,7 +33,7 @@ async def attach(mentions: deque[str], tool: str, context: Context) -> None:
 
 
 def _arguments(word: str, host: Host) -> Json | None:
-    """For the longest start of the word that names a file."""
+    """The arguments that read the file, and any lines, that the word starts with. The longest name wins."""
     name = next((start for start in starts_of(word) if _exists(start, host)), None)
     if name is None:
         return None

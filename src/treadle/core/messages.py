@@ -67,7 +67,7 @@ class ToolCall(Tagged, frozen=True):
 
 
 def copy_of(call: ToolCall) -> ToolCall:
-    """For a tool, a hook or a front end, whose changes in place must not reach the history."""
+    """A deep copy for a tool, a hook or a front end, whose changes in place must not reach the history."""
     return replace(call, input=deepcopy(call.input))
 
 

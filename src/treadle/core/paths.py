@@ -51,19 +51,22 @@ def open_as_seen(path: Path, context: Context) -> BinaryIO:
 
 
 def _real_and_alias(host: Host, given: str) -> tuple[str, str]:
-    real, named = str(locate(host, given)), os.path.normpath(host.root / os.path.expanduser(given))
+    real = str(locate(host, given))
+    named = os.path.normpath(host.root / os.path.expanduser(given))
     return real, "" if named == real else named
 
 
 def is_link(host: Host, given: str) -> bool:
     """Whether the last part of the name is a symbolic link."""
-    named, real = Path(os.path.expanduser(given)), locate(host, given)
+    named = Path(os.path.expanduser(given))
+    real = locate(host, given)
     folder = locate(host, str(named.parent))
     is_twin_of_link = (real.parent, _loosely(real.name)) != (folder, _loosely(named.name))
     return is_twin_of_link or host.resolve(folder / named.name) != folder / named.name
 
 
 def shown(host: Host, path: Path) -> str:
+    """The path as the model is told it: relative if it is in the project."""
     return str(path.relative_to(host.root) if path.is_relative_to(host.root) else path)
 
 
@@ -73,6 +76,7 @@ def correction(host: Host, given: str, path: Path) -> str:
 
 
 def missing(host: Host, path: Path) -> ToolError:
+    """The error for a path that does not exist, with a hint at what does."""
     folder = next(parent for parent in path.parents if host.stat(parent))
     names = _names(host, folder)
     hint = suggestion(path.relative_to(folder).parts[0], names[:2000])

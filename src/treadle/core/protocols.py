@@ -34,10 +34,12 @@ class Shape(Protocol):
     schema: Json
 
     def read(self, answer: str) -> tuple[str, Any]:
-        """The JSON in it, and its value. Raises ValueError, with words for the model."""
+        """The JSON in the answer, and its value. Raises ValueError, with words for the model."""
 
 
 class Log(Protocol):
+    """Where one session's events and large outputs are stored."""
+
     session_id: str
 
     def append(self, event: LoggedEvent) -> None:
@@ -117,7 +119,7 @@ class Host(Protocol):
     def which(self, program: str) -> str | None: ...
 
     def ripgrep(self) -> list[str]:
-        """The command that starts it, or else a stand-in for it."""
+        """The command that starts ripgrep, or else a stand-in for it."""
 
     async def spawn(
         self,
@@ -151,6 +153,8 @@ class Host(Protocol):
 
 
 class Permit(NamedTuple):
+    """The verdict on a connection to a host."""
+
     allowed: bool
     reason: str
     by_name: bool  # whether the user named this very host, as one on this machine needs
@@ -169,13 +173,15 @@ class PageRules(Protocol):
     """The session, as a page in a browser sees it."""
 
     async def permit(self, host: str, port: int, *, own: bool = False) -> Permit:
-        """It may ask. A port that commands serve or may reach is their `own`, which only a rule can close."""
+        """May ask the user. A port that commands serve or may reach is their `own`, which only a rule can close."""
 
     def may_load(self, file: ReadPath) -> bool:
         """Whether Read would show it without asking."""
 
 
 class Sandbox(Protocol):
+    """The walls around commands, as the gate sees them."""
+
     async def prepare(self, doorkeeper: Doorkeeper) -> bool:
         """Get ready for a command. False if no sandbox can start."""
 
@@ -189,11 +195,11 @@ class Sandbox(Protocol):
         """What the model should know about what has been blocked."""
 
     def is_blamed_in(self, remarks: Sequence[str]) -> bool:
-        """Whether those remarks say that it was, or may have been, in the command's way."""
+        """Whether those remarks say that the sandbox was, or may have been, in the command's way."""
 
 
 class Checkpoints(Protocol):
-    """Versions of the user's files. All of it blocks."""
+    """Versions of the user's files. Every method blocks."""
 
     @property
     def has_started(self) -> bool: ...

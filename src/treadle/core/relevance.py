@@ -27,16 +27,17 @@ _RARE = 3
 
 
 def keywords(text: str) -> list[str]:
-    """Its telling terms, in order, with the endings of English cut off."""
+    """The text's terms without filler words, in order, with the endings of English cut off."""
     return [_stem(term) for term in terms(text) if not _is_filler(term)]
 
 
 def clearly_related(prompt: str, texts: Sequence[str]) -> list[bool]:
-    """Whether each shares a good part of its words with the prompt, or the prompt with it.
+    """Whether each text shares a good part of its words with the prompt, or the prompt with it.
 
     One word in common is enough only if few of the texts have it.
     """
-    wanted, held = set(keywords(prompt)), [set(keywords(text)) for text in texts]
+    wanted = set(keywords(prompt))
+    held = [set(keywords(text)) for text in texts]
     holders = Counter(word for words in held for word in words & wanted)
 
     def is_related(words: set[str]) -> bool:

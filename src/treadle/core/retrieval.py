@@ -28,7 +28,7 @@ class Retriever(Protocol):
     """If it has a `root` folder, the paths of its hits start there."""
 
     async def search(self, query: str, limit: int = 8) -> Sequence[Hit]:
-        """The best first."""
+        """The passages that match, the best first."""
 
 
 class Index(Retriever, Protocol):

@@ -1,4 +1,4 @@
-"""Knows a secret when it sees one."""
+"""Finds secrets in variables, and takes them out of text."""
 
 import re
 from collections.abc import Iterable, Mapping
@@ -40,11 +40,14 @@ def secrets_in(env: Mapping[str, str]) -> list[str]:
 
 
 class Redactor:
+    """Replaces the values that it has learned, tokens in well-known forms, and private keys."""
+
     def __init__(self, values: Iterable[str] = ()) -> None:
         self._values: list[str] = []
         self.learn(values)
 
     def learn(self, values: Iterable[str]) -> None:
+        """Redact these from now on, but not those that look like placeholders."""
         self.insist(filter(_is_secret, values))
 
     def insist(self, values: Iterable[str]) -> None:

@@ -28,7 +28,7 @@ def slips_among(keys: Iterable[Any], known: Collection[str], where: Where, trail
 
 
 def slips_in(values: Any, kind: Any, where: Where, trail: Trail = ()) -> Iterator[str]:
-    """The same, at any depth of a type."""
+    """Like `slips_among`, for the keys at any depth of a type."""
     for place, known in unknown_keys(values, kind, trail):
         yield from slips_among(place[-1:], known, where, place[:-1])
 
@@ -49,10 +49,10 @@ def wrong_part(values: Any, kind: Any, trail: Trail = ()) -> tuple[Trail, str]:
             msgspec.convert(value, inner)
         except msgspec.ValidationError:
             return wrong_part(value, inner, (*trail, key))
-    known = _keys_of(values, kind)
-    for key in values if known else ():
-        if key not in known:
-            return (*trail, key), suggestion(str(key), known)
+    if known := _keys_of(values, kind):
+        for key in values:
+            if key not in known:
+                return (*trail, key), suggestion(str(key), known)
     words = [word for one in _alternatives(kind) if get_origin(one) is Literal for word in get_args(one)]
     return trail, f" Choose from {', '.join(map(str, words))}." if words else ""
 
@@ -63,8 +63,10 @@ def _keys_of(values: Any, kind: Any) -> tuple[str, ...]:
 
 
 def _parts(values: Any, kind: Any) -> Iterator[tuple[str | int, Any, Any]]:
-    """The key, value and type of each."""
-    for one in _alternatives(kind) if values and isinstance(values, dict | list) else ():
+    """The key, value and declared type of each item in a list or an object."""
+    if not (values and isinstance(values, dict | list)):
+        return
+    for one in _alternatives(kind):
         if isinstance(values, list):
             if get_origin(one) in (list, tuple):
                 yield from ((place, value, get_args(one)[0]) for place, value in enumerate(values))

@@ -28,7 +28,7 @@ def harmless(text: str) -> str:
 
 
 def without_escapes(text: str) -> str:
-    """Without a terminal's codes for colours and the like."""
+    """The text without a terminal's codes for colours and the like."""
     return re.sub(_ESCAPES, "", text)
 
 
@@ -62,6 +62,7 @@ def starts_of(word: str) -> list[str]:
 
 
 def one_line(text: str, width: int = 100) -> str:
+    """With each run of white space as one space, and cut to `width` characters."""
     line = " ".join(text[: width * 4].split())
     return line if len(line) <= width else line[: width - 1] + "…"
 
@@ -87,10 +88,12 @@ def fair_share(sizes: Iterable[int], room: float) -> int:
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
+    """As in "1 file" and "1,200 files"."""
     return f"{number:,} {noun if number == 1 else plural or noun + 's'}"
 
 
 def some(names: Sequence[str], most: int = 5) -> str:
+    """As in "a, b and 3 more"."""
     return ", ".join(names[:most]) + (f" and {len(names) - most:,} more" if len(names) > most else "")
 
 
@@ -105,7 +108,7 @@ def suggestion(word: str, known: Iterable[str]) -> str:
 
 
 def slip_of(word: str, known: Iterable[str]) -> str:
-    """The known word that this is but for its case, its hyphens and one slip of the hand. Nothing, if there is none."""
+    """The known word that differs from `word` only in case, hyphens and one typo. Empty if there is none."""
     typed = _letters(word)
     near = [one for one in known if _is_one_slip(typed, _letters(one))]
     return min(near, key=lambda one: _letters(one) != typed, default="")

@@ -50,7 +50,7 @@ class Tool(ABC, Generic[Input]):
     foreign = False
     """Whether its output is somebody else's text, such as a web page."""
     runs_alone = False
-    """Whether later calls wait for it whatever its effects, as they must if it changes the mode."""
+    """Whether later calls wait for this tool whatever its effects, as they must if it changes the mode."""
     purpose_parameter = ""
     """An argument in which the model can say why it calls. It is listed only when somebody is there to read it."""
 

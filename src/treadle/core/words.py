@@ -8,7 +8,7 @@ _IS_CJK = re.compile(f"[{_CJK}]")
 
 
 def terms(text: str) -> list[str]:
-    """In lower case. A name is cut at its humps and underscores, and Chinese into overlapping pairs."""
+    """The words, in lower case. A name is cut at its humps and underscores, and Chinese into overlapping pairs."""
     found: list[str] = []
     for word in _WORD.findall(text):
         if len(word) > 2 and _IS_CJK.match(word):
@@ -19,5 +19,5 @@ def terms(text: str) -> list[str]:
 
 
 def is_ideographic(text: str) -> bool:
-    """Whether it starts with Chinese, Japanese or Korean, where one character can be a word."""
+    """Whether the text starts with Chinese, Japanese or Korean, where one character can be a word."""
     return _IS_CJK.match(text) is not None
