@@ -350,7 +350,7 @@ async def test_each_file_goes_by_its_own_project(editor, model, write, project):
 
 
 async def test_a_failure_is_shown_once_and_requests_rest(editor, model, monkeypatch):
-    monkeypatch.setattr(workspace, "_FIRST_REST", 100)
+    monkeypatch.setattr(workspace, "_FIRST_BACKOFF", 100)
     model.play(Fail(401, f"{KEY} is wrong"), "1")
     editor.open("a.py", "‸")
     for letter in "abc":

@@ -57,7 +57,8 @@ def refuse_broken_guards(layer: Layer) -> None:
     if hooks := layer.values.get("hooks"):
         from treadle.features.hooks.config import read_hooks
 
-        list(read_hooks(hooks, layer.source, {}, faults := list[str]()))
+        faults: list[str] = []
+        list(read_hooks(hooks, layer.source, {}, faults))
         if faults:
             raise TreadleError(f"A hook would not run. {faults[0]}")
 
@@ -120,7 +121,7 @@ def _unkept(values: Json) -> Iterator[str]:
 
 
 def _is_set(value: Any) -> bool:
-    """An empty list is: it may allow nothing."""
+    """An empty list counts as set, since it may mean that nothing is allowed."""
     return value is not None and value is not False
 
 

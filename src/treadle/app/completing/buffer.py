@@ -67,7 +67,9 @@ class Buffer:
             joined = self.lines[first] + joined
         new = _split(joined)
         old = self.lines[first:beyond]
-        self.lines[first:beyond] = new = new if beyond == len(self.lines) else new[:-1]
+        if beyond != len(self.lines):
+            new.pop()  # the empty line after its last ending
+        self.lines[first:beyond] = new
         self.size += len(joined) - sum(map(len, old))
         self.has_held_a_key |= _KEY_MARK in joined
         return Change(first, old, new)

@@ -185,7 +185,7 @@ class Completer:
         """A failure is returned, since there may be nobody waiting for it."""
         document, terms, window = place
         try:
-            terms.check_rested()
+            terms.check_backoff()
             self._accounts.check(terms)
             gap = self._composer.gap(document, window, terms, one_line=one_line)
         except TreadleError as refusal:

@@ -50,7 +50,9 @@ class RecentEdits(Generic[Owner]):
 
     def newest_first(self, owner: Owner, line: int) -> list[Edit[Owner]]:
         """Without the one under way at the cursor, which would change the prompt's start with each keystroke."""
-        edits = list(self._edits)[: -1 if self._is_under_way(owner, line, line + 1) else None]
+        edits = list(self._edits)
+        if self._is_under_way(owner, line, line + 1):
+            edits.pop()
         return [edit for edit in reversed(edits) if edit.lines]
 
     def _is_under_way(self, owner: Owner, first: int, beyond: int) -> bool:

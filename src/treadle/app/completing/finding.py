@@ -111,7 +111,6 @@ async def _answer_until_stdin_ends(finder: Finder) -> None:
 
 if __name__ == "__main__":
     os.nice(10)
+    own_finder = OwnFinder(Path(sys.argv[1]), msgspec.json.decode(sys.argv[2], type=Given))
     with suppress(BrokenPipeError):
-        asyncio.run(
-            _answer_until_stdin_ends(OwnFinder(Path(sys.argv[1]), msgspec.json.decode(sys.argv[2], type=Given)))
-        )
+        asyncio.run(_answer_until_stdin_ends(own_finder))

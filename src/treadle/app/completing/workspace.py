@@ -22,7 +22,7 @@ from treadle.core.window import BYTES_PER_TOKEN
 from treadle.providers.catalogue import Catalogue
 from treadle.store.keys import keys_file
 
-_FIRST_REST, _LONGEST_REST = 2.0, 120.0  # seconds
+_FIRST_BACKOFF, _LONGEST_BACKOFF = 2.0, 120.0  # seconds
 _NO_MODEL = (
     "No model is set up. Either set a key, such as DEEPSEEK_API_KEY or MISTRAL_API_KEY, "
     "or run `treadle complete FILE:LINE --model local` once to download a small model (a few GB) that needs none."
@@ -39,7 +39,7 @@ class Terms:
         self.is_closed = False
         self._given = given
         self._failure: TreadleError | None = None
-        self._rest, self._resting_until = 0.0, 0.0
+        self._backoff, self._retry_at = 0.0, 0.0
 
     @cached_property
     def catalogue(self) -> Catalogue:
@@ -79,16 +79,16 @@ class Terms:
         price = self.catalogue.profile(*self.catalogue.split(self.model)).price
         return price.of(usage) if price else None
 
-    def check_rested(self) -> None:
+    def check_backoff(self) -> None:
         """Raises the latest failure again, for a while that doubles with each one."""
-        if self._failure and time.monotonic() < self._resting_until:
+        if self._failure and time.monotonic() < self._retry_at:
             raise self._failure.with_traceback(None)
 
     def note_outcome(self, failure: TreadleError | None) -> None:
         self._failure = failure
-        self._rest = min(self._rest * 2 or _FIRST_REST, _LONGEST_REST) if failure else 0.0
+        self._backoff = min(self._backoff * 2 or _FIRST_BACKOFF, _LONGEST_BACKOFF) if failure else 0.0
         asked = (failure.retry_after or 0) if isinstance(failure, TransientError) else 0
-        self._resting_until = time.monotonic() + max(self._rest, asked)
+        self._retry_at = time.monotonic() + max(self._backoff, asked)
 
     async def close(self) -> None:
         self.is_closed = True

@@ -39,7 +39,8 @@ class Workspaces:
 
     def objections(self, files: frozenset[ReadPath], terms: Terms) -> dict[ReadPath, str]:
         """Beside those `terms`, each project around a file can ban it, whichever folder the editor has opened."""
-        own, found = str(terms.root), dict[ReadPath, str]()
+        own = str(terms.root)
+        found: dict[ReadPath, str] = {}
         marked = frozenset(filter(_is_marked, _folders_around(files, self._home) - {own}))
         for root, guarded in _guards(files, (own, *self._started_in), tuple(self.folders), marked).items():
             bans = terms.bans if root == own else self.terms(os.path.realpath(root)).bans
@@ -86,5 +87,5 @@ def _upwards(folder: str, home: str) -> Iterator[str]:
 
 
 def _is_marked(folder: str) -> bool:
-    has, exists = os.access, os.F_OK
-    return has(f"{folder}/.git", exists) or has(f"{folder}/.treadle", exists) or has(f"{folder}/.claude", exists)
+    """Whether the folder is the top of a project."""
+    return any(os.access(f"{folder}/{name}", os.F_OK) for name in (".git", ".treadle", ".claude"))

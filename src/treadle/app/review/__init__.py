@@ -1,1 +1,1 @@
-"""Connects the review to git, GitHub and the session."""
+"""Connects the review to git, GitHub and the session. Start at `job.py`."""

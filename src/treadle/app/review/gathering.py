@@ -23,7 +23,7 @@ _MODES = {"100644": "a plain file", "100755": "executable", "120000": "a symboli
 
 
 class Gathering:
-    """All of it blocks."""
+    """Collects the diffs to review, and the files that are left out. Every method blocks."""
 
     def __init__(self, repository: Repository, base: str, exclude: Sequence[str], scratch: str, context: Context):
         self._repository, self._base, self._scratch, self._context = repository, base, scratch, context

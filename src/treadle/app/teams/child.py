@@ -63,12 +63,20 @@ class Subagent:
                 self._turns.release()
             for callback in self._ended:
                 callback()
-        ended = AgentEnded(self.id, outcome.status, outcome.reason, outcome.usage, self._calls)
-        ended = replace(ended, duration_ms=round((time.monotonic() - began) * 1000), foreign=outcome.foreign)
+        ended = AgentEnded(
+            self.id,
+            outcome.status,
+            outcome.reason,
+            outcome.usage,
+            self._calls,
+            duration_ms=round((time.monotonic() - began) * 1000),
+            foreign=outcome.foreign,
+            merged=outcome.merged,
+            conflicts=outcome.conflicts,
+            unmerged=outcome.unmerged,
+        )
         try:
-            self.order.parent.main.record(
-                replace(ended, merged=outcome.merged, conflicts=outcome.conflicts, unmerged=outcome.unmerged)
-            )
+            self.order.parent.main.record(ended)
         except TreadleError as error:  # the log cannot be written
             return replace(outcome, status="error", reason=str(error))
         return outcome
@@ -83,7 +91,8 @@ class Subagent:
         isolation = Isolation(self.order, self.place)
         try:
             self.place = await isolation.enter()
-            self._early_words += [PROMPTS["New worktree"]] if self._earlier else []
+            if self._earlier:
+                self._early_words.append(PROMPTS["New worktree"])
             return await isolation.bring_back(self._why_not() or await self._work())
         finally:
             await isolation.leave()
@@ -103,7 +112,8 @@ class Subagent:
             raise
         session = self._session = Session(context)
         async with session:
-            if undone := context.history.runs[(standing := self._runs_that_stand()) :]:
+            standing = self._runs_that_stand()
+            if undone := context.history.runs[standing:]:
                 await session.rewind(undone[0], files=False)
             goes_on = self.order.takes_up and len(context.history.runs) >= standing  # or it never had its turn
             prompt = "\n\n".join([self.order.task.prompt, *self._early_words])
@@ -116,7 +126,7 @@ class Subagent:
         return Outcome(self.id, event.status, event.text, reason, event.output, event.usage, event.turns, foreign)
 
     def _runs_that_stand(self) -> int:
-        """Its earlier ones, without those that the user has undone since."""
+        """How many earlier runs this subagent has had, without those that the user has undone since."""
         past = self.order.parent.main.past if self._earlier else [self.order.started]
         return sum(isinstance(event, AgentStarted) and event.agent_id == self.id for event in past) - 1
 

@@ -92,7 +92,8 @@ class Isolation:
         with ours.staged(self._is_shown) as now:
             self._base = now.commit("The files as a subagent found them", ours.head())
         self._folder.mkdir(0o700)
-        self._may_remove, top = True, self._folder / ours.top.name
+        self._may_remove = True
+        top = self._folder / ours.top.name
         ours.run("worktree", "add", "--force", "--quiet", "--detach", str(top), self._base)
         self._theirs = Git.around(top, ours.program, host.env)
 
@@ -114,12 +115,14 @@ class Isolation:
             outcome = merged
             if outcome.status == "done" and not outcome.conflicts:
                 return outcome
-        await threads.call(self._ours.run, "update-ref", f"refs/{(ref := f'treadle/{commit[:10]}')}", commit)
+        ref = f"treadle/{commit[:10]}"
+        await threads.call(self._ours.run, "update-ref", f"refs/{ref}", commit)
         return replace(outcome, unmerged=ref)
 
     def _merge(self, outcome: Outcome, commit: str) -> Outcome:
         with self._ours.staged(self._is_shown) as git:
-            merge = git.merge(now := git.commit("The files at the merge", self._base), commit)
+            now = git.commit("The files at the merge", self._base)
+            merge = git.merge(now, commit)
             if conflicts := merge.conflicts or git.in_the_way(now, merge.tree):
                 return replace(outcome, conflicts=self._shown(conflicts))
             changed = git.changed(now, merge.tree)

@@ -42,9 +42,11 @@ class Team:
             raise TreadleError("The prompt is empty.")
         earlier = self._earlier(task.follows, parent) if task.follows else None
         task = self._follow_up(task, earlier) if earlier else task
-        expert, above = expert_named(task.expert, self._base.experts()), self._at_work.get(parent.agent_id)
+        expert = expert_named(task.expert, self._base.experts())
+        above = self._at_work.get(parent.agent_id)
         any_provider = bool(expert.model) and self._base.files.may_choose_provider(expert)
-        model, shape = self._models.choose(task, expert, parent, any_provider=any_provider), _shape_of(task)
+        model = self._models.choose(task, expert, parent, any_provider=any_provider)
+        shape = _shape_of(task)
         allowance = above.order.allowance if above else self._allowance()
         if task.by_model:
             if has_rule(parent.policy, AgentTool.name, "deny", Invoke(expert.name)):

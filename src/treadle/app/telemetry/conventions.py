@@ -132,9 +132,8 @@ def _of_model(name: str) -> dict[str, str]:
 def _usage(span: Span) -> Json:
     """Only what is paid for has the conventions' names, so that a sum over a trace counts nothing twice."""
     spent, is_sum = span.spent, span.kind in ("run", "agent")
-    cost = (
-        {} if spent.cost_usd is None else {"treadle.total_cost_usd" if is_sum else "treadle.cost_usd": spent.cost_usd}
-    )
+    cost_name = "treadle.total_cost_usd" if is_sum else "treadle.cost_usd"
+    cost = {} if spent.cost_usd is None else {cost_name: spent.cost_usd}
     if is_sum:
         return cost | {"treadle.total_tokens": spent.total_tokens}
     return cost | {

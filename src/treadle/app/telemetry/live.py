@@ -20,7 +20,7 @@ from treadle.store.sessions import Sessions
 
 
 def telemetry_features(setup: Setup, past: list[LoggedEvent], warnings: list[str]) -> list[Extension]:
-    """The work goes on without it."""
+    """A wrong setting is only a warning, since the work can go on without telemetry."""
     try:
         options = options_from(setup.loaded)
     except TreadleError as error:

@@ -39,7 +39,8 @@ class Options(Struct, frozen=True, kw_only=True):
 
 def options_from(loaded: Loaded) -> Options | None:
     """None if the variables turn everything off. The SDK reads the rest of them itself."""
-    env, settings = {name: value.strip() for name, value in given_variables(loaded).items()}, loaded.settings.telemetry
+    env = {name: value.strip() for name, value in given_variables(loaded).items()}
+    settings = loaded.settings.telemetry
     if env.get("OTEL_SDK_DISABLED", "").lower() == "true":
         return None
     traces, metrics = (_destination(signal, settings.endpoint, env) for signal in ("TRACES", "METRICS"))

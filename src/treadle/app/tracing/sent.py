@@ -77,9 +77,8 @@ def tries_in(moments: Iterable[Moment]) -> Iterator[Try]:
             before[kept:] = added = history.messages[kept:]
             session_id = next((name for time, name in starts if time <= moment.time), moment.log)
             head = _head(history, asking.model, asking.style or styles.get(asking.model, ""), session_id)
-            yield Try(
-                moment.step, asking.model, head, options if asking.request is None else asking.request, kept, added
-            )
+            asked = options if asking.request is None else asking.request
+            yield Try(moment.step, asking.model, head, asked, kept, added)
             was_rewritten = False
 
 

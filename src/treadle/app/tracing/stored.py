@@ -52,15 +52,12 @@ class Stored:
         waiting: dict[str, deque[Moment]] = {}
         at_work: dict[str, deque[Moment]] = {}
         for moment in self.own:
+            yield from _until(at_work, moment.time)
             match moment.event:
                 case RunStarted():  # after a kill
-                    yield from _until(at_work, moment.time)
                     at_work.clear()
                 case AgentEnded(agent_id):
-                    yield from _until(at_work, moment.time)
                     at_work.pop(agent_id, None)
-                case _:
-                    yield from _until(at_work, moment.time)
             yield moment
             if isinstance(started := moment.event, AgentStarted):
                 if started.session_id not in waiting:

@@ -264,7 +264,8 @@ def _cause(finished: events.ToolFinished) -> str:
     """A command says it last. Other tools say it first, after the mark of outside data if there is one."""
     if isinstance(finished.display, Printed) and finished.display.failure:
         return finished.display.failure
-    return finished.text.strip().split("\n", 2)[: 1 + finished.foreign][-1]
+    lines = finished.text.strip().split("\n", 2)
+    return lines[1] if finished.foreign and len(lines) > 1 else lines[0]
 
 
 def _is_made_up(event: events.LoggedEvent) -> bool:

@@ -211,7 +211,8 @@ class Checker:
             self._stamps[path] = info.st_mtime_ns, info.st_size
 
     def _record(self, client: Client, is_blamed: Callable[[Entry], bool], left_out: Sequence[str] = ()) -> None:
-        self._recorded, reports = client.problems(), {}
+        self._recorded = client.problems()
+        reports = {}
         for path, problems in self._recorded.items():
             if not self._may_report_on(path):
                 continue

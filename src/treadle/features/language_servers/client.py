@@ -222,7 +222,10 @@ class Client:
         self._last_activity = time.monotonic()
 
     def _note_work(self, token: object, *, is_over: bool) -> None:
-        (self._work.discard if is_over else self._work.add)(token)
+        if is_over:
+            self._work.discard(token)
+        else:
+            self._work.add(token)
         self._last_activity = time.monotonic()
 
 

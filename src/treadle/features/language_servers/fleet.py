@@ -65,7 +65,7 @@ class Fleet:
         return bool(files)
 
     async def wait_briefly(self) -> None:
-        """But not for a server that is known to take longer."""
+        """Wait for the checks under way, but not for a server that is known to take longer."""
         prompt = [checker for checker in self._checkers.values() if checker.last_seconds <= self._wait_seconds]
         await _wait_for(prompt, self._wait_seconds)
 
@@ -77,7 +77,7 @@ class Fleet:
         await _wait_for(checkers, seconds)
 
     def news(self, context: Context) -> str:
-        """For the model."""
+        """The new errors, in words for the model."""
         rows: list[str] = []
         for checker in self._checkers.values():
             if entries := checker.take_news():
@@ -87,7 +87,7 @@ class Fleet:
         return "\n".join(rows)
 
     def tell_user(self, context: Context) -> None:
-        """Of new errors, and of servers that have failed."""
+        """Warn of new errors, and of servers that have failed."""
         while self._headlines:
             context.warn(self._headlines.pop(0), routine=True)
         for warning in (warning for warning, is_given in self._warnings.items() if not is_given):

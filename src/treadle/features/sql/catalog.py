@@ -60,7 +60,7 @@ class Catalog:
         self.has_met_secrets = False  # whether anything that was traced works with one
         self._relations, self._routines = _Index(connection.relations), _Index(connection.routines)
         self._shapes: dict[tuple[str, str], Shape] = {}
-        self._telling: dict[Routine, bool] = {}
+        self._leaks: dict[Routine, bool] = {}
 
     def relations(self, schema: str, name: str) -> list[Relation]:
         found = self._relations.get([name])
@@ -107,7 +107,7 @@ class Catalog:
         if self.sensitivity.trusts(function):
             return False
         return bool(self._banned([function]).difference(_FOR_WRITES)) or any(
-            map(self._is_telling, self._routines.get([function]))
+            map(self._may_leak, self._routines.get([function]))
         )
 
     def returns_rows(self, function: str) -> bool:
@@ -124,14 +124,14 @@ class Catalog:
         names = [one.name for one in routines] if self.dialect == "postgres" else map(folded, functions)
         return doubtful | {name for name in names if _BANNED.fullmatch(name)}
 
-    def _is_telling(self, routine: Routine) -> bool:
+    def _may_leak(self, routine: Routine) -> bool:
         """Whether its source names anything that leads to a secret."""
-        if routine.source is not None and routine not in self._telling:
-            self._telling[routine] = True  # for two that call each other
+        if routine.source is not None and routine not in self._leaks:
+            self._leaks[routine] = True  # for two that call each other
             words = {*re.findall(r"[\w$]+", routine.source), *re.findall(r'(?=["`]([^"`]+)["`])', routine.source)}
             is_opaque = not words or not _RUNS_A_STRING.isdisjoint(map(folded, words))
-            self._telling[routine] = is_opaque or self._reach_secrets(words, within=routine)
-        return self._telling.get(routine, False)
+            self._leaks[routine] = is_opaque or self._reach_secrets(words, within=routine)
+        return self._leaks.get(routine, False)
 
     def _reach_secrets(self, words: Collection[str], within: Routine | None = None) -> bool:
         others = (routine for routine in self._routines.get(words) if routine != within)
@@ -141,7 +141,7 @@ class Catalog:
         )
         return (
             any(self.shape_of(table).taint for table in tables)
-            or any(map(self._is_telling, others))
+            or any(map(self._may_leak, others))
             or bool(self._banned(words).difference(_FOR_WRITES))
         )
 

@@ -134,9 +134,9 @@ class Tracer:
                 for key in _keys(clause):
                     places = [] if key.find(exp.Column) else [one for one in key.find_all(exp.Literal) if one.is_int]
                     taints = [self._value(key, scope), *(shape.taint_at(int(place.name) - 1) for place in places)]
-                    self._decide(Taint.DERIVED in taints, key)
+                    self._refuse_if(Taint.DERIVED in taints, key)
             elif clause.arg_key not in (*done, "with_", "alias"):
-                self._decide(self._value(clause, scope), clause)
+                self._refuse_if(self._value(clause, scope), clause)
 
     def _joined(self, items: Iterable[exp.Expr], outer: Scope) -> tuple[list[Source], Shape]:
         """The sources of a FROM, and what `*` stands for."""
@@ -154,14 +154,14 @@ class Tracer:
         if not isinstance(join, exp.Join):
             return False
         if condition := join.args.get("on"):
-            self._decide(self._value(condition, scope), condition)
+            self._refuse_if(self._value(condition, scope), condition)
         shared = [folded(name.name) for name in join.args.get("using") or ()]
         if is_natural := join.method == "NATURAL":
             shared = [field.name for field in left.fields if field.name and right.has(field.name)]
             is_open = any(field.name is None for field in left.fields + right.fields)
-            self._decide(is_open and (left.taint or right.taint), join)
+            self._refuse_if(is_open and (left.taint or right.taint), join)
         for name in shared:
-            self._decide(either([*left.taints_of(name), *right.taints_of(name)]) is Taint.DERIVED, join)
+            self._refuse_if(either([*left.taints_of(name), *right.taints_of(name)]) is Taint.DERIVED, join)
         return is_natural or bool(shared)
 
     def _source(self, node: exp.Expr, outer: Scope, beside: Scope) -> tuple[list[Source], Shape]:
@@ -196,7 +196,7 @@ class Tracer:
         searched = self._facts.shapes_of("", node.this.name) if isinstance(node.this, exp.Anonymous) else []
         given = [self._value(one, scope) for one in node.find_all(exp.Column, exp.Select)]
         if any(given) or any(shape.taint for shape in searched):
-            self._decide(True, node)
+            self._refuse_if(True, node)
             return UNKNOWN
         return Shape((Field(None, taint),), is_exact=False)
 
@@ -299,7 +299,7 @@ class Tracer:
             counted = [self._as_a_whole(key, scope) for key in _keys(call) if not _is_a_star(key)]
             return Taint.DERIVED if Taint.DERIVED in counted else Taint.CLEAR
         taint = max(self._named_by(call), self._made_from(call.expressions, scope))
-        self._decide(taint and self._facts.returns_rows(call.name), call)
+        self._refuse_if(taint and self._facts.returns_rows(call.name), call)
         return taint
 
     def _named_by(self, node: exp.Expr) -> Taint:
@@ -315,9 +315,9 @@ class Tracer:
     def _compare_rows(self, shape: Shape, node: exp.Expr) -> None:
         """Dropping duplicates compares values. That tells next to nothing if the result is final, and all masked."""
         tells_little = node.parent is None and all(field.taint for field in shape.fields)
-        self._decide(not tells_little and any(field.taint is Taint.DERIVED for field in shape.fields), node)
+        self._refuse_if(not tells_little and any(field.taint is Taint.DERIVED for field in shape.fields), node)
 
-    def _decide(self, depends_on_secrets: object, node: exp.Expr) -> None:
+    def _refuse_if(self, depends_on_secrets: object, node: exp.Expr) -> None:
         if depends_on_secrets and self._refuses_probes:
             raise ProbeError(one_line(node.sql(self._facts.dialect), 120))
 

@@ -50,9 +50,9 @@ def query(connection: Connection, catalog: Catalog, statement: Tokens, most: int
     with guarded(catalog):
         shape = _shape(catalog, statement, refuses_probes=not for_user)
         outcome = connection.run(str(statement), most)
-    return masked(
-        _without_secret_settings(outcome) if lists_settings(statement) else outcome, shape, catalog.sensitivity
-    )
+    if lists_settings(statement):
+        outcome = _without_secret_settings(outcome)
+    return masked(outcome, shape, catalog.sensitivity)
 
 
 def _without_secret_settings(outcome: Outcome) -> Outcome:

@@ -149,8 +149,9 @@ def _has_a_body(tokens: Tokens, start: int) -> bool:
 
 
 def _opens(tokens: Tokens, place: int) -> int:
+    """How a BEGIN, CASE or END changes the number of open blocks."""
     if tokens.key(place) != "END":
-        return tokens.key(place - 1) != "END"
+        return 0 if tokens.key(place - 1) == "END" else 1
     return 0 if tokens.key(place + 1) in ("IF", "LOOP", "WHILE", "REPEAT") else -1
 
 

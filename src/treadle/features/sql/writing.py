@@ -57,7 +57,10 @@ def _transact(connection: Connection, request: Request, previewed: Sequence[int 
             done.append(write_one(connection, catalog, statement, request.database.settings.max_rows))
             _check_number(done[-1], previewed[place] if previewed else None)
         with guarded(catalog, writes=True):
-            (connection.check if request.is_dry_run else connection.commit)()
+            if request.is_dry_run:
+                connection.check()
+            else:
+                connection.commit()
     except ToolError as error:
         fate = "Nothing was changed." if connection.roll_back() else "Tables that cannot roll back keep their changes."
         raise type(error)(f"{failure(request, len(done), error)} {fate}") from None
@@ -84,9 +87,10 @@ def targets(catalog: Catalog, change: Change) -> list[Relation]:
 
 
 def failure(request: Request, done: int, error: ToolError) -> str:
-    """`done` is how many statements ran before it."""
+    """The error as a sentence that names its statement. `done` statements ran before that one."""
     is_in_one = request.statements[1:] and done < len(request.statements)
-    return f"{f'Statement {done + 1} failed: ' if is_in_one else ''}{str(error).rstrip('.')}."
+    prefix = f"Statement {done + 1} failed: " if is_in_one else ""
+    return f"{prefix}{str(error).rstrip('.')}."
 
 
 def _check_number(written: Written, previewed: int | None) -> None:

@@ -1,4 +1,7 @@
-"""Where memories are kept. Every start imports this module, and none of the others until there is a memory."""
+"""Where memories are kept. Every start imports this module, and none of the others until there is a memory.
+
+The two stores are `files.py` and `postgres.py`. Both search through `ranking.py`.
+"""
 
 import os
 from contextlib import suppress
@@ -7,12 +10,11 @@ from pathlib import Path
 from treadle.core.memory import Scope
 from treadle.store.home import project_folder, treadle_home
 
+_LONGEST_POINTER = 10_000  # bytes of a `.git` or `gitdir` file, which holds one path
+
 
 def memory_folders(folder: Path) -> dict[Scope, Path]:
     return {"project": project_folder(project_of(folder)) / "memory", "user": treadle_home() / "memory"}
-
-
-_LONGEST_POINTER = 10_000  # bytes; it holds one path
 
 
 def project_of(folder: Path) -> Path:

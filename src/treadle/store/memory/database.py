@@ -28,7 +28,7 @@ _BAD_ADDRESS = (
 
 
 class Database:
-    """It blocks, and so serves any thread and event loop."""
+    """Its methods block, and so it can serve any thread and event loop."""
 
     def __init__(self, url: str) -> None:
         try:
@@ -43,7 +43,7 @@ class Database:
         self._in_use = threading.Lock()
 
     def transact(self, work: Callable[[Connection], T]) -> T:
-        """`work` must be safe to repeat: it is, if a connection that lay idle turns out to be dead."""
+        """`work` must be safe to repeat, since it runs again if a connection that lay idle turns out to be dead."""
         with self._in_use:
             try:
                 if connection := self._connection:

@@ -81,8 +81,9 @@ class FileMemory:
         return ((scope, path) for scope, folder in self.folders.items() for path in folder.glob(f"{_FORMER}/*/*.md"))
 
     async def _refresh(self) -> bool:
-        """Whether there is any file."""
-        stamps, (looked, stamps_then) = list(map(_stamp, self.folders.values())), self._last_look
+        """Bring the index up to date, and say whether there is any file."""
+        stamps = list(map(_stamp, self.folders.values()))
+        looked, stamps_then = self._last_look
         if stamps == stamps_then and time.monotonic() - looked < _SHARED_SECONDS:
             return True
         number: int = await threads.call(self._follow_files)
@@ -124,7 +125,7 @@ class FileMemory:
 
 
 def _stamp(folder: Path) -> int:
-    """It changes when a file is added, replaced or removed, but not when one is edited in place."""
+    """A number that changes when a file is added, replaced or removed, but not when one is edited in place."""
     with suppress(OSError):
         return folder.stat().st_mtime_ns
     return 0
@@ -141,7 +142,8 @@ def _files_in(folder: Path) -> Iterator[tuple[str, os.stat_result]]:
 
 
 def _keep_former(path: Path) -> None:
-    content, folder = path.read_bytes(), make_private_folder(path.parent / _FORMER / path.name[:-3])
+    content = path.read_bytes()
+    folder = make_private_folder(path.parent / _FORMER / path.name[:-3])
     with open(folder / f"{time.time_ns()}.md", "xb", opener=private_opener) as file:
         file.write(content)
 

@@ -24,7 +24,7 @@ _LONGEST_QUERY = 4_000
 _MOST_WORDS = 100
 _BATCH = 64
 PATIENCE = 10.0  # seconds for which one search embeds what is new
-_FUSION = 10
+_RANK_OFFSET = 10  # the k of reciprocal rank fusion
 # Models differ in how alike they find unrelated texts. These show that level, and a match must rise above it by a
 # share of what is left to 1.
 _UNRELATED = (
@@ -40,7 +40,7 @@ _SOME_RISE, _CLEAR_RISE = 0.1, 0.22
 
 
 class Searchable(Protocol[Item]):
-    """All of it blocks."""
+    """A database that `Ranker` can search. Every method blocks."""
 
     def with_words(self, words: Sequence[str], limit: int) -> list[Item]:
         """The items that have any of these keywords, the best first."""
@@ -51,7 +51,7 @@ class Searchable(Protocol[Item]):
     def keep_vectors(self, model: str, vectors: Mapping[str, bytes]) -> None: ...
 
     def nearest(self, model: str, vector: bytes, limit: int) -> list[tuple[float, Item]]:
-        """Each with its cosine, the highest first."""
+        """The items nearest to the vector, each with its cosine, the highest first."""
 
 
 class Ranker(Generic[Item]):
@@ -64,21 +64,21 @@ class Ranker(Generic[Item]):
         """`strictly` keeps only what is worth bringing up unasked."""
         query, most = query[:_LONGEST_QUERY], max(limit, _CANDIDATES)
         words = list(dict.fromkeys(keywords(query)))[:_MOST_WORDS]
-        worded: list[Item] = await threads.call(self._items.with_words, words, most) if words else []
+        by_words: list[Item] = await threads.call(self._items.with_words, words, most) if words else []
         if strictly:
-            verdicts = clearly_related(query, [item.text for item in worded])
-            worded = [item for item, is_related in zip(worded, verdicts, strict=True) if is_related]
-        meant: list[Item] = []
+            verdicts = clearly_related(query, [item.text for item in by_words])
+            by_words = [item for item, is_related in zip(by_words, verdicts, strict=True) if is_related]
+        by_vectors: list[Item] = []
         if by_meaning and self._embedder and query.strip():
             try:
-                meant = await self._by_meaning(self._embedder, query, most, strictly)
+                by_vectors = await self._by_meaning(self._embedder, query, most, strictly)
             except TreadleError as error:
                 if strictly:  # recall has had the words already, and can tell the user
                     raise
                 _log.info("The search went by words alone. %s", error)
         scores = Counter[Item]()
-        for ranking in (worded, meant):
-            scores.update({item: 10**6 // (_FUSION + place) for place, item in enumerate(ranking)})
+        for ranking in (by_words, by_vectors):
+            scores.update({item: 10**6 // (_RANK_OFFSET + place) for place, item in enumerate(ranking)})
         return [item for item, _ in scores.most_common(limit)]
 
     async def _by_meaning(self, embedder: Embedder, query: str, limit: int, strictly: bool) -> list[Item]:

@@ -26,7 +26,7 @@ _MOST_OF_A_SESSION = 2
 
 
 class PastSessions:
-    """Those that were held in one folder. Only a log that has changed is read again, and only new text is embedded."""
+    """The sessions of one folder. Only a log that has changed is read again, and only new text is embedded."""
 
     def __init__(self, root: Path, embedder: Embedder | None, redactor: Redactor) -> None:
         self._sessions, self._redactor = Sessions(root), redactor
