@@ -48,19 +48,9 @@ def read_plugin(name: str, folder: Path, manifest: Json, project: Path, options:
     }
     values = paths | {f"user_config.{key}": value for key, value in chosen.items()}
 
-    def servers(key: str, usual: str) -> Json:
-        found = {name: one for config in _configs(root, manifest, key, usual) for name, one in _objects(config).items()}
-        return {f"plugin_{name}_{server}": _expanded(config, values) for server, config in found.items()}
-
     settings = [{"hooks": config} for config in _configs(root, manifest, "hooks", "hooks/hooks.json")]
-    mcp, language = servers("mcpServers", ".mcp.json"), servers("lspServers", ".lsp.json")
-    for server in (one for one in mcp.values() if "command" in one):
-        server["env"] = paths | (env if isinstance(env := server.get("env"), dict) else {})
-    settings.append({"mcpServers": mcp, "lspServers": language})
-
-    skills = _paths(root, manifest.get("skills"))
-    if not (skills and manifest.get("strict") is False):  # a marketplace may pick a few out of a shared folder
-        skills += [f"{root}/skills"] if not os.path.isfile(f"{root}/SKILL.md") else [root, f"{root}/skills"]
+    settings.append(_servers(name, root, manifest, values, paths))
+    skills = _skill_folders(root, manifest)
     commands = _paths(root, manifest.get("commands")) or [f"{root}/commands"]
     places = [Place(path, "skills", "plugin", f"{name}:", values) for path in skills]
     places += (Place(path, "commands", "plugin", f"{name}:", values) for path in commands)
@@ -82,6 +72,29 @@ def inside(root: str, name: str) -> str:
     if not is_within(path, root):
         raise TreadleError(f"It names {name}, which is outside its folder.")
     return path
+
+
+def _servers(plugin: str, root: str, manifest: Json, values: Mapping[str, str], paths: dict[str, str]) -> Json:
+    """Its MCP and language servers, as settings. `values` fill in `${...}`, and a command gets `paths` as variables."""
+
+    def declared(key: str, usual: str) -> Json:
+        found = {name: one for config in _configs(root, manifest, key, usual) for name, one in _objects(config).items()}
+        return {f"plugin_{plugin}_{name}": _expanded(config, values) for name, config in found.items()}
+
+    mcp = declared("mcpServers", ".mcp.json")
+    for server in mcp.values():
+        if "command" in server:
+            env = server.get("env")
+            server["env"] = paths | (env if isinstance(env, dict) else {})
+    return {"mcpServers": mcp, "lspServers": declared("lspServers", ".lsp.json")}
+
+
+def _skill_folders(root: str, manifest: Json) -> list[str]:
+    named = _paths(root, manifest.get("skills"))
+    if named and manifest.get("strict") is False:  # a marketplace may pick a few out of a shared folder
+        return named
+    own = [root] if os.path.isfile(f"{root}/SKILL.md") else []
+    return [*named, *own, f"{root}/skills"]
 
 
 def _paths(root: str, given: Any) -> list[str]:

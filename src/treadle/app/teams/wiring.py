@@ -94,30 +94,15 @@ class Order(Struct, frozen=True, kw_only=True):
 
 
 def wire_child(order: Order, place: Workplace, opened: Opened, team: LazyTeam) -> ChildContext:
-    parent, settings, options = order.parent, team.setup.loaded.settings, team.options
+    parent, settings = order.parent, team.setup.loaded.settings
     journal = Journal(opened.log, opened.past, team.setup.redactor)
     own = _own_policy(order, place)
     policy = replace(own, rules=(*place.inherit(parent.policy.rules), *own.rules))
     setup = replace(place.setup, session_id=opened.log.session_id, journal=journal, policy=policy, attended=False)
 
-    is_bare = order.tools == []
-    builtins = lent(_of_main(parent, Bookkeeper)) if is_bare else _features(order, setup, team)
-    handed = [] if is_bare else lent([*options.extensions, *_of_main(parent, ReviewCommand)])
-    tools, permits = tools_of(builtins), role_filter(order.tools, order.expert.disallowed_tools)
-    conduct = None if options.has_builtin_tools else PROMPTS["Bare"]
-    outfitter = Outfitter(
-        builtins=tools,
-        wanted=None if options.builtin_tools is None else [name for name in options.builtin_tools if name in tools],
-        handed=tools_of(handed),
-        extensions=[*builtins, *handed],
-        system_prompt=("\n\n".join(_role(order, setup)) or PROMPTS["Bare"]) if is_bare else conduct,
-        append_system_prompt=None if is_bare else "\n\n".join(_briefing(order, setup, team)),
-        attended=team.setup.attended,
-        policy=policy,
-        journal=journal,
-        permits=permits,
-    )
-    lineups, limits = Lineups(team.setup.loaded, outfitter), parent.main.parts.limits
+    outfitter, has_agent_tool = _outfitter(order, setup, team)
+    lineups = Lineups(team.setup.loaded, outfitter)
+    limits = parent.main.parts.limits
     turns = order.task.max_turns or order.expert.max_turns or settings.agents.max_turns
     parts = replace(
         parent.parts,
@@ -133,12 +118,36 @@ def wire_child(order: Order, place: Workplace, opened: Opened, team: LazyTeam) -
         policy=own,
         limits=replace(limits, turns=min(turns, limits.turns), seconds=None),
         shape=order.shape,
-        may_delegate=parent.main.may_delegate and AgentTool.name in tools and permits(AgentTool.name),
+        may_delegate=parent.main.may_delegate and has_agent_tool,
     )
     context = ChildContext(parts, _lineup(order, lineups), Kin(parent, order.started, place.inherit))
     if order.tools and order.expert.source and not context.briefing.tools:
         parent.main.warn_once(f"The agent {order.expert.name} has no tools, as none of {some(order.tools)} is here.")
     return context
+
+
+def _outfitter(order: Order, setup: Setup, team: LazyTeam) -> tuple[Outfitter, bool]:
+    """What gives the child its tools and prompt, and whether the Agent tool is among them."""
+    parent, options = order.parent, team.options
+    is_bare = order.tools == []
+    builtins = lent(_of_main(parent, Bookkeeper)) if is_bare else _features(order, setup, team)
+    handed = [] if is_bare else lent([*options.extensions, *_of_main(parent, ReviewCommand)])
+    tools = tools_of(builtins)
+    permits = role_filter(order.tools, order.expert.disallowed_tools)
+    conduct = None if options.has_builtin_tools else PROMPTS["Bare"]
+    outfitter = Outfitter(
+        builtins=tools,
+        wanted=None if options.builtin_tools is None else [name for name in options.builtin_tools if name in tools],
+        handed=tools_of(handed),
+        extensions=[*builtins, *handed],
+        system_prompt=("\n\n".join(_role(order, setup)) or PROMPTS["Bare"]) if is_bare else conduct,
+        append_system_prompt=None if is_bare else "\n\n".join(_briefing(order, setup, team)),
+        attended=team.setup.attended,
+        policy=setup.policy,
+        journal=setup.journal,
+        permits=permits,
+    )
+    return outfitter, AgentTool.name in tools and permits(AgentTool.name)
 
 
 def _features(order: Order, setup: Setup, team: LazyTeam) -> list[Extension]:
