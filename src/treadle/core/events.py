@@ -596,3 +596,8 @@ def brings_foreign_text(event: LoggedEvent) -> bool:
         case ToolFinished() | AgentEnded() | HostDecided(allowed=True):
             return event.foreign
     return isinstance(event, Triggered)
+
+
+def is_users_own(event: LoggedEvent) -> bool:
+    """False for a prompt that quotes outside text, as a trigger's does."""
+    return isinstance(event, UserSaid) and "<outside-data" not in event.text

@@ -20,7 +20,7 @@ from treadle.app.settings import Loaded
 from treadle.app.settings.credentials import catalogue_for, chosen_model, redactor_for
 from treadle.core.display import Table
 from treadle.core.errors import TreadleError, describe
-from treadle.core.events import LoggedEvent, RunStarted, SessionStarted, UserSaid, brings_foreign_text
+from treadle.core.events import LoggedEvent, RunStarted, SessionStarted, UserSaid, brings_foreign_text, is_users_own
 from treadle.core.memory import Memory
 from treadle.core.messages import Request, Turn, Usage
 from treadle.core.text import well_formed
@@ -117,7 +117,8 @@ def _usable(records: Sequence[Record], since: str) -> list[LoggedEvent]:
     usable, is_tainted = [], False
     for record in records:
         is_tainted |= brings_foreign_text(event := record.event)
-        if record.time > since and id(event) in standing and (isinstance(event, UserSaid) or not is_tainted):
+        is_trusted = is_users_own(event) if isinstance(event, UserSaid) else not is_tainted
+        if record.time > since and id(event) in standing and is_trusted:
             usable.append(event)
     return usable
 

@@ -8,7 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from treadle.core import threads
-from treadle.core.events import Replied, UserSaid, brings_foreign_text
+from treadle.core.events import Replied, UserSaid, brings_foreign_text, is_users_own
 from treadle.core.memory import Passage
 from treadle.core.retrieval import Embedder
 from treadle.core.secrets import Redactor
@@ -73,7 +73,7 @@ class PastSessions:
             for record in (entry for entry in records.decode(lines) if isinstance(entry, records.Record)):
                 is_tainted |= brings_foreign_text(event := record.event)
                 if isinstance(event, UserSaid):
-                    yield Passage(event.text, session_id, record.time, "user")
+                    yield Passage(event.text, session_id, record.time, "user", not is_users_own(event))
                 elif isinstance(event, Replied):
                     yield Passage(event.reply.text, session_id, record.time, "agent", is_tainted)
 
