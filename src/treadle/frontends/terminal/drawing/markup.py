@@ -37,7 +37,10 @@ def marked_up(source: str, style: str = "") -> Text:
 
 def is_closed(source: str) -> bool:
     """Whether no markup that starts in it could end in what follows."""
-    return not re.search(r"`|\[[^\]]*$|\]\([^)]*$|\*[^\s*]|\*$|~~|\\$", re.sub(_MARKUP, " ", source))
+    rest = re.sub(_MARKUP, " ", source)
+    if "[" in rest.rpartition("]")[2] or "](" in rest.rpartition(")")[2]:
+        return False
+    return not re.search(r"`|\*[^\s*]|\*$|~~|\\$", rest)
 
 
 def _piece(match: re.Match[str], style: str) -> Text:
