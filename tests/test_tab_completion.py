@@ -502,7 +502,8 @@ local function is_offered()
   return vim.fn.pumvisible() == 1 or #vim.api.nvim_buf_get_extmarks(0, grey, 0, -1, {}) > 0
 end
 when(function() return #vim.lsp.get_clients({ bufnr = 0 }) > 0 end, function()
-  vim.api.nvim_input(vim.env.TYPED)
+  -- Neovim sets up inline completion in a callback that it has only scheduled so far.
+  vim.schedule(function() vim.api.nvim_input(vim.env.TYPED) end)
   when(is_offered, function()
     vim.api.nvim_input(vim.env.ACCEPT)
     when(function() return vim.fn.getline(2):find('upper') end, function() vim.api.nvim_input('<Esc>:wq<CR>') end)
