@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from treadle.app.yaml.fields import as_text
 from treadle.core.errors import TreadleError
-from treadle.core.text import one_line, some, suggestion
+from treadle.core.text import one_line, some, suggestion, well_formed
 
 NAME = r"[^\W\d][\w-]*"
 TEXT = r"""'[^']*'|"(?:[^"\\]|\\.)*\""""
@@ -142,9 +142,10 @@ class _Parser:
         if len(token) > 1 and token[0] == "'":
             return Constant(token[1:-1])
         try:
-            return Constant(json.loads(token, strict=False))
+            value = json.loads(token, strict=False)
         except ValueError:
             raise self._error(f"{token} is not expected") from None
+        return Constant(well_formed(value) if isinstance(value, str) else value)
 
     def _path(self, *names: str) -> Path:
         while self._tokens and re.match(r"\..|\[", self._tokens[-1]):

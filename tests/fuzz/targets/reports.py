@@ -14,7 +14,7 @@ SEEDS = [
     '<?xml version="1.0"?><testsuite><testcase name="a"><failure message="m">\x1b[1mb&#27;</failure></testcase></testsuite>',  # noqa: E501
 ]
 WORDS = ["<error/>", "<skipped type='todo'/>", "<![CDATA[", "]]>", "&#x", "<!DOCTYPE a [", "\n", APART]
-FINDS = []
+FINDS = ['[{"file":' + "[" * 20_000]
 
 
 def check(data):

@@ -14,7 +14,7 @@ SEEDS = [
     "inputs.s | tail(1) | trim | length < [1, true, null] | length",
 ]
 WORDS = ["{{", "}}", " | ", "tail(", "join(", "| json", " in ", "not ", "inputs.l", "[-1]", "1e99", '"\\ud800"', "NaN"]
-FINDS = []
+FINDS = ['a {{ "\\ud800" }}']
 
 
 def check(data):

@@ -74,7 +74,7 @@ def salvaged(answer: str) -> Claims | None:
         value = msgspec.json.decode(answer.strip().strip("`").removeprefix("json"), type=list[Json] | _Loose)
         listed = value if isinstance(value, list) else value.findings
         return Claims([msgspec.convert(blank | one, Claim) for one in listed])
-    except (msgspec.MsgspecError, ValueError):
+    except (msgspec.MsgspecError, ValueError, RecursionError):
         return None
 
 
