@@ -58,7 +58,7 @@ class Timed(Handler):
         received, step = time.monotonic(), len(run.received)
         if b'"name":"%s"' % run.shell.encode() not in body:  # a side request, as for a title
             return self._answer("ok")
-        run.outputs += bool(step) and body.count(run.commands[step - 1].split()[-1].encode(), -50_000) > 1
+        run.outputs += bool(step) and body.count(run.commands[step - 1].split()[-1].encode()) > 1
         calls = [(f"call_{step}", run.shell, {"command": line}) for line in run.commands[step : step + 1]]
         run.received.append(received)
         run.sizes.append(len(body))
@@ -102,11 +102,14 @@ class Contestant:
         weighed = self.play(echoes, weigh=True)  # also the warm-up, since weighing disturbs the times
         starts = [self.play([]) for _ in range(ROUNDS)]
         gaps = [median(self.play(echoes).gaps) for _ in range(ROUNDS)]
+        writes = [f"tee out.txt <<< {n}" for n in range(70_001, 70_001 + SHORT)]
+        writing_gaps = [median(self.play(writes).gaps) for _ in range(ROUNDS)]
         long = self.play([f"seq {n} {n + 255}" for n in range(1_000_000, 1_000_000 + 256 * steps, 256)]).gaps
         marks = sorted({TAIL, min(300, steps), steps})
         return {
             "Start to first request, ms": 1000 * median(run.received[0] - run.began for run in starts),
             "Gap between steps, ms": 1000 * median(gaps),
+            "Gap after a command that writes, ms": 1000 * median(writing_gaps),
             **{f"Long run's gap at step {step:,}, ms": 1000 * median(long[step - TAIL : step]) for step in marks},
             "First request, bytes": starts[-1].sizes[0],
             "Peak memory, MB": weighed.memory / 1e6,
