@@ -22,7 +22,7 @@ from statistics import median
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from support.server import Handler, Loopback, Say
+from support.server import Handler, Loopback, Say, messages_events
 
 PROMPT = "Run the commands you need, then say done."
 ROUNDS, SHORT, TAIL = 5, 30, 20
@@ -62,7 +62,9 @@ class Timed(Handler):
         calls = [(f"call_{step}", run.shell, {"command": line}) for line in run.commands[step : step + 1]]
         run.received.append(received)
         run.sizes.append(len(body))
-        self._answer(Say(calls=calls) if calls else "done")
+        events = messages_events(Say(calls=calls) if calls else Say("done"))
+        events[0]["message"]["id"] = f"msg_{step}"  # Claude Code merges replies that share an id
+        self._answer(Say(events=events))
         return run.answered.append(time.monotonic())
 
 
