@@ -1,10 +1,13 @@
 """A slice of `scripts/faults`, and a quick test of each kind of fault that it has found."""
 
+import asyncio
 import errno
+import gc
 import os
 import sqlite3
 import subprocess
 import sys
+import threading
 from contextlib import closing
 from pathlib import Path
 
@@ -16,6 +19,7 @@ from support.server import bash
 from treadle import Agent, TreadleError
 from treadle.core.events import FilesChanged, Noted
 from treadle.host.checkpoints import FileCheckpoints
+from treadle.host.machine import Machine
 from treadle.store.jsonfile import update_object
 from treadle.store.log import FileLog
 from treadle.store.sessions import Sessions
@@ -148,3 +152,22 @@ def test_another_session_in_the_folder_does_not_hide_what_a_killed_one_did(write
         other.settle()
     with checkpoints("killed") as resumed:
         assert [change.path for change in resumed.strays()] == [str(a)]
+
+
+async def test_a_write_that_fails_after_an_interrupt_prints_no_traceback(monkeypatch, caplog):
+    loop, interrupted = asyncio.get_running_loop(), threading.Event()
+
+    def write_to_a_full_disk(*_, **__):
+        loop.call_soon_threadsafe(session.interrupt)
+        loop.call_soon_threadsafe(loop.call_later, 0.02, interrupted.set)
+        interrupted.wait()
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(Machine, "write", write_to_a_full_disk)
+    model = ScriptedModel([call("Write", file_path="a", content="new")])
+    async with Agent(model, permission_mode="acceptEdits").session() as session:
+        assert (await session.run("Go.")).status == "interrupted"
+
+    session = None
+    gc.collect()
+    assert [record.message for record in caplog.records if record.name == "asyncio"] == []

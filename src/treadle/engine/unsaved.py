@@ -4,7 +4,6 @@ A call reads it in the file's place. Before a call changes the file, it is saved
 brings it back. Afterwards the editor is given the result.
 """
 
-import asyncio
 from collections.abc import AsyncIterator, Awaitable, Callable, Sequence
 from contextlib import asynccontextmanager, suppress
 from pathlib import Path
@@ -16,6 +15,7 @@ from treadle.core.effects import ReadPath, WritePath
 from treadle.core.errors import ToolError, TreadleError
 from treadle.core.events import FileChange
 from treadle.core.paths import shown
+from treadle.core.shielding import to_the_end
 from treadle.engine.checkpointing import AsUser
 from treadle.engine.context import SessionContext, current_grant
 from treadle.engine.views import text_of_version
@@ -64,7 +64,7 @@ class Unsaved:
             yield
         finally:  # a call that is cancelled may have made its change
             with as_user():  # who may type or save meanwhile
-                await _despite_cancelling(self._hand_all_back(drafts))
+                await to_the_end(self._hand_all_back(drafts))
 
     def _save(self, draft: _Draft) -> None:
         """The file may be the newer one after all, if the editor has missed a change. So that is kept too."""
@@ -143,12 +143,3 @@ class Unsaved:
         versions = {change.before for change in changes[-_MOST_VERSIONS_COMPARED:]}
         texts = [text_of_version(version, self._context.parts.checkpoints) for version in versions]
         return {plain(text) for text in (*texts, self._buffers.agreed.get(path)) if text is not None}
-
-
-async def _despite_cancelling(work: Awaitable[None]) -> None:
-    task = asyncio.ensure_future(work)
-    try:
-        await asyncio.shield(task)
-    except asyncio.CancelledError:
-        await asyncio.wait([task])
-        raise

@@ -7,6 +7,7 @@ from pathlib import Path
 
 from treadle.core import threads
 from treadle.core.errors import TreadleError, describe
+from treadle.core.shielding import shielded
 from treadle.core.text import well_formed
 from treadle.evals import commits, folders
 from treadle.evals.assertions import Assertion, Changes, Rubric
@@ -106,4 +107,4 @@ class Workspaces:
             store = folders.new_folder()
             self._stores[key] = store, asyncio.ensure_future(threads.call(commits.fetch, commit, suite, store))
         store, fetching = self._stores[key]
-        return store, await asyncio.shield(fetching)
+        return store, await shielded(fetching)

@@ -10,6 +10,7 @@ from contextlib import suppress
 from typing import IO
 
 from treadle.core.errors import ModelError
+from treadle.core.shielding import shielded
 from treadle.core.text import one_line
 
 _COMMAND_SECONDS = 60
@@ -64,7 +65,7 @@ class KeyCommand:
         )
         starting = asyncio.create_task(start)
         try:
-            process = await asyncio.shield(starting)  # if cancelled here, asyncio would end the shell alone
+            process = await shielded(starting)  # if cancelled here, asyncio would end the shell alone
             assert process.stdout
             async with asyncio.timeout(_COMMAND_SECONDS):
                 try:

@@ -11,6 +11,7 @@ from treadle.app.features.subagents import LazyTeam
 from treadle.app.teams.wiring import PROMPTS, Order, Workplace, wire_child
 from treadle.core.errors import TreadleError, describe
 from treadle.core.events import AgentEnded, AgentStarted, Result, ToolFinished
+from treadle.core.shielding import shielded
 from treadle.core.teams import Outcome
 from treadle.core.text import count
 from treadle.engine.session import Session
@@ -46,7 +47,7 @@ class Subagent:
             self._session.interrupt()
 
     async def outcome(self) -> Outcome:
-        return await asyncio.shield(self._task)
+        return await shielded(self._task)
 
     def when_ended(self, callback: Callable[[], object]) -> None:
         self._ended.append(callback)

@@ -14,6 +14,7 @@ from treadle.core.context import Context
 from treadle.core.display import Summary
 from treadle.core.errors import ToolError, TreadleError, describe
 from treadle.core.media import Media
+from treadle.core.shielding import shielded
 from treadle.core.text import one_line
 from treadle.core.tool import ToolOutput
 from treadle.features.browser import outline
@@ -72,7 +73,7 @@ class Visit:
             address, url = destination(args.url, context.host)
             await self._traffic.clear(address)
             self._starting = self._starting or asyncio.create_task(self._start())
-            self._tabs = await asyncio.shield(self._starting)  # an interrupt must not lose hold of the process
+            self._tabs = await shielded(self._starting)  # an interrupt must not lose hold of the process
         elif args.action == "open" and self.site:
             await self._traffic.clear(parse_address(self.site))  # an edit may have made its server start again
         if args.action == "close" and not (self._tabs and self._tabs.browser.pages[1:]):

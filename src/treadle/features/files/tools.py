@@ -1,6 +1,5 @@
 """The tools' parameters and effects. The work is in modules that load on first use."""
 
-import asyncio
 from abc import abstractmethod
 from collections.abc import Sequence
 from pathlib import Path
@@ -15,6 +14,7 @@ from treadle.core.display import Display
 from treadle.core.effects import Effect
 from treadle.core.paths import correction, judged_path, reading, writing
 from treadle.core.prompts import sections
+from treadle.core.shielding import to_the_end
 from treadle.core.tool import UNLISTED, Tool, ToolOutput, about
 from treadle.features.files.notebooks import is_notebook
 from treadle.features.files.seen import SeenFiles
@@ -111,12 +111,9 @@ class _ChangingTool(_FileTool[Input]):
     async def work(self, path: Path, args: Input, context: Context) -> ToolOutput:
         # Planned afresh: the file may have changed while somebody looked at the preview.
         change: Change = await threads.call(self.plan, path, args, context)
-        applying: asyncio.Task[ToolOutput] = asyncio.create_task(threads.call(change.apply, self.seen, context))
-        try:
-            return await asyncio.shield(applying)
-        except asyncio.CancelledError:
-            await asyncio.wait([applying])  # or the file would change after the checkpoint's last look
-            raise
+        # If an interrupt did not wait, the file could change after the checkpoint's last look.
+        output: ToolOutput = await to_the_end(threads.call(change.apply, self.seen, context))
+        return output
 
     @abstractmethod
     def plan(self, path: Path, args: Input, context: Context) -> "Change": ...

@@ -16,6 +16,7 @@ from treadle.app.language import choose_language, tr
 from treadle.app.settings.mcp_sources import Entry
 from treadle.core import threads
 from treadle.core.errors import NoModelError, TreadleError, describe, fault_of
+from treadle.core.shielding import shielded
 from treadle.core.text import harmless
 from treadle.core.version import __version__
 from treadle.frontends.acp.chat import Chat
@@ -134,7 +135,7 @@ class Bridge:
         del self._chats[chat.session.id]
         self._closing[chat.session.id] = task = asyncio.create_task(chat.close())
         task.add_done_callback(lambda _: self._closing.pop(chat.session.id))
-        await asyncio.shield(task)
+        await shielded(task)
 
     async def _free(self, session_id: str) -> None:
         """A log can be open only once, and an editor need not wait for one request before it sends the next."""

@@ -18,6 +18,7 @@ from treadle.core.display import Display
 from treadle.core.effects import Mode
 from treadle.core.errors import describe
 from treadle.core.identity import Identity
+from treadle.core.shielding import shielded
 from treadle.core.spending import Charge
 from treadle.core.text import one_line
 from treadle.engine.context import Answer, Prompt
@@ -230,7 +231,7 @@ class ServedSession:
         """The result of the run that is under way, if one is."""
         if self._command:
             await asyncio.wait([self._command])
-        return await asyncio.shield(self._run) if self._run else None
+        return await shielded(self._run) if self._run else None
 
     def check_idle(self) -> None:
         if self.is_working:
