@@ -58,7 +58,7 @@ async def ripgrep(
 
 
 def _walking_flags(host: Host, folder: Path) -> list[str]:
-    flags = ["--no-config", "--no-messages", "--hidden", "--glob=!.git"]
+    flags = ["--no-config", "--no-messages", "--no-mmap", "--hidden", "--glob=!.git"]
     if not any(host.stat(parent / ".git") for parent in (folder, *folder.parents)):
         # With no repository, the project's own .gitignore still counts, but not one above the project.
         flags += ["--no-require-git", "--no-ignore-parent"]
